@@ -1,0 +1,72 @@
+// The hand-written float32 kernels. They are compiled once for each CPU level when ingot is built, so a
+// model pays no compile time for them. Strides count elements. Each returns false if the call has failed.
+#pragma once
+
+#include "kernels/types.h"
+#include "runtime/program.h"
+
+// INGOT_LEVEL names the CPU level, so that one level's code cannot replace another's.
+namespace ingot::cpu {
+inline namespace INGOT_LEVEL {
+
+// Constant right-hand sides are packed as [ceil(columns / panel_width)][depth][panel_width], padded with
+// zeros. All levels share this packing.
+constexpr i64 panel_width = 16;
+
+// Generated code that consumes a finished block of a product while it is in the cache. Element (row,
+// column) is at block[(row - row_begin) * stride + (column - column_begin)]. Each element comes once.
+struct Epilogue {
+  void (*apply)(const void* closure, const f32* block, i64 stride, i64 row_begin, i64 row_end,
+                i64 column_begin, i64 column_end);
+  const void* closure;
+};
+
+// A dense row-major result goes to `data`, or through `epilogue` when `data` is null.
+struct Result {
+  f32* data;
+  Epilogue epilogue;
+};
+
+// A strided view of rank 4. Any stride may be zero.
+template <class T>
+struct View {
+  T* data;
+  i64 sizes[4];
+  i64 strides[4];
+};
+
+// [b0, b1, rows, depth] x [b0, b1, depth, columns]. The result's rows run over (b0, b1, rows).
+bool matmul(rt::Call* call, const View<const f32>& left, const View<const f32>& right, const Result& result);
+
+// The same with one packed right-hand side.
+bool matmul_packed(rt::Call* call, const View<const f32>& left, const f32* packed, i64 columns,
+                   const Result& result);
+
+struct Window {
+  i64 size[2];
+  i64 stride[2];
+  i64 padding[2];  // Before the first element; the output size implies the rest.
+  i64 dilation[2];
+  i64 output[2];
+};
+
+// `input` is [batch, height, width, channels] with unit channel stride. Each group's weights are packed in
+// turn, with depth running over (window row, window column, channel of the group). The result's rows run
+// over (batch, output row, output column) and its columns over the `filters`.
+bool convolution(rt::Call* call, const View<const f32>& input, const f32* packed, i64 filters, i64 groups,
+                 const Window& window, const Result& result);
+
+// All views are [batch, heads, positions, features] with unit feature stride. `key` and `value` may have
+// fewer heads, each shared by consecutive query heads. A query that may see no key gives zeros.
+struct Attention {
+  View<const f32> query, key, value;
+  View<f32> result;
+  View<const bool> allowed;  // [batch, heads, queries, keys] with any strides, or null data.
+  View<const f32> bias;      // Likewise; added to the scaled scores.
+  f32 scale;
+  bool is_causal;  // Query i sees keys 0 to i.
+};
+bool attention(rt::Call* call, const Attention& problem);
+
+}  // namespace INGOT_LEVEL
+}  // namespace ingot::cpu

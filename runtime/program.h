@@ -1,0 +1,117 @@
+// What generated code and the runtime know of each other. Both are linked into one library, so this is
+// not part of the stable ABI. It includes no system header.
+#pragma once
+
+#include "kernels/types.h"
+
+namespace ingot::rt {
+
+// In the order of the compiler's DType.
+enum class Type : u8 { boolean, u8, i8, i16, i32, i64, u16, u32, u64, f16, bf16, f32, f64 };
+
+// An input as generated code sees it: dense, row-major, and of the declared type and rank.
+struct Argument {
+  void* data;
+  const i64* sizes;
+};
+
+// One running call. The runtime's context derives from it.
+struct Call {
+  const Argument* inputs;
+  const char* weights;  // Aligned to 64 bytes, on the model's device.
+  void* const* state;   // One dense buffer for each of Program::state.
+  int threads;          // Workers of parallel_for are numbered below this.
+  bool has_written;     // Generated code sets it before it first changes state or an input.
+};
+
+// A number inside a message.
+struct Shown {
+  constexpr Shown(i64 value) : integer(value) {}                // NOLINT(google-explicit-constructor)
+  constexpr Shown(f64 value) : real(value), is_real(true) {}  // NOLINT(google-explicit-constructor)
+  i64 integer = 0;
+  f64 real = 0;
+  bool is_real = false;
+};
+
+// Each function that can fail records the status and message in the call and returns false or null.
+// Generated code then returns false at once.
+
+// Fails the call. Each "{}" in `text` takes the next of `values`.
+bool refuse(Call* call, const char* text, const Shown* values, int count);
+
+// Workspace block number `block`, grown to `bytes` and aligned to 64; growing loses its content. Blocks
+// stay with the context between calls. Block 0 is the arena. Never null for success, even with no bytes.
+char* reserve(Call* call, int block, i64 bytes);
+
+// Like `reserve`, for memory that one kernel uses while it runs.
+char* scratch(Call* call, i64 bytes);
+
+// Storage for output `index`, whose rank and type are declared. Never null for success.
+void* output(Call* call, int index, const i64* sizes);
+
+// False once the host has cancelled the call.
+bool keep_going(Call* call);
+
+// Runs `task` over pieces of [0, count) and returns when all are done. Pieces hold at least `grain` items,
+// so `count <= grain` runs inline. No two pieces run at once with the same `worker`.
+using Task = void (*)(const void* closure, i64 begin, i64 end, int worker);
+void parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure);
+
+// With a profile attached, charges the time since the previous mark to Entry step `step`.
+void mark(Call* call, int step, f64 flops, f64 bytes);
+
+struct Leaf {
+  const char* name;
+  Type type;
+  int rank;
+  bool is_mutated;
+  bool is_scalar;  // A Python number: a rank-0 tensor in host memory on every device.
+};
+
+struct StateBuffer {
+  const char* name;
+  Type type;
+  int rank;
+  const i64* sizes;
+  i64 initial_offset;  // Where the weights hold its first value.
+};
+
+// The code of one entry point for one kind of hardware.
+enum class Hardware : u8 { x86_64_v3, x86_64_v4, cuda };
+struct Variant {
+  Hardware hardware;
+  bool (*run)(Call* call);
+};
+
+struct Entry {
+  const char* name;
+  const Leaf* inputs;
+  int input_count;
+  const Leaf* outputs;
+  int output_count;
+  const Variant* variants;  // Best first.
+  int variant_count;
+  int block_count;
+  int step_count;
+  // Checks the entry guards and writes all outputs' sizes in a row, with -1 for one that depends on data.
+  // It reads the data of scalar inputs only.
+  bool (*output_sizes)(Call* call, i64* sizes);
+};
+
+struct Program {
+  const char* signature;  // JSON, also the content of the section ".ingot.signature".
+  const Entry* entries;
+  int entry_count;
+  const StateBuffer* state;
+  int state_count;
+};
+
+// Where the weights are, counted in bytes from this object. It is filled in after linking.
+struct WeightsLocation {
+  i64 offset;
+  i64 size;
+};
+
+}  // namespace ingot::rt
+
+extern "C" const ingot::rt::Program ingot_program;  // Defined by generated code.
