@@ -6,6 +6,7 @@
 // and defaults, which an exported file omits. Functions are pure. Aliasing is the importer's job:
 //   - `Tensor(a) self` marks a view operator, whose function returns chains of views of `self`;
 //   - `name_.overload` is derived from `name.overload`: its result is cast and written to the first argument;
+//   - `name_copy.overload` is derived from the view `name.overload`, and `name.out` from its plain form;
 //   - an operator registered with `Tensor(a!)` arguments returns their new values, in order.
 #pragma once
 
@@ -40,7 +41,7 @@ class Call {
   const Value& operator[](std::string_view name) const;
   bool has(std::string_view name) const;  // The schema has it, and it is not None.
 
-  Tensor tensor(std::string_view name) const;
+  Tensor tensor(std::string_view name) const;  // A number becomes a rank-0 tensor.
   std::optional<Tensor> optional_tensor(std::string_view name) const;
   Tensors tensors(std::string_view name) const;
   std::vector<std::optional<Tensor>> optional_tensors(std::string_view name) const;
@@ -91,15 +92,26 @@ class Registry {
   void add(std::string_view schema, Function function);
   void add(std::initializer_list<std::string_view> schemas, const Function& function);
 
-  // Null if unsupported. Finds the derived in-place forms too.
-  const Operator* find(std::string_view name) const;
-  std::vector<std::string> names() const;
+  // Nothing if unsupported. Finds the derived forms too.
+  std::optional<Operator> find(std::string_view name) const;
+  std::vector<std::string> names() const;  // Without the derived forms.
 
  private:
-  std::map<std::string, Operator, std::less<>> operators_;
+  // Every run registers every operator and uses few, so a schema is parsed only when it is looked up.
+  struct Entry {
+    std::string schema;
+    Function function;
+  };
+
+  std::optional<Operator> find_registered(std::string_view name) const;
+  std::optional<Operator> derive_in_place(std::string_view base, std::string_view overload) const;
+  std::optional<Operator> derive_copy(std::string_view base, std::string_view overload) const;
+  std::optional<Operator> derive_out(std::string_view base, std::string_view overload) const;
+
+  std::map<std::string, Entry, std::less<>> entries_;
 };
 
-// All operators. Each family's file has one `add_*` function, listed in families.h.
+// All operators: see families.h.
 const Registry& registry();
 
 }  // namespace ingot::aten

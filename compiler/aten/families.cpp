@@ -1,0 +1,16 @@
+// Gathers every operator into one table.
+#include "compiler/aten/families.h"
+
+namespace ingot::aten {
+
+const Registry& registry() {
+  static const Registry table = [] {
+    Registry all;
+    add_math_operators(all);
+    add_shape_operators(all);
+    return all;
+  }();
+  return table;
+}
+
+}  // namespace ingot::aten

@@ -1,0 +1,27 @@
+// Reads what `torch.export.save` writes. Anything wrong with a file is a UserError.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/graph/graph.h"
+
+namespace ingot::pt2 {
+
+using Warn = std::function<void(const std::string&)>;
+
+Graph import_program(const std::string& path, const Warn& warn);
+
+// Row-major data. A Python number has rank 0, and is int64, float64 or boolean.
+struct DenseTensor {
+  DType dtype = DType::f32;
+  std::vector<int64_t> sizes;
+  Bytes data;
+};
+
+// The export example, in the order of Graph::inputs, unless the archive has none that can be read.
+std::optional<std::vector<DenseTensor>> sample_inputs(const std::string& path);
+
+}  // namespace ingot::pt2
