@@ -1,2 +1,42 @@
 cmake_minimum_required(VERSION 3.22)
-project(ingot VERSION 0.1.0 LANGUAGES C CXX)
+
+# The prebuilt runtime and kernels must come from the same Clang that ingot embeds.
+if(NOT CMAKE_CXX_COMPILER)
+  find_program(CMAKE_CXX_COMPILER clang++-19)
+  if(NOT CMAKE_CXX_COMPILER)
+    message(FATAL_ERROR "clang++-19 is missing; cmake/install-dependencies.sh installs it")
+  endif()
+endif()
+
+project(ingot VERSION 0.1.0 LANGUAGES CXX)
+
+include(cmake/settings.cmake)
+include(cmake/prebuilt.cmake)
+include(cmake/llvm.cmake)
+
+# One library for each folder of the compiler. Each uses only those before it.
+set(below ingot_fmt)
+foreach(layer support expr graph aten pt2 passes schedule codegen toolchain driver)
+  ingot_glob(sources compiler/${layer}/*.cpp)
+  add_library(ingot_${layer} STATIC ${sources})
+  target_link_libraries(ingot_${layer} PUBLIC ${below})
+  ingot_host_code(ingot_${layer})
+  set(below ingot_${layer})
+endforeach()
+target_link_libraries(ingot_support PUBLIC z zstd pthread dl)
+target_link_libraries(ingot_toolchain PRIVATE ingot_llvm)
+ingot_embed_prebuilt(ingot_toolchain)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cmd/*.cpp)
+if(sources)
+  add_executable(ingot ${sources})
+  target_link_libraries(ingot PRIVATE ingot_driver)
+  ingot_host_code(ingot)
+endif()
+
+include(cmake/python.cmake)
+
+option(INGOT_TESTS "Build the C++ tests" ON)
+if(INGOT_TESTS)
+  include(cmake/tests.cmake)
+endif()

@@ -1,0 +1,80 @@
+# The code that is linked into models, and its embedding in the compiler.
+
+set(ingot_model_flags -fPIC -fno-exceptions -fno-rtti -fno-threadsafe-statics -fvisibility=hidden
+    -ffunction-sections -fdata-sections -fno-stack-protector -U_FORTIFY_SOURCE -fno-math-errno)
+
+set(ingot_levels v3 v4)
+set(ingot_flags_v3 -O3 -march=x86-64-v3 -DINGOT_LEVEL=v3)
+set(ingot_flags_v4 -O3 -march=x86-64-v4 -mprefer-vector-width=512 -DINGOT_LEVEL=v4)
+
+function(ingot_prebuilt target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;FLAGS")
+  if(NOT arg_SOURCES)
+    ingot_glob(arg_SOURCES nothing)
+  endif()
+  add_library(${target} STATIC ${arg_SOURCES})
+  target_compile_options(${target} PRIVATE ${ingot_model_flags} ${arg_FLAGS})
+  set_property(GLOBAL APPEND PROPERTY ingot_prebuilt_targets ${target})
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp)
+ingot_prebuilt(ingot_runtime SOURCES ${sources} FLAGS -O2 -march=x86-64)
+
+find_path(INGOT_CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+if(INGOT_CUDA_INCLUDE)
+  file(GLOB sources CONFIGURE_DEPENDS runtime/cuda/*.cpp)
+  ingot_prebuilt(ingot_runtime_cuda SOURCES ${sources} FLAGS -O2 -march=x86-64)
+  target_include_directories(ingot_runtime_cuda SYSTEM PRIVATE ${INGOT_CUDA_INCLUDE})
+else()
+  message(STATUS "CUDA's headers are missing: this ingot will compile for the CPU only")
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS kernels/cpu/*.cpp)
+foreach(level ${ingot_levels})
+  ingot_prebuilt(ingot_kernels_${level} SOURCES ${sources} FLAGS ${ingot_flags_${level}})
+endforeach()
+
+# Adds the table that compiler/toolchain/embedded.cpp reads: rows of name, first byte and last byte.
+function(ingot_embed_prebuilt target)
+  file(GLOB_RECURSE names CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+       kernels/*.h kernels/*.cuh runtime/program.h runtime/cuda/*.h compiler/toolchain/*.txt)
+  list(TRANSFORM names PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE paths)
+
+  get_property(libraries GLOBAL PROPERTY ingot_prebuilt_targets)
+  foreach(library ${libraries})
+    list(APPEND names ${library}.a)
+    list(APPEND paths ${PROJECT_BINARY_DIR}/lib${library}.a)
+  endforeach()
+
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} --rtlib=compiler-rt -print-libgcc-file-name
+                  OUTPUT_VARIABLE builtins OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  list(APPEND names builtins.a)
+  list(APPEND paths ${builtins})
+
+  set(assembly [[
+.macro embed name, path
+  .pushsection .rodata
+1: .asciz "\name"
+  .balign 64
+2: .incbin "\path"
+3: .byte 0
+  .popsection
+  .quad 1b, 2b, 3b
+.endm
+.section .note.GNU-stack, "", @progbits
+.section .data.rel.ro, "aw"
+.balign 8
+.globl ingot_embedded_rows
+ingot_embedded_rows:
+]])
+  foreach(name path IN ZIP_LISTS names paths)
+    string(APPEND assembly "embed \"${name}\", \"${path}\"\n")
+  endforeach()
+  file(GENERATE OUTPUT embedded.s CONTENT "${assembly}.quad 0, 0, 0\n")
+  add_custom_command(
+    OUTPUT embedded.o
+    COMMAND ${CMAKE_CXX_COMPILER} -c embedded.s -o embedded.o
+    DEPENDS ${PROJECT_BINARY_DIR}/embedded.s ${paths} ${libraries}
+    COMMENT "Embedding the runtime and the kernels")
+  target_sources(${target} PRIVATE ${PROJECT_BINARY_DIR}/embedded.o)
+endfunction()

@@ -1,0 +1,35 @@
+# The doctest programs. They run from the repository's root, where they find tests/data.
+
+enable_testing()
+function(ingot_add_test target)
+  add_test(NAME ${target} COMMAND ${target} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+add_library(ingot_doctest OBJECT tests/doctest_main.cpp)
+
+# tests/unit/NAME.cpp is part of ingot_tests, and can be built alone as unit_NAME.
+add_executable(ingot_tests $<TARGET_OBJECTS:ingot_doctest>)
+target_link_libraries(ingot_tests PRIVATE ingot_driver)
+ingot_add_test(ingot_tests)
+file(GLOB sources CONFIGURE_DEPENDS tests/unit/*.cpp)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  add_library(unit_${name}_object OBJECT ${source})
+  ingot_host_code(unit_${name}_object)
+  target_compile_definitions(unit_${name}_object PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+  target_link_libraries(ingot_tests PRIVATE unit_${name}_object)
+  add_executable(unit_${name} EXCLUDE_FROM_ALL $<TARGET_OBJECTS:ingot_doctest>)
+  target_link_libraries(unit_${name} PRIVATE unit_${name}_object ingot_driver)
+endforeach()
+
+# tests/kernels is compiled once for each CPU level, against that level's kernels alone.
+ingot_glob(sources tests/kernels/*.cpp)
+foreach(level ${ingot_levels})
+  add_executable(ingot_kernel_tests_${level} ${sources} $<TARGET_OBJECTS:ingot_doctest>)
+  target_compile_options(ingot_kernel_tests_${level} PRIVATE ${ingot_flags_${level}} -O2 -fno-math-errno)
+  target_compile_definitions(ingot_kernel_tests_${level} PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+  add_library(ingot_require_${level} OBJECT tests/require_level.cpp)
+  target_compile_definitions(ingot_require_${level} PRIVATE INGOT_REQUIRED_LEVEL="x86-64-${level}")
+  target_link_libraries(ingot_kernel_tests_${level} PRIVATE ingot_require_${level} ingot_kernels_${level} pthread)
+  ingot_add_test(ingot_kernel_tests_${level})
+endforeach()
