@@ -39,8 +39,8 @@ function(ingot_glob result pattern)
   set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
-# CMake's own precompiled headers record the build folder. This one is read from standard input, so it is
-# the same in every checkout, and ccache can share what is compiled with it.
+# CMake's own precompiled headers record the build folder. This one is read from standard input in /, so it
+# is the same in every checkout, and ccache can share what is compiled with it.
 set(ingot_pch ${PROJECT_BINARY_DIR}/precompiled.pch)
 separate_arguments(user_flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
 add_custom_command(
@@ -50,6 +50,7 @@ add_custom_command(
           -x c++-header - -o ${ingot_pch} < ${PROJECT_SOURCE_DIR}/cmake/precompiled.h
   DEPENDS ${PROJECT_SOURCE_DIR}/cmake/precompiled.h
   DEPFILE ${ingot_pch}.d
+  WORKING_DIRECTORY /
   COMMENT "Precompiling the standard headers")
 add_custom_target(ingot_precompiled DEPENDS ${ingot_pch})
 
