@@ -1,0 +1,23 @@
+// Reads and extends x86-64 ELF files as data, without running any of their code.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "compiler/support/bytes.h"
+
+namespace ingot::toolchain {
+
+bool is_elf(std::string_view file);
+
+// The content of the section `name`, or nothing if there is none. A file that is not x86-64 ELF, or is
+// damaged or cut short, is a UserError that mentions `path`.
+std::optional<Bytes> read_section(const Bytes& file, std::string_view name, const std::string& path);
+
+// Edits a freshly linked library so that it maps `size` more bytes of its file, read-only, and finds them
+// through `ingot_weights`. Returns where in the file the caller must write them.
+uint64_t add_weights_segment(std::string& library, uint64_t size);
+
+}  // namespace ingot::toolchain
