@@ -1,0 +1,52 @@
+// What the commands ask of the compiler.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace ingot {
+
+// One exported program, which becomes the entry point `name`.
+struct Source {
+  std::string name = "forward";
+  std::string path;
+};
+
+struct CompileOptions {
+  std::string device = "cpu";  // Or "cuda".
+  std::vector<std::string> cpu_levels = {"x86-64-v3", "x86-64-v4"};
+  std::vector<std::string> cuda_architectures = {"sm_80", "sm_90"};
+  std::string source_folder;  // Where to keep the generated source and the IR, if not empty.
+  bool fuse = true;
+
+  std::function<void(const std::string&)> warn = [](const std::string&) {};
+  std::function<void(const std::string&)> begin_stage = [](const std::string&) {};  // For progress.
+};
+
+// Replaces `output_path` only when the library is whole.
+void compile_to_file(const std::vector<Source>& sources, const CompileOptions& options,
+                     const std::string& output_path);
+
+// The signature JSON that `compile_to_file` would give its library. No code is compiled or run.
+std::string signature_of(const std::vector<Source>& sources, const CompileOptions& options);
+
+// A library compiled into this process, for this machine's CPU level.
+class LoadedProgram {
+ public:
+  LoadedProgram(const std::vector<Source>& sources, const CompileOptions& options);
+  LoadedProgram(const LoadedProgram&) = delete;
+  LoadedProgram& operator=(const LoadedProgram&) = delete;
+  ~LoadedProgram();
+
+  void* api_address() const;  // Of `ingot_api`.
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+std::vector<std::string> supported_operators();
+
+}  // namespace ingot
