@@ -1,0 +1,104 @@
+// The error bounds that kernels/cpu/math.h states, against libm in double precision.
+#include "kernels/cpu/math.h"
+
+#include <doctest/doctest.h>
+
+#include <cmath>
+#include <limits>
+#include <vector>
+
+namespace ingot::cpu {
+namespace {
+
+constexpr f32 infinity = std::numeric_limits<f32>::infinity();
+
+f64 error_in_ulp(f32 got, f64 exact) {
+  const auto nearest = static_cast<f32>(exact);
+  if (std::isnan(nearest) || std::isnan(got)) return std::isnan(nearest) == std::isnan(got) ? 0 : infinity;
+  if (std::signbit(got) != std::signbit(nearest)) return infinity;
+  if (std::isinf(nearest) || std::isinf(got)) return got == nearest ? 0 : infinity;
+  constexpr int lowest_exponent = -126;
+  return std::ldexp(std::fabs(got - exact), 23 - max(std::ilogb(exact), lowest_exponent));
+}
+
+// A sample of all bit patterns, and the neighbours of each place where a function changes its ways.
+std::vector<f32> arguments() {
+  std::vector<f32> all;
+  for (u64 bits = 0; bits < u64{1} << 32; bits += 8191) all.push_back(bit_cast<f32>(static_cast<u32>(bits)));
+  for (const f32 edge : {0.0f, 0x1p-126f, 0x1p-25f, 1.0f, 1.5707964f, 3.1415927f, 3.8f, 10.0f, 87.33655f,
+                         88.72284f, 103.97208f, 128.0f, 150.0f, 0x1p16f, infinity}) {
+    for (u32 step = 0; step < 32; ++step) {
+      const f32 near = bit_cast<f32>(bit_cast<u32>(edge) + step - 16);
+      all.insert(all.end(), {near, -near});
+    }
+  }
+  all.resize((all.size() / lanes + 1) * lanes);
+  return all;
+}
+
+struct Function {
+  const char* name;
+  Floats (*vector)(Floats);
+  f32 (*scalar)(f32);
+  f64 (*exact)(f64);
+  f64 bound;
+};
+
+#define FUNCTION(name, bound) \
+  Function { #name, name, name, ::name, bound }
+
+TEST_CASE("float32 functions keep their error bounds, and scalars match lanes") {
+  const std::vector<f32> all = arguments();
+  for (const Function& function :
+       {FUNCTION(exp, 2.5), FUNCTION(exp2, 2.5), FUNCTION(expm1, 2), FUNCTION(tanh, 3), FUNCTION(erf, 7),
+        FUNCTION(log, 1.5), FUNCTION(log1p, 2), FUNCTION(sin, 2.5), FUNCTION(cos, 2.5), FUNCTION(atan, 1),
+        FUNCTION(log2, 1)}) {
+    f64 worst = 0;
+    f32 worst_at = 0;
+    int mismatches = 0;
+    for (size_t first = 0; first < all.size(); first += lanes) {
+      const Floats results = function.vector(load(&all[first], Full{}));
+      for (int lane = 0; lane < lanes; ++lane) {
+        const f32 x = all[first + lane];
+        const f64 error = error_in_ulp(results[lane], function.exact(x));
+        if (error > worst) worst = error, worst_at = x;
+        mismatches += error_in_ulp(function.scalar(x), results[lane]) != 0;
+      }
+    }
+    INFO(doctest::String(function.name), " at ", worst_at);
+    CHECK(worst <= function.bound);
+    CHECK(mismatches == 0);
+  }
+}
+
+TEST_CASE("values that models rely on are exact") {
+  CHECK(exp(0.0f) == 1);
+  CHECK(exp(-infinity) == 0);
+  CHECK(exp(-1e4f) == 0);
+  CHECK(exp2(10.0f) == 1024);
+  CHECK(log(1.0f) == 0);
+  CHECK(cos(0.0f) == 1);
+  CHECK(tanh(-20.0f) == -1);
+  CHECK(erf(-5.0f) == -1);
+}
+
+TEST_CASE("erf never passes 1") {
+  f32 largest = 0;
+  for (u32 bits = bit_cast<u32>(3.0f); bits < bit_cast<u32>(4.0f); bits += lanes) {
+    largest = max(largest, fold<Max>(erf(bit_cast<f32>(convert<u32>(lane_index()) + bits))));
+  }
+  CHECK(largest == 1);
+}
+
+TEST_CASE("libm functions reach each lane with its own operands") {
+  const Vec<f64> x = convert<f64>(lane_index()) + 0.5;
+  for (int lane = 0; lane < lanes; ++lane) {
+    CHECK(exp(x)[lane] == doctest::Approx(std::exp(lane + 0.5)).epsilon(1e-15));
+    CHECK(lgamma(x)[lane] == doctest::Approx(std::lgamma(lane + 0.5)).epsilon(1e-14));
+    CHECK(pow(splat(4.0), x)[lane] == std::ldexp(2.0, 2 * lane));
+    CHECK(rem(convert<f32>(-x), splat(2.0f))[lane] == -0.5 - lane % 2);
+  }
+}
+
+}  // namespace
+}  // namespace ingot::cpu
