@@ -22,11 +22,12 @@ struct Call {
   void* const* state;   // One dense buffer for each of Program::state.
   int threads;          // Workers of parallel_for are numbered below this.
   bool has_written;     // Generated code sets it before it first changes state or an input.
+  bool is_profiled;     // Whether generated code calls `mark`.
 };
 
 // A number inside a message.
 struct Shown {
-  constexpr Shown(i64 value) : integer(value) {}                // NOLINT(google-explicit-constructor)
+  constexpr Shown(i64 value) : integer(value) {}              // NOLINT(google-explicit-constructor)
   constexpr Shown(f64 value) : real(value), is_real(true) {}  // NOLINT(google-explicit-constructor)
   i64 integer = 0;
   f64 real = 0;
@@ -98,12 +99,15 @@ struct Entry {
   bool (*output_sizes)(Call* call, i64* sizes);
 };
 
+struct Device;
+
 struct Program {
   const char* signature;  // JSON, also the content of the section ".ingot.signature".
   const Entry* entries;
   int entry_count;
   const StateBuffer* state;
   int state_count;
+  const Device* device = nullptr;  // Null for the CPU. See runtime/device.h.
 };
 
 // Where the weights are, counted in bytes from this object. It is filled in after linking.

@@ -1,0 +1,98 @@
+// One call of an entry point, and the services that generated code uses during it.
+#include "runtime/machine.h"
+#include "runtime/objects.h"
+
+namespace ingot::rt {
+namespace {
+
+// `storage` holds the request if the host's struct has another size than ours.
+bool begin_call(Context& context, const IngotCall* request, IngotCall& storage) {
+  if (request == nullptr) return context.report.fail(INGOT_REFUSED, "the IngotCall is null");
+  if (request->size != sizeof(IngotCall)) {
+    if (!read_sized(request, &storage, sizeof storage, "IngotCall", context.report)) return false;
+    request = &storage;
+  }
+  if (request->reserved != 0) return context.report.fail(INGOT_REFUSED, "IngotCall.reserved must be 0");
+  if (request->entry < 0 || request->entry >= ingot_program.entry_count) {
+    return context.report.fail(INGOT_REFUSED, "there is no entry point %d: the library has %d",
+                               request->entry, ingot_program.entry_count);
+  }
+  context.request = request;
+  context.entry = &ingot_program.entries[request->entry];
+  context.is_profiled = request->on_step != nullptr;
+  context.output_bytes = 0;
+  ++context.serial;
+  return true;
+}
+
+bool bind_state(Context& context) {
+  const State* state = object_of(context.request->state);
+  if (state == nullptr && ingot_program.state_count == 0) return true;
+  if (!owns_state(context, state)) return false;
+  context.state = state->buffers;
+  return true;
+}
+
+bool run_entry(Context& context) {
+  if (context.is_profiled) context.last_mark_ns = monotonic_ns();
+  return context.model->runs[context.request->entry](&context) ||
+         context.report.fail(INGOT_REFUSED, "%s failed and gave no reason", context.entry->name);
+}
+
+}  // namespace
+
+IngotStatus run_call(Context& context, const IngotCall* request) {
+  IngotCall storage;
+  context.has_written = false;
+  const IngotStatus status = on_device(context, [&] {
+    return begin_call(context, request, storage) && check_inputs(context, Reads::all_data) &&
+           check_output_buffers(context) && bind_state(context) && keep_going(&context) &&
+           stage_inputs(context) && run_entry(context) && write_back_inputs(context);
+  });
+  if (status == INGOT_OUT_OF_MEMORY) release_workspace(context);
+  return status == INGOT_REFUSED && context.has_written ? INGOT_FAILED_MIDWAY : status;
+}
+
+IngotStatus describe_outputs(Context& context, const IngotCall* request, IngotTensor* outputs, int count) {
+  IngotCall storage;
+  context.report.clear();
+  if (!begin_call(context, request, storage) || !check_inputs(context, Reads::scalars_only)) {
+    return context.report.status();
+  }
+  const Entry& entry = *context.entry;
+  if (outputs == nullptr) count = 0;
+  if (count != entry.output_count) {
+    context.report.fail(INGOT_REFUSED, "%s has %d outputs but got room for %d", entry.name,
+                        entry.output_count, count);
+  } else if (entry.output_sizes(&context, context.described_sizes)) {
+    const i64* sizes = context.described_sizes;
+    for (int index = 0; index < count; ++index) {
+      outputs[index] = describe_leaf(*context.model, entry.outputs[index], sizes);
+      sizes += entry.outputs[index].rank;
+    }
+  }
+  return context.report.status();
+}
+
+bool refuse(Call* call, const char* text, const Shown* values, int count) {
+  return static_cast<Context*>(call)->report.refuse(text, values, count);
+}
+
+bool keep_going(Call* call) {
+  Context& context = *static_cast<Context*>(call);
+  const i32* flag = context.request->cancel;
+  return flag == nullptr || __atomic_load_n(flag, __ATOMIC_RELAXED) == 0 ||
+         context.report.fail(INGOT_CANCELLED, "the call was cancelled");
+}
+
+void mark(Call* call, int step, f64 flops, f64 bytes) {
+  Context& context = *static_cast<Context*>(call);
+  if (!context.is_profiled) return;
+  const Device& device = *context.model->device;
+  if (device.synchronize != nullptr) device.synchronize(context);
+  const IngotStepRecord record{sizeof record, step, context.last_mark_ns, monotonic_ns(), flops, bytes};
+  context.request->on_step(context.request->on_step_user, &record);
+  context.last_mark_ns = monotonic_ns();
+}
+
+}  // namespace ingot::rt

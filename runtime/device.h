@@ -1,0 +1,50 @@
+// The seam between the runtime and the hardware that holds a model's tensors.
+#pragma once
+
+#include "runtime/report.h"
+
+namespace ingot::rt {
+
+struct Context;
+struct Model;
+
+// A copy between two layouts of one shape, with no empty axis. Either address may be misaligned.
+struct StridedCopy {
+  static constexpr int max_rank = 64;
+  char* to;
+  const char* from;
+  int element_bytes;
+  int rank;  // At least 1. Axes of size 1 are dropped and adjacent ones merged.
+  i64 sizes[max_rank];
+  i64 to_strides[max_rank];  // In bytes.
+  i64 from_strides[max_rank];
+};
+
+// A function that returns false has filled in the report. A hook marked optional may be null.
+struct Device {
+  i32 type;  // INGOT_DEVICE_*
+
+  // Optional. On entry Model::weights is in host memory. A failed open is not followed by a close.
+  bool (*open_model)(Model& model, Report& report);
+  void (*close_model)(Model& model);
+  bool (*open_context)(Context& context);
+  void (*close_context)(Context& context);
+
+  // Optional. They bracket every function of the ABI that works on Context::stream, which may differ from the
+  // last time. `leave` follows a successful `enter` even if the work failed, and may report a failure itself.
+  bool (*enter)(Context& context);
+  void (*leave)(Context& context);
+  bool (*synchronize)(Context& context);
+
+  // Aligned to 64 bytes at least; null when there is no room. The host's allocator replaces these.
+  void* (*allocate)(const Model& model, i64 bytes);
+  void (*release)(const Model& model, void* memory, i64 bytes);
+
+  // One side of `copy` may be host memory; the host may use that side as soon as it returns.
+  bool (*copy)(Context& context, void* to, const void* from, i64 bytes);
+  bool (*copy_strided)(Context& context, const StridedCopy& copy);
+};
+
+extern const Device host_device;
+
+}  // namespace ingot::rt

@@ -1,0 +1,16 @@
+// What the process may use of the machine that it runs on.
+#pragma once
+
+#include "kernels/types.h"
+
+namespace ingot::rt {
+
+// The x86-64 level that the processor and the kernel support: 4, 3, or 0 for any less.
+int cpu_level();
+
+// The processors in the affinity mask, or fewer if a cgroup's quota pays for fewer.
+int usable_cpus();
+
+i64 monotonic_ns();
+
+}  // namespace ingot::rt

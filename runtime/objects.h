@@ -1,0 +1,139 @@
+// What the handles of the C ABI stand for.
+#pragma once
+
+#include <cstdlib>
+#include <new>
+
+#include "runtime/device.h"
+#include "runtime/report.h"
+#include "runtime/thread_pool.h"
+
+namespace ingot::rt {
+
+using RunFunction = bool (*)(Call* call);
+
+struct Model {
+  IngotModelOptions options;  // With `threads` resolved.
+  const Device* device;
+  void* device_data;  // The device's own.
+  const char* weights;
+  i64 weights_bytes;
+  Hardware hardware;
+  RunFunction* runs;  // The chosen variant of each entry.
+  ThreadPool pool;
+};
+
+struct State {
+  const Model* model;
+  void** buffers;
+};
+
+// Device memory that stays with a context between calls.
+struct Block {
+  char* data;
+  i64 capacity;
+  u64 last_call;  // The serial number of the last call that used it.
+};
+
+struct Context : Call {
+  Model* model;
+  void* device_data;  // The device's own.
+  void* stream;
+
+  // The running call.
+  const IngotCall* request;
+  const Entry* entry;
+  u64 serial;
+  i64 output_bytes;
+  i64 last_mark_ns;
+  Argument* arguments;  // What Call::inputs points to.
+  i64* scalars;         // An aligned copy of each scalar input.
+
+  // The program's blocks, then the scratch block, then one for each input that may need a dense copy.
+  Block* blocks;
+  int block_count;
+  int scratch_block;
+  i64 workspace_bytes;
+  i64 memory_limit;
+
+  i64* described_sizes;  // What describe_outputs last answered.
+  i64* checked_sizes;    // Room for the same, when only the guards are wanted.
+  Report report;
+};
+
+// The ABI's handles are these objects under another name.
+inline Model* object_of(IngotModel* model) { return reinterpret_cast<Model*>(model); }
+inline const Model* object_of(const IngotModel* model) { return reinterpret_cast<const Model*>(model); }
+inline Context* object_of(IngotContext* context) { return reinterpret_cast<Context*>(context); }
+inline const Context* object_of(const IngotContext* context) {
+  return reinterpret_cast<const Context*>(context);
+}
+inline State* object_of(IngotState* state) { return reinterpret_cast<State*>(state); }
+inline const State* object_of(const IngotState* state) { return reinterpret_cast<const State*>(state); }
+
+inline IngotDevice device_of(const Model& model, const Leaf& leaf) {
+  if (leaf.is_scalar || model.device->type == INGOT_DEVICE_CPU) return {INGOT_DEVICE_CPU, 0};
+  return {model.device->type, model.options.device_id};
+}
+
+// Zeroed host memory for bookkeeping, to be given to `free`. Null only when there is no room.
+template <class T>
+T* allocate_zeroed(int count) {
+  return static_cast<T*>(calloc(count + 1, sizeof(T)));
+}
+
+template <class T>
+T* create_zeroed() {
+  void* memory = malloc(sizeof(T));
+  return memory == nullptr ? nullptr : new (memory) T();
+}
+
+// Runs `work` as one function of the ABI that touches the device.
+template <class Work>
+IngotStatus on_device(Context& context, Work work) {
+  const Device& device = *context.model->device;
+  context.report.clear();
+  if (device.enter == nullptr || device.enter(context)) {
+    work();
+    if (device.leave != nullptr) device.leave(context);
+  }
+  return context.report.status();
+}
+
+// model.cpp
+Model* create_model(const IngotModelOptions* options, Report& report);
+void destroy_model(Model* model);
+const char* name_of(Hardware hardware);
+void* allocate(const Model& model, i64 bytes);
+void release(const Model& model, void* memory, i64 bytes);
+
+// context.cpp
+Context* create_context(Model& model, const IngotContextOptions* options, Report& report);
+void destroy_context(Context* context);
+void release_workspace(Context& context);
+bool fits_memory_limit(Context& context, i64 more_bytes);
+
+// call.cpp
+IngotStatus run_call(Context& context, const IngotCall* request);
+IngotStatus describe_outputs(Context& context, const IngotCall* request, IngotTensor* outputs, int count);
+
+// inputs.cpp
+enum class Reads : u8 { scalars_only, all_data };
+bool check_inputs(Context& context, Reads reads);
+bool stage_inputs(Context& context);
+bool write_back_inputs(Context& context);
+
+// outputs.cpp
+bool check_output_buffers(Context& context);
+IngotTensor describe_leaf(const Model& model, const Leaf& leaf, const i64* sizes);
+
+// state.cpp
+State* create_state(Context& context);
+void destroy_state(State* state);
+bool owns_state(Context& context, const State* state);
+bool reset_state(Context& context, State* state);
+bool copy_state(Context& context, State* to, const State* from);
+bool read_state(Context& context, const State* state, const char* name, const IngotTensor* to);
+bool write_state(Context& context, State* state, const char* name, const IngotTensor* from);
+
+}  // namespace ingot::rt
