@@ -14,8 +14,40 @@ function(ingot_prebuilt target)
   endif()
   add_library(${target} STATIC ${arg_SOURCES})
   target_compile_options(${target} PRIVATE ${ingot_model_flags} ${arg_FLAGS})
-  set_property(GLOBAL APPEND PROPERTY ingot_prebuilt_targets ${target})
+  set_property(GLOBAL APPEND PROPERTY ingot_built_files lib${target}.a)
 endfunction()
+
+# Builds a library with the names and symbol versions that runtime/link/glibc.txt gives it, and no code.
+function(ingot_glibc_stub library)
+  set(list ${PROJECT_SOURCE_DIR}/runtime/link/glibc.txt)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${list})
+  file(STRINGS ${list} lines REGEX "^${library} ")
+  foreach(line ${lines})
+    separate_arguments(names UNIX_COMMAND ${line})
+    list(POP_FRONT names ignored version)
+    list(APPEND versions "${version} {}")
+    foreach(name ${names})
+      string(APPEND assembly ".globl ${name}\n.type ${name}, @function\n"
+             ".symver ${name}, ${name}@@@${version}\n${name}: ret\n")
+    endforeach()
+  endforeach()
+  list(REMOVE_DUPLICATES versions)
+  file(GENERATE OUTPUT stubs/${library}.s CONTENT "${assembly}")
+  file(GENERATE OUTPUT stubs/${library}.map CONTENT "${versions};\n")
+  set(stub stubs/${library})
+  add_custom_command(
+    OUTPUT ${stub}
+    COMMAND ${CMAKE_CXX_COMPILER} -fuse-ld=lld -shared -nostdlib -s -Wl,-soname,${library}
+            -Wl,--version-script,${stub}.map ${stub}.s -o ${stub}
+    DEPENDS ${PROJECT_BINARY_DIR}/${stub}.s ${PROJECT_BINARY_DIR}/${stub}.map)
+  set_property(GLOBAL APPEND PROPERTY ingot_built_files ${stub})
+endfunction()
+
+foreach(library libc.so.6 libm.so.6 libpthread.so.0 libdl.so.2)
+  ingot_glibc_stub(${library})
+endforeach()
+
+ingot_prebuilt(ingot_startup SOURCES runtime/link/startup.cpp FLAGS -O2 -march=x86-64)
 
 file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp)
 ingot_prebuilt(ingot_runtime SOURCES ${sources} FLAGS -O2 -march=x86-64)
@@ -34,21 +66,22 @@ foreach(level ${ingot_levels})
   ingot_prebuilt(ingot_kernels_${level} SOURCES ${sources} FLAGS ${ingot_flags_${level}})
 endforeach()
 
-# Adds the table that compiler/toolchain/embedded.cpp reads: rows of name, first byte and last byte.
+# Adds the table that compiler/toolchain/embedded.cpp reads: rows of name, begin and end.
 function(ingot_embed_prebuilt target)
   file(GLOB_RECURSE names CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-       kernels/*.h kernels/*.cuh runtime/program.h runtime/cuda/*.h compiler/toolchain/*.txt)
+       kernels/*.h kernels/*.cuh runtime/program.h runtime/cuda/*.h)
   list(TRANSFORM names PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE paths)
 
-  get_property(libraries GLOBAL PROPERTY ingot_prebuilt_targets)
-  foreach(library ${libraries})
-    list(APPEND names ${library}.a)
-    list(APPEND paths ${PROJECT_BINARY_DIR}/lib${library}.a)
+  get_property(built GLOBAL PROPERTY ingot_built_files)
+  foreach(file ${built})
+    cmake_path(GET file FILENAME name)
+    list(APPEND names ${name})
+    list(APPEND paths ${PROJECT_BINARY_DIR}/${file})
   endforeach()
 
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} --rtlib=compiler-rt -print-libgcc-file-name
                   OUTPUT_VARIABLE builtins OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-  list(APPEND names builtins.a)
+  list(APPEND names libbuiltins.a)
   list(APPEND paths ${builtins})
 
   set(assembly [[
@@ -74,7 +107,7 @@ ingot_embedded_rows:
   add_custom_command(
     OUTPUT embedded.o
     COMMAND ${CMAKE_CXX_COMPILER} -c embedded.s -o embedded.o
-    DEPENDS ${PROJECT_BINARY_DIR}/embedded.s ${paths} ${libraries}
+    DEPENDS ${PROJECT_BINARY_DIR}/embedded.s ${paths}
     COMMENT "Embedding the runtime and the kernels")
   target_sources(${target} PRIVATE ${PROJECT_BINARY_DIR}/embedded.o)
 endfunction()

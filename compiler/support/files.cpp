@@ -104,22 +104,25 @@ AtomicFile::~AtomicFile() {
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
-void AtomicFile::write_at(uint64_t offset, std::string_view content) {
+void AtomicFile::append(std::string_view content) {
   while (!content.empty()) {
-    const bool is_sequential = is_in_place_ && offset == size_;
-    const ssize_t count =
-        is_sequential ? write(descriptor_, content.data(), content.size())
-                      : pwrite(descriptor_, content.data(), content.size(), static_cast<off_t>(offset));
+    const ssize_t count = write(descriptor_, content.data(), content.size());
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail();
     content.remove_prefix(count);
-    offset += count;
-    size_ = std::max(size_, offset);
+    size_ += count;
   }
 }
 
-void AtomicFile::extend_to(uint64_t size) {
-  if (size > size_) write_at(size - 1, std::string_view("\0", 1));
+void AtomicFile::pad_to(uint64_t size) {
+  INGOT_ASSERT(size >= size_);
+  const std::string zeros(std::min<uint64_t>(size - size_, 1 << 16), '\0');
+  // A long gap becomes a hole. Its end is still written, because seeking alone does not grow a file.
+  if (const uint64_t tail = size - zeros.size(); tail > size_ && !is_in_place_) {
+    if (lseek(descriptor_, static_cast<off_t>(tail), SEEK_SET) < 0) fail();
+    size_ = tail;
+  }
+  while (size_ < size) append(std::string_view(zeros).substr(0, size - size_));
 }
 
 void AtomicFile::commit() {

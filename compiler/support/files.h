@@ -23,10 +23,9 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
-  void append(std::string_view content) { write_at(size_, content); }
-  // Bytes that are never written read as zeros.
-  void write_at(uint64_t offset, std::string_view content);
-  void extend_to(uint64_t size);
+  void append(std::string_view content);
+  // Appends zeros until the file has `size` bytes.
+  void pad_to(uint64_t size);
   void commit();
 
  private:

@@ -13,6 +13,11 @@ std::string_view to_string(CpuLevel level) {
   INGOT_UNREACHABLE();
 }
 
+std::string_view short_name(CpuLevel level) {
+  const std::string_view name = to_string(level);
+  return level == CpuLevel::baseline ? "baseline" : name.substr(name.rfind('-') + 1);
+}
+
 CpuLevel host_cpu_level() {
   if (__builtin_cpu_supports("x86-64-v4")) return CpuLevel::v4;
   return __builtin_cpu_supports("x86-64-v3") ? CpuLevel::v3 : CpuLevel::baseline;

@@ -16,8 +16,16 @@ bool is_elf(std::string_view file);
 // damaged or cut short, is a UserError that mentions `path`.
 std::optional<Bytes> read_section(const Bytes& file, std::string_view name, const std::string& path);
 
+// The section that holds nothing but `ingot_weights`.
+constexpr std::string_view weights_location_section = ".ingot.weights_location";
+
+struct FileRange {
+  uint64_t offset;
+  uint64_t size;
+};
+
 // Edits a freshly linked library so that it maps `size` more bytes of its file, read-only, and finds them
-// through `ingot_weights`. Returns where in the file the caller must write them.
-uint64_t add_weights_segment(std::string& library, uint64_t size);
+// through `ingot_weights`. Returns the part of the file that the caller must write.
+FileRange add_weights_segment(std::string& library, uint64_t size);
 
 }  // namespace ingot::toolchain

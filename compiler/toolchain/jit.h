@@ -25,7 +25,9 @@ class LoadedCode {
   void* symbol(std::string_view name) const;
 
  private:
-  struct Session;
+  LoadedCode(const Code& code, Bytes weights);
+
+  class Session;
   std::unique_ptr<Session> session_;
 };
 

@@ -1,0 +1,62 @@
+#include "compiler/toolchain/embedded.h"
+
+#include <algorithm>
+
+#include "compiler/support/error.h"
+
+namespace ingot::toolchain {
+
+// cmake/prebuilt.cmake writes the table, and ends it with a null name.
+struct EmbeddedRow {
+  const char* name;
+  const char* begin;
+  const char* end;
+};
+extern "C" const EmbeddedRow ingot_embedded_rows[];
+
+namespace {
+
+constexpr std::string_view cuda_runtime = "libingot_runtime_cuda.a";
+
+template <class Predicate>
+std::vector<EmbeddedFile> files_named(Predicate matches) {
+  std::vector<EmbeddedFile> files;
+  for (const EmbeddedRow* row = ingot_embedded_rows; row->name != nullptr; ++row) {
+    if (matches(std::string_view(row->name))) files.push_back({row->name, {row->begin, row->end}});
+  }
+  return files;
+}
+
+EmbeddedFile file(std::string_view wanted) {
+  const auto files = files_named([&](std::string_view name) { return name == wanted; });
+  INGOT_ASSERT(files.size() == 1);
+  return files.front();
+}
+
+}  // namespace
+
+std::vector<EmbeddedFile> embedded_headers() {
+  return files_named([](std::string_view name) { return name.ends_with(".h") || name.ends_with(".cuh"); });
+}
+
+std::vector<EmbeddedFile> glibc_stubs() {
+  return files_named([](std::string_view name) { return name.find(".so.") != std::string_view::npos; });
+}
+
+bool has_cuda_runtime() {
+  return !files_named([](std::string_view name) { return name == cuda_runtime; }).empty();
+}
+
+Archives archives_for(const Code& code) {
+  Archives archives{.whole = {file("libingot_startup.a")}, .on_demand = {file("libingot_runtime.a")}};
+  if (code.uses_cuda) archives.whole.push_back(file(cuda_runtime));
+  for (const CpuLevel level : {CpuLevel::v3, CpuLevel::v4}) {
+    if (std::ranges::count(code.objects, level, &Object::level) > 0) {
+      archives.on_demand.push_back(file(fmt::format("libingot_kernels_{}.a", short_name(level))));
+    }
+  }
+  archives.on_demand.push_back(file("libbuiltins.a"));
+  return archives;
+}
+
+}  // namespace ingot::toolchain

@@ -1,0 +1,46 @@
+#include "compiler/toolchain/llvm_setup.h"
+
+#include <llvm/Support/ErrorHandling.h>
+#include <llvm/Support/TargetSelect.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "compiler/support/error.h"
+
+namespace ingot::toolchain {
+namespace {
+
+// LLVM is built without exceptions, so there is no way back from here. The status is the command line's.
+template <int status>
+void exit_with(void* prefix, const char* reason, bool /*wants_report*/) {
+  std::fprintf(stderr, "ingot: %s: %s\n", static_cast<const char*>(prefix), reason);
+  std::_Exit(status);
+}
+
+std::shared_mutex& initialised_llvm() {
+  static std::shared_mutex mutex;
+  static std::once_flag once;
+  std::call_once(once, [] {
+    static char fatal[] = "internal error in LLVM";
+    static char exhausted[] = "out of memory";
+    llvm::install_fatal_error_handler(exit_with<70>, fatal);
+    llvm::install_bad_alloc_error_handler(exit_with<1>, exhausted);
+    llvm::InitializeNativeTarget();
+    llvm::InitializeNativeTargetAsmPrinter();
+    llvm::InitializeNativeTargetAsmParser();
+  });
+  return mutex;
+}
+
+}  // namespace
+
+std::shared_lock<std::shared_mutex> share_llvm() { return std::shared_lock(initialised_llvm()); }
+
+std::unique_lock<std::shared_mutex> own_llvm() { return std::unique_lock(initialised_llvm()); }
+
+void check(llvm::Error error) {
+  if (error) throw InternalError(llvm::toString(std::move(error)));
+}
+
+}  // namespace ingot::toolchain

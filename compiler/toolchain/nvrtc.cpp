@@ -1,0 +1,152 @@
+#include "compiler/toolchain/nvrtc.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+
+#include "compiler/support/error.h"
+#include "compiler/support/parallel.h"
+#include "compiler/toolchain/embedded.h"
+
+namespace ingot::toolchain {
+namespace {
+
+void* open_nvrtc() {
+  std::vector<std::string> folders;
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const char* root = std::getenv(variable)) folders.push_back(fmt::format("{}/lib64/", root));
+  }
+  folders.insert(folders.end(), {"", "/usr/local/cuda/lib64/"});
+  for (const std::string& folder : folders) {
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
+      if (void* library = dlopen((folder + name).c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
+    }
+  }
+  throw UserError(
+      "compiling for CUDA needs NVRTC (libnvrtc.so.12 or .13), which was not found; install the CUDA "
+      "toolkit, "
+      "or point CUDA_HOME or LD_LIBRARY_PATH at it");
+}
+
+// The part of nvrtc.h that we use, so that building ingot does not need it. Zero is success.
+struct Nvrtc {
+  // Something that a program holds after compiling.
+  struct Product {
+    int (*size)(void* program, size_t* size);
+    int (*read)(void* program, char* content);
+
+    std::string of(void* program) const {
+      size_t count = 0;
+      INGOT_ASSERT(size(program, &count) == 0);
+      std::string content(count, '\0');
+      INGOT_ASSERT(read(program, content.data()) == 0);
+      return content;
+    }
+    std::string text_of(void* program) const {
+      std::string text = of(program);
+      if (text.ends_with('\0')) text.pop_back();
+      return text;
+    }
+  };
+
+  Nvrtc() {
+    void* library = open_nvrtc();
+    const auto bind = [&]<class Function>(Function& function, const char* name) {
+      function = reinterpret_cast<Function>(dlsym(library, name));
+      if (function == nullptr) throw UserError("the installed NVRTC lacks {}; install CUDA 12 or 13", name);
+    };
+    bind(create, "nvrtcCreateProgram");
+    bind(destroy, "nvrtcDestroyProgram");
+    bind(compile, "nvrtcCompileProgram");
+    bind(count_architectures, "nvrtcGetNumSupportedArchs");
+    bind(list_architectures, "nvrtcGetSupportedArchs");
+    bind(log.size, "nvrtcGetProgramLogSize");
+    bind(log.read, "nvrtcGetProgramLog");
+    bind(cubin.size, "nvrtcGetCUBINSize");
+    bind(cubin.read, "nvrtcGetCUBIN");
+    bind(ptx.size, "nvrtcGetPTXSize");
+    bind(ptx.read, "nvrtcGetPTX");
+  }
+
+  int (*create)(void** program, const char* source, const char* name, int header_count,
+                const char* const* headers, const char* const* header_names);
+  int (*destroy)(void** program);
+  int (*compile)(void* program, int option_count, const char* const* options);
+  int (*count_architectures)(int* count);
+  int (*list_architectures)(int* architectures);
+  Product log, cubin, ptx;
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc loaded;
+  return loaded;
+}
+
+void require_known(std::span<const int> architectures) {
+  int count = 0;
+  nvrtc().count_architectures(&count);
+  std::vector<int> known(count);
+  nvrtc().list_architectures(known.data());
+  for (const int architecture : architectures) {
+    if (std::ranges::count(known, architecture) == 0) {
+      throw UserError("the installed NVRTC cannot compile for sm_{}; it knows sm_{}", architecture,
+                      fmt::join(known, ", sm_"));
+    }
+  }
+}
+
+std::shared_ptr<void> compile_for(int architecture, const std::string& source) {
+  std::vector<const char*> names;
+  std::vector<const char*> contents;
+  for (const EmbeddedFile& header : embedded_headers()) {
+    names.push_back(header.name.data());
+    contents.push_back(header.content.data());
+  }
+  void* handle = nullptr;
+  INGOT_ASSERT(nvrtc().create(&handle, source.c_str(), "model.cu", static_cast<int>(names.size()),
+                              contents.data(), names.data()) == 0);
+  std::shared_ptr<void> program(handle, [](void* done) { nvrtc().destroy(&done); });
+
+  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const char* options[] = {target.c_str(),        "--std=c++20",
+                           "--fmad=false",        "--device-as-default-execution-space",
+                           "--no-source-include", "--disable-warnings"};
+  const int status = nvrtc().compile(handle, std::size(options), options);
+  constexpr int builtins_are_missing = 7;  // NVRTC_ERROR_BUILTIN_OPERATION_FAILURE
+  if (status == builtins_are_missing)
+    throw UserError("NVRTC is not fully installed: {}", nvrtc().log.text_of(handle));
+  if (status != 0) {
+    throw InternalError(
+        fmt::format("generated CUDA source does not compile:\n{}", nvrtc().log.text_of(handle)));
+  }
+  return program;
+}
+
+}  // namespace
+
+void require_cuda() {
+  if (!has_cuda_runtime()) {
+    throw UserError(
+        "this ingot was built without CUDA's headers; install the CUDA toolkit and build it again");
+  }
+  nvrtc();
+}
+
+DeviceCode compile_cuda(const std::string& source, std::span<const int> architectures) {
+  INGOT_ASSERT(!architectures.empty());
+  require_cuda();
+  require_known(architectures);
+  const size_t newest = std::ranges::max_element(architectures) - architectures.begin();
+  DeviceCode code{.cubins = std::vector<Cubin>(architectures.size())};
+  for_each_in_parallel(architectures.size(), [&](size_t index) {
+    const auto program = compile_for(architectures[index], source);
+    code.cubins[index] = {architectures[index], Bytes(nvrtc().cubin.of(program.get()))};
+    if (index == newest) code.ptx = nvrtc().ptx.text_of(program.get());
+  });
+  return code;
+}
+
+}  // namespace ingot::toolchain
