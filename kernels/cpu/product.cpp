@@ -1,0 +1,128 @@
+// A block of the left operand stays in L2 while the panels of the right stream past it, each one prefetched
+// during the work on the one before. An element's order of summation depends on the sizes alone.
+#include "kernels/cpu/product.h"
+
+#include "kernels/cpu/tile.h"
+
+namespace ingot::cpu {
+inline namespace INGOT_LEVEL {
+namespace {
+
+constexpr i64 left_block_floats = 56 * 1024;
+constexpr i64 right_block_floats = 64 * 1024;  // When it has to be packed first.
+constexpr i64 result_block_floats = 32 * 1024;
+constexpr i64 most_block_rows = 144;
+constexpr i64 least_block_depth = 384;
+constexpr i64 most_block_depth = 4096;
+constexpr i64 most_block_columns = 1024;
+constexpr i64 stream_distance = 512;  // How far ahead a lone tile prefetches.
+
+// Reading an element of the right operand takes as long as multiplying it with this many rows.
+constexpr i64 rows_per_read = 4;
+
+struct Blocking {
+  Grid grid;
+  Split depth;
+};
+
+Blocking choose_blocking(const rt::Call* call, const Products& products, bool buffers_right) {
+  const Split rows = Split::at_most(most_block_rows, products.rows, tile_rows);
+  const i64 height = lesser(rows.longest(), products.rows);
+  const i64 deepest =
+      buffers_right ? least_block_depth : greater(least_block_depth, left_block_floats / height);
+  const Split depth = Split::at_most(lesser(deepest, most_block_depth), products.depth, line_floats);
+  i64 widest = lesser(most_block_columns, result_block_floats / height);
+  if (buffers_right) widest = lesser(widest, right_block_floats / greater(1, depth.longest()));
+  const Split columns = Split::at_most(widest, products.columns, i64{widest_tile(height)} * lanes);
+  const f64 work = static_cast<f64>(products.count * greater(products.rows, rows_per_read)) *
+                   static_cast<f64>((products.depth + lanes) * round_up(products.columns, lanes));
+  Grid grid{rows, columns, useful_threads(call, work)};
+  grid.balance(products.count);
+  return {grid, depth};
+}
+
+}  // namespace
+
+void Grid::balance(i64 count) {
+  constexpr i64 plenty = 12;  // With this many blocks each, one more or less hardly matters.
+  for (;;) {
+    const i64 blocks = count * rows.parts * columns.parts;
+    if (threads == 1 || blocks % threads == 0 || blocks >= plenty * threads) return;
+    const bool can_cut_rows = rows.parts < rows.units();
+    const bool can_cut_columns = columns.parts < columns.units();
+    // Cutting columns comes first, because it leaves each thread its own share of the weights to read.
+    if (can_cut_columns && (!can_cut_rows || 2 * columns.longest() >= rows.longest())) {
+      ++columns.parts;
+    } else if (can_cut_rows) {
+      ++rows.parts;
+    } else {
+      threads = lesser(threads, blocks);
+      return;
+    }
+  }
+}
+
+bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, i64 buffer_floats,
+                    const Result& result, Callback<void(const Block&, f32*)> compute) {
+  const i64 stride = whole_lines(grid.columns.longest());
+  const i64 result_floats = result.data == nullptr ? grid.rows.longest() * stride : 0;
+  const i64 width = products.side_by_side ? products.count * products.columns : products.columns;
+  const Tasks tasks{products.count * grid.rows.parts * grid.columns.parts, grid.threads,
+                    result_floats + buffer_floats};
+  return run_tasks(call, tasks, [&](i64 task, f32* buffer) {
+    // Products side by side read the same rows of their input, so they run one after the other.
+    const i64 band = task / grid.columns.parts;
+    const i64 index = products.side_by_side ? band % products.count : band / grid.rows.parts;
+    const Range rows = grid.rows[products.side_by_side ? band / products.count : band % grid.rows.parts];
+    const Range columns = grid.columns[task % grid.columns.parts];
+    const i64 row = rows.begin + (products.side_by_side ? 0 : index * products.rows);
+    const i64 column = columns.begin + (products.side_by_side ? index * products.columns : 0);
+    if (result.data != nullptr) {
+      compute({index, rows, columns, result.data + row * width + column, width}, buffer);
+      return;
+    }
+    compute({index, rows, columns, buffer, stride}, buffer + result_floats);
+    result.epilogue.apply(result.epilogue.closure, buffer, stride, row, row + rows.size(), column,
+                          column + columns.size());
+  });
+}
+
+void multiply_block(Operand left, Operand right, i64 depth, const Block& block, bool accumulates,
+                    const f32* upcoming) {
+  const i64 rows = block.rows.size();
+  const i64 widest = i64{widest_tile(rows)} * lanes;
+  Strip strip{left.data, left.stride, right.data, right.stride, block.out, block.out_stride,
+              rows,      depth,       0,          accumulates,  nullptr};
+  for (i64 rest = block.columns.size(); rest > 0; rest -= strip.columns) {
+    strip.columns = rest >= widest ? widest : lesser(rest, tile_columns);
+    const f32* next = strip.right + strip.columns / panel_width * right.stride;
+    strip.upcoming = rest > strip.columns ? next : upcoming;
+    if (rows <= tile_rows) strip.upcoming = strip.right + stream_distance;
+    multiply_strip<Operands::packed>(strip);
+    strip.right = next;
+    strip.out += strip.columns;
+  }
+}
+
+bool multiply(rt::Call* call, const Products& products, const Sources& sources, const Result& result) {
+  if (products.count == 0 || products.rows == 0 || products.columns == 0) return true;
+  const auto [grid, depth] = choose_blocking(call, products, sources.buffers_right);
+  const i64 left_floats = sources.buffers_left ? grid.rows.longest() * buffered_stride(depth.longest()) : 0;
+  const i64 right_floats = sources.buffers_right ? depth.longest() * grid.columns.longest() : 0;
+  const auto compute = [&](const Block& block, f32* buffer) {
+    for (i64 part = 0; part < depth.parts; ++part) {
+      const Range steps = depth[part];
+      const Operand left = sources.left(block.index, block.rows, steps, buffer);
+      const Operand right = sources.right(block.index, steps, block.columns, buffer + left_floats);
+      const i64 onward = part + 1 < depth.parts
+                             ? steps.size() * panel_width
+                             : block.columns.size() / panel_width * right.stride - steps.begin * panel_width;
+      multiply_block(left, right, steps.size(), block, part > 0,
+                     sources.buffers_right ? right.data : right.data + onward);
+    }
+  };
+  return compute_blocks(call, products, grid, left_floats + right_floats, result, compute);
+}
+
+}  // namespace INGOT_LEVEL
+}  // namespace ingot::cpu

@@ -1,0 +1,107 @@
+// Convolutions against loops in double precision.
+#include "tests/kernels/operands.h"
+
+namespace ingot::test {
+namespace {
+
+using Pair = std::array<i64, 2>;
+
+struct Case {
+  Sizes input;
+  i64 filters;
+  Pair size{3, 3}, stride{1, 1}, padding{1, 1}, dilation{1, 1};
+  i64 groups = 1;
+  Layout layout{};
+  i64 more_padding = 0;  // After the last element only.
+};
+
+cpu::Window window_of(const Case& c) {
+  cpu::Window window{};
+  for (int axis = 0; axis < 2; ++axis) {
+    window.size[axis] = c.size[axis];
+    window.stride[axis] = c.stride[axis];
+    window.padding[axis] = c.padding[axis];
+    window.dilation[axis] = c.dilation[axis];
+    const i64 room = c.input[axis + 1] + 2 * c.padding[axis] + c.more_padding;
+    window.output[axis] = (room - (c.size[axis] - 1) * c.dilation[axis] - 1) / c.stride[axis] + 1;
+  }
+  return window;
+}
+
+struct Problem {
+  explicit Problem(const Case& of)
+      : c(of),
+        window(window_of(c)),
+        channels(c.input[3] / c.groups),
+        depth(c.size[0] * c.size[1] * channels),
+        input(random_tensor(c.input, c.layout)),
+        weights(random_tensor({c.filters, c.size[0], c.size[1], channels})) {}
+
+  [[nodiscard]] f64 expected(i64 row, i64 filter) const {
+    const i64 line = row / window.output[1], first_channel = filter / (c.filters / c.groups) * channels;
+    f64 sum = 0;
+    for_each_index({1, 1, c.size[0], c.size[1]}, [&](i64, i64, i64 i, i64 j) {
+      const i64 y = line % window.output[0] * c.stride[0] - c.padding[0] + i * c.dilation[0];
+      const i64 x = row % window.output[1] * c.stride[1] - c.padding[1] + j * c.dilation[1];
+      if (y < 0 || y >= c.input[1] || x < 0 || x >= c.input[2]) return;
+      const f32* pixel = &input(line / window.output[0], y, x, first_channel);
+      for (i64 k = 0; k < channels; ++k) sum += f64{pixel[k]} * weights(filter, i, j, k);
+    });
+    return sum;
+  }
+
+  void check(f64 tolerance, const std::function<bool(rt::Call*, const cpu::Result&)>& kernel) const {
+    INFO(c.input[1], "x", c.input[2], "x", c.input[3], " to ", c.filters, ", window ", c.size[0], "x",
+         c.size[1]);
+    check_result(
+        c.input[0] * window.output[0] * window.output[1], c.filters,
+        [&](i64 row, i64 filter) { return expected(row, filter); }, tolerance * std::sqrt(depth), kernel);
+  }
+
+  Case c;
+  cpu::Window window;
+  i64 channels, depth;
+  Tensor<f32> input, weights;
+};
+
+TEST_CASE("convolution") {
+  const Case cases[] = {
+      {{2, 9, 11, 5}, 19},
+      {{1, 37, 40, 3}, 64, {7, 7}, {2, 2}, {3, 3}},
+      {{2, 32, 33, 3}, 16, {3, 3}, {2, 2}},
+      {{1, 32, 48, 3}, 40, {16, 16}, {16, 16}, {0, 0}},
+      {{2, 14, 13, 130}, 70},
+      {{2, 8, 7, 40}, 24, {1, 1}, {1, 1}, {0, 0}},
+      {{2, 8, 7, 40}, 24, {1, 1}, {2, 2}, {0, 0}},
+      {{2, 8, 7, 40}, 1, {1, 1}, {2, 3}, {0, 0}},
+      {{2, 8, 7, 4}, 24, {1, 1}, {1, 1}, {1, 2}},
+      {.input = {2, 8, 7, 4}, .filters = 5, .size = {1, 1}, .padding = {0, 0}, .more_padding = 1},
+      {.input = {2, 8, 7, 4}, .filters = 5, .size = {2, 4}, .padding = {0, 1}, .more_padding = 1},
+      {{2, 12, 13, 6}, 9, {3, 2}, {2, 1}, {4, 5}, {2, 3}},
+      {{2, 12, 13, 24}, 36, {3, 3}, {1, 1}, {1, 1}, {1, 1}, 4},
+      {{2, 12, 13, 6}, 12, {3, 3}, {1, 2}, {1, 1}, {1, 1}, 6},
+      {{2, 5, 5, 8}, 8, {1, 1}, {1, 1}, {0, 0}, {1, 1}, 2},
+      {{3, 1, 500, 10}, 20, {1, 9}, {1, 4}, {0, 4}},
+      {{1, 2, 1, 3}, 4, {5, 5}, {1, 1}, {6, 6}},
+      {.input = {2, 9, 8, 5}, .filters = 7, .layout = {.gap = 2}},
+      {.input = {2, 9, 8, 5}, .filters = 7, .layout = {.order = {2, 1, 0, 3}}},
+      {.input = {2, 9, 8, 5}, .filters = 7, .layout = {.broadcast = 0b101}},
+      {{0, 9, 8, 5}, 7},
+      {{2, 9, 8, 0}, 7},
+      {{2, 9, 8, 5}, 0},
+  };
+  for (const Case& c : cases) {
+    const Problem p(c);
+    const i64 filters = c.filters / c.groups;
+    const Tensor<f32> panels = packed(c.groups, p.depth, filters, [&](i64 group, i64 k, i64 filter) {
+      return (&p.weights(group * filters + filter, 0, 0, 0))[k];
+    });
+    p.check(3e-6, [&](rt::Call* call, const cpu::Result& result) {
+      return cpu::convolution(call, p.input.input(), panels.view().data, c.filters, c.groups, p.window,
+                              result);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace ingot::test
