@@ -49,7 +49,7 @@ INGOT_INLINE Like<T, V> plain_cast(V x) {
 // The lowest integer wraps to itself.
 template <class V>
 INGOT_INLINE V negated(V x) {
-  return plain_cast<Element<V>>(-plain_cast<__make_unsigned(Element<V>)>(x));
+  return plain_cast<Element<V>>(-plain_cast<UnsignedOfSize<sizeof(Element<V>)>>(x));
 }
 
 template <class V>

@@ -68,6 +68,8 @@ constexpr bool is_real = __is_floating_point(Element<V>);
 
 template <int bytes>
 using SignedOfSize = __type_pack_element<__builtin_ctz(bytes), i8, i16, i32, i64>;
+template <int bytes>
+using UnsignedOfSize = __type_pack_element<__builtin_ctz(bytes), u8, u16, u32, u64>;
 
 template <class T>
 INGOT_INLINE Vec<T> splat(T value) {
