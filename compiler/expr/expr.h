@@ -75,12 +75,12 @@ class Expr {
   bool has_axis() const;  // Whether an axis occurs anywhere in it.
   bool has_load() const;
 
-  const std::string& name() const;  // Of a symbol.
-  Expr example() const;             // Of a symbol: its value in the export example, or null.
-  int level() const;                // Of an axis.
-  Expr extent() const;              // Of an axis.
-  int source() const;               // Of a load: what it reads.
-  Expr mask() const;                // Of a load.
+  const std::string& name() const;           // Of a symbol.
+  Expr example() const;                      // Of a symbol: its value in the export example, or null.
+  int level() const;                         // Of an axis.
+  Expr extent() const;                       // Of an axis.
+  int source() const;                        // Of a load: what it reads.
+  Expr mask() const;                         // Of a load.
   std::span<const Expr> subscripts() const;  // Of a load.
 
  private:
@@ -122,13 +122,20 @@ Expr load(int source, DType type, std::span<const Expr> subscripts, Expr mask = 
 
 Expr apply(Op op, std::span<const Expr> operands);  // Any operation but a leaf or a cast.
 Expr apply(Op op, std::initializer_list<Expr> operands);
+Expr apply(Op op, Exprs operands);  // By value, or std::apply would be the better match.
 Expr cast(Expr value, DType type);  // Floats truncate to integers; anything nonzero is true.
 Expr bit_cast(Expr value, DType type);
 
-#define INGOT_BINARY(function, result)                                                     \
-  inline Expr function(Expr a, Expr b) { return result; }                                  \
-  template <Number T> Expr function(Expr a, T b) { return function(a, literal(b, a.dtype())); } \
-  template <Number T> Expr function(T a, Expr b) { return function(literal(a, b.dtype()), b); }
+#define INGOT_BINARY(function, result)                    \
+  inline Expr function(Expr a, Expr b) { return result; } \
+  template <Number T>                                     \
+  Expr function(Expr a, T b) {                            \
+    return function(a, literal(b, a.dtype()));            \
+  }                                                       \
+  template <Number T>                                     \
+  Expr function(T a, Expr b) {                            \
+    return function(literal(a, b.dtype()), b);            \
+  }
 INGOT_BINARY(operator+, apply(Op::add, {a, b}))
 INGOT_BINARY(operator-, apply(Op::sub, {a, b}))
 INGOT_BINARY(operator*, apply(Op::mul, {a, b}))

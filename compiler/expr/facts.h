@@ -10,19 +10,21 @@ namespace ingot {
 class Facts {
  public:
   void assume(Expr condition);
-  bool proves(Expr condition) const;
+  bool proves(Expr condition) const { return simplify(condition).is_true(); }
 
-  // An equal expression, without the minimums, maximums and selects that the facts decide.
+  // An equal expression, without the comparisons, minimums and maximums that the facts decide.
   Expr simplify(Expr expr) const;
 
  private:
   void assume_equal(Expr a, Expr b);
-  bool proves_simplified(Expr condition) const;
+  void assume_nonnegative(Expr value);
+  Expr narrowed(Expr expr) const;
   bool proves_nonnegative(Expr value) const;
+  Expr decide(Expr expr) const;
 
-  Exprs conditions_;
+  std::map<Expr, Expr, ExprOrder> replacements_;  // Conditions by their truth, and sizes by equal ones.
+  std::map<Expr, Expr, ExprOrder> narrower_;      // For a symbol, a stand-in with a tighter range.
   Exprs nonnegative_;
-  std::map<Expr, Expr, ExprOrder> replacements_;
 };
 
 }  // namespace ingot

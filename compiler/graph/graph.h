@@ -31,6 +31,7 @@ struct Message {
   std::string text;
   Exprs values = {};
 };
+std::string to_string(const Message& message);  // With the values as formulas.
 
 // The axes that a node's expressions use for `shape`: axis(first_level + i, shape[i]), or 0 for size 1.
 Index axes_of(const Shape& shape, int first_level = 0);
@@ -41,6 +42,7 @@ struct Block {
 };
 
 enum class Reducer : uint8_t { sum, product, min, max };  // NaN wins. On booleans max is "any", min "all".
+Expr identity_of(Reducer reducer, DType type);
 
 namespace prim {
 
@@ -132,7 +134,7 @@ struct Attention {
   bool is_causal;              // Query i sees keys 0 to i.
 };
 
-// A tensor that a Cond or While defines.
+// A tensor that a Cond or While defines. It is in no block.
 struct Placeholder {};
 
 // The rest have no tensor value.

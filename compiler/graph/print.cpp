@@ -1,0 +1,66 @@
+// The graph as text, for --emit-source and for tests.
+#include <fmt/core.h>
+
+#include <array>
+
+#include "compiler/graph/graph.h"
+
+namespace ingot {
+namespace {
+
+std::string listed(const Exprs& list) {
+  std::string text;
+  for (const Expr each : list) text += (text.empty() ? "" : ", ") + to_string(each);
+  return text;
+}
+
+std::string listed(const std::vector<NodeId>& list) {
+  std::string text;
+  for (const NodeId id : list) text += fmt::format("{}t{}", text.empty() ? "" : ", ", id);
+  return text;
+}
+
+std::string defined_by(const Node& node, NodeId id) {
+  if (const auto* item = node.as<prim::Item>()) return item->symbol.name() + " = ";
+  if (const auto* bind = node.as<prim::Bind>()) return bind->symbol.name() + " = ";
+  if (const auto* cond = node.as<prim::Cond>()) return listed(cond->results) + " = ";
+  if (const auto* loop = node.as<prim::While>()) {
+    return fmt::format("{} (carrying {}) = ", listed(loop->results), listed(loop->carried));
+  }
+  if (node.is<prim::Guard>() || node.is<prim::Check>()) return "";
+  return fmt::format("t{}: {}[{}] = ", id, name_of(node.dtype), listed(node.shape));
+}
+
+void print_block(const Graph& graph, const Block& block, int depth, std::string& text) {
+  static constexpr auto names = std::to_array<std::string_view>(
+      {"input", "constant", "state", "map", "reduce", "scatter", "scan", "argsort", "matmul", "convolution",
+       "attention", "placeholder", "item", "bind", "guard", "check", "cond", "while"});
+  static_assert(names.size() == std::variant_size_v<Primitive>);
+  for (const NodeId id : block.nodes) {
+    const Node& node = graph[id];
+    text += fmt::format("{:{}}{}{}({}; {})  # {}\n", "", 2 * depth, defined_by(node, id),
+                        names.at(node.primitive.index()), listed(whole_operands_of(node)),
+                        listed(expressions_of(node)), node.origin->operation);
+    for (const Block* inner : blocks_of(node)) {
+      print_block(graph, *inner, depth + 1, text);
+      text += fmt::format("{:{}}  yield {}\n", "", 2 * depth, listed(inner->results));
+    }
+  }
+}
+
+}  // namespace
+
+std::string to_string(const Graph& graph) {
+  std::string text;
+  print_block(graph, graph.body, 0, text);
+  for (const Mutation& mutation : graph.mutations) {
+    text += fmt::format("t{} becomes t{}\n", mutation.target, mutation.value);
+  }
+  for (const GraphOutput& output : graph.outputs) {
+    text += output.scalar.is_null() ? fmt::format("output t{}\n", output.node)
+                                    : fmt::format("output {}\n", to_string(output.scalar));
+  }
+  return text;
+}
+
+}  // namespace ingot

@@ -1,0 +1,169 @@
+// Subscript arithmetic, views, and writing through them.
+#include <numeric>
+
+#include "compiler/expr/index_algebra.h"
+#include "compiler/graph/compose.h"
+#include "compiler/support/error.h"
+
+namespace ingot {
+namespace {
+
+Axes identity_order(int rank) {
+  Axes order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Exprs part_of(const Exprs& list, size_t skip_front, size_t skip_back) {
+  return {list.begin() + static_cast<ptrdiff_t>(skip_front), list.end() - static_cast<ptrdiff_t>(skip_back)};
+}
+
+}  // namespace
+
+Expr flatten_index(const Index& index, const Shape& shape) {
+  Expr flat = 0;
+  for (size_t i = 0; i < shape.size(); ++i) flat = flat * shape[i] + index[i];
+  return recombine(flat);
+}
+
+Index unflatten_index(Expr flat, const Shape& shape) {
+  Index index(shape.size(), 0);
+  size_t outermost = 0;
+  while (outermost + 1 < shape.size() && shape[outermost].is(1)) ++outermost;
+  for (size_t i = shape.size(); i-- > outermost;) {
+    index[i] = i == outermost && !shape[i].is(1) ? flat : flat % shape[i];
+    flat = flat / shape[i];
+  }
+  return index;
+}
+
+Exprs with(Exprs list, int position, Expr value) {
+  list.at(position) = value;
+  return list;
+}
+
+Exprs without(Exprs list, int position) {
+  INGOT_ASSERT(position >= 0 && position < std::ssize(list));
+  list.erase(list.begin() + position);
+  return list;
+}
+
+Exprs inserted(Exprs list, int position, Expr value) {
+  INGOT_ASSERT(position >= 0 && position <= std::ssize(list));
+  list.insert(list.begin() + position, value);
+  return list;
+}
+
+Exprs joined(Exprs first, const Exprs& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Tensor view(Tensor x, const Shape& shape, const std::function<Index(const Index&)>& source_index) {
+  return x.builder().map(shape, [&](const Index& index) { return x.at(source_index(index)); });
+}
+
+Tensor reshape(Tensor x, const Shape& shape) {
+  Builder& builder = x.builder();
+  Shape from;
+  Shape to;
+  for (const Expr size : x.shape()) from.push_back(builder.simplify(size));
+  for (const Expr size : shape) to.push_back(builder.simplify(size));
+  builder.require(product(from) == product(to),
+                  {"a tensor of {} elements cannot be viewed as one of {}", {product(from), product(to)}});
+  // Axes that match at either end need no arithmetic.
+  const size_t shared = std::min(from.size(), to.size());
+  size_t front = 0;
+  size_t back = 0;
+  while (front < shared && same(from[front], to[front])) ++front;
+  while (front + back < shared && same(from[from.size() - 1 - back], to[to.size() - 1 - back])) ++back;
+  return view(x, to, [&](const Index& index) {
+    const Expr flat = flatten_index(part_of(index, front, back), part_of(to, front, back));
+    const Index head =
+        joined(part_of(index, 0, index.size() - front), unflatten_index(flat, part_of(from, front, back)));
+    return joined(head, part_of(index, index.size() - back, 0));
+  });
+}
+
+Tensor permute(Tensor x, const Axes& order) {
+  const Axes identity = identity_order(x.rank());
+  if (!std::ranges::is_permutation(order, identity)) throw UserError("the dimensions are not a permutation");
+  Shape shape;
+  for (const int from : order) shape.push_back(x.size(from));
+  return view(x, shape, [&](const Index& index) {
+    Index source(index.size());
+    for (size_t i = 0; i < order.size(); ++i) source[order[i]] = index[i];
+    return source;
+  });
+}
+
+Tensor transpose(Tensor x, int a, int b) {
+  if (a == b) return x;
+  Axes order = identity_order(x.rank());
+  std::swap(order.at(a), order.at(b));
+  return permute(x, order);
+}
+
+Tensor move_axis(Tensor x, int from, int to) {
+  if (from == to) return x;
+  Axes order = identity_order(x.rank());
+  INGOT_ASSERT(std::min(from, to) >= 0 && std::max(from, to) < x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return permute(x, order);
+}
+
+Tensor unsqueeze(Tensor x, int axis) {
+  return view(x, inserted(x.shape(), axis, 1), [&](const Index& index) { return without(index, axis); });
+}
+
+Tensor slice(Tensor x, int axis, Expr start, Expr length, Expr step) {
+  return view(x, with(x.shape(), axis, length),
+              [&](const Index& index) { return with(index, axis, start + index[axis] * step); });
+}
+
+Tensor pick(Tensor x, int axis, Expr position) {
+  return view(x, without(x.shape(), axis),
+              [&](const Index& index) { return inserted(index, axis, position); });
+}
+
+std::optional<Index> index_in(Tensor base, Tensor part, const Index& index) {
+  Index current = index;
+  while (part.id() != base.id()) {
+    if (!is_view(part.node())) return std::nullopt;
+    const Expr read = substitute(part.node().as<prim::Map>()->value, axes_of(part.shape()), current);
+    current.clear();
+    for (const Expr subscript : read.subscripts()) current.push_back(recombine(subscript));
+    part = part.builder().tensor(read.source());
+  }
+  return current;
+}
+
+Tensor write_through(Tensor base, Tensor part, Tensor value) {
+  if (part.id() == base.id()) return value;
+  if (value.id() == part.id()) return base;
+  Builder& builder = base.builder();
+  const auto place_of = [&](const Index& index) {
+    const auto place = index_in(base, part, index);
+    if (!place) throw UserError("this write goes through something that is not a view");
+    return *place;
+  };
+  if (const auto* inner = value.node().as<prim::Scatter>(); inner != nullptr && inner->target == part.id()) {
+    return builder.scatter(base, inner->domain, {inner->combine, inner->is_unique}, [&](const Index& point) {
+      const auto at_point = [&](Expr expr) { return substitute(expr, axes_of(inner->domain), point); };
+      Index index;
+      for (const Expr subscript : inner->index) index.push_back(at_point(subscript));
+      return Write{place_of(index), at_point(inner->value), at_point(inner->mask)};
+    });
+  }
+  // A view that keeps every element in order, such as a reshape, is simply undone.
+  const Index axes = axes_of(part.shape());
+  if (same(base.numel(), part.numel()) &&
+      same(flatten_index(place_of(axes), base.shape()), flatten_index(axes, part.shape()))) {
+    return reshape(value, base.shape());
+  }
+  return builder.scatter(base, part.shape(), {.is_unique = true},
+                         [&](const Index& index) { return Write{place_of(index), value.at(index)}; });
+}
+
+}  // namespace ingot
