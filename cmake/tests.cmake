@@ -33,3 +33,8 @@ foreach(level ${ingot_levels})
   target_link_libraries(ingot_kernel_tests_${level} PRIVATE ingot_require_${level} ingot_kernels_${level} pthread)
   ingot_add_test(ingot_kernel_tests_${level})
 endforeach()
+
+# What tests/lint.sh needs before it can run clang-tidy.
+add_library(ingot_lint MODULE EXCLUDE_FROM_ALL tests/lint/own_code_only.cpp)
+target_include_directories(ingot_lint SYSTEM PRIVATE ${llvm_prefix}/include)
+add_dependencies(ingot_lint ingot_precompiled)

@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs every test. INGOT_PYTHON may name an interpreter that has
+# PyTorch, torchvision, transformers and tests/requirements.txt. JOBS limits the processes run at once.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source tests/environment.sh
+jobs=${JOBS:-$(nproc)}
+
+cmake/install-dependencies.sh git
+use_python
+cmake -S . -B build -G Ninja >/dev/null
+cmake --build build -j "$jobs"
+
+export PATH=$PWD/build/bin:$PATH PYTHONPATH=$PWD/build/python
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+passed=0 failed=0
+
+# The number before the word $1 in the last line of the log that has counts.
+count() {
+  grep -E '[0-9]+ (passed|failed|errors?)' "$log" | grep -v assertions | tail -1 | grep -oE "[0-9]+ $1" |
+    grep -oE '[0-9]+' || echo 0
+}
+
+# Runs a test program and adds up its counts. A crash counts as one failure.
+run() {
+  local status=0 failures
+  echo "== $*"
+  "$@" 2>&1 | tee "$log" || status=$?
+  failures=$(($(count failed) + $(count error)))
+  passed=$((passed + $(count passed)))
+  failed=$((failed + (failures == 0 && status != 0 ? 1 : failures)))
+}
+
+for program in build/bin/ingot_*tests*; do run "$program"; done
+run "$INGOT_PYTHON" -m pytest -q
+run "$INGOT_PYTHON" tests/acceptance/check.py --jobs "$jobs" symbolic field kernels models.mlp models.minilm
+
+echo "$passed passed, $failed failed"
+((failed == 0))
