@@ -42,7 +42,7 @@ class Translation : public clang::ASTFrontendAction {
 
 llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_with(const Source& source) {
   auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
-  files->setCurrentWorkingDirectory("/");
+  INGOT_ASSERT(!files->setCurrentWorkingDirectory("/"));
   for (const EmbeddedFile& header : embedded_headers()) {
     files->addFile(header.name, 0, llvm::MemoryBuffer::getMemBuffer(header.content, header.name));
   }

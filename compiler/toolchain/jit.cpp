@@ -30,7 +30,7 @@ using Procedure = void (*)();
 // constructors and destructors.
 class Loader : public orc::ObjectLinkingLayer::Plugin {
  public:
-  explicit Loader(std::string_view weights) : weights_(weights) {}
+  explicit Loader(Bytes weights) : weights_(std::move(weights)) {}
 
   void modifyPassConfig(orc::MaterializationResponsibility& /*unit*/, jitlink::LinkGraph& /*graph*/,
                         jitlink::PassConfiguration& passes) override {
@@ -89,7 +89,7 @@ class Loader : public orc::ObjectLinkingLayer::Plugin {
     }
   }
 
-  std::string_view weights_;
+  Bytes weights_;
   std::vector<Procedure> constructors_;
   std::vector<Procedure> destructors_;
 };
@@ -117,8 +117,7 @@ std::unique_ptr<orc::ExecutorProcessControl> this_process() {
 
 class LoadedCode::Session {
  public:
-  explicit Session(Bytes weights)
-      : weights_(std::move(weights)), loader_(std::make_shared<Loader>(weights_.view())) {
+  explicit Session(Bytes weights) : loader_(std::make_shared<Loader>(std::move(weights))) {
     session_.setErrorReporter(
         [this](llvm::Error error) { errors_ += llvm::toString(std::move(error)) + "\n"; });
     linker_.addPlugin(loader_);
@@ -166,7 +165,6 @@ class LoadedCode::Session {
     check(std::move(error));
   }
 
-  Bytes weights_;
   std::shared_ptr<Loader> loader_;
   std::string errors_;
   orc::ExecutionSession session_{this_process()};
