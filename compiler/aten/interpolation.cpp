@@ -1,0 +1,232 @@
+// Resizing images, one axis at a time, with eager's arithmetic for the positions.
+#include <cmath>
+#include <numbers>
+
+#include "compiler/aten/shape_operators.h"
+
+namespace ingot::aten {
+namespace {
+
+enum class Filter : uint8_t { nearest, nearest_exact, linear, cubic, lanczos };
+
+// The resizing of one axis.
+struct Resize {
+  int axis;
+  Expr from, to;
+  double factor;  // As the user gave it, or 0.
+  bool aligns_corners;
+
+  // The distance in the input between neighbours in the output.
+  Expr pitch(DType type) const {
+    if (aligns_corners) return select(to > 1, cast(from - 1, type) / cast(to - 1, type), real(0, type));
+    return factor > 0 ? real(1 / factor, type) : cast(from, type) / cast(to, type);
+  }
+
+  Expr source(Expr position, DType type) const {
+    const Expr at = cast(position, type);
+    return aligns_corners ? pitch(type) * at : pitch(type) * (at + 0.5) - 0.5;
+  }
+
+  Tensor table(Builder& builder, const std::function<Expr(Expr)>& entry) const {
+    return builder.map({to}, [&](const Index& i) { return entry(i[0]); });
+  }
+};
+
+// `is_small`: eager's kernel for small images copies or doubles whenever the sizes allow, whatever the
+// factor.
+Tensor resize_nearest(Tensor x, const Resize& resize, bool is_exact, Expr is_small) {
+  Builder& builder = x.builder();
+  // Only for a power of two is the float arithmetic below sure to be a plain division.
+  for (int64_t times = 1; times <= 64; times *= 2) {
+    const bool fits_factor = resize.factor <= 0 || resize.factor == static_cast<double>(times);
+    if (!fits_factor || !builder.proves(resize.to == resize.from * times)) continue;
+    return view(x, with(x.shape(), resize.axis, resize.to),
+                [&](const Index& i) { return with(i, resize.axis, i[resize.axis] / times); });
+  }
+  const DType type = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
+  return take_at(x, resize.axis, resize.table(builder, [&](Expr position) {
+    const Expr at = cast(position, type);
+    const Expr source = cast(cast(resize.pitch(type) * (is_exact ? at + 0.5 : at), DType::f32), DType::i64);
+    if (is_exact || resize.factor <= 0) return source;
+    return select(is_small && resize.to == resize.from, cast(position, DType::i64),
+                  select(is_small && resize.to == 2 * resize.from, cast(position / 2, DType::i64), source));
+  }));
+}
+
+// Linear and cubic interpolation, which have two and four taps.
+Tensor resize_with_taps(Tensor x, const Resize& resize, Filter filter) {
+  Builder& builder = x.builder();
+  const DType type = x.dtype();
+  const bool is_linear = filter == Filter::linear;
+  const auto source = [&](Expr position) {
+    const Expr at = resize.source(position, type);
+    return is_linear ? select(resize.to == resize.from, cast(position, type), max(at, 0)) : at;
+  };
+  const auto whole = [&](Expr position) { return min(floor(source(position)), cast(resize.from - 1, type)); };
+  const Tensor bases =
+      resize.table(builder, [&](Expr position) { return cast(whole(position), DType::i64); });
+  Tensors weights;
+  for (int tap = 0; tap < (is_linear ? 2 : 4); ++tap) {
+    weights.push_back(resize.table(builder, [&](Expr position) {
+      const Expr fraction = min(max(source(position) - whole(position), 0), 1);
+      return is_linear ? Exprs{1 - fraction, fraction}[tap] : cubic_weights(fraction)[tap];
+    }));
+  }
+  return builder.map(with(x.shape(), resize.axis, resize.to), [&](const Index& i) {
+    const Index position{i[resize.axis]};
+    Expr sum;
+    for (int tap = 0; tap < std::ssize(weights); ++tap) {
+      const Expr at = trusted(bases.at(position) + (is_linear ? tap : tap - 1), resize.from);
+      const Expr value = x.at(with(i, resize.axis, at));
+      sum = tap == 0 ? weights[tap].at(position) * value : fma(weights[tap].at(position), value, sum);
+    }
+    return sum;
+  });
+}
+
+// Keys' cubic kernel, at distances below 1 and from 1 to 2.
+Expr cubic_near(Expr x, double a) { return ((a + 2) * x - (a + 3)) * x * x + 1; }
+Expr cubic_far(Expr x, double a) { return ((a * x - 5 * a) * x + 8 * a) * x - 4 * a; }
+
+Expr sinc(Expr x) {
+  const Expr angle = x * std::numbers::pi;
+  return select(x == 0, real(1, x.dtype()), apply(Op::sin, {angle}) / angle);
+}
+
+int radius_of(Filter filter) { return filter == Filter::linear ? 1 : filter == Filter::cubic ? 2 : 3; }
+
+Expr filter_weight(Filter filter, Expr distance) {
+  const Expr inside = filter == Filter::linear ? 1 - distance
+                      : filter == Filter::cubic
+                          ? select(distance < 1, cubic_near(distance, -0.5), cubic_far(distance, -0.5))
+                          : sinc(distance) * sinc(distance / 3);
+  return select(distance < radius_of(filter), inside, real(0, distance.dtype()));
+}
+
+// Stretches the filter when shrinking, so that every input counts.
+Tensor resize_antialiased(Tensor x, const Resize& resize, Filter filter) {
+  Builder& builder = x.builder();
+  const DType type = x.dtype();
+  const Expr stretch = max(resize.pitch(type), 1);
+  const Expr support = stretch * radius_of(filter);
+  const Expr most_taps = min(cast(apply(Op::ceil, {support}), DType::index) * 2 + 1, resize.from);
+  const auto center = [&](Expr position) { return resize.pitch(type) * (cast(position, type) + 0.5); };
+  const auto edge = [&](Expr at) { return trusted(cast(at + 0.5, DType::i64), resize.from + 1); };
+  const Tensor firsts =
+      resize.table(builder, [&](Expr position) { return edge(center(position) - support); });
+  const Tensor ends = resize.table(builder, [&](Expr position) { return edge(center(position) + support); });
+  const auto first = [&](Expr position) { return trusted(firsts.at({position}), resize.from + 1); };
+  const auto taps = [&](Expr position) {
+    return clamp(trusted(ends.at({position}), resize.from + 1) - first(position), 0, most_taps);
+  };
+  const Tensor raw = builder.map({resize.to, most_taps}, [&](const Index& i) {
+    const Expr source = first(i[0]) + i[1];
+    const Expr weight = filter_weight(filter, abs((cast(source, type) - center(i[0]) + 0.5) / stretch));
+    // Eager leaves an axis alone if its size does not change.
+    const Expr chosen = select(resize.to == resize.from, cast(source == i[0], type), weight);
+    return select(i[1] < taps(i[0]), chosen, real(0, type));
+  });
+  const Tensor weights =
+      elementwise(raw, reduce(Reducer::sum, raw, {1}, KeepDim::yes),
+                  [](Expr weight, Expr total) { return select(total == 0, weight, weight / total); });
+  return builder.reduce_ragged(
+      Reducer::sum, with(x.shape(), resize.axis, resize.to),
+      [&](const Index& i) { return Shape{taps(i[resize.axis])}; },
+      [&](const Index& i, const Index& tap) {
+        const Expr position = i[resize.axis];
+        return weights.at({position, tap[0]}) * x.at(with(i, resize.axis, first(position) + tap[0]));
+      });
+}
+
+std::vector<const char*> scale_names(int rank) {
+  if (rank == 1) return {"scales"};
+  if (rank == 2) return {"scales_h", "scales_w"};
+  return {"scales_d", "scales_h", "scales_w"};
+}
+
+Expr scaled_size(Expr size, double factor) {
+  if (factor == std::floor(factor) && std::abs(factor) < 1e6) return size * static_cast<int64_t>(factor);
+  return cast(cast(size, DType::f64) * factor, DType::index);
+}
+
+// The last axis comes first, as in eager.
+std::vector<Resize> resizes_of(const Call& call, Tensor x, int rank) {
+  expect_rank(x, rank + 2, rank + 2, "input");
+  std::vector<double> factors;
+  for (const char* name : scale_names(rank)) factors.push_back(call.has(name) ? call.real(name) : 0);
+  if (call.has("scale_factors")) factors = call.reals("scale_factors");
+  const bool has_sizes = call.has("output_size");
+  const Exprs sizes = has_sizes ? call.sizes("output_size") : Exprs(rank);
+  expect(std::ssize(factors) == rank && std::ssize(sizes) == rank,
+         "each spatial dimension needs a size or a factor");
+  std::vector<Resize> resizes;
+  for (int at = rank - 1; at >= 0; --at) {
+    const Expr from = x.size(at + 2);
+    const Expr to = call.builder().simplify(has_sizes ? sizes[at] : scaled_size(from, factors[at]));
+    for (const Expr size : {from, to})
+      call.builder().require(size > 0, {"cannot resize from {} to {}", {from, to}});
+    resizes.push_back({at + 2, from, to, factors[at], call.flag("align_corners")});
+  }
+  return resizes;
+}
+
+Tensor upsample(const Call& call, int rank, Filter filter, bool antialiases) {
+  const Tensor input = call.tensor(call.has("input") ? "input" : "self");
+  const std::vector<Resize> resizes = resizes_of(call, input, rank);
+  if (filter == Filter::nearest || filter == Filter::nearest_exact) {
+    const Expr is_small = rank == 2 ? resizes[0].to + resizes[1].to <= 128 : boolean(false);
+    Tensor x = input;
+    for (const Resize& resize : resizes)
+      x = resize_nearest(x, resize, filter == Filter::nearest_exact, is_small);
+    return x;
+  }
+  expect(is_float(input.dtype()),
+         "only nearest-neighbour resizing is supported for integers; convert to float first");
+  Tensor x = cast(input, compute_type(input.dtype()));
+  for (const Resize& resize : resizes) {
+    const bool is_copy = antialiases || filter == Filter::linear || resize.factor <= 0;
+    if (is_copy && call.builder().proves(resize.to == resize.from)) continue;
+    x = antialiases ? resize_antialiased(x, resize, filter) : resize_with_taps(x, resize, filter);
+  }
+  return cast(x, input.dtype());
+}
+
+void add_upsample(Registry& registry, const std::string& name, int rank, Filter filter) {
+  const Function function = [=, antialiases = name.ends_with("_aa")](const Call& call) {
+    return upsample(call, rank, filter, antialiases);
+  };
+  const char* corners =
+      filter == Filter::nearest || filter == Filter::nearest_exact ? "" : ", bool align_corners";
+  std::string scales;
+  for (const char* scale : scale_names(rank)) scales += fmt::format(", float? {}=None", scale);
+  registry.add(
+      fmt::format("{}(Tensor self, SymInt[{}] output_size{}{}) -> Tensor", name, rank, corners, scales),
+      function);
+  registry.add(fmt::format("{}.vec(Tensor input, SymInt[]? output_size{}, float[]? scale_factors) -> Tensor",
+                           name, corners),
+               function);
+}
+
+}  // namespace
+
+Exprs cubic_weights(Expr fraction) {
+  constexpr double sharpness = -0.75;
+  return {cubic_far(fraction + 1, sharpness), cubic_near(fraction, sharpness),
+          cubic_near(1 - fraction, sharpness), cubic_far(2 - fraction, sharpness)};
+}
+
+void add_interpolation(Registry& registry) {
+  for (const int rank : {1, 2, 3}) {
+    add_upsample(registry, fmt::format("upsample_nearest{}d", rank), rank, Filter::nearest);
+    add_upsample(registry, fmt::format("_upsample_nearest_exact{}d", rank), rank, Filter::nearest_exact);
+  }
+  add_upsample(registry, "upsample_linear1d", 1, Filter::linear);
+  add_upsample(registry, "upsample_bilinear2d", 2, Filter::linear);
+  add_upsample(registry, "upsample_trilinear3d", 3, Filter::linear);
+  add_upsample(registry, "upsample_bicubic2d", 2, Filter::cubic);
+  add_upsample(registry, "_upsample_bilinear2d_aa", 2, Filter::linear);
+  add_upsample(registry, "_upsample_bicubic2d_aa", 2, Filter::cubic);
+  add_upsample(registry, "_upsample_lanczos2d_aa", 2, Filter::lanczos);
+}
+
+}  // namespace ingot::aten
