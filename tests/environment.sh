@@ -17,7 +17,7 @@ create_python() {
   fi
   cmake/install-dependencies.sh python3-venv &&
     /usr/bin/python3 -m venv "$prefix" &&
-    "$prefix/bin/python" -m pip install -q "torch==$torch_version" "torchvision==$torchvision_version" \
+    "$prefix/bin/python" -m pip install -q --root-user-action=ignore "torch==$torch_version" "torchvision==$torchvision_version" \
       "transformers==$transformers_version"
 }
 
@@ -30,7 +30,7 @@ use_python() {
       touch "$prefix/complete"
     fi
     if ! cmp -s tests/requirements.txt "$prefix/complete"; then
-      "$prefix/bin/python" -m pip install -q -r tests/requirements.txt
+      "$prefix/bin/python" -m pip install -q --root-user-action=ignore -r tests/requirements.txt
       cp tests/requirements.txt "$prefix/complete"
     fi
     INGOT_PYTHON=$prefix/bin/python
