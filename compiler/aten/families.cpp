@@ -8,6 +8,8 @@ const Registry& registry() {
     Registry all;
     add_math_operators(all);
     add_shape_operators(all);
+    add_assertions(all);
+    add_strided_operators(all);
     return all;
   }();
   return table;

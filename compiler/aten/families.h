@@ -7,5 +7,7 @@ namespace ingot::aten {
 
 void add_math_operators(Registry& registry);
 void add_shape_operators(Registry& registry);
+void add_assertions(Registry& registry);
+void add_strided_operators(Registry& registry);
 
 }  // namespace ingot::aten

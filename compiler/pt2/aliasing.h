@@ -1,0 +1,51 @@
+// Mutation as values. Eager's tensors are views of storages; here a storage holds the tensor that it is
+// now, a write replaces that tensor, and a view taken earlier is derived again when it is next read.
+#pragma once
+
+#include "compiler/aten/registry.h"
+#include "compiler/pt2/exported.h"
+
+namespace ingot::pt2 {
+
+struct Storage {
+  Tensor base;
+  const TensorMeta* meta;  // How eager lays `base` out; null for row-major.
+};
+
+class Alias {
+ public:
+  // The whole of a new storage.
+  Alias(Tensor value, const TensorMeta* meta);
+
+  Tensor read() const;
+  void write(Tensor value) const;
+
+  // The alias for `part`, a chain of views of `read()`.
+  Alias view(Tensor part) const;
+
+  Storage& storage() const { return *storage_; }
+
+ private:
+  std::shared_ptr<Storage> storage_;
+  Tensor base_;  // What the storage held when `part_` was taken from it.
+  Tensor part_;
+};
+
+// What a name in the exported graph stands for: None, a tensor or a Python number.
+using Slot = std::variant<std::monostate, Alias, Expr>;
+using Slots = std::vector<Slot>;
+
+// The file's argument for a parameter, or null.
+const Argument* argument_for(const ExportedNode& node, const aten::Operator& op, size_t parameter);
+
+// The tensors that `node` writes to.
+std::vector<const Argument*> written_by(const ExportedNode& node, const aten::Operator& op);
+
+// The input whose memory a node's result shares in eager, or null. `position` counts leaves of its outputs.
+const Argument* aliased_by(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op,
+                           size_t position, const Argument& result);
+
+// The strides of the export example. A size from data counts as some number above 1.
+StridedLayout example_layout(const TensorMeta& meta);
+
+}  // namespace ingot::pt2

@@ -1,0 +1,198 @@
+// From a file to a graph: its inputs and weights, its nodes, and then its outputs and mutations.
+#include "compiler/pt2/importer.h"
+
+#include <algorithm>
+
+#include "compiler/pt2/inputs.h"
+#include "compiler/pt2/interpreter.h"
+#include "compiler/pt2/origin.h"
+#include "compiler/pt2/weights.h"
+#include "compiler/support/error.h"
+#include "compiler/support/files.h"
+
+namespace ingot::pt2 {
+namespace {
+
+using MakeLeaf = std::function<Tree(const std::string& key)>;
+
+// `key` is the nearest dict key above a leaf.
+Tree build_tree(const TreeSpec& spec, const MakeLeaf& make_leaf, const std::string& key = "") {
+  if (spec.kind == Tree::Kind::leaf) return make_leaf(key);
+  Tree tree{.kind = spec.kind, .keys = spec.keys};
+  for (size_t i = 0; i < spec.children.size(); ++i) {
+    tree.children.push_back(
+        build_tree(spec.children[i], make_leaf,
+                   i < spec.keys.size() && spec.keys[i].starts_with('"') ? spec.labels[i] : ""));
+  }
+  return tree;
+}
+
+Tree constant_leaf(const Argument& constant) {
+  return {.kind = Tree::Kind::constant, .json = to_json(constant)};
+}
+
+class Importer {
+ public:
+  Importer(Archive& archive, const ExportedProgram& program, Graph& graph)
+      : archive_(archive),
+        program_(program),
+        survey_(program.graph),
+        graph_(graph),
+        builder_(graph),
+        inputs_(program.graph.inputs.size()) {}
+
+  void run() {
+    add_user_inputs();
+    add_weights();
+    const auto originals = storages();
+    const Slots outputs = Interpreter(program_.graph, survey_, builder_, symbols_).run(inputs_);
+    if (outputs.size() != program_.output_roles.size()) throw UserError("the graph's outputs are nested");
+    add_outputs(outputs);
+    apply_mutation_outputs(outputs);
+    for (const auto& [original, storage] : originals) {
+      if (storage->base.id() != original) graph_.mutations.push_back({original, storage->base.id()});
+    }
+  }
+
+ private:
+  void add_user_inputs() {
+    const Slots slots = declare_inputs(program_, builder_, symbols_);
+    add_guards(program_, slots, builder_);
+    const auto arguments = program_.user_inputs();
+    for (size_t i = 0; i < slots.size(); ++i) inputs_[arguments[i] - program_.graph.inputs.data()] = slots[i];
+    size_t next = 0;
+    int position = 0;
+    const auto make_leaf = [&](const std::string&) {
+      const Argument& argument = *arguments[next++];
+      if (argument.as<Reference>() == nullptr) return constant_leaf(argument);
+      return Tree{.kind = Tree::Kind::leaf, .position = position++};
+    };
+    graph_.positional = build_tree(program_.positional, make_leaf);
+    graph_.keywords = build_tree(program_.keywords, make_leaf);
+    for (const std::string& name : program_.argument_names) graph_.argument_names.push_back(printable(name));
+  }
+
+  void add_weights() {
+    const GraphSurvey& survey = survey_.of(program_.graph);
+    std::set<size_t> written = survey.written_inputs;
+    for (const Role& role : program_.output_roles) {
+      if (role.kind != Role::Kind::user) written.insert(mutated_input(role));
+    }
+    std::vector<size_t> positions;
+    std::vector<WeightUse> uses;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Argument& input = program_.graph.inputs[i];
+      const bool is_used =
+          input.as<Reference>() != nullptr && survey.used_names.contains(input.as<Reference>()->name);
+      if (program_.input_roles[i].kind != Role::Kind::weight || !(is_used || written.contains(i))) continue;
+      positions.push_back(i);
+      uses.push_back({program_.input_roles[i].target, program_.graph.meta_of(input), written.contains(i)});
+    }
+    const std::vector<Alias> aliases = declare_weights(uses, archive_, builder_);
+    for (size_t i = 0; i < aliases.size(); ++i) inputs_[positions[i]] = aliases[i];
+  }
+
+  size_t mutated_input(const Role& mutation) const {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const auto* input = program_.graph.inputs[i].as<Reference>();
+      if (input == nullptr) continue;
+      const std::string& name =
+          mutation.kind == Role::Kind::weight_mutation ? program_.input_roles[i].target : input->name;
+      if (name == mutation.target) return i;
+    }
+    throw UserError("the program mutates '{}', which is not among its inputs", mutation.target);
+  }
+
+  // The storages that outlive a call, by the node that each begins as.
+  std::map<NodeId, const Storage*> storages() const {
+    std::map<NodeId, const Storage*> all;
+    for (const Slot& slot : inputs_) {
+      if (const auto* alias = std::get_if<Alias>(&slot)) all[alias->storage().base.id()] = &alias->storage();
+    }
+    return all;
+  }
+
+  void add_outputs(const Slots& outputs) {
+    size_t next = 0;
+    graph_.results = build_tree(program_.results, [&](const std::string& key) {
+      while (program_.output_roles[next].kind != Role::Kind::user) ++next;
+      const size_t i = next++;
+      if (std::holds_alternative<std::monostate>(outputs[i])) return constant_leaf(program_.graph.outputs[i]);
+      const auto position = static_cast<int>(graph_.outputs.size());
+      GraphOutput output{.name = output_name(printable(key))};
+      if (const auto* alias = std::get_if<Alias>(&outputs[i])) output.node = alias->read().id();
+      if (const auto* number = std::get_if<Expr>(&outputs[i])) output.scalar = *number;
+      graph_.outputs.push_back(std::move(output));
+      return Tree{.kind = Tree::Kind::leaf, .position = position};
+    });
+  }
+
+  std::string output_name(const std::string& key) const {
+    const bool is_free = !key.empty() && !key.starts_with("output_") &&
+                         std::ranges::count(graph_.outputs, key, &GraphOutput::name) == 0;
+    return is_free ? key : fmt::format("output_{}", graph_.outputs.size());
+  }
+
+  // After `run_decompositions()` the graph is pure, and returns the new values of what the module mutates.
+  void apply_mutation_outputs(const Slots& outputs) {
+    std::vector<std::pair<Alias, Tensor>>
+        writes;  // A value may be another target's old one, so read them all first.
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Role& role = program_.output_roles[i];
+      if (role.kind == Role::Kind::user) continue;
+      const auto* target = std::get_if<Alias>(&inputs_[mutated_input(role)]);
+      const auto* value = std::get_if<Alias>(&outputs[i]);
+      if (target == nullptr || value == nullptr)
+        throw UserError("the mutated '{}' is not a tensor", role.target);
+      writes.emplace_back(*target, value->read());
+    }
+    for (const auto& [target, value] : writes) target.write(value);
+  }
+
+  Archive& archive_;
+  const ExportedProgram& program_;
+  const Survey survey_;
+  Graph& graph_;
+  Builder builder_;
+  Symbols symbols_;
+  Slots inputs_;
+};
+
+bool has_dynamic_input(const Graph& graph) {
+  return std::ranges::any_of(graph.inputs, [&](const GraphInput& input) {
+    return input.is_scalar || !std::ranges::all_of(graph[input.node].shape, &Expr::is_constant);
+  });
+}
+
+// Messages quote names from the file, and are shown on a terminal.
+std::string printable_lines(std::string_view text) {
+  std::string result;
+  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
+    result += printable(text.substr(0, end)) + '\n';
+    text.remove_prefix(end + 1);
+  }
+  return result + printable(text);
+}
+
+}  // namespace
+
+Graph import_program(const std::string& path, const Warn& warn) {
+  const Bytes file = map_file(path);
+  try {
+    Archive archive(file);
+    const ExportedProgram program = archive.program();
+    Graph graph;
+    Importer(archive, program, graph).run();
+    if (!program.guards && has_dynamic_input(graph)) {
+      warn(fmt::format(
+          "{} has dynamic sizes and comes from PyTorch before 2.9, which does not save its guards. If the "
+          "model branches on a size, other sizes may give wrong results: export it with 2.9 or later",
+          path));
+    }
+    return graph;
+  } catch (const UserError& error) {
+    throw UserError("{}: {}", path, printable_lines(error.what()));
+  }
+}
+
+}  // namespace ingot::pt2

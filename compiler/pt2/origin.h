@@ -1,0 +1,19 @@
+// Text from the file that people will read: where a node comes from, and names.
+#pragma once
+
+#include "compiler/pt2/exported.h"
+
+namespace ingot::pt2 {
+
+// `text` with a question mark for each control character and each byte that is not UTF-8.
+std::string printable(std::string_view text);
+
+// "aten.add.Tensor" for the target "torch.ops.aten.add.Tensor".
+std::string_view operator_name(const ExportedNode& node);
+
+// "model.py:38: x = self.norm(x)": the innermost frame of a stack trace that is not PyTorch's own.
+std::string source_line(std::string_view stack_trace);
+
+std::shared_ptr<const Origin> origin_of(const ExportedNode& node);
+
+}  // namespace ingot::pt2
