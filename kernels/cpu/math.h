@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/cpu/vector.h"
+#include "kernels/erf_fraction.h"
 
 // Plain lgamma writes a global. The names keep clear of the system header's declarations.
 extern "C" float ingot_lgammaf_r(float x, int* sign) __asm__("lgammaf_r");
@@ -165,14 +166,9 @@ INGOT_INLINE Floats tanh(Floats x) {
 // Within 7 ulp, and never beyond 1.
 INGOT_INLINE Floats erf(Floats x) {
   using namespace fitted;
-  constexpr f32 saturated = 0x1.cd5174p1f;  // The first argument whose quotient reaches 1.
-  x = clamp(x, -saturated, saturated);
-  const Floats square = x * x;
-  const Floats numerator = polynomial(
-      square, {1.12837915f, 0.190406954f, 0.0527487937f, 0.00376563951f, 0.000284883513f, 2.0500872e-06f});
-  const Floats denominator =
-      polynomial(square, {1, 0.502076511f, 0.114109319f, 0.0149692615f, 0.0011625415f, 3.80917554e-05f});
-  return x * numerator / denominator;
+  constexpr ErfFraction fraction;
+  x = clamp(x, -ErfFraction::saturated, ErfFraction::saturated);
+  return x * polynomial(x * x, fraction.numerator) / polynomial(x * x, fraction.denominator);
 }
 
 // Within 1.5 ulp.
