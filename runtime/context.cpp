@@ -48,9 +48,8 @@ void free_context(Context* context) {
 void release_block(Context& context, Block& block) {
   if (block.data == nullptr) return;
   const Model& model = *context.model;
-  // A host's allocator may hand the memory out again at once, while enqueued work still uses it.
-  if (model.options.release != nullptr && model.device->synchronize != nullptr)
-    model.device->synchronize(context);
+  // Enqueued work may still use the memory.
+  if (model.device->synchronize != nullptr) model.device->synchronize(context);
   release(model, block.data, block.capacity);
   context.workspace_bytes -= block.capacity;
   block.data = nullptr;

@@ -22,7 +22,8 @@ struct StridedCopy {
 
 // A function that returns false has filled in the report. A hook marked optional may be null.
 struct Device {
-  i32 type;  // INGOT_DEVICE_*
+  i32 type;              // INGOT_DEVICE_*
+  i32 tensor_alignment;  // What kernels assume of a tensor's address, beyond its element's alignment.
 
   // Optional. On entry Model::weights is in host memory. A failed open is not followed by a close.
   bool (*open_model)(Model& model, Report& report);

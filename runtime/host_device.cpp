@@ -127,6 +127,7 @@ bool copy_strided_on_host(Context& context, const StridedCopy& copy) {
 }  // namespace
 
 constinit const Device host_device{.type = INGOT_DEVICE_CPU,
+                                   .tensor_alignment = 1,
                                    .open_model = nullptr,
                                    .close_model = nullptr,
                                    .open_context = nullptr,

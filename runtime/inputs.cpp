@@ -48,9 +48,10 @@ bool check_mutated_input(Context& context, int index) {
   return true;
 }
 
-bool needs_dense_copy(const Leaf& leaf, const IngotTensor& tensor) {
+bool needs_dense_copy(const Model& model, const Leaf& leaf, const IngotTensor& tensor) {
   if (leaf.is_scalar || tensor.data == nullptr) return false;
-  return !(is_dense(tensor) && is_aligned(address_of(tensor), element_bytes(tensor))) &&
+  return !(is_dense(tensor) &&
+           is_aligned(address_of(tensor), alignment_of(model, leaf, element_bytes(tensor)))) &&
          dense_bytes(tensor) > 0;
 }
 
@@ -76,7 +77,7 @@ bool stage_inputs(Context& context) {
   bool are_sizes_checked = false;
   for (int index = 0; index < context.entry->input_count; ++index) {
     const IngotTensor& tensor = context.request->inputs[index];
-    if (!needs_dense_copy(context.entry->inputs[index], tensor)) continue;
+    if (!needs_dense_copy(*context.model, context.entry->inputs[index], tensor)) continue;
     // A broadcast view can be vast, so the guards get their say before it is copied.
     if (!are_sizes_checked && !context.entry->output_sizes(&context, context.checked_sizes)) return false;
     are_sizes_checked = true;
@@ -93,7 +94,7 @@ bool write_back_inputs(Context& context) {
   for (int index = 0; index < context.entry->input_count; ++index) {
     const Leaf& leaf = context.entry->inputs[index];
     const IngotTensor& tensor = context.request->inputs[index];
-    if (!leaf.is_mutated || !needs_dense_copy(leaf, tensor)) continue;
+    if (!leaf.is_mutated || !needs_dense_copy(*context.model, leaf, tensor)) continue;
     char* dense = static_cast<char*>(context.arguments[index].data);
     if (!context.model->device->copy_strided(context, plan_copy(tensor, dense, Direction::from_dense)))
       return false;

@@ -76,6 +76,11 @@ inline IngotDevice device_of(const Model& model, const Leaf& leaf) {
   return {model.device->type, model.options.device_id};
 }
 
+inline int alignment_of(const Model& model, const Leaf& leaf, int element_bytes) {
+  const int wanted = leaf.is_scalar ? 1 : model.device->tensor_alignment;
+  return wanted > element_bytes ? wanted : element_bytes;
+}
+
 // Zeroed host memory for bookkeeping, to be given to `free`. Null only when there is no room.
 template <class T>
 T* allocate_zeroed(int count) {

@@ -93,9 +93,9 @@ void* output(Call* call, int index, const i64* sizes) {
   } else if (check_buffer(buffers[index], sizes, "output", leaf.name, context.report)) {
     data = address_of(buffers[index]);
   }
-  if (bytes == 0 || is_aligned(data, element_bytes(description))) return data;
-  context.report.fail(INGOT_REFUSED, "output %s must be aligned to %d bytes", leaf.name,
-                      element_bytes(description));
+  const int alignment = alignment_of(*context.model, leaf, element_bytes(description));
+  if (bytes == 0 || is_aligned(data, alignment)) return data;
+  context.report.fail(INGOT_REFUSED, "output %s must be aligned to %d bytes", leaf.name, alignment);
   return nullptr;
 }
 

@@ -120,9 +120,9 @@ typedef struct IngotCall {
   int32_t output_count;
   int32_t reserved;
 
-  /* Returns room for output `index`, aligned at least to its element (64 bytes is fastest), or null to fail
-   * the call. Null is fine when `bytes` is 0. `description` lasts until it returns. It runs on the calling
-   * thread. The memory is the host's, also when the call fails later. */
+  /* Returns room for output `index`, aligned at least to its element (on CUDA to 16 bytes; 64 is fastest), or
+   * null to fail the call. Null is fine when `bytes` is 0. `description` lasts until it returns. It runs on
+   * the calling thread. The memory is the host's, also when the call fails later. */
   void* (*allocate_output)(void* user, int32_t index, const IngotTensor* description, size_t bytes);
   void* allocate_output_user;
 

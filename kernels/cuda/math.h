@@ -1,0 +1,40 @@
+// Transcendental functions. They are CUDA's own, except where those would bound a kernel that should be
+// bound by memory.
+#pragma once
+
+#include "kernels/cuda/arithmetic.h"
+#include "kernels/erf_fraction.h"
+
+namespace ingot::cuda {
+
+constexpr f32 log2_e = 0x1.715476p0f;
+
+// Within 2 + 1.2 |x| ulp.
+INGOT_INLINE f32 exp(f32 x) { return quick_exp2(x * log2_e); }
+INGOT_INLINE f64 exp(f64 x) { return ::exp(x); }
+
+// Within 8 ulp, and exactly 1 from `saturated` on. It is the CPU's rational function.
+INGOT_INLINE f32 erf(f32 x) {
+  const f32 square = x * x;
+  f32 numerator = 0;
+  f32 denominator = 0;
+  constexpr ErfFraction fraction;
+#pragma unroll
+  for (int power = ErfFraction::terms - 1; power >= 0; --power) {
+    const bool is_first = power == ErfFraction::terms - 1;
+    numerator = is_first ? fraction.numerator[power] : fma(numerator, square, fraction.numerator[power]);
+    denominator =
+        is_first ? fraction.denominator[power] : fma(denominator, square, fraction.denominator[power]);
+  }
+  const f32 quotient = x * numerator * quick_reciprocal(denominator);
+  return abs(x) >= ErfFraction::saturated ? ::copysignf(1, x) : quotient;
+}
+INGOT_INLINE f64 erf(f64 x) { return ::erf(x); }
+
+// The other functions are found in the global namespace, under the same names.
+template <class T>
+INGOT_INLINE T round(T x) {
+  return ::rint(x);
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,209 @@
+// Loads and stores. A thread moves `lanes` consecutive elements at once, in pieces of up to 16 bytes.
+#pragma once
+
+#include "kernels/cuda/arithmetic.h"
+
+namespace ingot::cuda {
+
+template <bool condition, class A, class B>
+struct Choice {
+  using Type = A;
+};
+template <class A, class B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+
+// What an element is in a register.
+template <class T>
+using Value = typename Choice<is_half<T>, f32, T>::Type;
+
+template <class T>
+INGOT_INLINE Value<T> read(const T* from) {
+  if constexpr (is_half<T>) {
+    return from_bits<T>(from->bits);
+  } else if constexpr (is_same<T, bool>) {
+    return *reinterpret_cast<const u8*>(from) != 0;
+  } else {
+    return *from;
+  }
+}
+
+template <class T>
+INGOT_INLINE Value<T> read(const T* from, bool mask) {
+  return mask ? read(from) : Value<T>(0);
+}
+
+template <class T>
+INGOT_INLINE void write(T* to, Value<T> value) {
+  if constexpr (is_half<T>) {
+    to->bits = to_bits<T>(value);
+  } else {
+    *to = value;
+  }
+}
+
+// Which lanes are live: all or none, or those from `first` to below `end`.
+struct Whole {
+  bool is_live;
+  INGOT_INLINE bool has(int /*lane*/) const { return is_live; }
+  INGOT_INLINE bool has_any(int /*first*/, int /*end*/) const { return is_live; }
+  INGOT_INLINE bool has_all(int /*first*/, int /*end*/) const { return is_live; }
+  INGOT_INLINE Whole where(bool mask) const { return {is_live && mask}; }
+};
+struct Part {
+  int first, end;
+  INGOT_INLINE bool has(int lane) const { return first <= lane && lane < end; }
+  INGOT_INLINE bool has_any(int from, int to) const { return first < to && from < end; }
+  INGOT_INLINE bool has_all(int from, int to) const { return first <= from && to <= end; }
+  INGOT_INLINE Part where(bool mask) const { return {first, mask ? end : 0}; }
+};
+
+// The lanes from `position` on that lie in [0, extent).
+template <int lanes>
+INGOT_INLINE Part part_within(i64 position, i64 extent) {
+  return {position < 0 ? static_cast<int>(-position) : 0,
+          extent <= 0 ? 0 : static_cast<int>(max<i64>(min<i64>(extent - position, lanes), 0))};
+}
+
+// How many elements `pointer` lies past the start of a piece. A row that begins this early is aligned.
+template <int lanes, class T>
+INGOT_INLINE int misalignment(const T* pointer) {
+  return reinterpret_cast<u64>(pointer) / sizeof(T) % lanes;
+}
+
+// Elements as they lie in memory, so that 16-bit floats take half a register until they are used.
+template <class T, int lanes>
+struct Pack {
+  static constexpr int bytes = lanes * sizeof(T);
+  static constexpr int piece_bytes = bytes < 16 ? bytes : 16;
+  static constexpr int piece_lanes = piece_bytes / sizeof(T);
+  static constexpr int per_word = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
+  u32 words[(bytes + 3) / 4];
+
+  INGOT_INLINE Value<T> operator[](int lane) const {
+    if constexpr (is_half<T>) {
+      return unpack_half<T>(words[lane / 2], lane % 2);
+    } else if constexpr (sizeof(T) == 8) {
+      return bit_cast<T>(words[2 * lane] | u64{words[2 * lane + 1]} << 32);
+    } else if constexpr (sizeof(T) == 4) {
+      return bit_cast<T>(words[lane]);
+    } else {
+      return static_cast<T>(words[lane / per_word] >> lane % per_word * 8 * sizeof(T) &
+                            (1U << 8 * sizeof(T)) - 1);
+    }
+  }
+
+  // A lane narrower than a word must hold zero.
+  INGOT_INLINE void put(int lane, T element) {
+    if constexpr (sizeof(T) == 8) {
+      words[2 * lane] = bit_cast<u64>(element);
+      words[2 * lane + 1] = bit_cast<u64>(element) >> 32;
+    } else if constexpr (sizeof(T) == 4) {
+      words[lane] = bit_cast<u32>(element);
+    } else {
+      words[lane / per_word] |= bit_cast<typename Choice<sizeof(T) == 2, u16, u8>::Type>(element)
+                                << lane % per_word * 8 * sizeof(T);
+    }
+  }
+};
+
+template <int bytes>
+INGOT_INLINE void load_piece(u32* to, const void* from) {
+  if constexpr (bytes == 16) {
+    const uint4 piece = *static_cast<const uint4*>(from);
+    to[0] = piece.x, to[1] = piece.y, to[2] = piece.z, to[3] = piece.w;
+  } else if constexpr (bytes == 8) {
+    const uint2 piece = *static_cast<const uint2*>(from);
+    to[0] = piece.x, to[1] = piece.y;
+  } else {
+    to[0] = *static_cast<
+        const typename Choice<bytes == 4, u32, typename Choice<bytes == 2, u16, u8>::Type>::Type*>(from);
+  }
+}
+
+template <int bytes>
+INGOT_INLINE void store_piece(void* to, const u32* from) {
+  if constexpr (bytes == 16) {
+    *static_cast<uint4*>(to) = {from[0], from[1], from[2], from[3]};
+  } else if constexpr (bytes == 8) {
+    *static_cast<uint2*>(to) = {from[0], from[1]};
+  } else {
+    *static_cast<typename Choice<bytes == 4, u32, typename Choice<bytes == 2, u16, u8>::Type>::Type*>(to) =
+        from[0];
+  }
+}
+
+// Whether an address is known to be aligned to a piece, or is tested when the kernel runs.
+enum Alignment : u8 { aligned, unaligned };
+
+// An aligned piece is read whole if any lane of it is live: it cannot cross the end of a page, and dead
+// lanes are unspecified.
+template <int lanes, Alignment alignment, class T, class Span>
+INGOT_INLINE Pack<T, lanes> load(const T* from, Span span) {
+  using P = Pack<T, lanes>;
+  P pack{};
+  if (alignment == aligned || reinterpret_cast<u64>(from) % P::piece_bytes == 0) {
+#pragma unroll
+    for (int lane = 0; lane < lanes; lane += P::piece_lanes) {
+      if (span.has_any(lane, lane + P::piece_lanes))
+        load_piece<P::piece_bytes>(pack.words + lane * sizeof(T) / 4, from + lane);
+    }
+  } else {
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (span.has(lane)) pack.put(lane, from[lane]);
+    }
+  }
+  return pack;
+}
+
+template <Alignment alignment, class T, int lanes, class Span>
+INGOT_INLINE void store(T* to, const Value<T> (&values)[lanes], Span span) {
+  using P = Pack<T, lanes>;
+  if (lanes > 1 && span.has_all(0, lanes) &&
+      (alignment == aligned || reinterpret_cast<u64>(to) % P::piece_bytes == 0)) {
+    P pack{};
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) {
+      if constexpr (!is_half<T>) {
+        pack.put(lane, values[lane]);
+      } else if (lane % 2 == 1) {
+        pack.words[lane / 2] = pack_halves<T>(values[lane - 1], values[lane]);
+      }
+    }
+#pragma unroll
+    for (int lane = 0; lane < lanes; lane += P::piece_lanes)
+      store_piece<P::piece_bytes>(to + lane, pack.words + lane * sizeof(T) / 4);
+  } else {
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (span.has(lane)) write(to + lane, values[lane]);
+    }
+  }
+}
+
+// Combines `value` into an element that other threads may combine into too.
+template <class Reducer, class T>
+INGOT_INLINE void combine_atomically(T* to, Value<T> value) {
+  using Wide = unsigned long long;
+  if constexpr (is_same<Reducer, Sum> && (is_real<T> || is_same<T, i32>)) {
+    atomicAdd(to, value);
+  } else if constexpr (is_same<Reducer, Sum> && sizeof(T) == 8) {
+    atomicAdd(reinterpret_cast<Wide*>(to), static_cast<Wide>(value));
+  } else {
+    using Word = typename Choice<sizeof(T) == 8, Wide, u32>::Type;
+    const u64 offset = reinterpret_cast<u64>(to) % sizeof(Word);
+    Word* word = reinterpret_cast<Word*>(reinterpret_cast<char*>(to) - offset);
+    for (Word seen = *word, expected = ~seen; seen != expected;) {
+      expected = seen;
+      T element;
+      memcpy(&element, reinterpret_cast<const char*>(&expected) + offset, sizeof element);
+      write(&element, Reducer::combine(read(&element), value));
+      memcpy(reinterpret_cast<char*>(&seen) + offset, &element, sizeof element);
+      seen = atomicCAS(word, expected, seen);
+    }
+  }
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,140 @@
+// The instructions that CUDA C++ reaches only through its system headers, or not at all.
+#pragma once
+
+#include "kernels/types.h"
+
+#define INGOT_INLINE __device__ __forceinline__
+
+namespace ingot::cuda {
+
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+constexpr bool is_same<A, A> = true;
+
+constexpr int warp_size = 32;
+
+// From sm_90 on, a kernel starts while the one before it runs. Each lets its own successor start at once,
+// and waits before it touches anything but weights.
+INGOT_INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+INGOT_INLINE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+INGOT_INLINE void begin_kernel() {
+  let_next_kernel_start();
+  await_previous_kernel();
+}
+
+// Within 2 ulp, with denormals.
+INGOT_INLINE f32 quick_exp2(f32 x) {
+  asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+// The same, but results below 2^-126 are zero.
+INGOT_INLINE f32 flushing_exp2(f32 x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+// Within 1 ulp, where neither it nor `x` is denormal.
+INGOT_INLINE f32 quick_reciprocal(f32 x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+INGOT_INLINE f32 min_or_nan(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+INGOT_INLINE f32 max_or_nan(f32 a, f32 b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// Rounds two values to a pair of 16-bit floats.
+template <class Half>
+INGOT_INLINE u32 pack_halves(f32 low, f32 high) {
+  u32 pair;
+  if constexpr (is_same<Half, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+template <class Half>
+INGOT_INLINE f32 unpack_half(u32 pair, int which) {
+  if constexpr (is_same<Half, f16>) {
+    f32 value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<u16>(pair >> 16 * which)));
+    return value;
+  } else {
+    return __uint_as_float(which == 0 ? pair << 16 : pair & 0xffff0000U);
+  }
+}
+
+INGOT_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+INGOT_INLINE u32 shared_address(const void* pointer) {
+  return static_cast<u32>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts a copy of 16 bytes to shared memory, or of zeros.
+INGOT_INLINE void start_copy(void* to, const void* from, bool is_present) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(is_present ? 16 : 0)
+               : "memory");
+}
+INGOT_INLINE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int groups_left>
+INGOT_INLINE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(groups_left) : "memory");
+}
+
+// Four 8 x 8 matrices of 16-bit floats, spread over a warp. Lane i gives the address of row i.
+template <bool is_transposed = false>
+INGOT_INLINE void load_matrices(u32 (&to)[4], const void* row) {
+  if constexpr (is_transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  }
+}
+
+// sum[16 x 8] += left[16 x 16] x right[16 x 8]. A lane holds columns 2 * (lane % 4) and the next, of row
+// lane / 4 in sum[0..1] and of the row 8 below in sum[2..3].
+template <class Half>
+INGOT_INLINE void multiply_add(f32 (&sum)[4], const u32 (&left)[4], const u32* right) {
+#define INGOT_MMA(type)                                                      \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
+  if constexpr (is_same<Half, f16>) {
+    INGOT_MMA("f16");
+  } else {
+    INGOT_MMA("bf16");
+  }
+#undef INGOT_MMA
+}
+
+// The block's dynamic shared memory.
+template <class T>
+INGOT_INLINE T* shared_memory() {
+  extern __shared__ __align__(16) char shared_bytes[];
+  return reinterpret_cast<T*>(shared_bytes);
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,95 @@
+// The structs that the host and the GPU both read.
+#pragma once
+
+#include "kernels/types.h"
+
+namespace ingot::cuda {
+
+// One for each context, in device memory. It starts as zeros.
+struct Signals {
+  u32 failed_check;  // The number of the first check that failed, counted from 1.
+  u32 arrived;       // Blocks waiting at the grid's barrier.
+  u32 generation;    // Barriers passed.
+  u32 published;     // Copies made to the mailbox.
+  i64 shown;         // The value for the failed check's message.
+  i64 zero;
+};
+
+// In host memory, where the host polls it.
+struct Mailbox {
+  u32 published;
+  u32 failed_check;
+  i64 shown;
+  i64 item;  // Where a value that the host reads lands.
+};
+
+// The argument of the kernel `ingot_copy`. Strides count bytes.
+struct Copy {
+  static constexpr int max_rank = 16;
+  char* to;
+  const char* from;
+  i64 count;
+  i32 piece_bytes;  // Every address is aligned to it.
+  i32 rank;
+  i64 sizes[max_rank];
+  i64 to_strides[max_rank];
+  i64 from_strides[max_rank];
+};
+
+constexpr int most_team_values = 8;  // That a team reduces at once.
+constexpr int across_threads = 256;  // In a block whose teams lie across a matrix's columns.
+constexpr int scan_lanes = 4;        // Consecutive elements for each thread of a scan.
+
+// A strided view of rank 4. Strides count elements, and any may be zero.
+struct View {
+  void* data;
+  i64 strides[4];
+};
+
+// The argument of the attention kernels. Views are [batch, heads, positions, features] with dense features,
+// aligned to 16 bytes, and the mask is [batch, heads, queries, keys].
+struct Attention {
+  View query, key, value, result, mask;
+  i64 heads, heads_per_key, queries, keys;
+  f64 scale;
+};
+
+constexpr int attention_tile = 64;  // Queries for a block, and keys for a step.
+constexpr int attention_tiled_threads = 128;
+constexpr int attention_shared_bytes(int features, int value_features) {
+  const auto pitch = [](int width) { return (width + 15) / 16 * 16 + 8; };
+  return attention_tile * (3 * pitch(features) + 2 * pitch(value_features)) * 2;
+}
+
+// How a block multiplies: the tile that it takes at each step, its warps along each axis, and how many steps
+// are in flight.
+struct Tiling {
+  static constexpr int threads = 256;
+  int rows, columns, depth;
+  int row_warps, column_warps, depth_warps;
+  int stages;
+
+  [[nodiscard]] constexpr int shared_bytes() const {
+    const int operands = stages * (rows + columns) * (depth + 8) * 2;
+    const int sums = depth_warps * rows * (columns + 8) * 4;
+    return operands > sums ? operands : sums;
+  }
+};
+
+struct SortItem {
+  u64 key;
+  i64 position;
+};
+
+// The argument of the sorting kernels. A row of `length` items consists of sorted runs of `run` items, of
+// which only the first `keep` are stored.
+struct Sort {
+  static constexpr int longest_first_run = 2048;
+  const void* from;
+  SortItem* to;  // Null for the last step, which writes `positions` as [rows, keep].
+  i64* positions;
+  i64 rows, length, keep, run;
+  i64 is_descending;
+};
+
+}  // namespace ingot::cuda

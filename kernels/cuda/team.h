@@ -1,0 +1,126 @@
+// A team is the threads that share a reduction: part of a warp, some warps of a block, or several blocks.
+#pragma once
+
+#include "kernels/cuda/memory.h"
+#include "kernels/cuda/shared.h"
+
+namespace ingot::cuda {
+
+template <class T>
+INGOT_INLINE T exchange(T value, int lane_mask) {
+  if constexpr (sizeof(T) < 4) {
+    return static_cast<T>(__shfl_xor_sync(~0U, static_cast<int>(value), lane_mask));
+  } else {
+    return __shfl_xor_sync(~0U, value, lane_mask);
+  }
+}
+
+// All blocks wait for each other, and then see each other's writes. The launch must be cooperative.
+INGOT_INLINE void grid_barrier(Signals* signals) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    volatile u32* generation = &signals->generation;
+    const u32 before = *generation;
+    __threadfence();
+    if (atomicInc(&signals->arrived, gridDim.x - 1) == gridDim.x - 1) {
+      __threadfence();
+      *generation = before + 1;
+    }
+    while (*generation == before) {
+    }
+    __threadfence();
+  }
+  __syncthreads();
+}
+
+// With `is_across`, neighbouring threads belong to neighbouring teams, which suits the columns of a matrix.
+// Such a block has at most 32 teams, unless each is one thread.
+template <bool is_across>
+class Team {
+ public:
+  INGOT_INLINE Team(int width, int threads, int splits = 1, void* partials = nullptr,
+                    Signals* signals = nullptr)
+      : width_(width),
+        teams_(static_cast<u32>(threads) >> __ffs(width) - 1),
+        splits_(splits),
+        partials_(static_cast<u64*>(partials)),
+        signals_(signals) {}
+
+  // Which reduction the team does. It may lie past the last.
+  INGOT_INLINE i64 item() const { return static_cast<i64>(blockIdx.x / splits_) * teams_ + slot(); }
+  INGOT_INLINE i64 member() const { return blockIdx.x % splits_ * width_ + local_member(); }
+  INGOT_INLINE i64 size() const { return splits_ * width_; }
+
+  // Gives every member the combination of all members' values. Every thread of the grid must come here.
+  template <class Reducer, class T, int count>
+  INGOT_INLINE void reduce(T (&values)[count], T identity) {
+    reduce_in_block<Reducer>(values);
+    if (splits_ == 1) return;
+    // Two areas take turns, so that a fast block does not overwrite what a slow one still reads.
+    const i64 block_size = teams_ * count;
+    volatile T* area = reinterpret_cast<T*>(partials_ + turn_ * gridDim.x * teams_ * most_team_values);
+    turn_ ^= 1;
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if (local_member() == 0) area[blockIdx.x * block_size + i * teams_ + slot()] = values[i];
+      values[i] = identity;
+    }
+    grid_barrier(signals_);
+    area += (blockIdx.x - blockIdx.x % splits_) * block_size + slot();
+    for (u32 split = local_member(); split < splits_; split += width_) {
+#pragma unroll
+      for (int i = 0; i < count; ++i)
+        values[i] = Reducer::combine(values[i], static_cast<T>(area[split * block_size + i * teams_]));
+    }
+    reduce_in_block<Reducer>(values);
+  }
+
+ private:
+  INGOT_INLINE u32 slot() const {
+    return is_across ? threadIdx.x & teams_ - 1 : threadIdx.x >> __ffs(width_) - 1;
+  }
+  INGOT_INLINE u32 local_member() const {
+    return is_across ? threadIdx.x >> __ffs(teams_) - 1 : threadIdx.x & width_ - 1;
+  }
+
+  template <class Reducer, class T, int count>
+  INGOT_INLINE void reduce_in_block(T (&values)[count]) const {
+    const u32 step = is_across ? teams_ : 1;
+#pragma unroll
+    for (int distance = 1; distance < warp_size; distance *= 2) {
+      if (distance < step || distance >= step * width_) continue;
+#pragma unroll
+      for (int i = 0; i < count; ++i) values[i] = Reducer::combine(values[i], exchange(values[i], distance));
+    }
+    if (width_ == 1 || step * width_ <= warp_size) return;
+
+    constexpr int per_warp = is_across ? warp_size : 1;
+    __shared__ T totals[count][is_across ? across_threads : warp_size];
+    const u32 warp = threadIdx.x / warp_size;
+    const u32 warps = step * width_ / warp_size;
+    const u32 column = is_across ? slot() : 0;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if (threadIdx.x % warp_size < step) totals[i][warp * per_warp + column] = values[i];
+    }
+    __syncthreads();
+    const u32 first = (warp & ~(warps - 1)) * per_warp + column;
+#pragma unroll
+    for (int i = 0; i < count; ++i) values[i] = totals[i][first];
+    for (u32 other = 1; other < warps; ++other) {
+#pragma unroll
+      for (int i = 0; i < count; ++i)
+        values[i] = Reducer::combine(values[i], totals[i][first + other * per_warp]);
+    }
+  }
+
+  u32 width_;   // Members in each block: a power of two.
+  u32 teams_;   // In each block: a power of two.
+  u32 splits_;  // Blocks in each team.
+  u64* partials_;
+  Signals* signals_;
+  int turn_ = 0;
+};
+
+}  // namespace ingot::cuda

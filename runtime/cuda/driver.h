@@ -1,0 +1,62 @@
+// The CUDA driver, opened when a model is created so that loading a library touches no GPU.
+#pragma once
+
+#include <cuda.h>
+
+#include "runtime/report.h"
+
+// clang-format off
+#define INGOT_DRIVER_FUNCTIONS(f)                                                                         \
+  f(cuInit) f(cuGetErrorString) f(cuDeviceGet) f(cuDeviceGetAttribute) f(cuDevicePrimaryCtxRetain)        \
+  f(cuDevicePrimaryCtxRelease) f(cuCtxGetCurrent) f(cuCtxPushCurrent) f(cuCtxPopCurrent)                  \
+  f(cuCtxSynchronize) f(cuModuleLoadData) f(cuModuleUnload) f(cuModuleGetFunction) f(cuFuncSetAttribute)  \
+  f(cuOccupancyMaxActiveBlocksPerMultiprocessor) f(cuLaunchKernelEx) f(cuMemAlloc) f(cuMemFree)           \
+  f(cuMemAllocHost) f(cuMemFreeHost) f(cuMemcpyAsync) f(cuMemsetD8Async) f(cuPointerGetAttribute)         \
+  f(cuStreamCreate) f(cuStreamDestroy) f(cuStreamSynchronize) f(cuStreamQuery) f(cuStreamIsCapturing)     \
+  f(cuStreamBeginCapture) f(cuStreamEndCapture) f(cuStreamGetCaptureInfo) f(cuGraphInstantiateWithFlags)  \
+  f(cuGraphLaunch) f(cuGraphExecKernelNodeSetParams) f(cuGraphExecDestroy) f(cuGraphDestroy) f(cuFuncGetAttribute)
+// clang-format on
+
+// NVIDIA's headers rename many functions by macro, to the symbols of their current versions.
+#define INGOT_SYMBOL_NAME(function) #function
+#define INGOT_DECLARE_FUNCTION(function) decltype(&::function) function;
+#define INGOT_BIND_FUNCTION(function) library.bind(function, INGOT_SYMBOL_NAME(function));
+
+namespace ingot::cuda {
+
+// One of NVIDIA's libraries. It is never closed, because they keep threads and exit handlers.
+class SharedLibrary {
+ public:
+  explicit SharedLibrary(const char* name);
+
+  template <class Function>
+  void bind(Function& function, const char* symbol) {
+    function = reinterpret_cast<Function>(find(symbol));
+  }
+
+  // Whether it opened and had every symbol. `remedy` ends the message.
+  bool is_complete(rt::Report& report, const char* remedy) const;
+
+ private:
+  void* find(const char* symbol);
+
+  const char* name_;
+  void* handle_;
+  const char* missing_ = nullptr;
+};
+
+struct Driver {
+  INGOT_DRIVER_FUNCTIONS(INGOT_DECLARE_FUNCTION)
+
+  bool open(rt::Report& report);
+
+  // Reports anything but success, as a failure to do `what`.
+  bool check(CUresult result, const char* what, rt::Report& report) const {
+    return result == CUDA_SUCCESS || fail(result, what, report);
+  }
+  __attribute__((cold)) bool fail(CUresult result, const char* what, rt::Report& report) const;
+};
+
+inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+}  // namespace ingot::cuda

@@ -1,0 +1,100 @@
+// What a CUDA model's generated host code and the runtime know of each other. It includes no system header.
+//
+// Work is not launched but queued, until the host needs a value or the call ends. The runtime can then see
+// that it has met the same sequence before, and replay it as a graph.
+#pragma once
+
+#include "kernels/cuda/shared.h"
+#include "runtime/program.h"
+
+namespace ingot::cuda {
+
+struct Image {
+  int architecture;  // 90 for sm_90.
+  bool is_ptx;
+  const void* code;
+};
+
+struct Module {
+  const Image* images;  // Cubins before PTX.
+  int image_count;
+  const char* const* kernel_names;
+  int kernel_count;
+};
+
+extern const Module module;      // Defined by generated code.
+extern const rt::Device device;  // For Program::device.
+
+// The runtime's own kernels come first in Module::kernel_names.
+enum BuiltInKernel : u8 { copy_kernel, publish_kernel };
+
+struct Launch {
+  int kernel;
+  int threads;
+  i64 blocks;  // Nothing is launched for 0.
+  int shared_bytes = 0;
+  bool is_cooperative = false;  // All blocks are resident at once, so they can wait for each other.
+};
+
+// A kernel's parameter of any scalar type.
+struct Word {
+  template <class T>
+  Word(T value) {  // NOLINT(google-explicit-constructor)
+    static_assert(sizeof value <= sizeof bits);
+    __builtin_memcpy(&bits, &value, sizeof value);
+  }
+  u64 bits = 0;
+};
+
+// Each function that can fail records the status and message in the call and returns false.
+
+// `parameters` is an array of words, or one struct.
+bool launch(rt::Call* call, const Launch& shape, const void* parameters, int bytes);
+
+int multiprocessors(rt::Call* call);
+i64 resident_blocks(rt::Call* call, int kernel, int threads);
+Signals* signals(rt::Call* call);
+
+// Announces a check that the next kernel makes, and gives the number that it reports on failure (or 0, if
+// nobody would hear). With `shows_value`, the first "{}" of `text` takes the kernel's value.
+u32 expect(rt::Call* call, const char* text, bool shows_value, const rt::Shown* values, int count);
+
+// Waits for all work, and reads up to 8 bytes.
+bool read(rt::Call* call, void* to, const void* from, int bytes);
+
+// Between dense buffers on the device. Nothing is copied once a check has failed.
+bool copy(rt::Call* call, void* to, const void* from, i64 bytes);
+
+// Strides count elements. Those of rows and columns describe a dense matrix, possibly with padding.
+struct Matrices {
+  const void* data;
+  i64 batch_stride, row_stride, column_stride;
+};
+
+// [batch, rows, depth] x [batch, depth, columns] + bias[columns], through cuBLASLt.
+struct MatrixProduct {
+  Matrices left, right;
+  const void* bias;  // Or null.
+  void* result;      // Dense.
+  i64 batch, rows, columns, depth;
+  i64 type;  // An rt::Type. No byte of this struct is padding, since products are compared as bytes.
+};
+bool matmul(rt::Call* call, const MatrixProduct& product);
+
+// How a kernel's threads share `items` reductions of `length` steps each. See kernels/cuda/team.h.
+struct Teams {
+  Launch launch;
+  i32 width;
+  i32 splits;
+  void* partials;
+};
+bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, bool is_across, Teams& teams);
+
+// `kernel` is made from kernels/cuda/scan.h.
+bool scan(rt::Call* call, int kernel, const void* in, void* out, i64 rows, i64 length);
+
+// `kernel` sorts runs and the kernel after it merges them; see kernels/cuda/sort.h.
+bool argsort(rt::Call* call, int kernel, const void* in, i64* out, i64 rows, i64 length, i64 keep,
+             bool is_descending);
+
+}  // namespace ingot::cuda

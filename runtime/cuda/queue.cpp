@@ -1,0 +1,175 @@
+// Queues a call's work, and hands it to the stream directly or as graphs.
+#include "runtime/cuda/session.h"
+
+namespace ingot::cuda {
+namespace {
+
+// Fewer commands are launched sooner one by one.
+constexpr i64 shortest_graph = 3;
+constexpr i64 most_blocks = 0x7fffffff;
+
+bool launch_on(Session& session, const Launch& shape, void** parameters, CUstream stream) {
+  CUlaunchAttribute attribute{};
+  if (shape.is_cooperative) {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    attribute.value.cooperative = 1;
+  } else if (session.gpu->overlaps_launches) {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attribute.value.programmaticStreamSerializationAllowed = 1;
+  }
+  const CUlaunchConfig config{.gridDimX = static_cast<u32>(shape.blocks),
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = static_cast<u32>(shape.threads),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = static_cast<u32>(shape.shared_bytes),
+                              .hStream = stream,
+                              .attrs = &attribute,
+                              .numAttrs = attribute.id == CU_LAUNCH_ATTRIBUTE_IGNORE ? 0U : 1U};
+  return session.check(
+      session.driver().cuLaunchKernelEx(&config, session.gpu->kernels[shape.kernel], parameters, nullptr),
+      "launch a kernel");
+}
+
+bool submit_run(Session& session, const Command* commands, i64 count) {
+  if (count >= shortest_graph && !session.is_caller_capturing) {
+    const Replay outcome = replay(session, commands, count);
+    if (outcome != Replay::unavailable) return outcome == Replay::done;
+  }
+  for (i64 index = 0; index < count; ++index) {
+    const Command& command = commands[index];
+    if (!issue(session, command, session.stream)) return false;
+    if (command.then_publishes && !issue_publication(session, session.stream)) return false;
+  }
+  return true;
+}
+
+bool submit(Session& session) {
+  const Command* end = session.commands.end();
+  for (const Command* first = session.commands.begin(); first != end;) {
+    const Command* last = first + 1;
+    while (first->is_capturable && last != end && last->is_capturable) ++last;
+    if (!submit_run(session, first, last - first)) return false;
+    first = last;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool enqueue(Session& session, Command command, const void* parameters, int bytes) {
+  command.first_word = session.words.size();
+  command.word_count = bytes / static_cast<int>(sizeof(u64));
+  return (session.words.append(static_cast<const u64*>(parameters), command.word_count) &&
+          session.commands.append(command)) ||
+         session.lacks_memory();
+}
+
+bool launch(rt::Call* call, const Launch& shape, const void* parameters, int bytes) {
+  Session& session = session_of(call);
+  if (session.context->report.status() != INGOT_OK) return false;  // `expect` cannot say so itself.
+  const bool checks = session.next_kernel_checks;
+  session.next_kernel_checks = false;
+  if (shape.blocks <= 0) return true;
+  if (shape.blocks > most_blocks) {
+    return session.context->report.fail(
+        INGOT_REFUSED, "a kernel needs %ld blocks, which is more than a GPU launches", shape.blocks);
+  }
+  if (checks) {
+    for (Command& earlier : session.commands) earlier.then_publishes = false;
+  }
+  return enqueue(session, {.launch = shape, .is_capturable = true, .then_publishes = checks}, parameters,
+                 bytes);
+}
+
+bool enqueue_copy(Session& session, const Copy& copy) {
+  constexpr int threads = 256;
+  const struct {
+    Copy copy;
+    Signals* signals;
+  } parameters{copy, session.signals};
+  return launch(session.context, {copy_kernel, threads, (copy.count + threads - 1) / threads}, &parameters,
+                sizeof parameters);
+}
+
+bool copy(rt::Call* call, void* to, const void* from, i64 bytes) {
+  if (to == from) return true;
+  const int piece = 1 << __builtin_ctzl(address_of(to) | address_of(from) | bytes | 16);
+  const i64 count = bytes / piece;
+  return enqueue_copy(
+      session_of(call),
+      {static_cast<char*>(to), static_cast<const char*>(from), count, piece, 1, {count}, {piece}, {piece}});
+}
+
+void** addresses_of_words(Session& session, const Command& command) {
+  session.word_addresses.clear();
+  for (int word = 0; word < command.word_count; ++word) {
+    if (!session.word_addresses.append(&session.words[command.first_word + word])) return nullptr;
+  }
+  return session.word_addresses.begin();
+}
+
+bool issue(Session& session, const Command& command, CUstream stream) {
+  if (command.library != nullptr) return command.library(session, &session.words[command.first_word], stream);
+  void** parameters = addresses_of_words(session, command);
+  return parameters == nullptr ? session.lacks_memory()
+                               : launch_on(session, command.launch, parameters, stream);
+}
+
+bool issue_publication(Session& session, CUstream stream) {
+  void* parameters[] = {static_cast<void*>(&session.signals), static_cast<void*>(&session.mailbox)};
+  return launch_on(session, {publish_kernel, 1, 1}, parameters, stream);
+}
+
+bool flush(Session& session) {
+  bool has_checks = false;
+  for (const Command& command : session.commands) has_checks |= command.then_publishes;
+  const bool is_submitted = submit(session);
+  if (has_checks && !is_submitted) {  // Nobody knows how far the work got.
+    session.driver().cuStreamSynchronize(session.stream);
+    session.published = session.mailbox->published;
+  }
+  const bool has_passed = is_submitted && (!has_checks || await_verdict(session));
+  discard_queue(session);
+  return has_passed;
+}
+
+void discard_queue(Session& session) {
+  session.commands.clear();
+  session.words.clear();
+  session.checks.clear();
+  session.check_values.clear();
+  session.next_kernel_checks = false;
+}
+
+bool read(rt::Call* call, void* to, const void* from, int bytes) {
+  Session& session = session_of(call);
+  if (session.is_caller_capturing) {
+    return session.context->report.fail(
+        INGOT_REFUSED, "this program reads a value on the host, so a stream cannot capture it");
+  }
+  const Driver& driver = session.driver();
+  const char* what = "read a value";
+  i64* item = &session.mailbox->item;
+  if (!flush(session) ||
+      !session.check(driver.cuMemcpyAsync(address_of(item), address_of(from), bytes, session.stream), what) ||
+      !session.check(driver.cuStreamSynchronize(session.stream), what)) {
+    return false;
+  }
+  memcpy(to, item, bytes);
+  return true;
+}
+
+int multiprocessors(rt::Call* call) { return session_of(call).gpu->multiprocessors; }
+
+i64 resident_blocks(rt::Call* call, int kernel, int threads) {
+  const Gpu& gpu = *session_of(call).gpu;
+  int each = 0;
+  gpu.driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&each, gpu.kernels[kernel], threads, 0);
+  return static_cast<i64>(each) * gpu.multiprocessors;
+}
+
+Signals* signals(rt::Call* call) { return session_of(call).signals; }
+
+}  // namespace ingot::cuda
