@@ -9,10 +9,14 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <sys/stat.h>
 
+#include <cerrno>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <new>
 #include <stdexcept>
@@ -24,6 +28,7 @@
 #include "ingot.h"
 
 namespace ingot {
+inline namespace host {
 
 class Error : public std::runtime_error {
  public:
@@ -116,23 +121,22 @@ class Output {
 // The weights and threads. Copies are the same model, and any number of threads may share it.
 class Model {
  public:
-  explicit Model(const std::string& path, IngotModelOptions options = {}) {
-    void* handle = dlopen(name_for_loader(path).c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle == nullptr) {
-      const std::string reason = dlerror();
-      throw Error(INGOT_REFUSED, "cannot load '" + path + "': " + reason);
-    }
-    const std::shared_ptr<void> library(handle, dlclose);
-    const auto query = reinterpret_cast<IngotApiFunction>(dlsym(handle, "ingot_api"));
-    api_ = query != nullptr ? query(INGOT_ABI_VERSION) : nullptr;
-    if (api_ == nullptr) throw Error(INGOT_REFUSED, "'" + path + "' is not a model of this ABI version");
+  explicit Model(const std::string& path, IngotModelOptions options = {}) : Model(open(path), options) {}
 
+  // Code that is in memory, and stays there while `owner` lives.
+  struct Code {
+    IngotApiFunction query;
+    std::shared_ptr<void> owner;
+  };
+
+  Model(const Code& code, IngotModelOptions options) : api_(code.query(INGOT_ABI_VERSION)) {
+    if (api_ == nullptr) throw Error(INGOT_REFUSED, "the model is not of this ABI version");
     options.size = sizeof options;
     IngotModel* model = nullptr;
     char message[512] = "";
     const IngotStatus status = api_->model_create(&options, &model, message, sizeof message);
     if (status != INGOT_OK) throw Error(status, message);
-    model_.reset(model, [api = api_, library](IngotModel* done) { api->model_destroy(done); });
+    model_.reset(model, [api = api_, owner = code.owner](IngotModel* done) { api->model_destroy(done); });
   }
 
   const IngotApi& api() const { return *api_; }
@@ -146,6 +150,37 @@ class Model {
   }
 
  private:
+  static Code open(const std::string& path) {
+    const std::string failure = "cannot load '" + path + "': ";
+    if (const char* fault = find_fault(path)) throw Error(INGOT_REFUSED, failure + fault);
+    void* handle = dlopen(name_for_loader(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle == nullptr) throw Error(INGOT_REFUSED, failure + dlerror());
+    Code code{reinterpret_cast<IngotApiFunction>(dlsym(handle, "ingot_api")), {handle, dlclose}};
+    if (code.query == nullptr) throw Error(INGOT_REFUSED, failure + "it was not made by `ingot compile`");
+    return code;
+  }
+
+  // dlopen maps a file that was cut short without complaint, and the process dies on touching what is
+  // missing.
+  static const char* find_fault(const std::string& path) {
+    const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+    struct stat status{};
+    if (!file || fstat(fileno(file.get()), &status) != 0) return std::strerror(errno);
+    Elf64_Ehdr header{};
+    if (std::fread(&header, sizeof header, 1, file.get()) != 1 ||
+        std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) {
+      return "it is not a shared library; make one with `ingot compile`";
+    }
+    bool is_whole = std::fseek(file.get(), static_cast<long>(header.e_phoff), SEEK_SET) == 0;
+    for (int index = 0; is_whole && index < header.e_phnum; ++index) {
+      Elf64_Phdr segment{};
+      is_whole = std::fread(&segment, sizeof segment, 1, file.get()) == 1 &&
+                 (segment.p_filesz == 0 ||
+                  segment.p_offset + segment.p_filesz <= static_cast<uint64_t>(status.st_size));
+    }
+    return is_whole ? nullptr : "it is cut short";
+  }
+
   // dlopen answers a name that it knows with the old library, even after the file has been replaced. So the
   // name spells the file's inode number, in separators that do not change what it refers to.
   static std::string name_for_loader(const std::string& path) {
@@ -180,6 +215,8 @@ class Context {
   Context(Context&&) = default;
   Context& operator=(Context&&) = default;
 
+  const Model& model() const { return model_; }
+  const IngotApi& api() const { return model_.api(); }
   IngotContext* get() const { return context_.get(); }
 
   // Throws the context's message unless `status` is INGOT_OK: `check(model.api().state_reset(get(), state))`.
@@ -187,7 +224,7 @@ class Context {
     if (status != INGOT_OK) throw Error(status, model_.api().context_message(get()));
   }
 
-  State create_state() {
+  State create_state() const {
     IngotState* state = nullptr;
     check(model_.api().state_create(get(), &state));
     return {state, [model = model_](IngotState* done) { model.api().state_destroy(done); }};
@@ -222,4 +259,5 @@ class Context {
   std::shared_ptr<IngotContext> context_;
 };
 
+}  // namespace host
 }  // namespace ingot

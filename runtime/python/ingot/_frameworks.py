@@ -1,0 +1,105 @@
+"""What the extension asks of torch and NumPy. Neither is imported unless the caller uses it."""
+
+import importlib
+import sys
+from typing import Any, Protocol
+
+from ingot._native import Error
+
+# DLPack's type code, the bits of an element, and the CUDA device or -1.
+Place = tuple[int, int, int]
+
+TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+FAMILIES = {code: family for family, code in TYPE_CODES.items()}
+
+
+def place_of(dtype: str, device: int) -> Place:
+    family = dtype.rstrip("0123456789")
+    return TYPE_CODES[family], int(dtype.removeprefix(family) or 8), device
+
+
+def dtype_name(place: Place) -> str:
+    family = FAMILIES[place[0]]
+    return family if family == "bool" else f"{family}{place[1]}"
+
+
+class Adapter(Protocol):
+    is_torch: bool
+    exchange: object  # The capsule of DLPack's C exchange API, or None.
+
+    def export(self, tensor: Any) -> Any:
+        """A form that the extension can read, of a tensor that it cannot read directly."""
+
+    def empty(self, shape: tuple[int, ...], place: Place) -> Any: ...
+
+
+class Torch:
+    is_torch = True
+
+    def __init__(self, tensor_type: type) -> None:
+        self.torch = sys.modules["torch"]
+        self.exchange: object = getattr(tensor_type, "__dlpack_c_exchange_api__", None)
+        self.templates: dict[Place, Any] = {}
+
+    def export(self, tensor: Any) -> Any:
+        return self.torch.utils.dlpack.to_dlpack(tensor)
+
+    def empty(self, shape: tuple[int, ...], place: Place) -> Any:
+        template = self.templates.get(place)
+        if template is None:  # new_empty parses fewer arguments than torch.empty.
+            dtype, device = getattr(self.torch, dtype_name(place)), "cpu" if place[2] < 0 else f"cuda:{place[2]}"
+            template = self.templates[place] = self.torch.empty(0, dtype=dtype, device=device)
+        return template.new_empty(shape)
+
+
+class NumPy:
+    is_torch = False
+    exchange: object = None
+
+    def __init__(self) -> None:
+        self.numpy = sys.modules["numpy"]
+        self.dtypes: dict[Place, Any] = {}
+
+    def export(self, tensor: Any) -> Any:
+        return tensor.view("uint16") if tensor.dtype.name == "bfloat16" else None
+
+    def empty(self, shape: tuple[int, ...], place: Place) -> Any:
+        dtype = self.dtypes.get(place)
+        if dtype is None:
+            if place[2] >= 0:
+                raise Error("a CUDA model takes torch tensors, not NumPy arrays")
+            if dtype_name(place) == "bfloat16":
+                importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
+            dtype = self.dtypes[place] = self.numpy.dtype(dtype_name(place))
+        return self.numpy.empty(shape, dtype)
+
+
+def adapter_of(candidate: type) -> Adapter | None:
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and issubclass(candidate, torch.Tensor):
+        return Torch(candidate)
+    if numpy and issubclass(candidate, (numpy.ndarray, numpy.generic)):
+        return NumPy()
+    return None
+
+
+def default_type(is_cuda: bool) -> Any:
+    """The type of results when no argument is a tensor."""
+    if is_cuda or sys.modules.get("torch"):
+        return importlib.import_module("torch").Tensor
+    return importlib.import_module("numpy").ndarray
+
+
+def active_cuda() -> Any:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and torch.cuda.is_initialized() else None
+
+
+def current_device() -> int:
+    cuda = active_cuda()
+    return int(cuda.current_device()) if cuda else 0
+
+
+def current_stream(device: int) -> int:
+    # torch.cuda.current_stream builds a Python object, which costs more than a small model.
+    return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device)) if active_cuda() else 0

@@ -1,0 +1,154 @@
+"""A loaded library: its entry points and its state."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from ingot import _frameworks, _native
+from ingot._native import Error
+from ingot._trees import Parameters, builder_of, is_flat_tuple
+
+
+class Library:
+    """What all users of one loaded file share."""
+
+    def __init__(self, native: _native.Model, device: int) -> None:
+        self.native = native
+        text, self.target, self.threads = native.describe()
+        self.signature: dict[str, Any] = json.loads(text.decode(errors="replace"))
+        self.device = device if self.target == "cuda" else -1
+
+
+class State(Mapping[str, Any]):
+    """The buffers that calls change, by name. Reading one gives a copy."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._native = _native.State(library.native)
+        self._buffers = {buffer["name"]: buffer for buffer in library.signature["state"]}
+
+    def reset(self) -> None:
+        """Restores the exported values."""
+        self._native.reset()
+
+    def copy(self) -> "State":
+        other = State(self._library)
+        other._native.copy_from(self._native)
+        return other
+
+    def __getitem__(self, name: str) -> Any:
+        buffer, device = self._buffers[name], self._library.device
+        adapter = _frameworks.adapter_of(_frameworks.default_type(device >= 0))
+        assert adapter is not None
+        tensor = adapter.empty(tuple(buffer["shape"]), _frameworks.place_of(buffer["dtype"], device))
+        self._native.transfer(name, tensor, True)
+        return tensor
+
+    def __setitem__(self, name: str, tensor: Any) -> None:
+        self._native.transfer(name, tensor, False)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._buffers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._buffers)
+
+    def __len__(self) -> int:
+        return len(self._buffers)
+
+
+def leaves_of(role: str, leaves: list[dict[str, Any]]) -> list[tuple[str, str, bool]]:
+    return [(f"{role} {leaf['name']}", leaf["kind"], leaf.get("mutated", False)) for leaf in leaves]
+
+
+def result_form(entry: Mapping[str, Any]) -> str:
+    if entry["results"]["kind"] == "leaf" and len(entry["outputs"]) == 1:
+        return "leaf"
+    return "tuple" if is_flat_tuple(entry["results"], len(entry["outputs"])) else "nested"
+
+
+class Entry(_native.Entry):
+    """One entry point, bound to a state. It takes and returns what the exported module does."""
+
+    _parameters: Parameters
+    _unflatten: Callable[[Sequence[Any]], Any]
+
+    def __new__(cls, state: State, index: int, is_callable: bool = True) -> Self:
+        entry = state._library.signature["entries"][index]
+        takes_leaves = is_flat_tuple(entry["positional"], len(entry["inputs"])) and not entry["keywords"]["children"]
+        inputs, outputs = leaves_of("input", entry["inputs"]), leaves_of("output", entry["outputs"])
+        self = super().__new__(
+            cls, state._native, len(state) > 0, index, inputs, outputs, takes_leaves and is_callable, result_form(entry)
+        )
+        self._parameters = Parameters(entry)
+        self._unflatten = builder_of(entry["results"])
+        return self
+
+    def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> tuple[Any, ...]:
+        return self._parameters.flatten(args, kwargs or {})
+
+
+class Model(Entry):
+    """A compiled library with one state. Calling it calls its only entry point, or else `forward`."""
+
+    state: State
+    entries: Mapping[str, Entry]
+    _is_callable: bool
+
+    def __new__(cls, state: State) -> Self:
+        names = [entry["name"] for entry in state._library.signature["entries"]]
+        is_callable = len(names) == 1 or "forward" in names
+        self = super().__new__(cls, state, names.index("forward") if "forward" in names else 0, is_callable)
+        self._is_callable = is_callable
+        self.state = state
+        self.entries = {name: Entry(state, index) for index, name in enumerate(names)}
+        return self
+
+    def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> tuple[Any, ...]:
+        if not self._is_callable:
+            raise Error(f"the library has the entry points {list(self.entries)}: call model.entries[NAME]")
+        return super()._flatten(args, kwargs)
+
+    def with_state(self, state: State | None = None) -> "Model":
+        """A model that shares this one's weights and threads, with `state` or else a fresh one."""
+        if state is not None and state._library is not self.state._library:
+            raise Error("the state belongs to another model")
+        return Model(State(self.state._library) if state is None else state)
+
+    def cancel(self) -> None:
+        """Makes the calls that other threads are running on these weights raise an Error."""
+        self.state._library.native.cancel()
+
+    @property
+    def signature(self) -> dict[str, Any]:
+        return self.state._library.signature
+
+    @property
+    def target(self) -> str:
+        """The code that runs: "x86-64-v3", "x86-64-v4" or "cuda"."""
+        return self.state._library.target
+
+    @property
+    def threads(self) -> int:
+        return self.state._library.threads
+
+
+def load(
+    path: str | os.PathLike[str],
+    threads: int | None = None,
+    *,
+    device: int | None = None,
+    memory_limit: int | None = None,
+) -> Model:
+    """Loads a library made by `ingot compile`.
+
+    `threads` defaults to the processors that the process may use, and `device` to torch's current CUDA device.
+    `memory_limit` bounds the bytes of one call's workspace and outputs.
+    """
+    for name, value, end in (("threads", threads, 2**31), ("memory_limit", memory_limit, 2**63)):
+        if value is not None and not 0 < value < end:
+            raise Error(f"{name} is {value} but must be positive and below {end}")
+    device = _frameworks.current_device() if device is None else device
+    native = _native.Model(os.fsencode(path), threads or 0, device, memory_limit or 0)
+    return Model(State(Library(native, device)))

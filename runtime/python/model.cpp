@@ -1,0 +1,161 @@
+// The types _native.Model and _native.State.
+#include "runtime/python/model.h"
+
+#include <algorithm>
+
+namespace ingot::python {
+namespace {
+
+size_t most_of(int32_t (*count_of)(int32_t entry)) {
+  int32_t most = 0;
+  for (int32_t entry = 0; count_of(entry) >= 0; ++entry) most = std::max(most, count_of(entry));
+  return most;
+}
+
+PyObject* new_model(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
+  return guarded([&] {
+    const char* path = nullptr;
+    IngotModelOptions options{.size = sizeof(IngotModelOptions)};
+    IngotContextOptions context_options{.size = sizeof(IngotContextOptions)};
+    if (PyArg_ParseTuple(arguments, "yiik", &path, &options.threads, &options.device_id,
+                         &context_options.memory_limit) == 0) {
+      throw Raised{};
+    }
+    const host::Model model = [&] {
+      const WithoutGil unlocked;
+      return host::Model(path, options);
+    }();
+    const bool is_cuda = strcmp(model.api().model_target(model.get()), "cuda") == 0;
+    return Box<Model>::make(
+        type, std::make_shared<Model>(Model{model, context_options, is_cuda ? options.device_id : -1, {}}));
+  });
+}
+
+PyObject* describe(PyObject* self, PyObject* /*unused*/) {
+  const host::Model& model = Box<Model>::open(self)->model;
+  const IngotApi& api = model.api();
+  return Py_BuildValue("ysi", api.signature(), api.model_target(model.get()), api.model_threads(model.get()));
+}
+
+PyObject* cancel(PyObject* self, PyObject* /*unused*/) {
+  for (const auto& workplace : Box<Model>::open(self)->workplaces) workplace->is_cancelled = 1;
+  return none().release();
+}
+
+PyObject* new_state(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
+  return guarded([&] {
+    PyObject* owner = nullptr;
+    if (PyArg_ParseTuple(arguments, "O!", Box<Model>::type, &owner) == 0) throw Raised{};
+    const std::shared_ptr<Model>& model = Box<Model>::open(owner);
+    const Lease lease(*model);
+    lease.use_current_stream(nullptr);
+    return Box<State>::make(type, std::make_shared<State>(model, lease.workplace().context));
+  });
+}
+
+// `work` runs without the GIL, and returns a status.
+template <class Work>
+Object work_on(State& state, Work work) {
+  const Lease lease(*state.model);
+  lease.use_current_stream(nullptr);
+  const host::Context& context = lease.workplace().context;
+  const IngotStatus status = [&] {
+    const WithoutGil unlocked;
+    return work(context.api(), context.get());
+  }();
+  context.check(status);
+  return none();
+}
+
+PyObject* reset(PyObject* self, PyObject* /*unused*/) {
+  return guarded([&] {
+    State& state = *Box<State>::open(self);
+    return work_on(state, [&](const IngotApi& api, IngotContext* context) {
+      const std::scoped_lock turn(state.turn);
+      return api.state_reset(context, state.state.get());
+    });
+  });
+}
+
+PyObject* copy_from(PyObject* self, PyObject* arguments) {
+  return guarded([&] {
+    PyObject* other = nullptr;
+    if (PyArg_ParseTuple(arguments, "O!", Box<State>::type, &other) == 0) throw Raised{};
+    State& to = *Box<State>::open(self);
+    State& from = *Box<State>::open(other);
+    if (&to == &from) return none();
+    return work_on(to, [&](const IngotApi& api, IngotContext* context) {
+      const std::scoped_lock turn(to.turn, from.turn);
+      return api.state_copy(context, to.state.get(), from.state.get());
+    });
+  });
+}
+
+PyObject* transfer(PyObject* self, PyObject* arguments) {
+  return guarded([&] {
+    const char* name = nullptr;
+    PyObject* value = nullptr;
+    int is_read = 0;
+    if (PyArg_ParseTuple(arguments, "sOp", &name, &value, &is_read) == 0) throw Raised{};
+    View view;
+    IngotTensor tensor{};
+    view.of_tensor(value, std::string("the tensor for ") + name, is_read != 0, tensor);
+    State& state = *Box<State>::open(self);
+    return work_on(state, [&](const IngotApi& api, IngotContext* context) {
+      const std::scoped_lock turn(state.turn);
+      return is_read != 0 ? api.state_read(context, state.state.get(), name, &tensor)
+                          : api.state_write(context, state.state.get(), name, &tensor);
+    });
+  });
+}
+
+}  // namespace
+
+Workplace::Workplace(const host::Model& model, const IngotContextOptions& options)
+    : context(model, options),
+      inputs(most_of(model.api().input_count)),
+      views(inputs.size()),
+      descriptions(most_of(model.api().output_count)),
+      results(descriptions.size()) {}
+
+Lease::Lease(Model& model) : model_(model) {
+  const auto idle =
+      std::ranges::find_if(model.workplaces, [](const auto& workplace) { return !workplace->is_lent; });
+  workplace_ =
+      idle != model.workplaces.end()
+          ? idle->get()
+          : model.workplaces.emplace_back(std::make_unique<Workplace>(model.model, model.context_options))
+                .get();
+  workplace_->is_lent = true;
+  workplace_->is_cancelled.store(0, std::memory_order_relaxed);
+}
+
+Lease::~Lease() {
+  // A daemon thread that the interpreter's exit unwinds has no GIL.
+  if (Py_IsInitialized() == 0) return;
+  for (View& view : workplace_->views) view.clear();
+  for (Result& result : workplace_->results) result.clear();
+  workplace_->is_lent = false;
+}
+
+void Lease::use_current_stream(const Framework* framework) const {
+  if (!model_.is_cuda()) return;
+  const host::Context& context = workplace_->context;
+  context.api().context_set_stream(context.get(), current_cuda_stream(framework, model_.cuda_device));
+}
+
+Object create_model_type() {
+  static PyMethodDef methods[] = {
+      {"describe", describe, METH_NOARGS, nullptr}, {"cancel", cancel, METH_NOARGS, nullptr}, {}};
+  return Box<Model>::create_type("ingot._native.Model", new_model, {Py_tp_methods, methods});
+}
+
+Object create_state_type() {
+  static PyMethodDef methods[] = {{"reset", reset, METH_NOARGS, nullptr},
+                                  {"copy_from", copy_from, METH_VARARGS, nullptr},
+                                  {"transfer", transfer, METH_VARARGS, nullptr},
+                                  {}};
+  return Box<State>::create_type("ingot._native.State", new_state, {Py_tp_methods, methods});
+}
+
+}  // namespace ingot::python
