@@ -13,10 +13,9 @@ from ingot._native import Error
 
 
 def find_command() -> str:
-    """The compiler that belongs to this package: inside a wheel, in a build folder, or else on the PATH."""
-    package = Path(__file__).resolve().parent
-    for candidate in (package / "bin/ingot", package.parent.parent / "bin/ingot"):
-        if candidate.is_file():
+    """The compiler that was built or installed with this package, or else the one on the PATH."""
+    for folder in Path(__file__).resolve().parents[1:5]:  # As far as PREFIX in PREFIX/lib/python/site-packages.
+        if (candidate := folder / "bin/ingot").is_file():
             return str(candidate)
     if found := shutil.which("ingot"):
         return found
