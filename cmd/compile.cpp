@@ -1,0 +1,15 @@
+// ingot compile
+#include "cmd/commands.h"
+#include "cmd/log.h"
+#include "cmd/paths.h"
+
+namespace ingot::cmd {
+
+void compile(const ModelArguments& model, const std::string& output_path) {
+  check_is_not_read(output_path, model.paths);
+  compile_to_file(sources_of(model.paths), model.compile, output_path);
+  show_progress("done");
+  clear_progress();
+}
+
+}  // namespace ingot::cmd

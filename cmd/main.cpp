@@ -1,0 +1,211 @@
+// The command line: its options and its exit statuses.
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstdio>
+#include <new>
+
+#include "cmd/commands.h"
+#include "cmd/log.h"
+#include "compiler/support/error.h"
+#include "runtime/include/ingot.hpp"
+
+namespace ingot::cmd {
+namespace {
+
+enum ExitStatus : uint8_t {
+  success = 0,
+  bad_input = 1,
+  bad_usage = 2,
+  our_bug = 70,
+  unsuitable_hardware = 77
+};
+
+struct Arguments {
+  bool is_verbose = false;
+  ModelArguments model;
+  std::string library_path;
+  CallArguments call;
+  RunArguments run;
+  BenchArguments bench;
+  bool json = false;
+};
+
+// Lowers the case and supplies a missing `prefix`, so that "V3" means "x86-64-v3".
+CLI::Validator spelled_with(const std::string& prefix) {
+  const auto spell = [prefix](std::string& value) {
+    value = CLI::detail::to_lower(value);
+    if (!value.starts_with(prefix)) value = prefix + value;
+    return std::string();
+  };
+  return {spell, ""};
+}
+
+CLI::Validator at_least(double least) {
+  const auto check = [least](const std::string& text) {
+    double value = 0;
+    const bool is_valid = CLI::detail::lexical_cast(text, value) && value >= least && std::isfinite(value);
+    return is_valid ? std::string() : fmt::format("{} is not a number of at least {}", text, least);
+  };
+  return {check, ""};
+}
+
+// Each use of the flag takes one value, so that a model's path may follow it.
+CLI::Option* add_repeatable(CLI::App& command, const char* flag, std::vector<std::string>& values,
+                            const char* form, const char* help) {
+  return command.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
+}
+
+CLI::App& add_command(CLI::App& app, const char* name, const char* summary, const char* models,
+                      Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  CompileOptions& options = arguments.model.compile;
+  command.add_option("model", arguments.model.paths, models)->required()->type_name("[NAME=]FILE");
+  command
+      .add_option("--device", options.device, "Where the model runs; it need not be where it was exported")
+      ->transform(CLI::IsMember({"cpu", "cuda"}, CLI::ignore_case))
+      ->capture_default_str();
+  add_repeatable(command, "--cuda-arch", options.cuda_architectures, "ARCH,...",
+                 "GPU architectures to compile for")
+      ->delimiter(',')
+      ->transform(spelled_with("sm_"))
+      ->capture_default_str();
+  command.add_option("--emit-source", options.source_folder, "Keep the generated source and the IR here")
+      ->type_name("DIR");
+  command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give each operator its own kernel");
+  command.add_flag("-v,--verbose", arguments.is_verbose, "Report each stage and its time");
+  command.parse_complete_callback([&] { start_logging(arguments.is_verbose); });
+  return command;
+}
+
+void add_cpu_levels(CLI::App& command, CompileOptions& options) {
+  add_repeatable(command, "--cpu", options.cpu_levels, "LEVEL,...",
+                 "CPU levels to compile for; the best is chosen at load")
+      ->delimiter(',')
+      ->transform(spelled_with("x86-64-"))
+      ->check(CLI::IsMember({"x86-64-v3", "x86-64-v4"}))
+      ->capture_default_str();
+}
+
+void add_call_options(CLI::App& command, CallArguments& call) {
+  add_repeatable(command, "--input", call.inputs, "[NAME=]FILE",
+                 "A .safetensors or .npy file, or a .pt2 file's sample inputs; may be repeated");
+  command.add_option("--entry", call.entry, "The entry point, if there are several")->type_name("NAME");
+  command.add_option("--threads", call.threads, "By default, all the processors that the process may use")
+      ->check(CLI::Range(1, 1024));
+  command.add_option("--memory-limit", call.memory_limit, "Of a call's workspace and outputs, such as 2GiB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("SIZE");
+}
+
+constexpr const char* library_or_archives = "A compiled library, or .pt2 files";
+
+void add_compile(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      add_command(app, "compile", "Compile .pt2 files into one shared library",
+                  "What torch.export.save wrote; each file becomes an entry point", arguments);
+  command.add_option("-o,--output", arguments.library_path, "The library to write")
+      ->required()
+      ->type_name("FILE");
+  add_cpu_levels(command, arguments.model.compile);
+  command.final_callback([&] { compile(arguments.model, arguments.library_path); });
+}
+
+void add_inspect(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      add_command(app, "inspect", "Show a model's signature, guards and kernels, running none of it",
+                  library_or_archives, arguments);
+  add_cpu_levels(command, arguments.model.compile);
+  command.add_flag("--json", arguments.json, "Print the signature as JSON");
+  command.final_callback([&] { inspect(arguments.model, arguments.json); });
+}
+
+void add_run(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, "run", "Run a model once, and save or check its outputs",
+                                  library_or_archives, arguments);
+  RunArguments& options = arguments.run;
+  add_call_options(command, arguments.call);
+  add_repeatable(command, "--output", options.outputs, "[NAME=]FILE",
+                 "A .safetensors file for all outputs, or a .npy file for one; may be repeated");
+  add_repeatable(command, "--expect", options.expected, "[NAME=]FILE",
+                 "Fail unless the outputs match; may be repeated");
+  command.add_option("--rtol", options.relative_tolerance, "Relative tolerance of --expect")
+      ->check(at_least(0))
+      ->capture_default_str();
+  command.add_option("--atol", options.absolute_tolerance, "Absolute tolerance of --expect")
+      ->check(at_least(0))
+      ->capture_default_str();
+  command.final_callback([&] { run(arguments.model, arguments.call, options); });
+}
+
+void add_bench(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, "bench", "Measure a model's latency", library_or_archives, arguments);
+  BenchArguments& options = arguments.bench;
+  add_call_options(command, arguments.call);
+  add_repeatable(command, "--dim", options.dimensions, "NAME=SIZE",
+                 "The size of a dynamic dimension, such as input_ids.0=8")
+      ->delimiter(',')
+      ->excludes("--input");
+  command.add_option("--seconds", options.seconds, "How long to measure")
+      ->check(at_least(0))
+      ->capture_default_str();
+  command.add_option("--runs", options.runs, "Measure this many calls instead")
+      ->check(at_least(1))
+      ->excludes("--seconds");
+  command.add_flag("--profile", options.profile, "Show each step's time, GFLOP/s, GB/s and source line");
+  command.add_option("--trace", options.trace_path, "Write one call as a Chrome trace")->type_name("FILE");
+  command.add_flag("--json", options.json, "Print the results as JSON");
+  command.final_callback([&] { bench(arguments.model, arguments.call, options); });
+}
+
+int parse_and_run(int count, char** words) {
+  Arguments arguments;
+  arguments.model.compile.warn = log_warning;
+  arguments.model.compile.begin_stage = show_progress;
+
+  CLI::App app("Compiles torch.export programs into self-contained shared libraries.", "ingot");
+  app.set_version_flag("--version", "ingot " INGOT_VERSION);
+  app.require_subcommand(0, 1);
+  add_compile(app, arguments);
+  add_inspect(app, arguments);
+  add_run(app, arguments);
+  add_bench(app, arguments);
+  app.add_subcommand("ops", "List the supported operators")->final_callback(ops);
+  try {
+    app.parse(count, words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? success : bad_usage;
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return bad_usage;
+  }
+  if (fflush(stdout) != 0) throw UserError("cannot write the results: {}", strerror(errno));
+  return success;
+}
+
+int fail(ExitStatus status, const std::string& message) {
+  fflush(stdout);
+  log_error(message);
+  return status;
+}
+
+}  // namespace
+}  // namespace ingot::cmd
+
+int main(int count, char** words) {
+  using namespace ingot::cmd;
+  try {
+    return parse_and_run(count, words);
+  } catch (const ingot::UserError& error) {
+    return fail(bad_input, error.what());
+  } catch (const ingot::host::Error& error) {
+    return fail(error.status() == INGOT_UNSUITABLE_HARDWARE ? unsuitable_hardware : bad_input, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(bad_input, "out of memory");
+  } catch (const std::exception& error) {
+    return fail(our_bug, fmt::format("this is a bug in ingot; please report it: {}", error.what()));
+  } catch (...) {
+    return fail(our_bug, "this is a bug in ingot; please report it");
+  }
+}

@@ -1,0 +1,28 @@
+// Arguments that name files.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/driver/driver.h"
+
+namespace ingot::cmd {
+
+struct NamedPath {
+  std::string name;  // May be empty.
+  std::string path;
+};
+
+// Splits [NAME=]PATH. The path of a file that exists is never split.
+NamedPath split_named_path(const std::string& argument);
+
+// An unnamed archive is "forward" when alone, and else is named after its file.
+std::vector<Source> sources_of(const std::vector<std::string>& arguments);
+
+// Whether the arguments name a compiled library, as opposed to archives.
+bool is_library(const std::vector<std::string>& arguments);
+
+// Refuses to write over one of `read_arguments`.
+void check_is_not_read(const std::string& written_path, const std::vector<std::string>& read_arguments);
+
+}  // namespace ingot::cmd

@@ -1,0 +1,58 @@
+// A library's signature, as the commands use it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/support/dtype.h"
+
+namespace ingot::cmd {
+
+struct Leaf {
+  std::string name;
+  std::string kind;  // "tensor", or the type of a Python number.
+  DType dtype = DType::f32;
+  std::vector<std::string> shape;  // Formulas of the dimensions; "?" depends on data.
+  std::vector<int64_t> example_shape;
+  bool is_mutated = false;
+
+  bool is_tensor() const { return kind == "tensor"; }
+};
+
+struct Dimension {
+  std::string name;
+  std::optional<int64_t> min, max, example;
+};
+
+// A guard's rule or a step's name, and the line of the model that it comes from.
+struct Sourced {
+  std::string text;
+  std::string source;
+};
+
+struct Entry {
+  std::string name;
+  std::vector<Leaf> inputs, outputs;
+  std::vector<Dimension> dimensions;
+  std::vector<Sourced> guards, steps;
+  int64_t kernel_count = 0;
+  std::string workspace;
+};
+
+struct Signature {
+  std::string device;
+  std::vector<std::string> targets;
+  int64_t weights_bytes = 0;
+  std::vector<Leaf> state;
+  std::vector<Entry> entries;
+};
+
+Signature parse_signature(std::string_view text);
+
+std::string indent_json(std::string_view text);
+std::string json_string(const std::string& text);  // With its quotes.
+
+}  // namespace ingot::cmd

@@ -1,0 +1,157 @@
+#include "cmd/tensors.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "cmd/paths.h"
+#include "compiler/support/error.h"
+#include "compiler/support/files.h"
+#include "runtime/include/ingot.h"
+
+namespace ingot::cmd {
+namespace {
+
+template <class T>
+T load(const DenseTensor& tensor, size_t index) {
+  T value;
+  std::memcpy(&value, tensor.data.data() + index * sizeof value, sizeof value);
+  return value;
+}
+
+double widen_half(uint16_t bits) {
+  const int exponent = (bits >> 10) & 31;
+  const int fraction = bits & 1023;
+  double magnitude = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
+  if (exponent == 31) magnitude = fraction == 0 ? HUGE_VAL : NAN;
+  return bits >> 15 != 0 ? -magnitude : magnitude;
+}
+
+std::vector<NamedTensor> read_samples(const std::string& path, const std::vector<Leaf>& leaves) {
+  const std::optional<std::vector<DenseTensor>> samples = pt2::sample_inputs(path);
+  if (!samples) throw UserError("{} has no sample inputs that can be read: give --input", path);
+  if (samples->size() != leaves.size()) {
+    throw UserError("{} has {} sample inputs, but the model takes {}", path, samples->size(), leaves.size());
+  }
+  std::vector<NamedTensor> tensors;
+  for (size_t index = 0; index < leaves.size(); ++index)
+    tensors.push_back({leaves[index].name, (*samples)[index]});
+  return tensors;
+}
+
+std::vector<NamedTensor> read_file(const NamedPath& argument, const std::vector<Leaf>& leaves,
+                                   std::string_view role) {
+  const auto& [name, path] = argument;
+  const Bytes file = map_file(path);
+  if (is_npy(file.view())) return {{name, parse_npy(file, path)}};
+  const bool is_zip = file.view().starts_with("PK\3\4");
+  if (is_zip && (role != "input" || path.ends_with(".npz"))) {
+    throw UserError("{} is a zip archive, not a .safetensors or .npy file", path);
+  }
+  std::vector<NamedTensor> tensors = is_zip ? read_samples(path, leaves) : parse_safetensors(file, path);
+  if (!name.empty() && tensors.size() != 1) {
+    throw UserError("{} holds {} tensors, so it cannot be called {}", path, tensors.size(), name);
+  }
+  // One tensor for one place needs no name.
+  if (!name.empty() || (tensors.size() == 1 && leaves.size() == 1)) tensors[0].name = name;
+  return tensors;
+}
+
+}  // namespace
+
+std::span<const TypeSpelling> type_spellings() {
+  static constexpr std::array<TypeSpelling, 13> table{{
+      {DType::boolean, INGOT_TYPE_BOOL, "BOOL", "b1"},
+      {DType::u8, INGOT_TYPE_UINT, "U8", "u1"},
+      {DType::i8, INGOT_TYPE_INT, "I8", "i1"},
+      {DType::i16, INGOT_TYPE_INT, "I16", "i2"},
+      {DType::i32, INGOT_TYPE_INT, "I32", "i4"},
+      {DType::i64, INGOT_TYPE_INT, "I64", "i8"},
+      {DType::u16, INGOT_TYPE_UINT, "U16", "u2"},
+      {DType::u32, INGOT_TYPE_UINT, "U32", "u4"},
+      {DType::u64, INGOT_TYPE_UINT, "U64", "u8"},
+      {DType::f16, INGOT_TYPE_FLOAT, "F16", "f2"},
+      {DType::bf16, INGOT_TYPE_BFLOAT, "BF16", ""},
+      {DType::f32, INGOT_TYPE_FLOAT, "F32", "f4"},
+      {DType::f64, INGOT_TYPE_FLOAT, "F64", "f8"},
+  }};
+  return table;
+}
+
+std::optional<size_t> byte_count(DType dtype, const std::vector<int64_t>& sizes) {
+  int64_t bytes = byte_size(dtype);
+  for (const int64_t size : sizes) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) return std::nullopt;
+  }
+  return bytes;
+}
+
+std::string type_and_shape(const DenseTensor& tensor) {
+  return fmt::format("{}[{}]", name_of(tensor.dtype), fmt::join(tensor.sizes, ", "));
+}
+
+long double element_at(const DenseTensor& tensor, size_t index) {
+  switch (tensor.dtype) {
+    case DType::boolean: return load<uint8_t>(tensor, index) != 0 ? 1 : 0;
+    case DType::u8: return load<uint8_t>(tensor, index);
+    case DType::i8: return load<int8_t>(tensor, index);
+    case DType::i16: return load<int16_t>(tensor, index);
+    case DType::i32: return load<int32_t>(tensor, index);
+    case DType::u16: return load<uint16_t>(tensor, index);
+    case DType::u32: return load<uint32_t>(tensor, index);
+    case DType::u64: return load<uint64_t>(tensor, index);
+    case DType::f16: return widen_half(load<uint16_t>(tensor, index));
+    case DType::bf16: return std::bit_cast<float>(uint32_t{load<uint16_t>(tensor, index)} << 16);
+    case DType::f32: return load<float>(tensor, index);
+    case DType::f64: return load<double>(tensor, index);
+    default: return load<int64_t>(tensor, index);
+  }
+}
+
+std::string format_element(const DenseTensor& tensor, size_t index) {
+  const long double value = element_at(tensor, index);
+  if (tensor.dtype == DType::boolean) return value != 0 ? "true" : "false";
+  if (tensor.dtype == DType::f64) return fmt::format("{}", static_cast<double>(value));
+  if (is_float(tensor.dtype)) return fmt::format("{}", static_cast<float>(value));
+  return value < 0 ? std::to_string(static_cast<int64_t>(value))
+                   : std::to_string(static_cast<uint64_t>(value));
+}
+
+size_t position_of(const std::string& name, const std::vector<Leaf>& leaves, const char* role) {
+  std::vector<std::string> names;
+  for (const Leaf& leaf : leaves) {
+    if (leaf.name == name) return names.size();
+    names.push_back(leaf.name);
+  }
+  throw UserError("the model has no {} called '{}': it has {}", role, name,
+                  names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", ")));
+}
+
+std::vector<std::optional<DenseTensor>> read_tensors(const std::vector<std::string>& arguments,
+                                                     const std::vector<Leaf>& leaves, const char* role) {
+  std::vector<std::optional<DenseTensor>> places(leaves.size());
+  std::vector<DenseTensor> unnamed;
+  for (const std::string& argument : arguments) {
+    for (const auto& [name, tensor] : read_file(split_named_path(argument), leaves, role)) {
+      if (name.empty()) {
+        unnamed.push_back(tensor);
+      } else if (std::exchange(places[position_of(name, leaves, role)], tensor)) {
+        throw UserError("{} {} is given twice", role, name);
+      }
+    }
+  }
+  for (const DenseTensor& tensor : unnamed) {
+    const auto place = std::ranges::find_if(places, [](const auto& taken) { return !taken; });
+    if (place == places.end())
+      throw UserError("the model has {} {}s, but more are given", leaves.size(), role);
+    *place = tensor;
+  }
+  return places;
+}
+
+}  // namespace ingot::cmd

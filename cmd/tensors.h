@@ -1,0 +1,65 @@
+// Tensors in host memory, and the files that hold them.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cmd/signature.h"
+#include "compiler/pt2/importer.h"
+
+namespace ingot::cmd {
+
+using pt2::DenseTensor;
+
+struct NamedTensor {
+  std::string name;
+  DenseTensor tensor;
+};
+
+struct TypeSpelling {
+  DType dtype;
+  uint8_t dlpack_code;
+  std::string_view safetensors;
+  std::string_view numpy;  // Without the byte order. Empty if NumPy lacks the type.
+};
+
+std::span<const TypeSpelling> type_spellings();
+inline const TypeSpelling& spelling_of(DType dtype) { return type_spellings()[static_cast<size_t>(dtype)]; }
+
+template <class Predicate>
+const TypeSpelling* find_type(Predicate matches) {
+  for (const TypeSpelling& spelling : type_spellings()) {
+    if (matches(spelling)) return &spelling;
+  }
+  return nullptr;
+}
+
+// Nothing if a size is negative or the product overflows.
+std::optional<size_t> byte_count(DType dtype, const std::vector<int64_t>& sizes);
+inline size_t element_count(const DenseTensor& tensor) {
+  return tensor.data.size() / byte_size(tensor.dtype);
+}
+
+std::string type_and_shape(const DenseTensor& tensor);  // "float32[2, 3]"
+// Exact for every type: a long double has a 64-bit significand.
+long double element_at(const DenseTensor& tensor, size_t index);
+std::string format_element(const DenseTensor& tensor, size_t index);
+
+// `path` is for messages.
+std::vector<NamedTensor> parse_safetensors(const Bytes& file, const std::string& path);
+void write_safetensors(const std::vector<NamedTensor>& tensors, const std::string& path);
+bool is_npy(std::string_view file);
+DenseTensor parse_npy(const Bytes& file, const std::string& path);
+void write_npy(const DenseTensor& tensor, const std::string& path);
+
+// Reads [NAME=]FILE arguments into the places of `leaves`, which are the model's inputs or outputs as `role`
+// says. A .npy file without a name takes the first free place.
+std::vector<std::optional<DenseTensor>> read_tensors(const std::vector<std::string>& arguments,
+                                                     const std::vector<Leaf>& leaves, const char* role);
+
+// The position of `name` among `leaves`, or a UserError that lists them.
+size_t position_of(const std::string& name, const std::vector<Leaf>& leaves, const char* role);
+
+}  // namespace ingot::cmd
