@@ -65,9 +65,15 @@ class Call {
   int axis(std::string_view name, int rank) const;
   Axes axes(std::string_view name, int rank) const;
 
+  // Gives an argument a new value besides the results, as batch norm does to its running statistics.
+  using Writes = std::map<std::string, Tensor, std::less<>>;
+  void write(std::string_view name, Tensor value) const { writes_[std::string(name)] = value; }
+  const Writes& writes() const { return writes_; }
+
  private:
   Builder& builder_;
   std::map<std::string, Value, std::less<>> arguments_;
+  mutable Writes writes_;
 };
 
 int wrap_axis(int64_t axis, int rank);
