@@ -72,7 +72,7 @@ Tensor rrelu(const Call& call) {
 
 Value glu(const Call& call) {
   const Tensor x = float_tensor(call, "self");
-  require_rank(x, 1, x.rank(), "self");
+  expect_rank(x, 1, any_rank, "self");
   const int axis = call.axis("dim", x.rank());
   call.builder().require(x.size(axis) % 2 == 0, {"glu halves a size of {}, which is odd", {x.size(axis)}});
   const Expr half = x.size(axis) / 2;
@@ -92,7 +92,7 @@ Function softmax_like(Tensor (*function)(Tensor, int)) {
     const Tensor x = call.tensor("self");
     const Tensor input = cast(x, call.dtype_or("dtype", widens ? DType::f32 : x.dtype()));
     const DType type = common_type({input}, Domain::floats);
-    const Tensor result = cast(function(at_least_vector(input), call.axis("dim", x.rank())), type);
+    const Tensor result = cast(function(with_rank(input, 1), call.axis("dim", x.rank())), type);
     return x.rank() == 0 ? reshape(result, {}) : result;
   };
 }

@@ -54,7 +54,7 @@ class Batching {
     const bool shares_heads = call.flag("enable_gqa") || !call.has("enable_gqa");
     for (const std::string_view name : {"query", "key", "value"}) {
       const Tensor x = float_tensor(call, name);
-      require_rank(x, 2, x.rank(), name);
+      expect_rank(x, 2, any_rank, name);
       Shape leading(x.shape().begin(), x.shape().end() - 2);
       if (shares_heads && name != "query" && !leading.empty()) leading.back() = 1;
       leading_ = broadcast_shapes(call.builder(), leading_, leading);
@@ -144,7 +144,7 @@ Problem project_heads(const Call& call, const Tensors& sources, int64_t heads) {
   require_shape(call.tensor("qkv_bias"), {3 * width}, "qkv_bias");
   const auto projected = [&](int part) {
     const Tensor x = sources[part];
-    require_rank(x, 3, 3, "the input");
+    expect_rank(x, 3, 3, "the input");
     const auto own = [&](std::string_view name) { return slice(call.tensor(name), 0, part * width, width); };
     return transpose(
         reshape(linear(x, own("qkv_weight"), own("qkv_bias")), {x.size(0), x.size(1), heads, width / heads}),
@@ -183,7 +183,7 @@ Value encoder_layer(const Call& call) {
     return call.flag("norm_first") ? x + branch(norm(x)) : norm(x + branch(x));
   };
   const Tensor source = float_tensor(call, "src");
-  require_rank(source, 3, 3, "src");
+  expect_rank(source, 3, 3, "src");
   const Tensor mixed = residual(source, 1, [&](Tensor x) {
     return merge_heads(call, attend(project_heads(call, {x, x, x}, call.integer("num_heads"))));
   });

@@ -7,7 +7,7 @@ namespace ingot::aten {
 namespace {
 
 int class_axis(Tensor scores) {
-  require_rank(scores, 1, scores.rank(), "the input");
+  expect_rank(scores, 1, any_rank, "the input");
   return scores.rank() == 1 ? 0 : 1;
 }
 
@@ -24,8 +24,6 @@ void check_targets(Tensor target, Expr classes, const Element& is_exempt) {
       target.shape(), [&](const Index& i) { return is_class(target.at(i), classes) || is_exempt(i); },
       [&](const Index& i) { return target.at(i); }, {"target {} is not one of the {} classes", {classes}});
 }
-
-Expr as_class(Expr target, Expr classes) { return subscript(target, classes, Negative::refused); }
 
 Tensor class_weights(const Call& call, Expr classes, DType type) {
   if (!call.has("weight")) return full(call.builder(), {classes}, real(1, type));
@@ -56,7 +54,7 @@ Likelihoods likelihoods_of(const Call& call, Tensor log_probabilities, double sm
   const Tensor weight = class_weights(call, classes, log_probabilities.dtype());
   const Tensor all_classes =
       sum(log_probabilities * along_axis(weight, axis, log_probabilities.rank()), {{axis}});
-  const auto class_of = [&](const Index& i) { return as_class(target.at(i), classes); };
+  const auto class_of = [&](const Index& i) { return trusted(target.at(i), classes); };
   const Tensor losses = builder.map(samples, [&](const Index& i) {
     const Expr own = log_probabilities.at(inserted(i, axis, class_of(i))) * weight.at({class_of(i)});
     const Expr shared = all_classes.at(i) / cast(classes, own.dtype());
@@ -119,7 +117,7 @@ Tensor linear_cross_entropy(const Call& call) {
 // `self` as [samples, classes].
 Tensor score_rows(const Call& call) {
   const Tensor x = widen(float_tensor(call, "self"));
-  require_rank(x, 0, 2, "self");
+  expect_rank(x, 0, 2, "self");
   return x.rank() == 2 ? x : reshape(x, {1, x.numel()});
 }
 
@@ -138,7 +136,7 @@ Value multi_margin_loss(const Call& call) {
   const Expr exponent = cast(call.scalar("p"), x.dtype());
   const Tensor totals =
       call.builder().reduce(Reducer::sum, {x.size(0)}, {classes}, [&](const Index& i, const Index& r) {
-        const Expr own = as_class(target.at(i), classes);
+        const Expr own = trusted(target.at(i), classes);
         const Expr excess = margin - x.at({i[0], own}) + x.at({i[0], r[0]});
         return choose(r[0] != own && excess > 0, power(excess, exponent) * weight.at({own}), 0);
       });
@@ -159,7 +157,7 @@ Tensors multilabel_margin_loss(const Call& call) {
       });
   const Tensor totals =
       builder.reduce(Reducer::sum, {x.size(0)}, {classes, classes}, [&](const Index& i, const Index& r) {
-        const Expr excess = 1 - x.at({i[0], as_class(target.at({i[0], r[0]}), classes)}) + x.at({i[0], r[1]});
+        const Expr excess = 1 - x.at({i[0], trusted(target.at({i[0], r[0]}), classes)}) + x.at({i[0], r[1]});
         return choose(least_so_far.at({i[0], r[0]}) >= 0 && !is_target.at({i[0], r[1]}) && excess > 0, excess,
                       0);
       });
@@ -198,7 +196,7 @@ Tensor states_of(Tensor targets, Tensor lengths, int64_t blank) {
   }
   return builder.map({lengths.size(0), (2 * most) + 1}, [&](const Index& i) {
     const Expr position = i[1] / 2;
-    const Expr flat = as_class(starts.at({i[0]}) + cast(position, DType::i64), targets.size(0));
+    const Expr flat = trusted(starts.at({i[0]}) + cast(position, DType::i64), targets.size(0));
     const Expr is_label = i[1] % 2 == 1 && cast(position, DType::i64) < lengths.at({i[0]});
     return when(is_label, targets.at(targets.rank() == 2 ? Index{i[0], position} : Index{flat}),
                 integer(blank, DType::i64));
@@ -217,7 +215,7 @@ Tensor forward_probabilities(Tensor frames, Tensor frame_counts, Tensor states) 
       const Expr may_skip = i[1] > 1 && states.at(i) != states.at(back(2));
       const Expr arriving = log_add_exp(choose(i[1] > 0, before[0].at(back(1)), impossible),
                                         choose(may_skip, before[0].at(back(2)), impossible));
-      const Expr emitted = frames.at({time, i[0], as_class(states.at(i), frames.size(2))});
+      const Expr emitted = frames.at({time, i[0], trusted(states.at(i), frames.size(2))});
       return choose(cast(time, DType::i64) < frame_counts.at({i[0]}),
                     log_add_exp(before[0].at(i), arriving) + emitted, before[0].at(i));
     })};
@@ -227,11 +225,11 @@ Tensor forward_probabilities(Tensor frames, Tensor frame_counts, Tensor states) 
 
 Value ctc_loss(const Call& call) {
   const Tensor given = float_tensor(call, "log_probs");
-  require_rank(given, 2, 3, "log_probs");
+  expect_rank(given, 2, 3, "log_probs");
   const Tensor frames = widen(given.rank() == 3 ? given : unsqueeze(given, 1));
   const Expr batch = frames.size(1);
   const Tensor targets = class_targets(call, "targets");
-  require_rank(targets, 1, 2, "targets");
+  expect_rank(targets, 1, 2, "targets");
   if (targets.rank() == 2) call.builder().require_equal(targets.size(0), batch, "the batch sizes");
   const Tensor lengths = lengths_of(call, "target_lengths", batch, targets.size(-1));
   const Tensor states = states_of(targets, lengths, call.integer("blank"));
@@ -241,7 +239,7 @@ Value ctc_loss(const Call& call) {
   const bool zeroes_infinity = call.flag("zero_infinity");
   const bool is_per_label = loss_reduction_of(call) == LossReduction::mean;
   const Tensor losses = call.builder().map({batch}, [&](const Index& i) {
-    const Expr end = as_class(2 * lengths.at(i), states.size(1));
+    const Expr end = trusted(2 * lengths.at(i), states.size(1));
     const Expr on_label = choose(end > 0, last.at({i[0], relu(end - 1)}), -infinity);
     Expr loss = -log_add_exp(last.at({i[0], end}), on_label);
     if (zeroes_infinity) loss = choose(loss == infinity, 0, loss);

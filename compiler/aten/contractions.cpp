@@ -223,8 +223,8 @@ Value bilinear(const Call& call) {
   const Tensor x = call.tensor("input1");
   const Tensor y = call.tensor("input2");
   const Tensor weight = call.tensor("weight");
-  require_rank(x, 1, x.rank(), "input1");
-  require_rank(weight, 3, 3, "weight");
+  expect_rank(x, 1, any_rank, "input1");
+  expect_rank(weight, 3, 3, "weight");
   const int last = x.rank() - 1;
   require_shape(x, with(x.shape(), last, weight.size(1)), "input1");
   require_shape(y, with(x.shape(), last, weight.size(2)), "input2");
@@ -240,7 +240,7 @@ Value trilinear(const Call& call) {
   for (const int number : {1, 2, 3}) {
     const Tensor x = call.tensor(fmt::format("i{}", number));
     const Labels labels = except(axis_range(0, rank), call.axes(fmt::format("expand{}", number), rank));
-    require_rank(x, static_cast<int>(labels.size()), static_cast<int>(labels.size()), "an operand");
+    expect_rank(x, static_cast<int>(labels.size()), static_cast<int>(labels.size()), "an operand");
     factors.push_back({x, labels});
   }
   return Contraction(factors, except(axis_range(0, rank), call.axes("sumdim", rank))).result();
@@ -282,7 +282,7 @@ Value cross(const Call& call) {
   const Tensor x = broadcast_to(call.tensor("self"), shape);
   const Tensor y = broadcast_to(call.tensor("other"), shape);
   require_same_type(x, y);
-  require_rank(x, 1, x.rank(), "self");
+  expect_rank(x, 1, any_rank, "self");
   const int axis = cross_axis(call, call.has("dim") ? x : call.tensor("self"));
   call.builder().require_equal(x.size(axis), 3, "the length of crossed vectors and 3");
   return call.builder().map(shape, [&](const Index& i) {

@@ -90,8 +90,8 @@ Value cosine_embedding_loss(const Call& call) {
   const Tensor x = cast(call.tensor("input1"), compute_type(type));
   const Tensor y = cast(call.tensor("input2"), compute_type(type));
   const int rank = call.tensor("target").rank() + 1;
-  require_rank(x, rank, rank, "input1");
-  require_rank(y, rank, rank, "input2");
+  expect_rank(x, rank, rank, "input1");
+  expect_rank(y, rank, rank, "input2");
   const auto dot = [&](Tensor a, Tensor b) { return sum(a * b, {{rank - 1}}); };
   const Values operands{dot(x, y), dot(x, x), dot(y, y), call["target"], call["margin"]};
   const Tensor losses = pointwise(call.builder(), operands, x.dtype(), [](const Exprs& v) {

@@ -61,14 +61,9 @@ void add_binary(Registry& registry, Names names, Domain domain, const Binary& fo
   });
 }
 
-void require_rank(Tensor x, int lowest, int highest, std::string_view name) {
-  if (x.rank() < lowest) throw UserError("{} has rank {}, but needs at least {}", name, x.rank(), lowest);
-  if (x.rank() > highest) throw UserError("{} has rank {}, but may have at most {}", name, x.rank(), highest);
-}
-
 void require_shape(Tensor x, const Shape& shape, std::string_view name) {
   const int rank = static_cast<int>(shape.size());
-  require_rank(x, rank, rank, name);
+  expect_rank(x, rank, rank, name);
   for (int axis = 0; axis < rank; ++axis) {
     x.builder().require_equal(x.size(axis), shape[axis], fmt::format("size {} of {}", axis, name));
   }
@@ -99,7 +94,7 @@ Axes axis_range(int first, int end) {
 }
 
 Tensor along_axis(Tensor vector, int axis, int rank) {
-  require_rank(vector, 1, 1, "a vector argument");
+  expect_rank(vector, 1, 1, "a vector argument");
   return view(vector, with(Shape(rank, 1), axis, vector.size(0)),
               [&](const Index& index) { return Index{index[axis]}; });
 }

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "compiler/aten/formulas.h"
-#include "compiler/aten/promotion.h"
-#include "compiler/support/error.h"
+#include "compiler/aten/shape_operators.h"
 
 namespace ingot::aten {
 
@@ -50,7 +49,6 @@ void add_in_double(Registry& registry, Names names, const Unary& formula,
 
 // Arguments.
 
-void require_rank(Tensor x, int lowest, int highest, std::string_view name);
 void require_shape(Tensor x, const Shape& shape, std::string_view name);
 void require_same_type(Tensor a, Tensor b);
 Tensor float_tensor(const Call& call, std::string_view name);
@@ -59,7 +57,6 @@ void refuse_randomness(bool is_random);
 // Tensors.
 
 inline Tensor widen(Tensor x) { return cast(x, compute_type(x.dtype())); }
-inline Tensor at_least_vector(Tensor x) { return x.rank() == 0 ? unsqueeze(x, 0) : x; }
 Axes axis_range(int first, int end);
 Tensor along_axis(Tensor vector, int axis, int rank);  // A view that broadcasts along the other axes.
 Tensor with_bias(Tensor x, std::optional<Tensor> bias);

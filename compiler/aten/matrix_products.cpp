@@ -10,7 +10,7 @@ Shape batch_of(Tensor x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
 Tensor ranked(const Call& call, std::string_view name, int rank) {
   const Tensor x = call.tensor(name);
-  require_rank(x, rank, rank, name);
+  expect_rank(x, rank, rank, name);
   return cast(x, call.dtype_or("out_dtype", x.dtype()));
 }
 
@@ -86,7 +86,7 @@ Tensor matrix_power(Tensor x, int64_t exponent) {
 
 Value raise_matrix(const Call& call) {
   const Tensor x = call.tensor("self");
-  require_rank(x, 2, x.rank(), "self");
+  expect_rank(x, 2, any_rank, "self");
   call.builder().require_equal(x.size(-2), x.size(-1), "the sides of a matrix that is raised to a power");
   const int64_t exponent = call.integer("n");
   if (exponent < 0)
@@ -106,7 +106,7 @@ struct Group {
 std::vector<Group> groups_of(const Call& call, Expr size) {
   Builder& builder = call.builder();
   const Tensor ends = call.tensor("offs");
-  require_rank(ends, 1, 1, "offs");
+  expect_rank(ends, 1, 1, "offs");
   common_type({ends}, Domain::integers);
   std::vector<Group> groups;
   Expr start = 0;
@@ -135,8 +135,8 @@ Tensor product_by_row_groups(const Call& call, Tensor rows, Tensor matrices) {
 }
 
 Tensor grouped_product(const Call& call, Tensor left, Tensor right) {
-  require_rank(left, 2, 3, "the left operand");
-  require_rank(right, 2, 3, "the right operand");
+  expect_rank(left, 2, 3, "the left operand");
+  expect_rank(right, 2, 3, "the right operand");
   if (left.rank() == 3 && right.rank() == 3) return call.builder().matmul(left, right);
   if (right.rank() == 3) return product_by_row_groups(call, left, right);
   if (left.rank() == 3) {
@@ -205,8 +205,8 @@ void add_scaled_products(Registry& registry) {
 }  // namespace
 
 Tensor matmul(Tensor left, Tensor right) {
-  require_rank(left, 1, left.rank(), "the left operand");
-  require_rank(right, 1, right.rank(), "the right operand");
+  expect_rank(left, 1, any_rank, "the left operand");
+  expect_rank(right, 1, any_rank, "the right operand");
   require_same_type(left, right);
   if (right.rank() == 1) return dot_rows(left, right);
   if (right.rank() == 2) return times_matrix(left, right);
@@ -220,7 +220,7 @@ Tensor matmul(Tensor left, Tensor right) {
 }
 
 Tensor linear(Tensor x, Tensor weight, std::optional<Tensor> bias) {
-  require_rank(weight, 1, 2, "weight");
+  expect_rank(weight, 1, 2, "weight");
   return with_bias(matmul(x, weight.rank() == 2 ? transpose(weight, 0, 1) : weight), bias);
 }
 

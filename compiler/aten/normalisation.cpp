@@ -98,7 +98,7 @@ Tensors rms_norm(const Call& call) {
 
 Tensor channelled_input(const Call& call) {
   const Tensor x = float_tensor(call, "input");
-  require_rank(x, 2, x.rank(), "input");
+  expect_rank(x, 2, any_rank, "input");
   return x;
 }
 
@@ -157,8 +157,10 @@ void update_running(const Call& call, std::string_view name, Tensor observed) {
   const Optional running = parameter(call, name, {observed.size(-1)});
   if (!running) return;
   const Values operands{*running, mean(observed, {axis_range(0, observed.rank() - 1)}), call["momentum"]};
-  const Tensor moved = pointwise(call.builder(), operands, observed.dtype(),
-                                 [](const Exprs& v) { return (v[2] * v[1]) + ((1 - v[2]) * v[0]); });
+  const Expr is_empty = call.tensor("input").numel() == 0;
+  const Tensor moved = pointwise(call.builder(), operands, observed.dtype(), [&](const Exprs& v) {
+    return choose(is_empty, v[0], (v[2] * v[1]) + ((1 - v[2]) * v[0]));
+  });
   call.write(name, cast(moved, running->dtype()));
 }
 
@@ -213,8 +215,9 @@ void add_batch_norms(Registry& registry) {
   const std::string either = tensors + ", bool training, float momentum, float eps";
   const std::string evaluating = tensors + ", float momentum, float eps";
   const std::string training = evaluating + ", bool training=True";
-  add_alike(registry, {"batch_norm"}, either + ", bool cudnn_enabled",
-            [](const Call& call) { return batch_norm(call).result; });
+  add_alike(registry, {"batch_norm"}, either + ", bool cudnn_enabled", [](const Call& call) {
+    return call.tensor("input").numel().is(0) ? call.tensor("input") : batch_norm(call).result;
+  });
   add_alike(registry, {"native_batch_norm", "_native_batch_norm_legit"}, either, native_batch_norm);
   add_alike(registry, {"_native_batch_norm_legit_functional"}, either, functional(native_batch_norm));
   add_alike(registry, {"_native_batch_norm_legit_no_training"}, evaluating, native_batch_norm);

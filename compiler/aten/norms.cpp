@@ -112,8 +112,8 @@ Value cross_distances(const Call& call) {
   Builder& builder = call.builder();
   const Tensor x = widen(float_tensor(call, "x1"));
   const Tensor y = cast(call.tensor("x2"), x.dtype());
-  require_rank(x, 2, x.rank(), "x1");
-  require_rank(y, 2, y.rank(), "x2");
+  expect_rank(x, 2, any_rank, "x1");
+  expect_rank(y, 2, any_rank, "x2");
   builder.require_equal(x.size(-1), y.size(-1), "the points' lengths");
   const double order = call.has("p") ? call.real("p") : 2;
   const int64_t mode = call.has("compute_mode") ? call.integer("compute_mode") : 0;
@@ -131,15 +131,16 @@ Value cross_distances(const Call& call) {
 // The pairs of rows above the diagonal, in row-major order.
 Value distances_within(const Call& call) {
   const Tensor x = float_tensor(call, "self");
-  require_rank(x, 2, 2, "self");
+  expect_rank(x, 2, 2, "self");
   const Expr rows = x.size(0);
   const Expr pairs = rows * (rows - 1) / 2;
   const Tensor differences = call.builder().map({pairs, x.size(1)}, [&](const Index& i) {
     // Counted from the end, the pairs fill a triangle whose rows have lengths 1, 2, 3...
     const Expr from_end = pairs - 1 - i[0];
-    const Expr row = cast((sqrt(cast((8 * from_end) + 1, DType::f64)) - 1) * 0.5, DType::index);
+    const Expr row = cast((sqrt(cast((8 * relu(from_end)) + 1, DType::f64)) - 1) * 0.5, DType::index);
     const Expr column = from_end - (row * (row + 1) / 2);
-    return widen(x.at({rows - 2 - row, i[1]})) - widen(x.at({rows - 1 - column, i[1]}));
+    return widen(x.at({trusted(rows - 2 - row, rows), i[1]})) -
+           widen(x.at({trusted(rows - 1 - column, rows), i[1]}));
   });
   return cast(last_axis_norm(differences, call.real("p")), x.dtype());
 }

@@ -26,7 +26,7 @@ Tensors advance(Cell cell, Tensor inputs, const Tensors& state, const Weights& w
   Builder& builder = inputs.builder();
   if (state.size() != state_count(cell)) throw UserError("the state has {} parts", state.size());
   const Tensor carried = state.back();
-  require_rank(carried, 2, 2, "the state");
+  expect_rank(carried, 2, 2, "the state");
   const Expr width = carried.size(1);
   require_shape(inputs, {carried.size(0), gate_count(cell) * width}, "the gates");
   const Tensor hidden = linear(state[0], weights.hidden, weights.hidden_bias);
@@ -63,7 +63,7 @@ struct Pass {
 
 Pass run_layer(Cell cell, Tensor x, Tensors state, const Weights& weights, bool is_reversed) {
   Builder& builder = x.builder();
-  require_rank(x, 3, 3, "input");
+  expect_rank(x, 3, 3, "input");
   const Expr length = x.size(0);
   builder.require(length > 0, {"a recurrent layer needs at least one step"});
   // The input's share of the gates is one large product for all steps.
@@ -110,12 +110,12 @@ Tensors run_layers(const Call& call, Cell cell) {
   refuse_randomness(call.flag("train") && layers > 1 && call.real("dropout") != 0);
   const std::vector<Weights> weights = weights_of(call, layers * directions);
   const auto in_time_order = [&](Tensor x) { return call.flag("batch_first") ? transpose(x, 0, 1) : x; };
-  require_rank(call.tensor("input"), 3, 3, "input");
+  expect_rank(call.tensor("input"), 3, 3, "input");
   Tensor x = in_time_order(float_tensor(call, "input"));
   const Tensors initial = call.tensors("hx");
   if (initial.size() != state_count(cell)) throw UserError("hx has {} parts", initial.size());
   for (const Tensor part : initial)
-    require_shape(part, {std::ssize(weights), x.size(1), at_least_vector(part).size(-1)}, "hx");
+    require_shape(part, {std::ssize(weights), x.size(1), with_rank(part, 1).size(-1)}, "hx");
   std::vector<Tensors> finals(initial.size());
   Tensors outputs;
   for (size_t set = 0; set < weights.size(); ++set) {
@@ -145,7 +145,7 @@ Value run_cell(const Call& call, Cell cell) {
 // One direction of one LSTM layer, as decompositions on the CPU leave it.
 Value run_onednn_layer(const Call& call) {
   const Tensor x = float_tensor(call, "input");
-  require_rank(x, 3, 3, "input");
+  expect_rank(x, 3, 3, "input");
   Weights weights{.input = call.tensor("weight0"), .hidden = call.tensor("weight1")};
   if (call.flag("has_biases")) {
     weights.input_bias = call.tensor("weight2");

@@ -41,7 +41,7 @@ Value sum_to_size(const Call& call) {
   const Tensor x = call.tensor("self");
   const Shape shape = call.sizes("size");
   const int extra = x.rank() - static_cast<int>(shape.size());
-  require_rank(x, static_cast<int>(shape.size()), x.rank(), "self");
+  expect_rank(x, static_cast<int>(shape.size()), any_rank, "self");
   Axes axes = axis_range(0, extra);
   for (int axis = extra; axis < x.rank(); ++axis) {
     const Expr size = shape[axis - extra];
@@ -110,7 +110,7 @@ struct Segments {
 Segments segments_of(const Call& call, int axis, Expr size) {
   const bool has_offsets = call.has("offsets");
   const Tensor given = cast(call.tensor(has_offsets ? "offsets" : "lengths"), DType::i64);
-  require_rank(given, axis + 1, axis + 1, "the tensor of segments");
+  expect_rank(given, axis + 1, axis + 1, "the tensor of segments");
   const Expr count = given.size(axis) - (has_offsets ? 1 : 0);
   const Tensor starts =
       has_offsets ? slice(given, axis, 0, count) : call.builder().scan(Reducer::sum, given) - given;
@@ -144,7 +144,7 @@ Expr combine(Reducer reducer, Expr a, Expr b) {
 
 Value segment_reduce(const Call& call) {
   const Tensor x = widen(float_tensor(call, "data"));
-  require_rank(x, 1, x.rank(), "data");
+  expect_rank(x, 1, any_rank, "data");
   const int axis = call.axis("axis", x.rank());
   const Expr size = x.size(axis);
   const Segments segments = segments_of(call, axis, size);
@@ -202,7 +202,7 @@ void add_sums(Registry& registry) {
             });
   registry.add("trace(Tensor self) -> Tensor", [](const Call& call) {
     const Tensor x = summand(call);
-    require_rank(x, 2, 2, "self");
+    expect_rank(x, 2, 2, "self");
     return sum_all(view(x, {min(x.size(0), x.size(1))}, [](const Index& i) { return Index{i[0], i[0]}; }));
   });
 }

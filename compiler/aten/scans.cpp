@@ -68,7 +68,7 @@ Tensor differences(Tensor x, int axis) {
 
 Value diff(const Call& call) {
   Tensor x = call.tensor("self");
-  require_rank(x, 1, x.rank(), "self");
+  expect_rank(x, 1, any_rank, "self");
   const int axis = call.axis("dim", x.rank());
   const int64_t order = call.integer("n");
   if (order < 0) throw UserError("n is {}, but cannot be negative", order);
@@ -78,7 +78,7 @@ Value diff(const Call& call) {
   for (const std::string_view name : {"prepend", "self", "append"}) {
     if (!call.has(name)) continue;
     parts.push_back(call.tensor(name));
-    require_rank(parts.back(), x.rank(), x.rank(), name);
+    expect_rank(parts.back(), x.rank(), x.rank(), name);
     type = promote_types(type, parts.back().dtype());
   }
   for (Tensor& part : parts) part = cast(part, type);
@@ -90,11 +90,11 @@ Value diff(const Call& call) {
 // The area of each strip of the trapezoid rule.
 Tensor strips(const Call& call) {
   const Tensor y = call.tensor("y");
-  require_rank(y, 1, y.rank(), "y");
+  expect_rank(y, 1, any_rank, "y");
   const int axis = call.axis("dim", y.rank());
   Value widths = call.has("x") ? call["x"] : call["dx"];
   if (const Tensor* given = widths.as<Tensor>()) {
-    require_rank(*given, 1, y.rank(), "x");
+    expect_rank(*given, 1, y.rank(), "x");
     Tensor x = given->rank() == 1 ? along_axis(*given, axis, y.rank()) : *given;
     while (x.rank() < y.rank()) x = unsqueeze(x, 0);
     widths = differences(x, axis);
@@ -144,8 +144,7 @@ Value gradient(const Call& call) {
 }
 
 Value vandermonde(const Call& call) {
-  const Tensor given = call.tensor("x");
-  require_rank(given, 1, given.rank(), "x");
+  const Tensor given = with_rank(call.tensor("x"), 1);
   const Tensor x = cast(given, sum_type(given.dtype()));
   const Expr columns = call.has("N") ? call.size("N") : x.size(-1);
   const Tensor powers =

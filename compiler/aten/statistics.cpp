@@ -49,7 +49,7 @@ Tensor observation_weights(const Call& call, std::string_view name, Tensor x) {
 // Always a matrix, in the compute type.
 Tensor covariance(const Call& call) {
   const Tensor given = call.tensor("self");
-  require_rank(given, 0, 2, "self");
+  expect_rank(given, 0, 2, "self");
   const Tensor wide = cast(given, compute_type(float_type(given.dtype())));
   const Tensor x = wide.rank() == 2 ? wide : reshape(wide, {1, wide.numel()});
   const Tensor importance = observation_weights(call, "aweights", x);

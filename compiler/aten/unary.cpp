@@ -97,7 +97,7 @@ Tensors fake_quantize(const Call& call) {
   Values operands{x, call["scale"], call["zero_point"]};
   if (call.has("axis")) {
     const int axis = call.axis("axis", x.rank());
-    require_rank(x, 1, x.rank(), "self");
+    expect_rank(x, 1, any_rank, "self");
     operands[1] = along_axis(call.tensor("scale"), axis, x.rank());
     operands[2] = along_axis(call.tensor("zero_point"), axis, x.rank());
   }
@@ -129,6 +129,15 @@ void add_signs_and_rounding(Registry& registry) {
   registry.add("nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
                nan_to_num);
   add_alike(registry, {"frexp.Tensor"}, "Tensor self", frexp);
+}
+
+// On real numbers, these give their operand itself.
+void add_identities(Registry& registry) {
+  for (const std::string_view name : {"positive", "real", "conj", "_conj", "conj_physical", "_conj_physical",
+                                      "resolve_conj", "resolve_neg"}) {
+    registry.add(fmt::format("{}(Tensor(a) self) -> Tensor(a)", name),
+                 [](const Call& call) { return call["self"]; });
+  }
 }
 
 void add_fake_quantisation(Registry& registry) {
@@ -183,6 +192,7 @@ void add_elementary_functions(Registry& registry) {
 
 void add_unary_functions(Registry& registry) {
   add_signs_and_rounding(registry);
+  add_identities(registry);
   add_fake_quantisation(registry);
   add_elementary_functions(registry);
 }
