@@ -17,9 +17,9 @@ bool may_copy(std::string_view name) {
   return std::ranges::find(names, name.substr(0, name.find('.'))) != names.end();
 }
 
-bool asks_for_copy(const ExportedNode& node) {
-  const Argument* copy = node.input("copy");
-  return copy != nullptr && copy->as<Expr>() != nullptr && copy->as<Expr>()->is_true();
+bool is_set(const ExportedNode& node, std::string_view flag) {
+  const Argument* value = node.input(flag);
+  return value != nullptr && value->as<Expr>() != nullptr && value->as<Expr>()->is_true();
 }
 
 // Eager copies only when it must, so the result is a view exactly if its elements lie as the input's do.
@@ -82,6 +82,17 @@ std::vector<const Argument*> written_by(const ExportedNode& node, const aten::Op
   return written;
 }
 
+std::vector<const Argument*> statistics_updated_by(const ExportedNode& node) {
+  std::vector<const Argument*> updated;
+  const bool always_updates = node.target.ends_with("_with_update.default");
+  if (!always_updates && !is_set(node, "training") && !is_set(node, "use_input_stats")) return updated;
+  for (const std::string_view name : {"running_mean", "running_var"}) {
+    const Argument* statistic = node.input(name);
+    if (statistic != nullptr && statistic->as<Reference>() != nullptr) updated.push_back(statistic);
+  }
+  return updated;
+}
+
 const Argument* aliased_by(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op,
                            size_t position, const Argument& result) {
   const auto parameter = std::ranges::find_if(op.parameters, &aten::Parameter::is_aliased);
@@ -93,7 +104,7 @@ const Argument* aliased_by(const ExportedGraph& graph, const ExportedNode& node,
   // A lifted constant stands for a tensor that eager makes anew on each call.
   if (op.name == "lift_fresh.default") return nullptr;
   if (!may_copy(op.name)) return input;
-  return !asks_for_copy(node) && lies_alike(graph.meta_of(*input), graph.meta_of(result)) ? input : nullptr;
+  return !is_set(node, "copy") && lies_alike(graph.meta_of(*input), graph.meta_of(result)) ? input : nullptr;
 }
 
 StridedLayout example_layout(const TensorMeta& meta) {

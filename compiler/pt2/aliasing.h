@@ -41,6 +41,9 @@ const Argument* argument_for(const ExportedNode& node, const aten::Operator& op,
 // The tensors that `node` writes to.
 std::vector<const Argument*> written_by(const ExportedNode& node, const aten::Operator& op);
 
+// The running statistics that a normalisation updates in training, which its schema does not declare.
+std::vector<const Argument*> statistics_updated_by(const ExportedNode& node);
+
 // The input whose memory a node's result shares in eager, or null. `position` counts leaves of its outputs.
 const Argument* aliased_by(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op,
                            size_t position, const Argument& result);

@@ -50,7 +50,9 @@ class Importer {
     add_outputs(outputs);
     apply_mutation_outputs(outputs);
     for (const auto& [original, storage] : originals) {
-      if (storage->base.id() != original) graph_.mutations.push_back({original, storage->base.id()});
+      if (storage->base.id() == original) continue;
+      INGOT_ASSERT(graph_[original].is<prim::Input>() || graph_[original].is<prim::State>());
+      graph_.mutations.push_back({original, storage->base.id()});
     }
   }
 

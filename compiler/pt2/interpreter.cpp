@@ -197,10 +197,16 @@ Slots Interpreter::call_operator(const ExportedNode& node, const aten::Operator&
   } else if (is_autocast_ && !outputs.empty()) {
     autocast(op, graph_.meta_of(*outputs[0]), arguments);
   }
+  const aten::Call call(builder_, with_defaults(op, std::move(arguments)));
   Values values;
-  flatten(op.function(aten::Call(builder_, with_defaults(op, std::move(arguments)))), values);
-  if (!written_by(node, op).empty()) return write_results(node, op, values);
+  flatten(op.function(call), values);
+  for (const auto& [name, value] : call.writes()) alias_of(*node.input(name)).write(value);
+  return written_by(node, op).empty() ? pure_results(node, op, values) : write_results(node, op, values);
+}
 
+Slots Interpreter::pure_results(const ExportedNode& node, const aten::Operator& op,
+                                const Values& values) const {
+  const auto outputs = leaves_of(node.outputs);
   Slots results;
   for (size_t i = 0; i < std::min(values.size(), outputs.size()); ++i) {
     const Tensor* tensor = values[i].as<Tensor>();

@@ -35,6 +35,8 @@ class Interpreter {
   void run_node(const ExportedNode& node);
   Slots results_of(const ExportedNode& node);
   Slots call_operator(const ExportedNode& node, const aten::Operator& op);
+  Slots pure_results(const ExportedNode& node, const aten::Operator& op,
+                     const std::vector<aten::Value>& values) const;
   Slots write_results(const ExportedNode& node, const aten::Operator& op,
                       const std::vector<aten::Value>& values);
   Expr call_number_function(const ExportedNode& node, const NumberFunction& function);

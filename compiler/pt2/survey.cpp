@@ -132,6 +132,7 @@ bool Survey::has_effect(const ExportedNode& node) const {
     return std::ranges::any_of(subgraphs_of(node),
                                [&](const ExportedGraph* graph) { return of(*graph).has_effect; });
   }
+  if (!statistics_updated_by(node).empty()) return true;
   bool has_result = false;
   for_each_name(node.outputs, [&](std::string_view) { has_result = true; });
   if (const auto* op = std::get_if<aten::Operator>(&target))
@@ -196,6 +197,7 @@ void Survey::find_writes(const ExportedGraph& graph, GraphSurvey& result) const 
     if (const auto* op = std::get_if<aten::Operator>(&target_of(*node))) {
       const auto written = written_by(*node, *op);
       std::ranges::for_each(written, write);
+      std::ranges::for_each(statistics_updated_by(*node), write);
       for (size_t i = 0; i < results.size(); ++i) {
         roots.share(*results[i],
                     written.empty() ? aliased_by(graph, *node, *op, i, *results[i]) : item_of(written, i));
