@@ -55,26 +55,32 @@ Tensor convolve(const Call& call, Tensor x, Tensor weight, int64_t groups) {
   return builder.convolution(x, weight, window, groups);
 }
 
+Shape transposed_space(const Call& call, Tensor x, Tensor weight) {
+  const int rank = x.rank() - 2;
+  const Slides slides = slides_of(call, last_of(weight.shape(), rank));
+  Shape space = per_axis(call, "output_padding", rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    const Slide& slide = slides[axis];
+    space[axis] = space[axis] + (x.size(axis + 2) - 1) * slide.stride + slide.reach() - 2 * slide.padding;
+    call.builder().require(space[axis] > 0,
+                           {"the transposed convolution's output would have size {}", {space[axis]}});
+  }
+  return space;
+}
+
+Expr per_group(Builder& builder, Expr channels, int64_t groups) {
+  builder.require(channels % groups == 0, {"{} channels do not divide into {} groups", {channels, groups}});
+  return builder.simplify(channels / groups);
+}
+
 // A pointwise convolution multiplies each input position by every tap; the products are then added where
-// they fall. Nothing is spent on the zeros between strides.
-Tensor convolve_transposed(const Call& call, Tensor x, Tensor weight, int64_t groups) {
+// they fall in `space`. Nothing is spent on the zeros between strides.
+Tensor convolve_transposed(const Call& call, Tensor x, Tensor weight, int64_t groups, const Shape& space) {
   Builder& builder = call.builder();
   const int rank = x.rank() - 2;
   const Shape taps = last_of(weight.shape(), rank);
-  const Slides slides = slides_of(call, taps);
-  const Exprs extra = per_axis(call, "output_padding", rank);
-  builder.require(weight.size(0) % groups == 0,
-                  {"{} channels do not divide into {} groups", {weight.size(0), groups}});
-  const Expr inputs = builder.simplify(weight.size(0) / groups);
+  const Expr inputs = per_group(builder, weight.size(0), groups);
   const Expr outputs = weight.size(1);
-  Shape shape{x.size(0), outputs * groups};
-  for (int axis = 0; axis < rank; ++axis) {
-    const Slide& slide = slides[axis];
-    shape.push_back((x.size(axis + 2) - 1) * slide.stride + slide.reach() - 2 * slide.padding + extra[axis]);
-    builder.require(shape.back() > 0,
-                    {"the transposed convolution's output would have size {}", {shape.back()}});
-  }
-
   const Shape filters = joined(inserted(taps, 0, groups), {outputs});
   const Tensor pointwise =
       view(weight, joined({product(filters), inputs}, Shape(rank, Expr(1))), [&](const Index& i) {
@@ -85,7 +91,8 @@ Tensor convolve_transposed(const Call& call, Tensor x, Tensor weight, int64_t gr
   const std::vector<int64_t> ones(rank, 1);
   const Exprs none(rank, Expr(0));
   const Tensor products = builder.convolution(x, pointwise, {ones, ones, none, none}, groups);
-  return overlap_add(builder, shape, slides, last_of(x.shape(), rank),
+  return overlap_add(builder, joined({x.size(0), outputs * groups}, space), slides_of(call, taps),
+                     last_of(x.shape(), rank),
                      [&](const Index& leading, const Index& tap, const Index& window) {
                        const Expr group = groups == 1 ? 0 : leading[1] / outputs;
                        const Expr output = groups == 1 ? leading[1] : leading[1] % outputs;
@@ -101,19 +108,79 @@ Tensor with_bias(Tensor x, const std::optional<Tensor>& bias) {
                          [&](const Index& i) { return x.at(i) + cast(bias->at({i[1]}), x.dtype()); });
 }
 
-Tensor convolution(const Call& call, bool is_transposed) {
+// The call's input as a batch, once it is known to suit the weight.
+Tensor batch_of(const Call& call) {
   const Tensor input = call.tensor("input");
   const Tensor weight = call.tensor("weight");
-  const int64_t groups = call.integer("groups");
   expect_rank(weight, 3, 5, "weight");
   expect_rank(input, weight.rank() - 1, weight.rank(), "input");
   expect(input.dtype() == weight.dtype(), "the input and the weight differ in type");
-  expect(groups > 0, "the number of groups must be positive");
-  const Tensor batch = with_rank(input, weight.rank());
-  const Tensor result =
-      with_bias((is_transposed ? convolve_transposed : convolve)(call, batch, weight, groups),
-                call.optional_tensor("bias"));
-  return input.rank() == batch.rank() ? result : pick(result, 0, 0);
+  expect(call.integer("groups") > 0, "the number of groups must be positive");
+  return with_rank(input, weight.rank());
+}
+
+Tensor convolution(const Call& call, bool is_transposed) {
+  const Tensor x = batch_of(call);
+  const Tensor weight = call.tensor("weight");
+  const int64_t groups = call.integer("groups");
+  const Tensor sums = is_transposed
+                          ? convolve_transposed(call, x, weight, groups, transposed_space(call, x, weight))
+                          : convolve(call, x, weight, groups);
+  const Tensor result = with_bias(sums, call.optional_tensor("bias"));
+  return call.tensor("input").rank() == x.rank() ? result : pick(result, 0, 0);
+}
+
+// The windows over the last axes of `x`, as [leading..., taps..., windows...].
+Tensor patches_of(Tensor x, const Slides& slides, const Shape& windows) {
+  const int rank = static_cast<int>(slides.size());
+  const int leading = x.rank() - rank;
+  Shape shape = first_of(x.shape(), leading);
+  for (const Slide& slide : slides) shape.push_back(slide.size);
+  return x.builder().map(joined(shape, windows), [&](const Index& i) {
+    Index source = first_of(i, leading);
+    Expr is_inside = boolean(true);
+    for (int axis = 0; axis < rank; ++axis) {
+      source.push_back(slides[axis].position(i[x.rank() + axis], i[leading + axis]));
+      is_inside = is_inside && source.back() >= 0 && source.back() < x.size(leading + axis);
+    }
+    return when(is_inside, x.at(source), integer(0, x.dtype()));
+  });
+}
+
+// The gradient of the weight of a plain convolution of `x`, whose result has the gradient `y`.
+Tensor weight_gradient(const Call& call, Tensor x, Tensor y, const Shape& shape, int64_t groups) {
+  Builder& builder = call.builder();
+  const Shape taps = last_of(shape, x.rank() - 2);
+  const Shape windows = last_of(y.shape(), x.rank() - 2);
+  const auto by_group = [&](Tensor t, Expr rows) {  // [groups, rows, batch * windows]
+    const Tensor split = reshape(t, {x.size(0), groups, rows, product(windows)});
+    return reshape(move_axis(split, 0, 2), {groups, rows, x.size(0) * product(windows)});
+  };
+  const Tensor columns = by_group(patches_of(x, slides_of(call, taps), windows), shape[1] * product(taps));
+  return reshape(builder.matmul(by_group(y, per_group(builder, shape[0], groups)), transpose(columns, 1, 2)),
+                 shape);
+}
+
+// The gradients that nothing uses are dropped later, so `output_mask` is not needed.
+Tensors convolution_gradients(const Call& call) {
+  const Tensor x = batch_of(call);
+  const Tensor y = call.tensor("grad_output");
+  const Tensor weight = call.tensor("weight");
+  const int64_t groups = call.integer("groups");
+  expect_rank(y, x.rank(), x.rank(), "grad_output");
+  const Tensor of_bias =
+      reduce(Reducer::sum, reshape(y, {y.size(0), y.size(1), product(last_of(y.shape(), y.rank() - 2))}),
+             {0, 2}, KeepDim::no);
+  if (!call.flag("transposed")) {
+    return {convolve_transposed(call, y, weight, groups, last_of(x.shape(), x.rank() - 2)),
+            weight_gradient(call, x, y, weight.shape(), groups), of_bias};
+  }
+  // A dilated convolution's output padding can leave room for more windows than `x` has positions.
+  const Tensor wider = convolve(call, y, weight, groups);
+  Exprs excess;
+  for (int axis = 0; axis < x.rank(); ++axis) excess.push_back(x.size(axis) - wider.size(axis));
+  return {pad(wider, Exprs(x.rank(), Expr(0)), excess, integer(0, x.dtype())),
+          weight_gradient(call, y, x, weight.shape(), groups), of_bias};
 }
 
 // On [time, batch, channels], with a weight of [taps, channels, filters].
@@ -137,20 +204,10 @@ Tensor im2col(const Call& call) {
   const int batch = x.rank() - 3;
   const Shape taps = per_axis(call, "kernel_size", 2);
   const Slides slides = slides_of(call, taps);
-  const Shape image = last_of(x.shape(), 2);
-  const Shape windows = window_counts(call.builder(), slides, image);
+  const Shape windows = window_counts(call.builder(), slides, last_of(x.shape(), 2));
   const Shape leading = first_of(x.shape(), batch + 1);
-  const Tensor patches = call.builder().map(joined(joined(leading, taps), windows), [&](const Index& i) {
-    Index source = first_of(i, batch + 1);
-    Expr is_inside = boolean(true);
-    for (const int axis : {0, 1}) {
-      source.push_back(slides[axis].position(i[batch + 3 + axis], i[batch + 1 + axis]));
-      if (!slides[axis].padding.is(0))
-        is_inside = is_inside && source.back() >= 0 && source.back() < image[axis];
-    }
-    return when(is_inside, x.at(source), integer(0, x.dtype()));
-  });
-  return reshape(patches, joined(with(leading, batch, leading.back() * product(taps)), {product(windows)}));
+  return reshape(patches_of(x, slides, windows),
+                 joined(with(leading, batch, leading.back() * product(taps)), {product(windows)}));
 }
 
 Tensor col2im(const Call& call) {
@@ -202,6 +259,11 @@ void add_convolutions(Registry& registry) {
                 "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool benchmark, "
                 "bool deterministic, bool cudnn_enabled, bool allow_tf32) -> Tensor"},
                [](const Call& call) { return convolution(call, call.flag("transposed")); });
+  registry.add(
+      "convolution_backward(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, "
+      "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, "
+      "SymInt groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
+      convolution_gradients);
   registry.add("conv_tbc(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor", conv_tbc);
   registry.add(
       "im2col(Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> Tensor",

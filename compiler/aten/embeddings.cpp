@@ -49,6 +49,27 @@ Tensor renormalize_rows(const Call& call) {
   });
 }
 
+Tensor embedding_gradient(const Call& call) {
+  Builder& builder = call.builder();
+  const Tensor rows = flattened(call.tensor("indices"));
+  const Tensor given = with_rank(call.tensor("grad_output"), 1);
+  const DType wide = compute_type(given.dtype());
+  const Tensor gradient = reshape(cast(given, wide), {rows.size(0), given.size(-1)});
+  const Tensor table = zeros(builder, {call.size("num_weights"), given.size(-1)}, wide);
+  check_rows(table, rows);
+  const auto add_rows = [&](Tensor values) {
+    return builder.scatter(table, values.shape(), {Reducer::sum}, [&](const Index& i) {
+      const Expr row = trusted(rows.at({i[0]}), table.size(0));
+      return Write{{row, i[1]}, values.at(i), row != call.size("padding_idx")};
+    });
+  };
+  const Tensor sums = add_rows(gradient);
+  if (!call.flag("scale_grad_by_freq")) return cast(sums, given.dtype());
+  const Tensor uses = add_rows(full(builder, gradient.shape(), integer(1, wide)));
+  return elementwise(sums, uses,
+                     [&](Expr sum, Expr count) { return cast(sum / max(count, 1), given.dtype()); });
+}
+
 // Consecutive runs of the `total` indices of a bag operator.
 class Bags {
  public:
@@ -130,6 +151,10 @@ void add_embeddings(Registry& registry) {
         check_rows(call.tensor("weight"), call.tensor("indices"));
         return take_at(call.tensor("weight"), 0, call.tensor("indices"));
       });
+  registry.add(
+      "embedding_dense_backward(Tensor grad_output, Tensor indices, SymInt num_weights, SymInt padding_idx, "
+      "bool scale_grad_by_freq) -> Tensor",
+      embedding_gradient);
   registry.add("one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot);
   registry.add("embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor",
                renormalize_rows);

@@ -172,23 +172,19 @@ Tensor put(const Call& call) {
                call.flag("accumulate") ? std::optional(Reducer::sum) : std::nullopt);
 }
 
-Tensor max_unpool(const Call& call, int rank) {
-  const Tensor x = call.tensor("self");
-  const Tensor indices = call.tensor("indices");
-  const Shape space = call.sizes("output_size");
-  expect_rank(x, rank + 1, rank + 2, "self");
-  expect(std::ssize(space) == rank, "the output size has the wrong length");
+// Zeros with `space` as their last sizes, and each of `x` at the position in that space that `indices` gives.
+Tensor unpool(Tensor x, Tensor indices, const Shape& space, std::optional<Reducer> combine = {}) {
+  const int leading = x.rank() - static_cast<int>(space.size());
+  expect(leading >= 1, "the tensor has too few dimensions for the output size");
   expect_indices(indices);
-  require_same_shape(call.builder(), x.shape(), indices.shape(),
-                     "the sizes of the values and of the indices");
+  require_same_shape(x.builder(), x.shape(), indices.shape(), "the sizes of the values and of the indices");
   check_indices(indices, product(space), Negative::refused);
-  const int leading = x.rank() - rank;
   const Places places{x.shape(), [&](const Index& i) {
                         return joined(first_of(i, leading),
                                       unflatten_index(trusted(indices.at(i), product(space)), space));
                       }};
-  return write(zeros(call.builder(), joined(first_of(x.shape(), leading), space), x.dtype()), places,
-               elements_of(x));
+  return write(zeros(x.builder(), joined(first_of(x.shape(), leading), space), x.dtype()), places,
+               elements_of(x), combine);
 }
 
 }  // namespace
@@ -223,12 +219,19 @@ void add_gather_scatter(Registry& registry) {
                 "index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor"},
                index_fill);
   registry.add("put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor", put);
-  registry.add("max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
-               [](const Call& call) { return max_unpool(call, 2); });
+  registry.add({"max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
+                "max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] "
+                "padding) -> Tensor"},
+               [](const Call& call) {
+                 return unpool(call.tensor("self"), call.tensor("indices"), call.sizes("output_size"));
+               });
   registry.add(
-      "max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] padding) -> "
-      "Tensor",
-      [](const Call& call) { return max_unpool(call, 3); });
+      "max_pool2d_with_indices_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, "
+      "int[2] padding, int[2] dilation, bool ceil_mode, Tensor indices) -> Tensor",
+      [](const Call& call) {
+        const Shape space = last_of(with_rank(call.tensor("self"), 2).shape(), 2);
+        return unpool(call.tensor("grad_output"), call.tensor("indices"), space, Reducer::sum);
+      });
 }
 
 }  // namespace ingot::aten

@@ -53,35 +53,93 @@ Tensor resize_nearest(Tensor x, const Resize& resize, bool is_exact, Expr is_sma
   }));
 }
 
-// Linear and cubic interpolation, which have two and four taps.
-Tensor resize_with_taps(Tensor x, const Resize& resize, Filter filter) {
-  Builder& builder = x.builder();
-  const DType type = x.dtype();
-  const bool is_linear = filter == Filter::linear;
-  const auto source = [&](Expr position) {
-    const Expr at = resize.source(position, type);
-    return is_linear ? select(resize.to == resize.from, cast(position, type), max(at, 0)) : at;
-  };
-  const auto whole = [&](Expr position) { return min(floor(source(position)), cast(resize.from - 1, type)); };
-  const Tensor bases =
-      resize.table(builder, [&](Expr position) { return cast(whole(position), DType::i64); });
+// Linear and cubic interpolation, which weigh two and four neighbours.
+struct Neighbours {
+  Tensor firsts;  // May be outside the axis, where the edge's element stands in.
   Tensors weights;
-  for (int tap = 0; tap < (is_linear ? 2 : 4); ++tap) {
-    weights.push_back(resize.table(builder, [&](Expr position) {
-      const Expr fraction = min(max(source(position) - whole(position), 0), 1);
-      return is_linear ? Exprs{1 - fraction, fraction}[tap] : cubic_weights(fraction)[tap];
-    }));
+
+  Neighbours(Builder& builder, const Resize& resize, Filter filter, DType type) {
+    const bool is_linear = filter == Filter::linear;
+    const auto source = [&](Expr position) {
+      const Expr at = resize.source(position, type);
+      return is_linear ? select(resize.to == resize.from, cast(position, type), max(at, 0)) : at;
+    };
+    const auto whole = [&](Expr position) {
+      return min(floor(source(position)), cast(resize.from - 1, type));
+    };
+    firsts = resize.table(
+        builder, [&](Expr position) { return cast(whole(position), DType::i64) - (is_linear ? 0 : 1); });
+    for (int tap = 0; tap < (is_linear ? 2 : 4); ++tap) {
+      weights.push_back(resize.table(builder, [&](Expr position) {
+        const Expr fraction = min(max(source(position) - whole(position), 0), 1);
+        return is_linear ? Exprs{1 - fraction, fraction}[tap] : cubic_weights(fraction)[tap];
+      }));
+    }
   }
-  return builder.map(with(x.shape(), resize.axis, resize.to), [&](const Index& i) {
-    const Index position{i[resize.axis]};
+
+  int count() const { return static_cast<int>(weights.size()); }
+  Expr source(Expr position, int tap, Expr size) const { return trusted(firsts.at({position}) + tap, size); }
+};
+
+Tensor blend_neighbours(Tensor x, const Resize& resize, Filter filter) {
+  const Neighbours neighbours(x.builder(), resize, filter, x.dtype());
+  return x.builder().map(with(x.shape(), resize.axis, resize.to), [&](const Index& i) {
     Expr sum;
-    for (int tap = 0; tap < std::ssize(weights); ++tap) {
-      const Expr at = trusted(bases.at(position) + (is_linear ? tap : tap - 1), resize.from);
-      const Expr value = x.at(with(i, resize.axis, at));
-      sum = tap == 0 ? weights[tap].at(position) * value : fma(weights[tap].at(position), value, sum);
+    for (int tap = 0; tap < neighbours.count(); ++tap) {
+      const Expr value = x.at(with(i, resize.axis, neighbours.source(i[resize.axis], tap, resize.from)));
+      const Expr weight = neighbours.weights[tap].at({i[resize.axis]});
+      sum = tap == 0 ? weight * value : fma(weight, value, sum);
     }
     return sum;
   });
+}
+
+// For each output, a run of inputs and a row of their weights.
+struct Runs {
+  Resize resize;
+  Expr longest;
+  Tensor firsts, ends, weights = {};
+
+  Expr first(Expr position) const { return trusted(firsts.at({position}), resize.from + 1); }
+  Expr length(Expr position) const {
+    return clamp(trusted(ends.at({position}), resize.from + 1) - first(position), 0, longest);
+  }
+
+  void weigh(const std::function<Expr(Expr position, Expr source)>& weight) {
+    weights = firsts.builder().map({resize.to, longest}, [&](const Index& i) {
+      const Expr source = first(i[0]) + i[1];
+      const Expr value = weight(i[0], source);
+      // Eager leaves an axis alone if its size does not change.
+      const Expr chosen = select(resize.to == resize.from, cast(source == i[0], value.dtype()), value);
+      return select(i[1] < length(i[0]), chosen, real(0, value.dtype()));
+    });
+  }
+
+  Tensor sums(Tensor x) const {
+    return x.builder().reduce_ragged(
+        Reducer::sum, with(x.shape(), resize.axis, resize.to),
+        [&](const Index& i) { return Shape{length(i[resize.axis])}; },
+        [&](const Index& i, const Index& tap) {
+          const Expr value = x.at(with(i, resize.axis, first(i[resize.axis]) + tap[0]));
+          return weights.at({i[resize.axis], tap[0]}) * cast(value, weights.dtype());
+        });
+  }
+};
+
+Runs runs_of_neighbours(Builder& builder, const Resize& resize, Filter filter, DType type) {
+  const Neighbours neighbours(builder, resize, filter, type);
+  const int count = neighbours.count();
+  Runs runs{resize, count, neighbours.firsts,
+            elementwise(neighbours.firsts, [&](Expr first) { return first + count; })};
+  runs.weigh([&](Expr position, Expr source) {
+    Expr sum = real(0, type);
+    for (int tap = 0; tap < count; ++tap) {
+      const Expr more = sum + neighbours.weights[tap].at({position});
+      sum = select(neighbours.source(position, tap, resize.from) == source, more, sum);
+    }
+    return sum;
+  });
+  return runs;
 }
 
 // Keys' cubic kernel, at distances below 1 and from 1 to 2.
@@ -104,38 +162,54 @@ Expr filter_weight(Filter filter, Expr distance) {
 }
 
 // Stretches the filter when shrinking, so that every input counts.
-Tensor resize_antialiased(Tensor x, const Resize& resize, Filter filter) {
-  Builder& builder = x.builder();
-  const DType type = x.dtype();
+Runs antialiased_runs(Builder& builder, const Resize& resize, Filter filter, DType type) {
   const Expr stretch = max(resize.pitch(type), 1);
   const Expr support = stretch * radius_of(filter);
-  const Expr most_taps = min(cast(apply(Op::ceil, {support}), DType::index) * 2 + 1, resize.from);
   const auto center = [&](Expr position) { return resize.pitch(type) * (cast(position, type) + 0.5); };
-  const auto edge = [&](Expr at) { return trusted(cast(at + 0.5, DType::i64), resize.from + 1); };
-  const Tensor firsts =
-      resize.table(builder, [&](Expr position) { return edge(center(position) - support); });
-  const Tensor ends = resize.table(builder, [&](Expr position) { return edge(center(position) + support); });
-  const auto first = [&](Expr position) { return trusted(firsts.at({position}), resize.from + 1); };
-  const auto taps = [&](Expr position) {
-    return clamp(trusted(ends.at({position}), resize.from + 1) - first(position), 0, most_taps);
+  const auto edges = [&](Expr side) {
+    return resize.table(builder,
+                        [&](Expr position) { return cast(center(position) + side + 0.5, DType::i64); });
   };
-  const Tensor raw = builder.map({resize.to, most_taps}, [&](const Index& i) {
-    const Expr source = first(i[0]) + i[1];
-    const Expr weight = filter_weight(filter, abs((cast(source, type) - center(i[0]) + 0.5) / stretch));
-    // Eager leaves an axis alone if its size does not change.
-    const Expr chosen = select(resize.to == resize.from, cast(source == i[0], type), weight);
-    return select(i[1] < taps(i[0]), chosen, real(0, type));
+  const Expr longest = min(cast(apply(Op::ceil, {support}), DType::index) * 2 + 1, resize.from);
+  Runs runs{resize, longest, edges(-support), edges(support)};
+  runs.weigh([&](Expr position, Expr source) {
+    return filter_weight(filter, abs((cast(source, type) - center(position) + 0.5) * (1 / stretch)));
   });
-  const Tensor weights =
-      elementwise(raw, reduce(Reducer::sum, raw, {1}, KeepDim::yes),
+  runs.weights =
+      elementwise(runs.weights, reduce(Reducer::sum, runs.weights, {1}, KeepDim::yes),
                   [](Expr weight, Expr total) { return select(total == 0, weight, weight / total); });
-  return builder.reduce_ragged(
-      Reducer::sum, with(x.shape(), resize.axis, resize.to),
-      [&](const Index& i) { return Shape{taps(i[resize.axis])}; },
-      [&](const Index& i, const Index& tap) {
-        const Expr position = i[resize.axis];
-        return weights.at({position, tap[0]}) * x.at(with(i, resize.axis, first(position) + tap[0]));
-      });
+  return runs;
+}
+
+// Eager resizes bytes in fixed point, with as many fraction bits as keep every weight within int16.
+Tensor fixed_point_sums(Tensor x, Runs runs) {
+  const Expr largest = reduce(Reducer::max, runs.weights, {0, 1}, KeepDim::no).at({});
+  const auto power_of_two = [](Expr bits) { return apply(Op::shift_left, {integer(1, DType::i32), bits}); };
+  const Expr bits =
+      x.builder()
+          .reduce(Reducer::sum, {}, {22},
+                  [&](const Index&, const Index& i) {
+                    return cast(
+                        largest * cast(power_of_two(cast(i[0] + 1, DType::i32)), DType::f64) + 0.5 < 32768,
+                        DType::i32);
+                  })
+          .at({});
+  runs.weights = elementwise(runs.weights, [&](Expr weight) {
+    const Expr half = apply(Op::copysign, {real(0.5, DType::f64), weight});
+    return cast(weight * cast(power_of_two(bits), DType::f64) + half, DType::i32);
+  });
+  return elementwise(runs.sums(x), [&](Expr sum) {
+    return cast(min(max(apply(Op::shift_right, {sum + power_of_two(bits) / 2, bits}), 0), 255), DType::u8);
+  });
+}
+
+Tensor interpolate(Tensor x, const Resize& resize, Filter filter, bool antialiases) {
+  if (x.dtype() == DType::u8) {
+    const auto runs_of = antialiases ? antialiased_runs : runs_of_neighbours;
+    return fixed_point_sums(x, runs_of(x.builder(), resize, filter, DType::f64));
+  }
+  if (antialiases) return antialiased_runs(x.builder(), resize, filter, x.dtype()).sums(x);
+  return blend_neighbours(x, resize, filter);
 }
 
 std::vector<const char*> scale_names(int rank) {
@@ -180,13 +254,12 @@ Tensor upsample(const Call& call, int rank, Filter filter, bool antialiases) {
       x = resize_nearest(x, resize, filter == Filter::nearest_exact, is_small);
     return x;
   }
-  expect(is_float(input.dtype()),
-         "only nearest-neighbour resizing is supported for integers; convert to float first");
+  expect(is_float(input.dtype()) || input.dtype() == DType::u8, "only floats and uint8 can be interpolated");
   Tensor x = cast(input, compute_type(input.dtype()));
   for (const Resize& resize : resizes) {
     const bool is_copy = antialiases || filter == Filter::linear || resize.factor <= 0;
     if (is_copy && call.builder().proves(resize.to == resize.from)) continue;
-    x = antialiases ? resize_antialiased(x, resize, filter) : resize_with_taps(x, resize, filter);
+    x = interpolate(x, resize, filter, antialiases);
   }
   return cast(x, input.dtype());
 }

@@ -170,7 +170,7 @@ void add_stacking(Registry& registry) {
     // PyTorch's schemas do not say so, but the result is a view.
     registry.add(fmt::format("atleast_{}d(Tensor(a) self) -> Tensor(a)", rank),
                  [rank](const Call& call) { return at_least(call.tensor("self"), rank); });
-    registry.add(fmt::format("atleast_{}d.Sequence(Tensor[] tensors) -> Tensor[]", rank),
+    registry.add(fmt::format("atleast_{}d.Sequence(Tensor(a)[] tensors) -> Tensor(a)[]", rank),
                  [rank](const Call& call) { return all_at_least(call, rank); });
   }
   registry.add("block_diag(Tensor[] tensors) -> Tensor", block_diagonal);
@@ -192,8 +192,8 @@ void add_joining(Registry& registry) {
     while (std::ssize(repeats) < call.tensor("self").rank()) repeats = inserted(repeats, 0, 1);
     return repeated(call.tensor("self"), repeats);
   });
-  registry.add({"meshgrid(Tensor[] tensors) -> Tensor[]",
-                "meshgrid.indexing(Tensor[] tensors, *, str indexing) -> Tensor[]"},
+  registry.add({"meshgrid(Tensor(a)[] tensors) -> Tensor(a)[]",
+                "meshgrid.indexing(Tensor(a)[] tensors, *, str indexing) -> Tensor(a)[]"},
                [](const Call& call) {
                  return meshgrid(call.tensors("tensors"),
                                  call.has("indexing") && call.string("indexing") == "xy");

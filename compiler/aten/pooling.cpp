@@ -6,7 +6,7 @@ namespace {
 
 // The windows along one axis.
 struct Windows {
-  Expr count;
+  Expr count, most_taps;
   std::function<Expr(Expr window)> taps;
   std::function<Expr(Expr window, Expr tap)> position;
   bool may_overhang = false;
@@ -26,22 +26,31 @@ struct Pool {
     return taps;
   }
 
+  Shape shape() const {
+    Shape shape = first_of(x.shape(), leading());
+    for (const Windows& windows : axes) shape.push_back(windows.count);
+    return shape;
+  }
+
+  // The element of `x` under a tap, and whether there is one.
+  std::pair<Index, Expr> locate(Index window, const Index& tap) const {
+    Expr is_inside = boolean(true);
+    for (int axis = 0; axis < rank(); ++axis) {
+      Expr& position = window[leading() + axis];
+      position = axes[axis].position(position, tap[axis]);
+      if (axes[axis].may_overhang)
+        is_inside = is_inside && position >= 0 && position < x.size(leading() + axis);
+    }
+    return {window, is_inside};
+  }
+
   // Folds `term` of each element that lies in the window and in `x`.
   Tensor fold(Reducer reducer,
               const std::function<Expr(const Index& window, const Index& source)>& term) const {
-    Shape shape = first_of(x.shape(), leading());
-    for (const Windows& windows : axes) shape.push_back(windows.count);
     return x.builder().reduce_ragged(
-        reducer, shape, [&](const Index& i) { return taps(i); },
+        reducer, shape(), [&](const Index& i) { return taps(i); },
         [&](const Index& i, const Index& tap) {
-          Index source = i;
-          Expr is_inside = boolean(true);
-          for (int axis = 0; axis < rank(); ++axis) {
-            Expr& position = source[leading() + axis];
-            position = axes[axis].position(position, tap[axis]);
-            if (axes[axis].may_overhang)
-              is_inside = is_inside && position >= 0 && position < x.size(leading() + axis);
-          }
+          const auto [source, is_inside] = locate(i, tap);
           const Expr value = term(i, source);
           return when(is_inside, value, identity_of(reducer, value.dtype()));
         });
@@ -64,6 +73,7 @@ Pool sliding_pool(const Call& call, const Slides& slides) {
   for (int axis = 0; axis < rank; ++axis) {
     const Slide slide = slides[axis];
     pool.axes.push_back({.count = slide.count(call.builder(), pool.x.size(axis - rank), rounds_up),
+                         .most_taps = slide.size,
                          .taps = [slide](Expr) { return slide.size; },
                          .position = [slide](Expr window, Expr tap) { return slide.position(window, tap); },
                          .may_overhang = rounds_up || !slide.padding.is(0)});
@@ -73,7 +83,9 @@ Pool sliding_pool(const Call& call, const Slides& slides) {
 
 Pool adaptive_pool(const Call& call, int rank) {
   Builder& builder = call.builder();
-  const Exprs counts = per_axis(call, "output_size", rank);
+  const Exprs counts = call.has("grad_output")
+                           ? last_of(with_rank(call.tensor("grad_output"), rank).shape(), rank)
+                           : per_axis(call, "output_size", rank);
   Pool pool{pooled_input(call, rank)};
   for (int axis = 0; axis < rank; ++axis) {
     const Expr size = pool.x.size(axis - rank);
@@ -81,6 +93,7 @@ Pool adaptive_pool(const Call& call, int rank) {
     const bool divides = builder.proves(size % parts == 0);
     const auto start = [=](Expr window) { return divides ? window * (size / parts) : window * size / parts; };
     pool.axes.push_back({.count = counts[axis],
+                         .most_taps = size / parts + (divides ? 0 : 2),
                          .taps =
                              [=](Expr window) {
                                return divides ? size / parts
@@ -113,7 +126,27 @@ Tensors maxima_with_indices(const Pool& pool) {
   return {values, elementwise(keys, [](Expr key) { return select(key < 0, -1 - key, key); })};
 }
 
-Tensor averages(const Pool& pool, const Element& divisor) {
+// The gradient of `averages`: each window's is shared among its elements.
+Tensor spread(const Pool& pool, const Element& divisor, Tensor gradient) {
+  Builder& builder = pool.x.builder();
+  require_same_shape(builder, gradient.shape(), pool.shape(), "the sizes of the gradient and of the result");
+  const DType wide = compute_type(gradient.dtype());
+  Shape domain = pool.shape();
+  for (const Windows& windows : pool.axes) domain.push_back(windows.most_taps);
+  const Tensor sums =
+      builder.scatter(zeros(builder, pool.x.shape(), wide), domain, {Reducer::sum}, [&](const Index& i) {
+        const Index window = first_of(i, pool.x.rank());
+        const Index tap = last_of(i, pool.rank());
+        auto [source, exists] = pool.locate(window, tap);
+        for (int axis = 0; axis < pool.rank(); ++axis) exists = exists && tap[axis] < pool.taps(window)[axis];
+        return Write{source, cast(gradient.at(window), wide) / cast(divisor(window), wide), exists};
+      });
+  return cast(sums, gradient.dtype());
+}
+
+// The averages, or their gradient if the call has one.
+Tensor averages(const Call& call, const Pool& pool, const Element& divisor) {
+  if (call.has("grad_output")) return spread(pool, divisor, call.tensor("grad_output"));
   const DType type = pool.x.dtype();
   const DType wide = is_float(type) ? compute_type(type) : DType::i64;
   const Tensor sums = pool.fold(
@@ -129,11 +162,11 @@ Tensor average_pool(const Call& call, int rank) {
   if (call.has("divisor_override")) {
     const Expr divisor = call.integer("divisor_override");
     expect(!divisor.is(0), "the divisor must not be zero");
-    return averages(pool, [&](const Index&) { return divisor; });
+    return averages(call, pool, [&](const Index&) { return divisor; });
   }
   const bool counts_padding = call.flag("count_include_pad");
   const bool rounds_up = call.flag("ceil_mode");
-  return averages(pool, [&](const Index& i) {
+  return averages(call, pool, [&](const Index& i) {
     Exprs counted = pool.taps(i);
     for (int axis = 0; axis < rank; ++axis) {
       const Slide& slide = slides[axis];
@@ -148,7 +181,7 @@ Tensor average_pool(const Call& call, int rank) {
 
 Tensor adaptive_average_pool(const Call& call, int rank) {
   const Pool pool = adaptive_pool(call, rank);
-  return averages(pool, [&](const Index& i) { return product(pool.taps(i)); });
+  return averages(call, pool, [&](const Index& i) { return product(pool.taps(i)); });
 }
 
 void add_pools(Registry& registry, int rank) {
@@ -176,6 +209,12 @@ void add_pools(Registry& registry, int rank) {
 }  // namespace
 
 void add_pooling(Registry& registry) {
+  registry.add(
+      "avg_pool2d_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, "
+      "int[2] padding, bool ceil_mode, bool count_include_pad, int? divisor_override) -> Tensor",
+      [](const Call& call) { return average_pool(call, 2); });
+  registry.add("_adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self) -> Tensor",
+               [](const Call& call) { return adaptive_average_pool(call, 2); });
   for (const int rank : {1, 2, 3}) add_pools(registry, rank);
 }
 

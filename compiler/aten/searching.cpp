@@ -186,7 +186,7 @@ std::pair<Tensor, Tensors> histogram(const Call& call, Tensor points, const Valu
   return {call.flag("density") ? as_density(counts, edges) : counts, edges};
 }
 
-Value histogram_of_points(const Call& call) {
+Values histogram_of_points(const Call& call) {
   const Tensor x = call.tensor("self");
   expect_rank(x, 2, any_rank, "self");
   const int64_t rank = call.builder().require_static(x.size(-1), "the number of a histogram's dimensions");
@@ -217,6 +217,14 @@ void add_histograms(Registry& registry) {
                     "(Tensor hist, Tensor[] bin_edges)",
                     head),
         histogram_of_points);
+  }
+  for (const auto& [head, result] : {std::pair{"from_bin_cts(Tensor self, int[] bins", 0},
+                                     {"from_bin_tensors(Tensor self, Tensor[] bins", 0},
+                                     {"bin_edges(Tensor self, int[] bins", 1}}) {
+    registry.add(
+        fmt::format("_histogramdd_{}, *, float[]? range=None, Tensor? weight=None, bool density=False) -> {}",
+                    head, result == 0 ? "Tensor" : "Tensor[]"),
+        [result](const Call& call) { return histogram_of_points(call)[result]; });
   }
 }
 

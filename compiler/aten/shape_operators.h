@@ -25,6 +25,7 @@ void add_pooling(Registry& registry);
 void add_interpolation(Registry& registry);
 void add_grid_sampling(Registry& registry);
 void add_detection(Registry& registry);
+void add_norm_gradients(Registry& registry);
 
 // Arguments.
 

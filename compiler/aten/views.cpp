@@ -169,7 +169,7 @@ void add_broadcasting(Registry& registry) {
   registry.add("broadcast_to(Tensor(a) self, SymInt[] size) -> Tensor(a)", to_size);
   registry.add("expand_as(Tensor(a) self, Tensor other) -> Tensor(a)",
                [](const Call& call) { return expanded(call.tensor("self"), call.tensor("other").shape()); });
-  registry.add("broadcast_tensors(Tensor[] tensors) -> Tensor[]", [](const Call& call) {
+  registry.add("broadcast_tensors(Tensor(a)[] tensors) -> Tensor(a)[]", [](const Call& call) {
     Tensors tensors = call.tensors("tensors");
     Shape shape;
     for (const Tensor x : tensors) shape = broadcast_shapes(call.builder(), shape, x.shape());
