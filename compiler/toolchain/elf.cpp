@@ -104,9 +104,13 @@ FileRange add_weights_segment(std::string& library, uint64_t size) {
   INGOT_ASSERT(section && segment.value.p_flags == PF_R && segment.value.p_vaddr == section->value.sh_addr);
   INGOT_ASSERT(location && layout.content(location->value).size() == sizeof(rt::WeightsLocation));
 
+  // Large weights can be mapped with huge pages, if their address and their offset agree on the boundaries.
+  const uint64_t alignment = size >= 8 * huge_page_size ? huge_page_size : page_size;
+  const auto aligned = [&](uint64_t position) { return (position + alignment - 1) / alignment * alignment; };
   // An empty segment is an error to some loaders.
-  const FileRange range{(library.size() + page_size - 1) / page_size * page_size,
-                        std::max<uint64_t>(size, 1)};
+  const FileRange range{aligned(library.size()), std::max<uint64_t>(size, 1)};
+  segment.value.p_vaddr = segment.value.p_paddr = section->value.sh_addr = aligned(section->value.sh_addr);
+  segment.value.p_align = alignment;
   segment.value.p_offset = section->value.sh_offset = range.offset;
   segment.value.p_filesz = segment.value.p_memsz = section->value.sh_size = range.size;
   segment.store(library);

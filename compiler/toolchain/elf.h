@@ -10,6 +10,8 @@
 
 namespace ingot::toolchain {
 
+constexpr uint64_t huge_page_size = 2 << 20;
+
 bool is_elf(std::string_view file);
 
 // The content of the section `name`, or nothing if there is none. A file that is not x86-64 ELF, or is

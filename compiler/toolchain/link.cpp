@@ -108,22 +108,61 @@ std::string link_code(const Code& code, const std::string& destination) {
   return std::string(map_file(output).view());
 }
 
+// Writes whole huge pages at a time. The page cache then holds the file in huge pages, where its file system
+// can, and a model that streams its weights misses the TLB far less.
+class HugePageWriter {
+ public:
+  explicit HugePageWriter(AtomicFile& file) : file_(file) {}
+
+  void append(std::string_view content) {
+    while (!content.empty()) {
+      const std::string_view part = content.substr(0, huge_page_size - size_ % huge_page_size);
+      content.remove_prefix(part.size());
+      size_ += part.size();
+      if (part.size() == huge_page_size) {
+        file_.append(part);
+        continue;
+      }
+      pending_ += part;
+      if (size_ % huge_page_size == 0) flush();
+    }
+  }
+
+  void pad_to(uint64_t size) {
+    if (size - size_ < huge_page_size) return append(std::string(size - size_, '\0'));
+    flush();
+    file_.pad_to(size_ = size);
+  }
+
+  void flush() {
+    file_.append(pending_);
+    pending_.clear();
+  }
+
+ private:
+  AtomicFile& file_;
+  std::string pending_;
+  uint64_t size_ = 0;
+};
+
 }  // namespace
 
 void link_library(const Code& code, const Weights& weights, const std::string& path) {
   AtomicFile file(path, AtomicFile::Mode::executable);
   std::string library = link_code(code, path);
   const FileRange segment = add_weights_segment(library, weights.size);
-  file.append(library);
+  HugePageWriter writer(file);
+  writer.append(library);
 
   std::vector<WeightPiece> pieces = weights.pieces;
   std::erase_if(pieces, [](const WeightPiece& piece) { return piece.bytes.size() == 0; });
   std::ranges::sort(pieces, {}, &WeightPiece::offset);
   for (const WeightPiece& piece : pieces) {
-    file.pad_to(segment.offset + piece.offset);
-    file.append(piece.bytes.view());
+    writer.pad_to(segment.offset + piece.offset);
+    writer.append(piece.bytes.view());
   }
-  file.pad_to(segment.offset + segment.size);
+  writer.pad_to(segment.offset + segment.size);
+  writer.flush();
   file.commit();
 }
 
