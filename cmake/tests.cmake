@@ -38,3 +38,12 @@ endforeach()
 add_library(ingot_lint MODULE EXCLUDE_FROM_ALL tests/lint/own_code_only.cpp)
 target_include_directories(ingot_lint SYSTEM PRIVATE ${llvm_prefix}/include)
 add_dependencies(ingot_lint ingot_precompiled)
+
+# tests/benchmarks measures the kernels beside the machine's ceilings. It is built only on request.
+ingot_glob(sources tests/benchmarks/*.cpp)
+foreach(level ${ingot_levels})
+  set(target ingot_kernel_benchmark_${level})
+  add_executable(${target} EXCLUDE_FROM_ALL ${sources} runtime/thread_pool.cpp runtime/machine.cpp)
+  target_compile_options(${target} PRIVATE ${ingot_flags_${level}} -O2)
+  target_link_libraries(${target} PRIVATE ingot_require_${level} ingot_kernels_${level} pthread)
+endforeach()

@@ -116,6 +116,12 @@ int cpu_level() {
   return has_all(extended, avx512) && has_all(saved_registers(), avx512_registers) ? 4 : 3;
 }
 
+bool has_spare_adders() {
+  constexpr u32 zen_3_family = 0x19;
+  const u32 version = cpuid(1).a;
+  return cpuid(0).b == signature_AMD_ebx && (version >> 8 & 0xf) + (version >> 20 & 0xff) >= zen_3_family;
+}
+
 int usable_cpus() {
   const Text groups = read_text("/proc/self", "cgroup");
   const i64 limits[] = {cpus_in_affinity_mask(),

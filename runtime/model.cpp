@@ -1,4 +1,6 @@
 // Creates a model: finds its weights and chooses its code and thread count.
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "runtime/machine.h"
@@ -49,6 +51,7 @@ bool resolve_options(IngotModelOptions& options, Report& report) {
 }
 
 bool choose_code(Model& model, Report& report) {
+  model.has_spare_adders = has_spare_adders();
   const int supported = cpu_level();
   const int level = supported < model.options.max_cpu_level ? supported : model.options.max_cpu_level;
   for (int index = 0; index < ingot_program.entry_count; ++index) {
@@ -80,6 +83,8 @@ bool set_up(Model& model, const IngotModelOptions* options, Report& report) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the weights are no part of the object that locates them.
   model.weights = reinterpret_cast<const char*>(reinterpret_cast<i64>(&ingot_weights) + ingot_weights.offset);
   model.weights_bytes = ingot_weights.size;
+  // Makes what is not in the page cache yet arrive in huge pages. A refusal only costs speed.
+  madvise(const_cast<char*>(model.weights), model.weights_bytes, MADV_HUGEPAGE);
   model.device = ingot_program.device != nullptr ? ingot_program.device : &host_device;
   return choose_code(model, report) &&
          (model.device->open_model == nullptr || model.device->open_model(model, report));

@@ -19,6 +19,7 @@ struct Model {
   const char* weights;
   i64 weights_bytes;
   Hardware hardware;
+  bool has_spare_adders;
   RunFunction* runs;  // The chosen variant of each entry.
   ThreadPool pool;
 };

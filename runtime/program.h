@@ -18,11 +18,12 @@ struct Argument {
 // One running call. The runtime's context derives from it.
 struct Call {
   const Argument* inputs;
-  const char* weights;  // Aligned to 64 bytes, on the model's device.
-  void* const* state;   // One dense buffer for each of Program::state.
-  int threads;          // Workers of parallel_for are numbered below this.
-  bool has_written;     // Generated code sets it before it first changes state or an input.
-  bool is_profiled;     // Whether generated code calls `mark`.
+  const char* weights;    // Aligned to 64 bytes, on the model's device.
+  void* const* state;     // One dense buffer for each of Program::state.
+  int threads;            // Workers of parallel_for are numbered below this.
+  bool has_written;       // Generated code sets it before it first changes state or an input.
+  bool has_spare_adders;  // The processor can add vectors without holding up its FMA units.
+  bool is_profiled;       // Whether generated code calls `mark`.
 };
 
 // A number inside a message.

@@ -43,6 +43,8 @@ void copy_transposed(const Strided& from, i64 rows, i64 columns, f32* to, i64 to
   }
 }
 
+i64 buffer_count(const rt::Call* call, const Tasks& tasks) { return tasks.threads > 1 ? call->threads : 1; }
+
 }  // namespace
 
 void copy_matrix(const Strided& from, i64 rows, i64 columns, f32* to, i64 to_stride) {
@@ -66,8 +68,8 @@ i64 useful_threads(const rt::Call* call, f64 multiply_adds) {
 }
 
 f32* scratch_for(rt::Call* call, const Tasks& tasks) {
-  const i64 buffers = tasks.threads > 1 ? call->threads : 1;
-  const i64 floats = whole_lines(tasks.shared_floats) + buffers * whole_lines(tasks.buffer_floats);
+  const i64 floats =
+      whole_lines(tasks.shared_floats) + buffer_count(call, tasks) * whole_lines(tasks.buffer_floats);
   return reinterpret_cast<f32*>(rt::scratch(call, floats * static_cast<i64>(sizeof(f32))));
 }
 
@@ -79,6 +81,10 @@ bool run_tasks(rt::Call* call, const Tasks& tasks, Callback<void(i64, f32*)> run
     f32* buffers;
     i64 buffer_floats;
   } closure{run, scratch + whole_lines(tasks.shared_floats), whole_lines(tasks.buffer_floats)};
+  for (i64 worker = 0; worker < buffer_count(call, tasks) && tasks.buffer_floats > 0; ++worker) {
+    f32* first_line = closure.buffers + worker * closure.buffer_floats;
+    fill_floats(0, line_floats, first_line);
+  }
   const rt::Task piece = [](const void* erased, i64 begin, i64 end, int worker) {
     const auto& self = *static_cast<const Closure*>(erased);
     for (i64 task = begin; task < end; ++task) self.run(task, self.buffers + worker * self.buffer_floats);

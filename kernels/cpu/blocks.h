@@ -97,7 +97,8 @@ constexpr i64 whole_lines(i64 floats) { return round_up(floats, line_floats); }
 // How many threads repay their start, for work that takes as long as `multiply_adds` at the full rate.
 i64 useful_threads(const rt::Call* call, f64 multiply_adds);
 
-// Independent tasks, each of which has `buffer_floats` of scratch to itself while it runs.
+// Independent tasks, each of which has `buffer_floats` of scratch to itself while it runs. A buffer's first
+// line is zero for its first task, and a later task finds the buffer as the one before left it.
 struct Tasks {
   i64 count;
   i64 threads;

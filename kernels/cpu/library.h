@@ -2,16 +2,12 @@
 // model pays no compile time for them. Strides count elements. Each returns false if the call has failed.
 #pragma once
 
-#include "kernels/types.h"
+#include "kernels/cpu/packing.h"
 #include "runtime/program.h"
 
 // INGOT_LEVEL names the CPU level, so that one level's code cannot replace another's.
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
-
-// Constant right-hand sides are packed as [ceil(columns / panel_width)][depth][panel_width], padded with
-// zeros. All levels share this packing.
-constexpr i64 panel_width = 16;
 
 // Generated code that consumes a finished block of a product while it is in the cache. Element (row,
 // column) is at block[(row - row_begin) * stride + (column - column_begin)]. Each element comes once.
@@ -40,7 +36,7 @@ bool matmul(rt::Call* call, const View<const f32>& left, const View<const f32>& 
 
 // The same with one packed right-hand side.
 bool matmul_packed(rt::Call* call, const View<const f32>& left, const f32* packed, i64 columns,
-                   const Result& result);
+                   const Result& result, const Pairing& pairing = {});
 
 struct Window {
   i64 size[2];
@@ -52,9 +48,22 @@ struct Window {
 
 // `input` is [batch, height, width, channels] with unit channel stride. Each group's weights are packed in
 // turn, with depth running over (window row, window column, channel of the group). The result's rows run
-// over (batch, output row, output column) and its columns over the `filters`.
+// over (batch, output row, output column) and its columns over the `filters`. Only a lone group is paired.
 bool convolution(rt::Call* call, const View<const f32>& input, const f32* packed, i64 filters, i64 groups,
-                 const Window& window, const Result& result);
+                 const Window& window, const Result& result, const Pairing& pairing = {});
+
+// The same for one group and a 3 x 3 window without stride or dilation, in fewer operations.
+struct WinogradWeights {
+  i64 tile;                // 2 or 4.
+  const f32* transformed;  // (tile + 2)^2 packed matrices [channels, filters]; see `winograd_weight`.
+  const f32* packed;       // As for `convolution`. They are read only where a result is not finite.
+};
+bool winograd_convolution(rt::Call* call, const View<const f32>& input, const WinogradWeights& weights,
+                          i64 filters, const Window& window, const Result& result);
+
+// The same with one filter for each channel, and dense `weights` [window row, window column, channel].
+bool depthwise_convolution(rt::Call* call, const View<const f32>& input, const f32* weights,
+                           const Window& window, const Result& result);
 
 // All views are [batch, heads, positions, features] with unit feature stride. `key` and `value` may have
 // fewer heads, each shared by consecutive query heads. A query that may see no key gives zeros.

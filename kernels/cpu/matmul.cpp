@@ -1,4 +1,5 @@
 // Matrix products of strided views: finds the operands' blocks and picks the kernel for the shape.
+#include "kernels/cpu/paired.h"
 #include "kernels/cpu/product.h"
 #include "kernels/cpu/thin.h"
 
@@ -60,18 +61,22 @@ Operand pack_panels(const Strided& matrix, i64 depth, i64 columns, f32* buffer) 
   return {buffer, depth * panel_width};
 }
 
-// `count` is the number of the left's matrices, or 1 when they all meet the same right.
-bool multiply_view(rt::Call* call, const Input& left, i64 count, Source right, bool buffers_right,
-                   i64 columns, const Result& result) {
-  const i64 rows = batch_of(left) / count * left.sizes[2];
-  const bool buffers_left = left.strides[3] != 1 || count != batch_of(left);
-  const auto left_part = [&](i64 index, Range part, Range depth, f32* buffer) -> Operand {
-    if (!buffers_left) return {matrix_of(left, index).from(part.begin, depth.begin).data, left.strides[2]};
-    return gather_rows(left, {index * rows + part.begin, index * rows + part.end}, depth, buffer);
-  };
-  return multiply(call, {count, rows, left.sizes[3], columns},
-                  {left_part, right, buffers_left, buffers_right}, result);
-}
+// The left operand of `count` products: the number of the view's matrices, or 1 when they share their right.
+struct LeftRows {
+  LeftRows(const Input& left, i64 count)
+      : view(left),
+        rows(batch_of(left) / count * left.sizes[2]),
+        is_buffered(left.strides[3] != 1 || count != batch_of(left)) {}
+
+  Operand operator()(i64 index, Range part, Range depth, f32* buffer) const {
+    if (!is_buffered) return {matrix_of(view, index).from(part.begin, depth.begin).data, view.strides[2]};
+    return gather_rows(view, {index * rows + part.begin, index * rows + part.end}, depth, buffer);
+  }
+
+  const Input& view;
+  i64 rows;
+  bool is_buffered;
+};
 
 // Whether `add_vector_product` is the way to multiply a few vectors with a matrix of these strides.
 bool suits_vectors(i64 vectors, i64 depth, i64 depth_stride, i64 other_stride) {
@@ -134,7 +139,8 @@ bool matmul(rt::Call* call, const Input& left, const Input& right, const Result&
   factors.sizes[1] = rows.sizes[1];
   if (shares_right) factors.strides[0] = factors.strides[1] = 0;
   const i64 count = shares_right ? 1 : batch_of(left);
-  const i64 height = batch_of(rows) / count * rows.sizes[2];
+  const LeftRows left_part(rows, count);
+  const i64 height = left_part.rows;
   const bool by_rows = suits_vectors(height, left.sizes[3], right.strides[2], right.strides[3]);
   const bool by_columns = suits_columns(rows, columns) && (!by_rows || columns < height);
   if (by_rows || by_columns) return multiply_thin(call, rows, factors, by_columns, result);
@@ -142,10 +148,12 @@ bool matmul(rt::Call* call, const Input& left, const Input& right, const Result&
     return pack_panels(matrix_of(factors, index).from(depth.begin, part.begin), depth.size(), part.size(),
                        buffer);
   };
-  return multiply_view(call, rows, count, right_part, true, columns, result);
+  return multiply(call, {count, height, left.sizes[3], columns},
+                  {left_part, right_part, left_part.is_buffered, true}, result);
 }
 
-bool matmul_packed(rt::Call* call, const Input& left, const f32* packed, i64 columns, const Result& result) {
+bool matmul_packed(rt::Call* call, const Input& left, const f32* packed, i64 columns, const Result& result,
+                   const Pairing& pairing) {
   if (batch_of(left) == 0 || left.sizes[2] == 0 || columns == 0) return true;
   const Input rows = with_merged_rows(left);
   const i64 depth = left.sizes[3];
@@ -155,7 +163,12 @@ bool matmul_packed(rt::Call* call, const Input& left, const f32* packed, i64 col
   const auto right_part = [&](i64, Range steps, Range part, f32*) {
     return packed_part(packed, depth, steps, part);
   };
-  return multiply_view(call, rows, 1, right_part, false, columns, result);
+  const LeftRows left_part(rows, 1);
+  const Products products{1, left_part.rows, depth, columns};
+  if (suits_pairing(call, products, pairing)) {
+    return PairedProduct(left_part, packed, pairing, depth, columns).run(call, products, result);
+  }
+  return multiply(call, products, {left_part, right_part, left_part.is_buffered, false}, result);
 }
 
 }  // namespace INGOT_LEVEL

@@ -17,9 +17,6 @@ constexpr i64 most_block_depth = 4096;
 constexpr i64 most_block_columns = 1024;
 constexpr i64 stream_distance = 512;  // How far ahead a lone tile prefetches.
 
-// Reading an element of the right operand takes as long as multiplying it with this many rows.
-constexpr i64 rows_per_read = 4;
-
 struct Blocking {
   Grid grid;
   Split depth;
@@ -34,9 +31,7 @@ Blocking choose_blocking(const rt::Call* call, const Products& products, bool bu
   i64 widest = lesser(most_block_columns, result_block_floats / height);
   if (buffers_right) widest = lesser(widest, right_block_floats / greater(1, depth.longest()));
   const Split columns = Split::at_most(widest, products.columns, i64{widest_tile(height)} * lanes);
-  const f64 work = static_cast<f64>(products.count * greater(products.rows, rows_per_read)) *
-                   static_cast<f64>((products.depth + lanes) * round_up(products.columns, lanes));
-  Grid grid{rows, columns, useful_threads(call, work)};
+  Grid grid{rows, columns, useful_threads(call, products.work())};
   grid.balance(products.count);
   return {grid, depth};
 }
@@ -62,13 +57,23 @@ void Grid::balance(i64 count) {
   }
 }
 
+void deliver(Operand block, Range rows, Range columns, i64 width, const Result& result) {
+  if (result.data != nullptr) {
+    copy_matrix({block.data, block.stride, 1}, rows.size(), columns.size(),
+                result.data + rows.begin * width + columns.begin, width);
+  } else {
+    result.epilogue.apply(result.epilogue.closure, block.data, block.stride, rows.begin, rows.end,
+                          columns.begin, columns.end);
+  }
+}
+
 bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, i64 buffer_floats,
                     const Result& result, Callback<void(const Block&, f32*)> compute) {
   const i64 stride = whole_lines(grid.columns.longest());
   const i64 result_floats = result.data == nullptr ? grid.rows.longest() * stride : 0;
   const i64 width = products.side_by_side ? products.count * products.columns : products.columns;
   const Tasks tasks{products.count * grid.rows.parts * grid.columns.parts, grid.threads,
-                    result_floats + buffer_floats};
+                    whole_lines(buffer_floats) + result_floats};
   return run_tasks(call, tasks, [&](i64 task, f32* buffer) {
     // Products side by side read the same rows of their input, so they run one after the other.
     const i64 band = task / grid.columns.parts;
@@ -81,9 +86,9 @@ bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, 
       compute({index, rows, columns, result.data + row * width + column, width}, buffer);
       return;
     }
-    compute({index, rows, columns, buffer, stride}, buffer + result_floats);
-    result.epilogue.apply(result.epilogue.closure, buffer, stride, row, row + rows.size(), column,
-                          column + columns.size());
+    f32* block = buffer + whole_lines(buffer_floats);
+    compute({index, rows, columns, block, stride}, buffer);
+    deliver({block, stride}, {row, row + rows.size()}, {column, column + columns.size()}, width, result);
   });
 }
 

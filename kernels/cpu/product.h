@@ -10,6 +10,13 @@ inline namespace INGOT_LEVEL {
 struct Products {
   i64 count, rows, depth, columns;
   bool side_by_side = false;
+
+  // The multiply-adds that take as long, at the full rate.
+  [[nodiscard]] f64 work() const {
+    constexpr i64 rows_per_read = 4;  // Reading a weight takes as long as using it this many times.
+    return static_cast<f64>(count * greater(rows, rows_per_read)) *
+           static_cast<f64>((depth + lanes) * round_up(columns, lanes));
+  }
 };
 
 // A part of the result of product number `index`, and where to compute it.
@@ -37,6 +44,9 @@ struct Operand {
   const f32* data;
   i64 stride;
 };
+
+// Passes a finished block on to a result that is `width` columns wide.
+void deliver(Operand block, Range rows, Range columns, i64 width, const Result& result);
 
 // Gives a part of an operand of product number `index`: in place, or else written to `buffer`.
 using Source = Callback<Operand(i64 index, Range rows, Range columns, f32* buffer)>;

@@ -41,7 +41,7 @@ struct Sums {
   Floats at[rows][vectors];
 };
 
-// Writes a tile whose last vector is partial.
+// Writes a tile of which some rows or lanes are not wanted.
 [[gnu::noinline]] inline void store_partial_tile(const Floats* sums, i64 rows, i64 vectors,
                                                  const Strip& strip, f32* out) {
   for (i64 row = 0; row < rows; ++row, out += strip.out_stride, sums += vectors) {
@@ -52,11 +52,12 @@ struct Sums {
 }
 
 template <int rows, int vectors>
-[[gnu::always_inline]] inline void store_tile(Sums<rows, vectors> sums, const Strip& strip, f32* out) {
+[[gnu::always_inline]] inline void store_tile(Sums<rows, vectors> sums, const Strip& strip, f32* out,
+                                              i64 live_rows = rows) {
   const i64 stride = strip.out_stride;
-  if (strip.columns != i64{vectors} * lanes) {
+  if (strip.columns != i64{vectors} * lanes || live_rows != rows) {
     const Sums<rows, vectors> spilled = sums;
-    store_partial_tile(&spilled.at[0][0], rows, vectors, strip, out);
+    store_partial_tile(&spilled.at[0][0], live_rows, vectors, strip, out);
     return;
   }
   if (strip.accumulates) {
@@ -80,6 +81,19 @@ struct TileRun {
   i64 prefetch_step;
 };
 
+// Where vector number `vector` of a step in depth lies.
+constexpr i64 panel_offset(i64 vector, i64 panel_stride) {
+  return vector * lanes / panel_width * panel_stride + vector * lanes % panel_width;
+}
+
+template <int vectors>
+INGOT_INLINE void prefetch_step_of(const char* first_panel, i64 panel_stride) {
+#pragma unroll
+  for (i64 panel = 0; panel * panel_width < i64{vectors} * lanes; ++panel) {
+    __builtin_prefetch(first_panel + panel * panel_stride * sizeof(f32), 0, 2);
+  }
+}
+
 template <Operands operands, int rows, int vectors>
 void multiply_tiles(const Strip& strip, const TileRun& run) {
   constexpr bool is_packed = operands == Operands::packed;
@@ -100,12 +114,8 @@ void multiply_tiles(const Strip& strip, const TileRun& run) {
     for (i64 k = strip.depth; k > 0; --k, left += left_step, right += right_step, prefetch += prefetch_step) {
       Floats factors[vectors];
 #pragma unroll
-      for (i64 j = 0; j < vectors; ++j) {
-        const i64 offset = j * lanes / panel_width * panel_stride + j * lanes % panel_width;
-        factors[j] = load(right + offset, Full{});
-        if (is_packed && j * lanes % panel_width == 0)
-          __builtin_prefetch(prefetch + offset * sizeof(f32), 0, 2);
-      }
+      for (i64 j = 0; j < vectors; ++j) factors[j] = load(right + panel_offset(j, panel_stride), Full{});
+      if (is_packed) prefetch_step_of<vectors>(prefetch, panel_stride);
 #pragma unroll
       for (i64 i = 0; i < rows; ++i) {
         const Floats factor = left[i * row_stride];
@@ -141,20 +151,19 @@ template <Operands operands>
 [[gnu::noinline]] void multiply_strip(const Strip& strip) {
   // The last few tiles are each one row lower, so that none is very low.
   const i64 tiles = ceil_div(strip.rows, tile_rows);
-  const i64 height = strip.rows > i64{tile_rows} * (tile_rows - 1) ? tile_rows : ceil_div(strip.rows, tiles);
+  const i64 height = tiles >= tile_rows ? tile_rows : ceil_div(strip.rows, tiles);
   const i64 lower_tiles = tiles * height - strip.rows;
   const i64 full_tiles = tiles - lower_tiles;
   const i64 vectors = ceil_div(strip.columns, lanes);
   // The tiles share the prefetching, which so runs at an even pace.
-  const i64 step = ceil_div(panel_width * sizeof(f32), tiles);
+  const i64 step = operands == Operands::packed ? ceil_div(panel_width * sizeof(f32), tiles) : 0;
   const char* prefetch = reinterpret_cast<const char*>(strip.upcoming);
   const TileRun runs[] = {
       {0, full_tiles, prefetch, step},
       {full_tiles * height, lower_tiles, prefetch + full_tiles * strip.depth * step, step}};
 #pragma nounroll
-  for (i64 i = 0; i < (lower_tiles > 0 ? 2 : 1); ++i) {
+  for (i64 i = 0; i < (lower_tiles > 0 ? 2 : 1); ++i)
     multiply_tiles_of<operands>(height - i, vectors, strip, runs[i]);
-  }
 }
 
 }  // namespace INGOT_LEVEL

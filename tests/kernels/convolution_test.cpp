@@ -55,7 +55,15 @@ struct Problem {
          c.size[1]);
     check_result(
         c.input[0] * window.output[0] * window.output[1], c.filters,
-        [&](i64 row, i64 filter) { return expected(row, filter); }, tolerance * std::sqrt(depth), kernel);
+        [&](i64 row, i64 filter) { return expected(row, filter); },
+        [&](i64) { return tolerance * std::sqrt(depth); }, kernel);
+  }
+
+  [[nodiscard]] Tensor<f32> panels() const {
+    const i64 filters = c.filters / c.groups;
+    return packed(c.groups, depth, filters, [&](i64 group, i64 k, i64 filter) {
+      return (&weights(group * filters + filter, 0, 0, 0))[k];
+    });
   }
 
   Case c;
@@ -71,6 +79,8 @@ TEST_CASE("convolution") {
       {{2, 32, 33, 3}, 16, {3, 3}, {2, 2}},
       {{1, 32, 48, 3}, 40, {16, 16}, {16, 16}, {0, 0}},
       {{2, 14, 13, 130}, 70},
+      {{2, 9, 9, 40}, 130, {3, 3}, {2, 2}},
+      {{2, 9, 9, 70}, 130, {1, 1}, {2, 2}, {0, 0}},
       {{2, 8, 7, 40}, 24, {1, 1}, {1, 1}, {0, 0}},
       {{2, 8, 7, 40}, 24, {1, 1}, {2, 2}, {0, 0}},
       {{2, 8, 7, 40}, 1, {1, 1}, {2, 3}, {0, 0}},
@@ -92,13 +102,89 @@ TEST_CASE("convolution") {
   };
   for (const Case& c : cases) {
     const Problem p(c);
-    const i64 filters = c.filters / c.groups;
-    const Tensor<f32> panels = packed(c.groups, p.depth, filters, [&](i64 group, i64 k, i64 filter) {
-      return (&p.weights(group * filters + filter, 0, 0, 0))[k];
-    });
+    const Tensor<f32> panels = p.panels();
     p.check(3e-6, [&](rt::Call* call, const cpu::Result& result) {
       return cpu::convolution(call, p.input.input(), panels.view().data, c.filters, c.groups, p.window,
                               result);
+    });
+    if (!cpu::is_worth_pairing(p.depth, c.filters)) continue;
+    const Paired paired(panels);
+    p.check(3e-6, [&](rt::Call* call, const cpu::Result& result) {
+      return cpu::convolution(call, p.input.input(), panels.view().data, c.filters, 1, p.window, result,
+                              paired.facts());
+    });
+  }
+}
+
+void check_winograd(const Problem& p) {
+  const Tensor<f32> panels = p.panels();
+  for (const int tile : {2, 4}) {
+    CAPTURE(tile);
+    const int side = tile + 2;
+    const Tensor<f32> transformed =
+        packed(i64{side} * side, p.channels, p.c.filters, [&](i64 element, i64 k, i64 filter) {
+          f64 sum = 0;
+          for (int tap = 0; tap < 9; ++tap) {
+            sum += cpu::winograd_weight(tile, static_cast<int>(element / side), tap / 3) *
+                   cpu::winograd_weight(tile, static_cast<int>(element % side), tap % 3) *
+                   p.weights(filter, tap / 3, tap % 3, k);
+          }
+          return static_cast<f32>(sum);
+        });
+    p.check(tile == 2 ? 3e-6 : 1e-5, [&](rt::Call* call, const cpu::Result& result) {
+      return cpu::winograd_convolution(call, p.input.input(),
+                                       {tile, transformed.view().data, panels.view().data}, p.c.filters,
+                                       p.window, result);
+    });
+  }
+}
+
+TEST_CASE("Winograd convolution") {
+  const Case cases[] = {
+      {{2, 9, 11, 5}, 19},
+      {{3, 22, 19, 32}, 48},
+      {{1, 7, 7, 130}, 530},
+      {{1, 1, 1, 8}, 8},
+      {.input = {2, 9, 8, 17}, .filters = 7, .padding = {0, 3}, .layout = {.gap = 2}},
+      {.input = {2, 9, 8, 5}, .filters = 7, .layout = {.order = {2, 1, 0, 3}}, .more_padding = 1},
+      {{0, 9, 8, 5}, 7},
+      {{2, 9, 8, 0}, 7},
+  };
+  for (const Case& c : cases) check_winograd(Problem(c));
+}
+
+TEST_CASE("Winograd convolution keeps an infinity or a NaN within its windows") {
+  for (i64 place = 0; place < 16; ++place) {
+    const Problem p({{1, 11, 11, 9}, 21});
+    p.input(0, 3 + place / 4, 3 + place % 4, 8) = place % 3 == 0 ? NAN : INFINITY;
+    check_winograd(p);
+  }
+}
+
+TEST_CASE("depthwise convolution") {
+  const Case cases[] = {
+      {{2, 9, 37, 16}, 16},
+      {{2, 9, 37, 19}, 19, {3, 3}, {2, 2}},
+      {{1, 7, 7, 600}, 600, {5, 5}, {1, 1}, {2, 2}},
+      {{2, 9, 60, 5}, 5, {5, 5}, {2, 2}, {2, 2}},
+      {{1, 14, 30, 24}, 24, {7, 7}, {1, 1}, {3, 3}},
+      {{1, 14, 90, 9}, 9, {2, 3}, {3, 3}, {5, 4}, {2, 3}},
+      {{2, 1, 700, 40}, 40, {1, 31}, {1, 1}, {0, 15}},
+      {{1, 2, 1, 3}, 3, {3, 3}, {1, 1}, {6, 6}},
+      {.input = {2, 9, 30, 12},
+       .filters = 12,
+       .layout = {.order = {2, 1, 0, 3}, .gap = 1},
+       .more_padding = 1},
+      {{0, 9, 8, 5}, 5},
+  };
+  for (Case c : cases) {
+    c.groups = c.filters;
+    const Problem p(c);
+    const Sizes sizes{1, c.size[0], c.size[1], c.filters};
+    const Tensor<f32> weights(sizes);
+    for_each_index(sizes, [&](i64, i64 y, i64 x, i64 k) { weights(0, y, x, k) = p.weights(k, y, x, 0); });
+    p.check(1e-6, [&](rt::Call* call, const cpu::Result& result) {
+      return cpu::depthwise_convolution(call, p.input.input(), weights.view().data, p.window, result);
     });
   }
 }

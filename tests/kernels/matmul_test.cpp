@@ -11,6 +11,7 @@ constexpr Layout shared{.broadcast = 0b11};
 struct Case {
   i64 outer, inner, rows, depth, columns;
   Layout left{}, right{};
+  bool has_odd_weights = false;  // Which the compiler would not pair.
 };
 
 void check(const Case& c, const std::function<void(const Tensor<f32>&, const Tensor<f32>&)>& alter = {}) {
@@ -25,7 +26,13 @@ void check(const Case& c, const std::function<void(const Tensor<f32>&, const Ten
     for (i64 j = 0; j < c.columns; ++j) row[j] += f64{left(a, b, i, k)} * right(a, b, k, j);
   });
   const auto expected = [&](i64 row, i64 column) { return sums[row * c.columns + column]; };
-  const f64 tolerance = 3e-6 * std::sqrt(c.depth);
+  // Each row's error is relative to its own size, whatever the other rows hold.
+  std::vector<f64> squares(rows);
+  for_each_index({c.outer, c.inner, c.rows, c.depth}, [&](i64 a, i64 b, i64 i, i64 k) {
+    if (std::isfinite(left(a, b, i, k)))
+      squares[(a * c.inner + b) * c.rows + i] += std::pow(f64{left(a, b, i, k)}, 2);
+  });
+  const auto tolerance = [&](i64 row) { return 5e-6 * std::sqrt(squares[row]); };
   check_result(rows, c.columns, expected, tolerance, [&](rt::Call* call, const cpu::Result& result) {
     return cpu::matmul(call, left.input(), right.input(), result);
   });
@@ -34,6 +41,11 @@ void check(const Case& c, const std::function<void(const Tensor<f32>&, const Ten
       packed(1, c.depth, c.columns, [&](i64, i64 k, i64 j) { return right(0, 0, k, j); });
   check_result(rows, c.columns, expected, tolerance, [&](rt::Call* call, const cpu::Result& result) {
     return cpu::matmul_packed(call, left.input(), panels.view().data, c.columns, result);
+  });
+  if (!cpu::is_worth_pairing(c.depth, c.columns) || c.has_odd_weights) return;
+  const Paired paired(panels);
+  check_result(rows, c.columns, expected, tolerance, [&](rt::Call* call, const cpu::Result& result) {
+    return cpu::matmul_packed(call, left.input(), panels.view().data, c.columns, result, paired.facts());
   });
 }
 
@@ -76,6 +88,10 @@ TEST_CASE("matmul is right across blocks") {
       {1, 1, 1100, 90, 3, transposed},
       {1, 1, 1, 20'000, 1},
       {1, 1, 3000, 16, 24},
+      {1, 1, 16, 64, 128},
+      {1, 1, 31, 257, 129},
+      {1, 1, 70, 2307, 600},
+      {2, 3, 27, 322, 200, spaced, shared},
       {1, 200, 27, 32, 27, {}, transposed},
       {0, 3, 5, 5, 5},
       {3, 0, 5, 5, 5, {}, shared},
@@ -84,10 +100,37 @@ TEST_CASE("matmul is right across blocks") {
 }
 
 TEST_CASE("an infinity or a NaN reaches only its own row or column") {
-  for (const Case& c : {Case{1, 1, 9, 40, 21}, Case{1, 1, 2, 40, 21}, Case{1, 1, 300, 520, 530}}) {
+  for (Case c : {Case{1, 1, 9, 40, 21}, Case{1, 1, 2, 40, 21}, Case{1, 1, 300, 520, 530}}) {
+    c.has_odd_weights = true;
     check(c, [](const Tensor<f32>& left, const Tensor<f32>& right) {
       left(0, 0, 1, 39) = INFINITY;
       right(0, 0, 5, 20) = NAN;
+    });
+  }
+}
+
+TEST_CASE("pairing keeps each row's accuracy, whatever its numbers") {
+  using Change = f32 (*)(f32 value, i64 k);
+  const Change changes[] = {
+      [](f32, i64) { return 0.0F; },
+      [](f32, i64) { return 3.0F; },
+      [](f32 x, i64) { return x * 1e-30F; },
+      [](f32 x, i64) { return x * 1e-8F; },
+      [](f32 x, i64) { return x * 1e7F; },
+      [](f32 x, i64) { return x * 1e30F; },
+      [](f32 x, i64) { return x + 100; },
+      [](f32 x, i64) { return std::max(x, 0.0F); },
+      [](f32, i64 k) { return k == 5 ? 1.0F : 0; },
+      [](f32 x, i64 k) { return k == 8 || k == 9 ? 1e4F : x; },
+      [](f32 x, i64 k) { return k < 256 ? x * 1e-25F : x; },
+      [](f32 x, i64 k) { return k == 300 ? INFINITY : x; },
+      [](f32 x, i64 k) { return k == 518 ? NAN : x; },
+  };
+  for (const Layout& layout : {Layout{}, transposed}) {
+    check({1, 1, 43, 519, 150, layout}, [&](const Tensor<f32>& left, const Tensor<f32>&) {
+      for_each_index({1, 1, std::ssize(changes), 519}, [&](i64, i64, i64 i, i64 k) {
+        left(0, 0, 3 * i, k) = changes[i](left(0, 0, 3 * i, k), k);
+      });
     });
   }
 }

@@ -87,13 +87,36 @@ inline Tensor<f32> packed(i64 count, i64 depth, i64 columns,
   return panels;
 }
 
+// The pairing facts of one packed matrix of uniform numbers.
+class Paired {
+ public:
+  explicit Paired(const Tensor<f32>& panels)
+      : sums_({1, (panels.view().sizes[2] + cpu::pairing_depth - 1) / cpu::pairing_depth,
+               panels.view().sizes[1], cpu::panel_width}) {
+    const i64 depth = panels.view().sizes[2];
+    for_each_index(__builtin_bit_cast(Sizes, sums_.view().sizes), [&](i64, i64 slice, i64 panel, i64 lane) {
+      f64 sum = 0;
+      const i64 end = std::min(depth, (slice + 1) * cpu::pairing_depth);
+      for (i64 k = slice * cpu::pairing_depth; k + cpu::pairing_period <= end; k += cpu::pairing_period) {
+        sum += f64{panels(0, panel, k, lane)} * panels(0, panel, k + 1, lane);
+      }
+      sums_(0, slice, panel, lane) = static_cast<f32>(sum);
+    });
+  }
+  [[nodiscard]] cpu::Pairing facts() const { return {sums_.view().data, 0.58F}; }
+
+ private:
+  Tensor<f32> sums_;
+};
+
 inline bool is_close(f32 actual, f64 expected, f64 tolerance) {
   if (std::isnan(expected)) return std::isnan(actual);
   return actual == expected || std::abs(actual - expected) <= tolerance;
 }
 
 // Runs `kernel` with and without an epilogue and with several thread counts. All must give the same bits.
-inline void check_result(i64 rows, i64 columns, const std::function<f64(i64, i64)>& expected, f64 tolerance,
+inline void check_result(i64 rows, i64 columns, const std::function<f64(i64, i64)>& expected,
+                         const std::function<f64(i64)>& row_tolerance,
                          const std::function<bool(rt::Call*, const cpu::Result&)>& kernel) {
   struct Sink {
     Tensor<f32> out;
@@ -111,7 +134,7 @@ inline void check_result(i64 rows, i64 columns, const std::function<f64(i64, i64
   REQUIRE(kernel(&alone, {first.view().data, {}}));
   i64 wrong = 0;
   for_each_index({1, 1, rows, columns}, [&](i64, i64, i64 row, i64 column) {
-    wrong += is_close(first(0, 0, row, column), expected(row, column), tolerance) ? 0 : 1;
+    wrong += is_close(first(0, 0, row, column), expected(row, column), row_tolerance(row)) ? 0 : 1;
   });
   CHECK(wrong == 0);
   CHECK(first.bytes().is_intact_before());
