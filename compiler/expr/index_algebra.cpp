@@ -188,6 +188,8 @@ Expr apply_to_indices(Op op, std::span<const Expr> operands) {
     case Op::ne: return !(a == b);
     case Op::floor_div:
     case Op::mod:
+      if (a.is_constant() && b.is_constant() && !b.is(0) && !b.is(-1)) return fold(op, operands);
+      [[fallthrough]];
     case Op::min:
     case Op::max:
     case Op::eq:
