@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <span>
 
@@ -35,9 +36,28 @@ class Sources {
     arguments_.labels = program.argument_names;
     arguments_.children = program.positional.children;
     for (const TreeSpec& keyword : program.keywords.children) arguments_.children.push_back(keyword);
+    for (const Argument* input : program.user_inputs()) {
+      names_.push_back(input->as<Reference>() == nullptr ? "" : input->as<Reference>()->name);
+    }
   }
 
   Expr find(Steps steps) const {
+    const Expr found = by_structure(steps);
+    return found.is_null() ? by_name(steps) : found;
+  }
+
+ private:
+  // A class may flatten itself without recording its keys. Export still names each input after its path.
+  Expr by_name(Steps steps) const {
+    const auto size = std::ranges::find(steps, "size()");
+    std::string name = fmt::format("{}", fmt::join(steps.begin(), size, "_"));
+    for (char& c : name)
+      c = std::isalnum(static_cast<uint8_t>(c)) != 0 ? static_cast<char>(std::tolower(c)) : '_';
+    const auto leaf = position_in(names_, name);
+    return leaf ? in_leaf(*leaf, {size, steps.end()}) : Expr();
+  }
+
+  Expr by_structure(Steps steps) const {
     if (steps.empty()) return {};
     if (const auto named = position_in(arguments_.labels, steps[0]))
       return in_child(arguments_, 0, *named, steps.subspan(1));
@@ -52,7 +72,6 @@ class Sources {
     return packed ? in_child(arguments_, 0, *packed, steps.subspan(2)) : Expr();
   }
 
- private:
   Expr in_child(const TreeSpec& parent, size_t first_leaf, size_t position, Steps steps) const {
     if (position >= parent.children.size()) return {};
     for (size_t i = 0; i < position; ++i) first_leaf += parent.children[i].leaf_count();
@@ -75,6 +94,7 @@ class Sources {
 
   const Slots& inputs_;
   TreeSpec arguments_;
+  std::vector<std::string> names_;
 };
 
 // Inputs behave as if copied to the example's layout, so these always hold.

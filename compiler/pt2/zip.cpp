@@ -23,18 +23,25 @@ struct Directory {
   uint64_t offset;
 };
 
+[[noreturn]] void fail_as_truncated() {
+  throw UserError("the file is truncated: it does not end with its zip directory. Copy or save it again");
+}
+
 void expect_signature(Cursor& cursor, std::string_view signature) {
   if (cursor.take(signature.size()) != signature)
     throw UserError("the file is damaged: a zip header is wrong");
 }
 
-Directory read_wide_trailer(std::string_view file, size_t locator) {
-  Cursor trailer(file, directory_name, Cursor(file, directory_name, locator + 8).read<uint64_t>());
-  expect_signature(trailer, "PK\6\6");
-  trailer.take(28);
-  const auto count = trailer.read<uint64_t>();
-  trailer.take(8);
-  return {count, trailer.read<uint64_t>()};
+// The fields of the trailer at `position`, which are as wide as `Count` and `Offset`.
+template <class Count, class Offset>
+Directory read_trailer(std::string_view file, size_t position, size_t fields_offset) {
+  Cursor trailer(file, directory_name, position + fields_offset);
+  const uint64_t count = trailer.read<Count>();
+  const uint64_t size = trailer.read<Offset>();
+  const uint64_t offset = trailer.read<Offset>();
+  // Otherwise this is the trailer of an archive that is stored inside.
+  if (offset + size != position) fail_as_truncated();
+  return {count, offset};
 }
 
 Directory find_directory(std::string_view file) {
@@ -43,17 +50,14 @@ Directory find_directory(std::string_view file) {
   constexpr size_t longest_comment = 0xffff;
   const size_t start = file.size() - std::min(file.size(), trailer_size + longest_comment);
   const size_t found = file.substr(start).rfind("PK\5\6");
-  if (found == std::string_view::npos || start + found + trailer_size > file.size()) {
-    throw UserError("the file is truncated: it ends before its zip directory. Copy or save it again");
-  }
+  if (found == std::string_view::npos || start + found + trailer_size > file.size()) fail_as_truncated();
   const size_t position = start + found;
-  if (position >= locator_size && file.substr(position - locator_size).starts_with("PK\6\7")) {
-    return read_wide_trailer(file, position - locator_size);
+  if (position < locator_size || !file.substr(position - locator_size).starts_with("PK\6\7")) {
+    return read_trailer<uint16_t, uint32_t>(file, position, 10);
   }
-  Cursor trailer(file, directory_name, position + 10);
-  const auto count = trailer.read<uint16_t>();
-  trailer.take(4);
-  return {count, trailer.read<uint32_t>()};
+  const auto wide = Cursor(file, directory_name, position - locator_size + 8).read<uint64_t>();
+  if (wide > position || !file.substr(wide).starts_with("PK\6\6")) fail_as_truncated();
+  return read_trailer<uint64_t, uint64_t>(file, wide, 32);
 }
 
 const Bytef* as_bytes(const char* data) { return reinterpret_cast<const Bytef*>(data); }
