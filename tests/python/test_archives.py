@@ -1,0 +1,258 @@
+"""Files of every release are read, and any other file gets a message that says what is wrong with it."""
+
+import io
+import json
+import os
+import random
+import resource
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import ingot
+from exports import assert_like_eager, compiled, loaded, saved
+
+DATA = Path(__file__).parents[1] / "data/pt2"
+SAMPLES = sorted(DATA.glob("*/*.pt2"))
+MLP = DATA / "torch-2.13/mlp.pt2"
+GRAPH, WEIGHTS = "models/model.json", "model_weights_config.json"
+
+
+def decoded(tensor):
+    return torch.tensor(tensor["data"], dtype=getattr(torch, tensor["dtype"])).view(tensor["shape"])
+
+
+def assert_gives_recorded_results(model, sample):
+    for call in json.loads(sample.with_suffix(".json").read_text())["calls"]:
+        results = model(*map(decoded, call["inputs"]))
+        torch.testing.assert_close(
+            results if isinstance(results, tuple) else [results], [*map(decoded, call["outputs"])]
+        )
+
+
+def run(*args):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+
+    return subprocess.run(["ingot", *map(str, args)], capture_output=True, text=True, timeout=20, preexec_fn=limit)
+
+
+def refusal(archive):
+    """What compiling says. It must leave an older output alone."""
+    output = archive.with_name("old.so")
+    output.write_text("old")
+    done = run("compile", archive, "-o", output)
+    assert (done.returncode, output.read_text()) == (1, "old"), done.stderr
+    return done.stderr
+
+
+def rezipped(source, target, edit=lambda name, content: content, rename=str, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w", compression) as new:
+        for name in old.namelist():
+            new.writestr(rename(name), edit(name, old.read(name)))
+    return target
+
+
+def replacing(entry, old, new):
+    def edit(name, content):
+        if not name.endswith(entry):
+            return content
+        assert old.encode() in content
+        return content.replace(old.encode(), new.encode())
+
+    return edit
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_sample_gives_its_recorded_results(sample, tmp_path, capsys):
+    assert_gives_recorded_results(loaded(sample, tmp_path), sample)
+    assert ("before 2.9" in capsys.readouterr().err) == (sample.parent.name in ("torch-2.6", "torch-2.7", "torch-2.8"))
+
+
+@pytest.mark.parametrize("release", ["2.6", "2.13"])
+def test_archive_zipped_again_is_read(release, tmp_path):
+    sample = DATA / f"torch-{release}/mlp.pt2"
+    archive = rezipped(sample, tmp_path / "mó del.zip", rename="é f/{}".format, compression=zipfile.ZIP_DEFLATED)
+    assert_gives_recorded_results(loaded(archive, tmp_path), sample)
+
+
+def test_bare_infinity_of_old_files_is_read(tmp_path):
+    sample = DATA / "torch-2.6/nonzero.pt2"
+    edit = replacing(".json", '"other", "arg": {"as_int": 0}', '"other", "arg": {"as_float": -Infinity}')
+    positions, _ = loaded(rezipped(sample, tmp_path / "m.pt2", edit), tmp_path)(-torch.ones(2, 2), torch.tensor(1))
+    assert positions.flatten().tolist() == [0, 1, 2, 3]
+
+
+def write_zip(path, *names):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in names:
+            archive.writestr(name, "pt2")
+
+
+FOREIGN = {
+    "empty": lambda path: path.write_bytes(b""),
+    "unknown format": lambda path: path.write_text("<html>404</html>"),
+    "Git LFS": lambda path: path.write_text("version https://git-lfs"),
+    "ONNX": lambda path: path.write_bytes(b"\x08\x0a\x12\x07pytorch"),
+    "safetensors": lambda path: path.write_bytes(b"\x02\0\0\0\0\0\0\0{}"),
+    "torch.save checkpoint": lambda path: torch.save({"w": torch.ones(2)}, path),
+    "checkpoint": lambda path: torch.save({}, path, _use_new_zipfile_serialization=False),
+    "TorchScript": lambda path: write_zip(path, "m/data.pkl", "m/constants.pkl"),
+    "AOTInductor": lambda path: write_zip(path, "m/archive_format", "m/data/aotinductor/model/m.so"),
+    "failed torch.export.save": lambda path: write_zip(path, "m/archive_format"),
+    "something else": lambda path: write_zip(path, "notes.txt"),
+}
+
+
+@pytest.mark.parametrize("kind", FOREIGN)
+def test_foreign_file_is_named_with_the_way_to_export(kind, tmp_path):
+    FOREIGN[kind](tmp_path / "m.pt2")
+    message = refusal(tmp_path / "m.pt2")
+    assert kind in message and "torch.export.save(torch.export.export(" in message
+
+
+EDITS = {
+    "schema 9.20": replacing(GRAPH, '"major": 8', '"major": 9'),
+    "malformed": replacing(GRAPH, '"nodes"', '"modes"'),
+    "used before it is defined": replacing(
+        GRAPH, '"outputs": [{"as_tensor": {"name": "relu"', '"outputs": [{"as_tensor": {"name": "r"'
+    ),
+    "the file records int32[3, 4]": replacing(GRAPH, '"relu": {"dtype": 7', '"relu": {"dtype": 4'),
+    "complex64 are not supported": replacing(GRAPH, '"x": {"dtype": 7', '"x": {"dtype": 10'),
+    "nests deeper": replacing(GRAPH, '"guards_code": []', '"guards_code": ' + "[" * 10**5),
+    "cannot enforce the guard": replacing(GRAPH, '"guards_code": []', '"guards_code": ["open(1)"]'),
+    "reaches byte": replacing(WEIGHTS, '"storage_offset": {"as_int": 0}', '"storage_offset": {"as_int": 1}'),
+    "no entry": replacing(WEIGHTS, "weight_0", "../../../weight_0"),
+    "subclass": replacing(WEIGHTS, '"use_pickle": false', '"use_pickle": true'),
+    "fake or meta": lambda name, content: b"" if "weight_" in name else content,
+    "big-endian": replacing("byteorder", "little", "big"),
+}
+
+
+@pytest.mark.parametrize("words", EDITS)
+def test_inconsistent_archive_is_refused(words, tmp_path):
+    assert words in refusal(rezipped(MLP, tmp_path / "m.pt2", EDITS[words]))
+
+
+def test_newer_minor_schema_is_read(tmp_path):
+    edit = replacing(GRAPH, '"minor": 20}', '"minor": 99}, "novelty": [1]')
+    assert run("inspect", rezipped(MLP, tmp_path / "m.pt2", edit)).returncode == 0
+
+
+def test_truncated_file_and_flipped_weight_are_refused(tmp_path):
+    whole = MLP.read_bytes()
+    (tmp_path / "m.pt2").write_bytes(whole[:-100])
+    assert "truncated" in refusal(tmp_path / "m.pt2")
+    weight = zipfile.ZipFile(MLP).read("mlp/data/weights/weight_0")
+    (tmp_path / "m.pt2").write_bytes(whole.replace(weight, weight[::-1]))
+    assert "checksum" in refusal(tmp_path / "m.pt2")
+
+
+HOSTILE = 'a"b\\c\n*/ %n {} ../é \x1b[2J \u202e\n#error x\\'
+
+
+def test_text_from_the_file_stays_text(tmp_path):
+    def edit(name, content):
+        if name.endswith((GRAPH, WEIGHTS)):
+            for plain in ("make_samples.py", "fc1.weight", '"x"', "fc2,", '"relu"'):
+                word = plain.strip('",')
+                content = content.replace(
+                    plain.encode(), plain.replace(word, word + json.dumps(HOSTILE)[1:-1]).encode()
+                )
+        return content
+
+    archive = rezipped(MLP, tmp_path / "m.pt2", edit)
+    done = run("compile", archive, "-o", tmp_path / "m.so", "--emit-source", tmp_path / "source")
+    assert done.returncode == 0, done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.pt2", "m.so", "source"]
+    model = ingot.load(tmp_path / "m.so")
+    assert_gives_recorded_results(model, MLP)
+    with pytest.raises(ingot.Error, match="is 65 but must be at most 64") as refused:
+        model(torch.zeros(65, 4))
+    shown = run("inspect", tmp_path / "m.so").stdout + str(refused.value)
+    assert "../é" in shown and "\x1b" not in shown and "\u202e" not in shown
+    assert json.loads(run("inspect", tmp_path / "m.so", "--json").stdout)
+
+
+VALUES = [None, True, -1, 0, 1, 3, 2**31, 2**62, -(2**63), 2**64, 0.5, "", "x", "Symbol('s9')", [], {}, {"as_int": 0}]
+
+
+def damaged_json(content, chance):
+    """Replaces, removes or copies one value, so that the damage gets past the JSON parser."""
+    root = json.loads(content)
+    places, queue = [], [root]
+    while queue:
+        parent = queue.pop()
+        keys = list(parent) if isinstance(parent, dict) else range(len(parent))
+        places += [(parent, key) for key in keys]
+        queue += [parent[key] for key in keys if isinstance(parent[key], dict | list)]
+    parent, key = chance.choice(places)
+    if chance.random() < 0.2:
+        del parent[key]
+    else:
+        alike = [other[name] for other, name in places if name == key]
+        parent[key] = json.loads(json.dumps(chance.choice(chance.choice([VALUES, alike]))))
+    return json.dumps(root)
+
+
+def damaged_bytes(content, chance):
+    content = bytearray(content)
+    for _ in range(chance.randint(1, 4) if content else 0):
+        content[chance.randrange(len(content))] = chance.choice([0, 255, chance.randrange(256)])
+    return bytes(content)
+
+
+def damaged_entry(name, content, chance):
+    if not name.endswith(".pt"):
+        return damaged_json(content, chance)
+    inner = io.BytesIO()
+    edit = lambda name, content: damaged_bytes(content, chance) if name.endswith(".pkl") else content
+    return rezipped(io.BytesIO(content), inner, edit).getvalue()
+
+
+def test_damaged_archive_compiles_or_is_refused(tmp_path):
+    """INGOT_DAMAGED_ARCHIVES asks for a longer run."""
+    for seed in range(int(os.environ.get("INGOT_DAMAGED_ARCHIVES", 60))):
+        chance = random.Random(seed)
+        sample, archive = chance.choice(SAMPLES), tmp_path / "m.pt2"
+        if seed % 5 == 0:
+            archive.write_bytes(damaged_bytes(sample.read_bytes(), chance))
+        else:
+            names = [name for name in zipfile.ZipFile(sample).namelist() if name.endswith((".json", ".pt"))]
+            victim = chance.choice(names + [name for name in names if name.endswith((GRAPH, "program.json"))] * 6)
+            rezipped(
+                sample, archive, lambda name, old, v=victim, c=chance: damaged_entry(name, old, c) if name == v else old
+            )
+        done = run("compile", archive, "-o", tmp_path / "m.so", "--cpu", "x86-64-v3")
+        assert done.returncode == 0 or (done.returncode == 1 and done.stderr), f"seed {seed}: {done.stderr}"
+
+
+@torch.library.custom_op("tests::opaque", mutates_args=["x"])
+def opaque(x: torch.Tensor) -> None:
+    x.add_(1)
+
+
+class Unsupported(torch.nn.Module):
+    def forward(self, x):
+        torch.linalg.svdvals(x)  # Dead, so it does not count.
+        opaque(x)
+        return torch.linalg.eigvals(x).abs(), torch.linalg.eigvals(x + 1).abs()
+
+
+@pytest.mark.parametrize("core", [False, True])
+def test_unsupported_operators_are_listed_together_with_their_lines(core, tmp_path):
+    message = refusal(saved(tmp_path, Unsupported(), (torch.ones(3, 3),), core=core))
+    assert "tests.opaque.default at test_archives.py:" in message and ": opaque(x)" in message
+    assert "(2 times) at test_archives.py:" in message and "svd" not in message
+
+
+def test_weights_of_any_layout_are_read(tmp_path):
+    module, whole = torch.nn.Module(), torch.randn(6, 8)
+    layouts = [whole.t(), whole[1::2, 2:], whole[2].expand(3, 8), whole[3, 4], whole[:0], whole.bfloat16(), whole > 0]
+    for number, layout in enumerate(layouts):
+        module.register_buffer(f"b{number}", layout, persistent=number % 2 == 0)
+    module.forward = lambda x: [buffer * x for buffer in module.buffers()]
+    assert_like_eager(compiled(tmp_path, module, (torch.tensor(2.0),)), module, torch.tensor(3.0))

@@ -1,0 +1,131 @@
+"""Writes reach what they reach in eager, and nothing else."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.export import Dim
+
+import ingot
+from exports import assert_like_eager, compiled
+
+
+def older_views_see_the_write(x):
+    row, column, before = x[1], x.t()[2], x + 0
+    x.mul_(2)
+    column.add_(1)
+    return row, column, before
+
+
+def unbound_rows_are_views(x):
+    first, second, *_ = x.unbind(1)
+    first.copy_(second)
+    second.zero_()
+    return x.sum()
+
+
+def swapped_through_a_copy(x):
+    x[0], x[1] = x[1].clone(), x[0].clone()
+    return x
+
+
+def in_a_region(x):
+    with torch.enable_grad():
+        row = x[0]
+    return row.neg_()
+
+
+def into_out(x):
+    total = torch.empty_like(x)
+    torch.add(x, 1, out=total)
+    torch.mul(total[0], 2, out=x[1])
+    return total
+
+
+def assigned_by_index(x):
+    x[torch.tensor([0, 2]), 1:] = 7
+    x.t()[1][x[:, 0] > 0] = -1
+    return x.flatten()[::3].index_add_(0, torch.tensor([1, 1]), torch.ones(2))
+
+
+WRITES = [
+    older_views_see_the_write,
+    unbound_rows_are_views,
+    swapped_through_a_copy,
+    into_out,
+    assigned_by_index,
+    lambda x: x.reshape(-1).add_(1),  # A view,
+    lambda x: x.t().reshape(-1).add_(1),  # and a copy.
+    lambda x: x[:, ::2].flatten().add_(1),
+    lambda x: x[:, :3].flatten().add_(1),
+    lambda x: x.contiguous().add_(1),
+    lambda x: x.t().contiguous().add_(1),
+    lambda x: (y := x.t() * 2, y.t().reshape(-1).add_(1), y.reshape(-1).add_(1)),  # Eager keeps y column-major.
+    lambda x: x.to(torch.float32).add_(1),
+    lambda x: x.to(torch.float32, copy=True).add_(1),
+    lambda x: x.double().add_(1),
+    lambda x: x.clone().add_(1),
+    lambda x: F.dropout(x, training=False).add_(1),
+    lambda x: x.detach()[1:].unsqueeze_(0).transpose_(1, 2)[0, 0].fill_(3),
+    lambda x: (x.t() + 1).as_strided((3, 2), (2, 3), 1),
+    lambda x: torch.as_strided_scatter(x, x[0, :3], (3,), (4,), 2),
+    lambda x: x.long().add_(x[0].int()).bitwise_and_(5).pow_(2),
+    lambda x: x.half().mul_(x),
+    lambda x: torch.tensor([1.0, 2.0]).add_(x[0, 0]),
+]
+UNDECOMPOSABLE = [in_a_region, lambda x: x[2:].as_strided((2, 2), (1, 7)).mul_(3)]
+
+
+@pytest.mark.parametrize("core", [False, True])
+def test_writes_match_eager(core, tmp_path):
+    writes = WRITES if core else WRITES + UNDECOMPOSABLE
+    function = lambda *inputs: [write(x) for write, x in zip(writes, inputs, strict=True)]
+    inputs = lambda rows: tuple(torch.randn(rows, 6) for _ in writes)
+    model = compiled(tmp_path, function, inputs(5), [{0: Dim.AUTO}] * len(writes), core=core)
+    for rows in 5, 19:
+        assert_like_eager(model, function, *inputs(rows))
+
+
+def test_as_strided_stays_within_a_sliced_example(tmp_path):
+    function = lambda x, step: x.as_strided((2,), (step,))
+    x = torch.randn(4, 8)[1:, ::2]
+    model = compiled(tmp_path, function, (x, 10), [None, Dim.DYNAMIC])
+    assert_like_eager(model, function, x, 18)
+    with pytest.raises(ingot.Error, match="outside its input"):
+        model(x, 3)
+
+
+class Stateful(torch.nn.Module):
+    def __init__(self, overlaps):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(3)
+        self.register_buffer("cache", torch.zeros(3, 4).t())
+        self.register_buffer("old", torch.ones(3), persistent=False)
+        self.register_buffer("new", torch.arange(3.0))
+        self.register_buffer("row", self.cache[1] if overlaps else torch.ones(3))
+        self.register_buffer("fixed", torch.randn(3, 3))
+
+    def forward(self, x, position):
+        self.cache[:, 1:].index_add_(0, position, x[:1, 1:])
+        old = self.old.clone()
+        self.old.copy_(self.new)
+        self.new.copy_(old)
+        return self.norm(x) + self.row * self.new, self.fixed.t().contiguous().mul_(2), self.cache.sum(0)
+
+
+@pytest.mark.parametrize(("core", "overlaps"), [(False, False), (False, True), (True, False)])
+def test_written_buffers_are_state_and_others_are_not(core, overlaps, tmp_path):
+    module, call = Stateful(overlaps), lambda position: (torch.randn(5, 3), torch.tensor([position]))
+    model = compiled(tmp_path, copy.deepcopy(module), call(0), core=core)
+    assert set(model.state) == {
+        "cache",
+        "old",
+        "new",
+        "norm.running_mean",
+        "norm.running_var",
+        "norm.num_batches_tracked",
+    }
+    for position in 1, 3, 1:
+        assert_like_eager(model, module, *call(position))
+    torch.testing.assert_close(model.state["norm.running_var"], module.norm.running_var)

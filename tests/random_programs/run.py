@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""Compile seeded random programs, hold them against PyTorch eager at several sizes, and shrink those that fail."""
+
+import argparse
+import logging
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "acceptance"))
+
+import torch
+
+from generate import generate
+from judge import UNEXPORTABLE, judge, shrink
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="of the first program")
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--batch", type=int, default=10, help="programs in one export")
+    parser.add_argument("--core", action="store_true", help="apply run_decompositions() before saving")
+    parser.add_argument("--no-shrink", action="store_true")
+    parser.add_argument("--keep", type=Path, help="a folder for the file of each failing program")
+    return parser.parse_args()
+
+
+def run(options: argparse.Namespace, folder: Path) -> Counter[str]:
+    count: Counter[str] = Counter()
+    seeds = range(options.seed, options.seed + options.count)
+    for start in range(0, len(seeds), options.batch):
+        programs = [generate(seed) for seed in seeds[start : start + options.batch]]
+        for program, verdict in zip(programs, judge(programs, folder, options.core), strict=True):
+            count["passed" if verdict is None else "skipped" if verdict == UNEXPORTABLE else "failed"] += 1
+            if verdict is None or verdict == UNEXPORTABLE:
+                continue
+            if not options.no_shrink:
+                program, verdict = shrink(program, verdict, folder, options.core)
+            print(f"FAIL seed {program.seed}: {verdict}\n{program.source()}\n", flush=True)
+            if options.keep:
+                (options.keep / str(program.seed)).mkdir(parents=True, exist_ok=True)
+                judge([program], options.keep / str(program.seed), options.core)
+    return count
+
+
+def main() -> int:
+    options = parse_options()
+    warnings.simplefilter("ignore")
+    logging.disable()  # Export logs each program that it cannot trace.
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        count = run(options, Path(folder))
+    print(f"{count['passed']} passed, {count['failed']} failed, {count['skipped']} skipped")
+    return 0 if count["passed"] and not count["failed"] else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
