@@ -58,6 +58,10 @@ function(ingot_add_model target)
     return()
   endif()
 
+  list(LENGTH archives count)
+  if(NOT arg_INPUT AND count EQUAL 1)
+    set(arg_INPUT "${archives}")  # Its sample inputs.
+  endif()
   list(TRANSFORM arg_INPUT PREPEND --input=)
   list(TRANSFORM arg_EXPECT PREPEND --expect=)
   add_test(NAME ${target}.smoke COMMAND ingot::compiler run "${arg_OUTPUT}" ${arg_INPUT} ${arg_EXPECT}

@@ -69,7 +69,7 @@ def test_the_tarball_serves_a_cmake_project(project, tmp_path):
         "-DCMAKE_CXX_COMPILER=clang++-19",
     )
     run("ninja", cwd=build)
-    assert "0 tests failed out of 1" in run("ctest", cwd=build)
+    assert "0 tests failed out of 2" in run("ctest", cwd=build)
 
     (project / "cond.pt2").touch()
     assert re.findall(r"Compiling the model (\w+)", run("ninja", cwd=build)) == ["pair"]
