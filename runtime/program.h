@@ -62,6 +62,14 @@ void parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closu
 // With a profile attached, charges the time since the previous mark to Entry step `step`.
 void mark(Call* call, int step, f64 flops, f64 bytes);
 
+// One step of a program, as its wrapper calls it.
+union Slot {
+  const void* pointer;
+  i64 integer;
+  f64 real;
+};
+using Routine = bool (*)(Call* call, const Slot* arguments, int step);
+
 struct Leaf {
   const char* name;
   Type type;

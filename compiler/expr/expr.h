@@ -182,6 +182,8 @@ Expr product(std::span<const Expr> sizes);
 // Rebuilds from the leaves up, simplifying again. `replace` sees each original expression before its
 // operands, and returns its replacement or null to go inside. An axis's extent is not entered.
 Expr rewrite(Expr expr, const std::function<Expr(Expr)>& replace);
+// Likewise, but `finish` sees each expression after its operands are rebuilt, and returns what it becomes.
+Expr rewrite_upward(Expr expr, const std::function<Expr(Expr)>& finish);
 Expr substitute(Expr expr, std::span<const Expr> from, std::span<const Expr> to);
 Expr with_operands(Expr expr, std::span<const Expr> operands);
 Expr mask_loads(Expr expr, Expr condition);

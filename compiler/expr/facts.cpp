@@ -110,18 +110,13 @@ Expr Facts::decide(Expr expr) const {
 
 Expr Facts::simplify(Expr expr) const {
   if (replacements_.empty() || expr.is_constant()) return expr;
-  std::map<Expr, Expr, ExprOrder> done;
-  visit(expr, [&](Expr part) {
-    Exprs operands;
-    for (const Expr operand : part.operands()) operands.push_back(done.at(operand));
-    const Expr rebuilt = with_operands(part, operands);
+  return rewrite_upward(expr, [&](Expr part) {
     try {
-      done.emplace(part, decide(rebuilt));
+      return decide(part);
     } catch (const SizeOverflow&) {
-      done.emplace(part, rebuilt);
+      return part;
     }
   });
-  return done.at(expr);
 }
 
 }  // namespace ingot

@@ -9,16 +9,20 @@ namespace {
 
 using Memo = std::unordered_map<const ExprNode*, Expr>;
 
+Expr rewrite_once(Expr expr, const std::function<Expr(Expr)>& replace, Memo& done);
+
+Expr rebuilt(Expr expr, const std::function<Expr(Expr)>& replace, Memo& done) {
+  Exprs operands;
+  operands.reserve(expr.operands().size());
+  for (const Expr operand : expr.operands()) operands.push_back(rewrite_once(operand, replace, done));
+  return with_operands(expr, operands);
+}
+
 Expr rewrite_once(Expr expr, const std::function<Expr(Expr)>& replace, Memo& done) {
   if (expr.is_constant()) return expr;
   if (const auto found = done.find(expr.node()); found != done.end()) return found->second;
   Expr result = replace(expr);
-  if (result.is_null()) {
-    Exprs operands;
-    operands.reserve(expr.operands().size());
-    for (const Expr operand : expr.operands()) operands.push_back(rewrite_once(operand, replace, done));
-    result = with_operands(expr, operands);
-  }
+  if (result.is_null()) result = rebuilt(expr, replace, done);
   done.emplace(expr.node(), result);
   return result;
 }
@@ -47,6 +51,12 @@ Expr rewrite(Expr expr, const std::function<Expr(Expr)>& replace) {
   return rewrite_once(expr, replace, done);
 }
 
+Expr rewrite_upward(Expr expr, const std::function<Expr(Expr)>& finish) {
+  Memo done;
+  const std::function<Expr(Expr)> rebuild = [&](Expr part) { return finish(rebuilt(part, rebuild, done)); };
+  return rewrite_once(expr, rebuild, done);
+}
+
 Expr substitute(Expr expr, std::span<const Expr> from, std::span<const Expr> to) {
   if (same(from, to)) return expr;
   return rewrite(expr, [&](Expr part) {
@@ -58,17 +68,12 @@ Expr substitute(Expr expr, std::span<const Expr> from, std::span<const Expr> to)
 }
 
 Expr mask_loads(Expr expr, Expr condition) {
-  if (condition.is_true()) return expr;
-  Memo done;
-  const std::function<Expr(Expr)> masked = [&](Expr part) {
-    if (!part.has_load()) return part;
-    if (part.op() != Op::load) return Expr();
-    Exprs operands;
-    for (const Expr operand : part.operands()) operands.push_back(rewrite_once(operand, masked, done));
-    operands[0] = condition && operands[0];
-    return with_operands(part, operands);
-  };
-  return rewrite_once(expr, masked, done);
+  if (condition.is_true() || !expr.has_load()) return expr;
+  return rewrite_upward(expr, [&](Expr part) {
+    return part.op() == Op::load
+               ? load(part.source(), part.dtype(), part.subscripts(), condition && part.mask())
+               : part;
+  });
 }
 
 void visit(Expr expr, const std::function<void(Expr)>& visitor) {

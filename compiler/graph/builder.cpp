@@ -186,6 +186,11 @@ Tensor Builder::append(Primitive primitive, Shape shape, DType type) {
   return result;
 }
 
+void Builder::adopt(NodeId id) {
+  scopes_.back().block->nodes.push_back(id);
+  if (const auto* guard = graph_[id].as<prim::Guard>()) scopes_.back().facts.assume(guard->condition);
+}
+
 void Builder::build_into(Block& block, const std::function<void()>& build) {
   scopes_.push_back({.block = &block, .facts = scopes_.back().facts, .known = {}});
   try {

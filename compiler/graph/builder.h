@@ -123,6 +123,7 @@ class Builder {
 
   // For passes: appends a node as it is, and builds into another block.
   Tensor append(Primitive primitive, Shape shape = {}, DType type = DType::boolean);
+  void adopt(NodeId id);  // Appends a node that the graph has already.
   void build_into(Block& block, const std::function<void()>& build);
 
  private:

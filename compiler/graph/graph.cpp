@@ -1,17 +1,60 @@
 #include "compiler/graph/graph.h"
 
 #include <algorithm>
+#include <array>
 
 #include "compiler/support/error.h"
-#include "compiler/support/overloaded.h"
 
 namespace ingot {
 namespace {
 
-template <class T>
-std::vector<T> chained(std::vector<T> first, const std::vector<T>& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
+template <class T, class AnyNode>
+auto* held(AnyNode& node) {
+  return std::get_if<T>(&node.primitive);
+}
+
+// Calls `use` on each `Item` among the fields, which may be lists or optionals of them.
+template <class Item, class Use, class... Fields>
+void each_of(const Use& use, Fields&... fields) {
+  const auto open = [&]<class Field>(Field& field) {
+    if constexpr (std::same_as<std::remove_const_t<Field>, Item>) {
+      use(field);
+    } else if constexpr (std::ranges::range<Field>) {
+      for (auto& item : field) use(item);
+    } else if (field) {
+      use(*field);
+    }
+  };
+  (open(fields), ...);
+}
+
+template <class AnyNode, class Use>
+void each_expression(AnyNode& node, const Use& use) {
+  if (auto* p = held<prim::Map>(node)) use(p->value);
+  if (auto* p = held<prim::Reduce>(node)) each_of<Expr>(use, p->extents, p->value);
+  if (auto* p = held<prim::Scatter>(node)) each_of<Expr>(use, p->domain, p->index, p->value, p->mask);
+  if (auto* p = held<prim::Convolution>(node))
+    each_of<Expr>(use, p->window.padding_before, p->window.padding_after);
+  if (auto* p = held<prim::Attention>(node)) use(p->scale);
+  if (auto* p = held<prim::Bind>(node)) use(p->value);
+  if (auto* p = held<prim::Guard>(node)) each_of<Expr>(use, p->condition, p->message.values);
+  if (auto* p = held<prim::Check>(node)) each_of<Expr>(use, p->domain, p->condition, p->message.values);
+  if (auto* p = held<prim::Check>(node); p && !p->shown.is_null()) use(p->shown);
+  if (auto* p = held<prim::Cond>(node)) use(p->condition);
+  if (auto* p = held<prim::While>(node)) use(p->condition);
+}
+
+template <class AnyNode, class Use>
+void each_whole_operand(AnyNode& node, const Use& use) {
+  if (auto* p = held<prim::Scatter>(node)) use(p->target);
+  if (auto* p = held<prim::Scan>(node)) use(p->input);
+  if (auto* p = held<prim::ArgSort>(node)) use(p->input);
+  if (auto* p = held<prim::Matmul>(node)) each_of<NodeId>(use, p->left, p->right);
+  if (auto* p = held<prim::Convolution>(node)) each_of<NodeId>(use, p->input, p->weight);
+  if (auto* p = held<prim::Attention>(node)) each_of<NodeId>(use, p->query, p->key, p->value, p->mask);
+  if (auto* p = held<prim::Item>(node)) use(p->input);
+  if (auto* p = held<prim::Cond>(node)) each_of<NodeId>(use, p->then_block.results, p->else_block.results);
+  if (auto* p = held<prim::While>(node)) each_of<NodeId>(use, p->initial, p->body.results);
 }
 
 template <class AnyBlock, class AnyNode>
@@ -39,6 +82,11 @@ Expr identity_of(Reducer reducer, DType type) {
   INGOT_UNREACHABLE();
 }
 
+Expr combine(Reducer reducer, Expr a, Expr b) {
+  constexpr std::array operations{Op::add, Op::mul, Op::min, Op::max};
+  return apply(operations.at(static_cast<size_t>(reducer)), {a, b});
+}
+
 std::string to_string(const Message& message) {
   std::string text = message.text;
   size_t position = 0;
@@ -52,50 +100,36 @@ std::string to_string(const Message& message) {
   return text;
 }
 
+Message with_source(Message message, const Origin* origin) {
+  if (origin == nullptr || origin->source.empty()) return message;
+  message.text += "\n  at ";
+  for (const char c : origin->source) {
+    if (c == '}' && message.text.ends_with('{')) message.text += ' ';  // It is not a place for a value.
+    message.text += c;
+  }
+  return message;
+}
+
 Exprs expressions_of(const Node& node) {
-  return std::visit(
-      Overloaded{
-          [](const prim::Map& map) { return Exprs{map.value}; },
-          [](const prim::Reduce& reduce) { return chained(reduce.extents, {reduce.value}); },
-          [](const prim::Scatter& put) {
-            return chained(chained(put.domain, put.index), {put.value, put.mask});
-          },
-          [](const prim::Convolution& conv) {
-            return chained(conv.window.padding_before, conv.window.padding_after);
-          },
-          [](const prim::Attention& attention) { return Exprs{attention.scale}; },
-          [](const prim::Bind& bind) { return Exprs{bind.value}; },
-          [](const prim::Guard& guard) { return chained(guard.message.values, {guard.condition}); },
-          [](const prim::Check& check) {
-            const Exprs all = chained(chained(check.domain, check.message.values), {check.condition});
-            return check.shown.is_null() ? all : chained(all, {check.shown});
-          },
-          [](const prim::Cond& cond) { return Exprs{cond.condition}; },
-          [](const prim::While& loop) { return Exprs{loop.condition}; },
-          [](const auto&) { return Exprs{}; },
-      },
-      node.primitive);
+  Exprs all;
+  each_expression(node, [&](Expr expr) { all.push_back(expr); });
+  return all;
+}
+
+void transform_expressions(Node& node, const std::function<Expr(Expr)>& transform) {
+  each_expression(node, [&](Expr& expr) { expr = transform(expr); });
 }
 
 std::vector<NodeId> whole_operands_of(const Node& node) {
-  using Ids = std::vector<NodeId>;
-  return std::visit(
-      Overloaded{
-          [](const prim::Scatter& scatter) { return Ids{scatter.target}; },
-          [](const prim::Scan& scan) { return Ids{scan.input}; },
-          [](const prim::ArgSort& sort) { return Ids{sort.input}; },
-          [](const prim::Matmul& matmul) { return Ids{matmul.left, matmul.right}; },
-          [](const prim::Convolution& conv) { return Ids{conv.input, conv.weight}; },
-          [](const prim::Attention& attention) {
-            const Ids all{attention.query, attention.key, attention.value};
-            return attention.mask ? chained(all, {*attention.mask}) : all;
-          },
-          [](const prim::Item& item) { return Ids{item.input}; },
-          [](const prim::Cond& cond) { return chained(cond.then_block.results, cond.else_block.results); },
-          [](const prim::While& loop) { return chained(loop.initial, loop.body.results); },
-          [](const auto&) { return Ids{}; },
-      },
-      node.primitive);
+  std::vector<NodeId> all;
+  each_whole_operand(node, [&](NodeId id) { all.push_back(id); });
+  return all;
+}
+
+std::vector<NodeId*> whole_operands_of(Node& node) {
+  std::vector<NodeId*> all;
+  each_whole_operand(node, [&](NodeId& id) { all.push_back(&id); });
+  return all;
 }
 
 std::vector<NodeId> operands_of(const Node& node) {
@@ -114,7 +148,8 @@ std::vector<Block*> blocks_of(Node& node) { return owned_blocks<Block>(node); }
 std::vector<NodeId> all_nodes(const Graph& graph, const Block& block) {
   std::vector<NodeId> all;
   for (const NodeId id : block.nodes) {
-    for (const Block* inner : blocks_of(graph[id])) all = chained(std::move(all), all_nodes(graph, *inner));
+    for (const Block* inner : blocks_of(graph[id]))
+      std::ranges::copy(all_nodes(graph, *inner), std::back_inserter(all));
     all.push_back(id);
   }
   return all;
@@ -122,7 +157,7 @@ std::vector<NodeId> all_nodes(const Graph& graph, const Block& block) {
 
 bool is_view(const Node& node) {
   const auto* map = node.as<prim::Map>();
-  return map != nullptr && map->value.op() == Op::load && map->value.mask().is_true() &&
+  return map != nullptr && !map->is_stored && map->value.op() == Op::load && map->value.mask().is_true() &&
          std::ranges::none_of(map->value.subscripts(), &Expr::has_load);
 }
 

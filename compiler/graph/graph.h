@@ -31,7 +31,8 @@ struct Message {
   std::string text;
   Exprs values = {};
 };
-std::string to_string(const Message& message);  // With the values as formulas.
+std::string to_string(const Message& message);               // With the values as formulas.
+Message with_source(Message message, const Origin* origin);  // Adds the source line, if there is one.
 
 // The axes that a node's expressions use for `shape`: axis(first_level + i, shape[i]), or 0 for size 1.
 Index axes_of(const Shape& shape, int first_level = 0);
@@ -43,6 +44,7 @@ struct Block {
 
 enum class Reducer : uint8_t { sum, product, min, max };  // NaN wins. On booleans max is "any", min "all".
 Expr identity_of(Reducer reducer, DType type);
+Expr combine(Reducer reducer, Expr a, Expr b);
 
 namespace prim {
 
@@ -66,6 +68,8 @@ struct State {
 // concatenation and iota.
 struct Map {
   Expr value;
+  bool is_stored =
+      false;  // Never recomputed in its readers: its point is the order of its elements in memory.
 };
 
 // Each element folds `value` over axes_of(extents, rank). The extents may depend on the element's axes.
@@ -253,8 +257,12 @@ struct Graph {
 // Every expression that a node holds, except its shape.
 Exprs expressions_of(const Node& node);
 
+// Replaces each of them.
+void transform_expressions(Node& node, const std::function<Expr(Expr)>& transform);
+
 // The tensors that a node takes whole, rather than through loads. A block's results count for its owner.
 std::vector<NodeId> whole_operands_of(const Node& node);
+std::vector<NodeId*> whole_operands_of(Node& node);
 
 // All tensors that a node reads, each once, apart from what its blocks' own nodes read.
 std::vector<NodeId> operands_of(const Node& node);

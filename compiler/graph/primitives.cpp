@@ -9,6 +9,11 @@ namespace {
 
 Expr as_element(Expr value) { return value.dtype() == DType::index ? cast(value, DType::i64) : value; }
 
+Reducer for_type(Reducer reducer, DType type) {
+  if (type != DType::boolean) return reducer;
+  return reducer == Reducer::sum || reducer == Reducer::max ? Reducer::max : Reducer::min;
+}
+
 bool is_empty(const Shape& shape) {
   return std::ranges::any_of(shape, [](Expr size) { return size.is(0); });
 }
@@ -71,8 +76,7 @@ Tensor Builder::reduce_ragged(Reducer reducer, const Shape& shape,
   if (std::ranges::all_of(counts, [](Expr count) { return count.is(1); })) {
     return map(sizes, [&](const Index&) { return value; });
   }
-  if (type == DType::boolean && reducer == Reducer::sum) reducer = Reducer::max;
-  if (type == DType::boolean && reducer == Reducer::product) reducer = Reducer::min;
+  reducer = for_type(reducer, type);
   const Expr wide = cast(value, compute_type(type));
   std::vector<uint32_t> key{static_cast<uint32_t>(counts.size()), wide.id(), static_cast<uint32_t>(reducer)};
   for (const Expr count : counts) key.push_back(count.id());
@@ -87,6 +91,7 @@ Tensor Builder::scatter(Tensor target, const Shape& domain, ScatterMode mode,
   const Expr place = target.at(put.index);
   const Index index(place.subscripts().begin(), place.subscripts().end());
   const Expr value = cast(put.value, target.dtype());
+  if (mode.combine) mode.combine = for_type(*mode.combine, target.dtype());
   const bool is_unique = mode.is_unique || product(points).is(1);
   return append(prim::Scatter{target.id(), points, index, value, put.mask, mode.combine, is_unique},
                 target.shape(), target.dtype());

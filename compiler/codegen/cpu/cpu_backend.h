@@ -1,0 +1,35 @@
+// The CPU's code generator. Its source is the same for every level; the headers set the vector width.
+#pragma once
+
+#include <set>
+
+#include "compiler/codegen/backend.h"
+
+namespace ingot::codegen {
+
+class CpuBackend : public Backend {
+ public:
+  // `levels` are as INGOT_LEVEL spells them, best first.
+  explicit CpuBackend(std::vector<std::string> levels) : levels_(std::move(levels)) {}
+
+  int add(const Routine& routine) override;
+  size_t routine_count() const override { return routines_.size(); }
+  std::vector<std::string> hardware() const override;
+  std::string wrapper_prologue() const override;
+
+  // The routines in a few files, so that they compile in parallel. Each is compiled for every level.
+  std::vector<std::string> sources() const;
+
+ private:
+  struct Generated {
+    std::string name;
+    std::string text;
+    std::string header;  // One that it needs beyond the prelude.
+  };
+
+  std::vector<std::string> levels_;
+  std::vector<Generated> routines_;
+  std::map<std::string, int> places_;  // By text.
+};
+
+}  // namespace ingot::codegen

@@ -1,0 +1,44 @@
+// The source of one routine for the CPU: a function `run`, and what it hands to threads or to the library.
+#pragma once
+
+#include "compiler/codegen/routine.h"
+
+namespace ingot::codegen {
+
+void print_launch(const Routine& routine, SourceText& out);
+
+// Returns the header that declares the kernel which it calls.
+std::string print_library_call(const Routine& routine, SourceText& out);
+
+// Prints a kernel's stages at one point, whose axes are named already.
+class StagePrinter {
+ public:
+  StagePrinter(const Kernel& kernel, Printer& printer);
+
+  // With vectors along each stage's innermost loop.
+  void print_along_row();
+
+  // With vectors across the columns from the variable `column_begin` to `column_end`. These are at most
+  // `most_columns` apart, and a multiple of `multiple` apart.
+  void print_across_columns(int64_t most_columns, int64_t multiple);
+
+  // Whether the variable `streams` says if stores to this buffer should bypass the cache.
+  std::function<bool(BufferId)> may_stream = [](BufferId) { return false; };
+
+ private:
+  int open_loops(const Stage& stage, std::span<const Loop> loops, Exprs pending);
+  void open_vector_loop(const Stage& stage, Expr axis, const std::string& range, int64_t multiple);
+  void print_statements(const Stage& stage, bool is_vectorised, const std::string& accumulate_format);
+  void print_check(const Statement& check, bool is_vectorised);
+  void close(int blocks);
+
+  const Kernel& kernel_;
+  Printer& printer_;
+  std::map<BufferId, std::string> accumulators_;
+  int check_count_ = 0;
+};
+
+// The largest number known to divide a size.
+int64_t known_multiple(Expr size);
+
+}  // namespace ingot::codegen

@@ -1,0 +1,191 @@
+// The loops inside one point of a kernel.
+#include <algorithm>
+
+#include "compiler/codegen/cpu/routines.h"
+#include "compiler/expr/polynomial.h"
+#include "compiler/schedule/estimate.h"
+
+namespace ingot::codegen {
+namespace {
+
+using fmt::format;
+using Kind = Statement::Kind;
+
+Exprs expressions_of(const Stage& stage) {
+  Exprs all;
+  for (const Statement& statement : stage.statements)
+    all.insert(all.end(), {statement.value, statement.offset, statement.mask});
+  return all;
+}
+
+Expr local_of(const Statement& accumulate) { return load(accumulate.buffer, accumulate.value.dtype(), {}); }
+
+std::vector<const Statement*> accumulations_of(const Stage& stage) {
+  std::vector<const Statement*> all;
+  for (const Statement& statement : stage.statements) {
+    if (statement.kind == Kind::accumulate) all.push_back(&statement);
+  }
+  return all;
+}
+
+// Whether the statement is a sum of floats with so many terms that it must be taken in blocks.
+bool needs_cascade(const Statement& accumulate, const Stage& stage, int64_t most_terms) {
+  double terms = 1;
+  for (const Loop& loop : stage.loops) terms *= static_cast<double>(loop.extent.range().high);
+  return accumulate.combine == Reducer::sum && is_float(accumulate.value.dtype()) &&
+         terms > static_cast<double>(most_terms);
+}
+
+std::string identity_text(const Statement& accumulate) {
+  return literal_text(identity_of(accumulate.combine.value_or(Reducer::sum), accumulate.value.dtype()));
+}
+
+std::string reducer_and_type(const Statement& accumulate) {
+  return format("{}, {}", reducer_name(accumulate.combine.value_or(Reducer::sum)),
+                register_type(accumulate.value.dtype()));
+}
+
+}  // namespace
+
+int64_t known_multiple(Expr size) {
+  Monomial common{0};
+  const Polynomial polynomial(size);
+  for (const Monomial& term : polynomial.terms()) common = common_factor(common, term);
+  return std::max<int64_t>(common.coefficient, 1);
+}
+
+StagePrinter::StagePrinter(const Kernel& kernel, Printer& printer) : kernel_(kernel), printer_(printer) {
+  for (const Statement* accumulate : statements_of(kernel, Kind::accumulate)) {
+    accumulators_.emplace(accumulate->buffer, format("a{}", accumulators_.size()));
+  }
+}
+
+void StagePrinter::close(int blocks) {
+  for (int i = 0; i < blocks; ++i) printer_.close();
+}
+
+// Opens the stage's block and `loops`, computing each value as far out as it can be. Returns the blocks'
+// count.
+int StagePrinter::open_loops(const Stage& stage, std::span<const Loop> loops, Exprs pending) {
+  // A load may leave a loop only if the loop runs at all.
+  std::vector<std::string> conditions;
+  for (const Loop& loop : stage.loops) {
+    if (!loop.extent.is_constant()) conditions.push_back(printer_.scalar(loop.extent) + " > 0");
+  }
+  printer_.open(conditions.empty() ? "" : format("if ({})", listed(conditions, " && ")));
+  const Exprs exprs = expressions_of(stage);
+  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) pending.push_back(loop->axis);
+  for (size_t depth = 0; depth < loops.size(); ++depth) {
+    printer_.hoist(exprs, pending);
+    pending.pop_back();
+    printer_.open(
+        format("for (i64 i{0} = 0; i{0} < {1}; ++i{0})", depth, printer_.scalar(loops[depth].extent)));
+    printer_.name(loops[depth].axis, format("i{}", depth));
+  }
+  printer_.hoist(exprs, pending);
+  return 1 + static_cast<int>(loops.size());
+}
+
+void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::string& range,
+                                    int64_t multiple) {
+  int cost = 0;
+  for (const Statement& statement : stage.statements) cost += 1 + cost_of(statement.value);
+  const bool is_short_fold =
+      kernel_.form == Kernel::Form::along_rows && cost <= 10 && !accumulations_of(stage).empty();
+  printer_.open(format("for_each_vector<{}, {}>({}, [&](i64 column, auto span) INGOT_BODY", multiple,
+                       is_short_fold ? 4 : 1, range));
+  printer_.name(axis, "column");
+  printer_.vectorise(axis);
+}
+
+void StagePrinter::print_check(const Statement& check, bool is_vectorised) {
+  const int number = check_count_++;
+  if (is_vectorised) {
+    printer_.open(
+        format("if (const Mask failed = both(live(span), {}); any(failed))", printer_.vector(check.mask)));
+    printer_.out().line("failure->record({}, {}[first_true(failed)]);", number, printer_.vector(check.value));
+  } else {
+    printer_.open(format("if ({})", printer_.scalar(check.mask)));
+    printer_.out().line("failure->record({}, {});", number, printer_.scalar(check.value));
+  }
+  printer_.close();
+}
+
+void StagePrinter::print_statements(const Stage& stage, bool is_vectorised,
+                                    const std::string& accumulate_format) {
+  for (const Statement& statement : stage.statements) {
+    if (statement.kind == Kind::check) {
+      print_check(statement, is_vectorised);
+    } else if (statement.kind == Kind::store) {
+      printer_.dialect().streams_when = may_stream(statement.buffer) ? "streams" : "";
+      printer_.store(statement);
+    } else {
+      printer_.out().line(fmt::runtime(accumulate_format), accumulators_.at(statement.buffer),
+                          printer_.vector(statement.value));
+    }
+  }
+}
+
+void StagePrinter::print_along_row() {
+  constexpr int64_t block_terms = 4096;
+  SourceText& out = printer_.out();
+  for (const Stage& stage : kernel_.stages) {
+    if (stage.loops.empty()) {
+      print_statements(stage, false, "");
+      continue;
+    }
+    std::vector<std::string> cascading;
+    for (const Statement* accumulate : accumulations_of(stage)) {
+      const std::string& name = accumulators_.at(accumulate->buffer);
+      out.line("RowAccumulator<{}> {}({});", reducer_and_type(*accumulate), name, identity_text(*accumulate));
+      if (needs_cascade(*accumulate, stage, 2 * block_terms)) cascading.push_back(name);
+    }
+    const Loop& innermost = stage.loops.back();
+    int blocks = open_loops(stage, std::span(stage.loops).first(stage.loops.size() - 1), {innermost.axis});
+    std::string range = "0L, " + printer_.scalar(innermost.extent);
+    if (!cascading.empty()) {
+      const std::string extent = printer_.scalar(innermost.extent);
+      printer_.open(format("for (i64 first = 0; first < {}; first += {})", extent, block_terms));
+      range = format("first, min(first + {}, {})", block_terms, extent);
+      ++blocks;
+    }
+    open_vector_loop(stage, innermost.axis, range, known_multiple(innermost.extent));
+    print_statements(stage, true, "{}.add({}, span);");
+    printer_.close("});");
+    for (const std::string& name : cascading) out.line("{}.cascade();", name);
+    close(blocks);
+    for (const Statement* accumulate : accumulations_of(stage)) {
+      const std::string& name = accumulators_.at(accumulate->buffer);
+      out.line("const auto {0}_result = {0}.result();", name);
+      printer_.name(local_of(*accumulate), name + "_result");
+    }
+  }
+}
+
+void StagePrinter::print_across_columns(int64_t most_columns, int64_t multiple) {
+  SourceText& out = printer_.out();
+  Exprs locals;
+  for (const Stage& stage : kernel_.stages) {
+    std::vector<std::string> cascading;
+    for (const Statement* accumulate : accumulations_of(stage)) {
+      const std::string& name = accumulators_.at(accumulate->buffer);
+      if (needs_cascade(*accumulate, stage, 256)) cascading.push_back(name);
+      out.line("ColumnAccumulator<{}, {}, {}> {}({}, column_begin, column_end);",
+               reducer_and_type(*accumulate), most_columns, needs_cascade(*accumulate, stage, 256), name,
+               identity_text(*accumulate));
+    }
+    Exprs pending = locals;
+    pending.push_back(kernel_.column.axis);
+    const int blocks = open_loops(stage, stage.loops, pending);
+    open_vector_loop(stage, kernel_.column.axis, "column_begin, column_end", multiple);
+    for (const Expr local : locals)
+      printer_.name_vector(local, accumulators_.at(local.source()) + ".result(column)");
+    print_statements(stage, true, "{}.add(column, {});");
+    printer_.close("});");
+    for (const std::string& name : cascading) out.line("{}.cascade();", name);
+    close(blocks);
+    for (const Statement* accumulate : accumulations_of(stage)) locals.push_back(local_of(*accumulate));
+  }
+}
+
+}  // namespace ingot::codegen

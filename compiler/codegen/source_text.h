@@ -1,0 +1,38 @@
+// Indented source, line by line.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ingot::codegen {
+
+class SourceText {
+ public:
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    add_line(fmt::format(format, std::forward<Args>(args)...));
+  }
+  void add_line(std::string_view line);
+
+  void open(std::string_view header);  // Adds the brace.
+  void close(std::string_view footer = "}");
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+  int depth_ = 0;
+};
+
+// A string literal of any bytes. This is the only way for text from a model's file to enter source.
+std::string quoted(std::string_view text);
+
+// Only the letters and digits of `text`, with underscores between their runs.
+std::string identifier(std::string_view text);
+
+std::string listed(const std::vector<std::string>& items, std::string_view separator = ", ");
+
+}  // namespace ingot::codegen

@@ -1,0 +1,117 @@
+// The tables that describe a library to the runtime.
+#include "compiler/codegen/wrapper.h"
+
+#include <algorithm>
+
+namespace ingot::codegen {
+namespace {
+
+std::string type_text(DType type) {
+  return fmt::format("rt::Type::{}", type == DType::boolean ? "boolean" : source_name_of(type));
+}
+
+// Defines an array, and gives the "pointer, count" that refers to it.
+std::string print_table(SourceText& out, std::string_view type, std::string_view name,
+                        const std::vector<std::string>& rows) {
+  if (rows.empty()) return "nullptr, 0";
+  out.open(fmt::format("constexpr {} {}[] =", type, name));
+  for (const std::string& row : rows) out.line("{},", row);
+  out.close("};");
+  return fmt::format("{}, {}", name, rows.size());
+}
+
+std::string leaf_text(const std::string& name, DType type, size_t rank, bool is_mutated, bool is_scalar) {
+  return fmt::format("{{{}, {}, {}, {}, {}}}", quoted(name), type_text(type), rank, is_mutated, is_scalar);
+}
+
+constexpr std::string_view helpers = R"(
+using namespace cpu;
+
+namespace {
+
+[[gnu::noinline]] bool perform(rt::Call* call, rt::Routine routine, const rt::Slot* arguments, int step) {
+  return rt::keep_going(call) && routine(call, arguments, step);
+}
+
+[[gnu::noinline]] bool overflowed(rt::Call* call) {
+  return rt::refuse(call, "arithmetic on sizes overflows 64 bits", nullptr, 0);
+}
+)";
+
+}  // namespace
+
+DType type_of(const GraphOutput& output, const Graph& graph) {
+  if (output.scalar.is_null()) return graph[output.node].dtype;
+  const DType type = output.scalar.dtype();
+  return is_float(type) ? DType::f64 : is_integer(type) ? DType::i64 : DType::boolean;
+}
+
+Shape shape_of(const GraphOutput& output, const Graph& graph) {
+  return output.scalar.is_null() ? graph[output.node].shape : Shape();
+}
+
+bool is_mutated(const GraphInput& input, const Graph& graph) {
+  return std::ranges::any_of(graph.mutations,
+                             [&](const Mutation& mutation) { return mutation.target == input.node; });
+}
+
+std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
+  const Graph& graph = *entry.graph;
+  const std::string scope = fmt::format("entry_{}", entries_.size());
+  functions_.line("\nnamespace {} {{\n", scope);
+  std::vector<StepDescription> steps = print_host_functions(entry, backend_, functions_);
+
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<std::string> variants;
+  for (const GraphInput& input : graph.inputs) {
+    const Node& node = graph[input.node];
+    inputs.push_back(
+        leaf_text(input.name, node.dtype, node.shape.size(), is_mutated(input, graph), input.is_scalar));
+  }
+  for (const GraphOutput& output : graph.outputs) {
+    outputs.push_back(leaf_text(output.name, type_of(output, graph), shape_of(output, graph).size(), false,
+                                !output.scalar.is_null()));
+  }
+  for (const std::string& hardware : backend_.hardware()) {
+    variants.push_back(fmt::format(
+        "{{rt::Hardware::{0}, [](rt::Call* call) {{ return run(call, routines_{0}); }}}}", hardware));
+  }
+  const std::vector<std::string> tables{print_table(functions_, "rt::Leaf", "inputs", inputs),
+                                        print_table(functions_, "rt::Leaf", "outputs", outputs),
+                                        print_table(functions_, "rt::Variant", "variants", variants)};
+  functions_.line("constexpr rt::Entry entry{{{}, {}, {}, {}, output_sizes}};", quoted(entry.name),
+                  listed(tables), entry.program->block_count, steps.size());
+  functions_.line("\n}}  // namespace {}", scope);
+  entries_.push_back(scope + "::entry");
+  return steps;
+}
+
+std::string Wrapper::source(const std::vector<StateBuffer>& state, const std::string& signature) const {
+  SourceText out;
+  out.line("#include \"kernels/cpu/math.h\"\n#include \"runtime/program.h\"\n{}",
+           backend_.wrapper_prologue());
+  out.line("namespace ingot {{\n");
+  for (const std::string& hardware : backend_.hardware())
+    out.line("extern const rt::Routine routines_{}[];", hardware);
+  out.line("{}{}", helpers, functions_.text());
+
+  std::vector<std::string> buffers;
+  for (const StateBuffer& buffer : state) {
+    std::vector<std::string> sizes;
+    std::ranges::transform(buffer.shape, std::back_inserter(sizes), literal_text);
+    const std::string name = fmt::format("state_sizes_{}", buffers.size());
+    print_table(out, "i64", name, sizes);
+    buffers.push_back(fmt::format("{{{}, {}, {}, {}, {}}}", quoted(buffer.name), type_text(buffer.dtype),
+                                  sizes.size(), sizes.empty() ? "nullptr" : name, buffer.initial_offset));
+  }
+  const std::vector<std::string> tables{print_table(out, "rt::Entry", "entries", entries_),
+                                        print_table(out, "rt::StateBuffer", "state", buffers)};
+  out.line("[[gnu::section(\".ingot.signature\")]] constexpr char signature[] = {};", quoted(signature));
+  out.line("\n}}  // namespace\n");
+  out.line("extern \"C\" const rt::Program ingot_program{{signature, {}, program_device}};", listed(tables));
+  out.line("\n}}  // namespace ingot");
+  return out.text();
+}
+
+}  // namespace ingot::codegen

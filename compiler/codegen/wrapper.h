@@ -1,0 +1,50 @@
+// The host program of a library: for each entry point it binds sizes, checks guards, lays out the arena and
+// calls routines. One wrapper serves all of a device's kinds of hardware.
+#pragma once
+
+#include "compiler/codegen/backend.h"
+
+namespace ingot::codegen {
+
+struct StateBuffer {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  uint64_t initial_offset;  // In the weights.
+};
+
+struct EntryPoint {
+  std::string name;
+  const Graph* graph;  // For its inputs, outputs and mutations.
+  const Program* program;
+  std::map<BufferId, uint64_t> places;  // A weight's offset, or a state's place among the library's.
+};
+
+struct StepDescription {
+  std::string name;
+  std::string source;
+};
+
+class Wrapper {
+ public:
+  explicit Wrapper(Backend& backend) : backend_(backend) {}
+
+  // Returns the steps that a profile of this entry point counts.
+  std::vector<StepDescription> add(const EntryPoint& entry);
+
+  std::string source(const std::vector<StateBuffer>& state, const std::string& signature) const;
+
+ private:
+  Backend& backend_;
+  SourceText functions_;
+  std::vector<std::string> entries_;  // The initialiser of each rt::Entry.
+};
+
+// Prints the functions `run` and `output_sizes` of one entry point.
+std::vector<StepDescription> print_host_functions(const EntryPoint& entry, Backend& backend, SourceText& out);
+
+DType type_of(const GraphOutput& output, const Graph& graph);
+Shape shape_of(const GraphOutput& output, const Graph& graph);
+bool is_mutated(const GraphInput& input, const Graph& graph);
+
+}  // namespace ingot::codegen

@@ -1,0 +1,113 @@
+// The pipeline.
+#include "compiler/driver/driver.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "compiler/aten/registry.h"
+#include "compiler/driver/library.h"
+#include "compiler/passes/passes.h"
+#include "compiler/pt2/importer.h"
+#include "compiler/support/error.h"
+#include "compiler/support/files.h"
+#include "compiler/toolchain/jit.h"
+
+namespace ingot {
+namespace {
+
+using toolchain::CpuLevel;
+
+CpuLevel level_named(const std::string& name) {
+  for (const CpuLevel level : {CpuLevel::v3, CpuLevel::v4}) {
+    if (name == toolchain::to_string(level)) return level;
+  }
+  throw UserError("there is no CPU level '{}'; choose x86-64-v3 or x86-64-v4", name);
+}
+
+// Stands in for `prepare_weights` where only the constants' sizes matter.
+void skip_preparation(Graph& graph, const CompileOptions& /*options*/) { split_off_preparation(graph); }
+
+Library build(const std::vector<Source>& sources, Device& device, const CompileOptions& options,
+              void (*prepare)(Graph&, const CompileOptions&) = prepare_weights) {
+  Target target = device.schedule_target();
+  target.fuses = options.fuse;
+  Library library;
+  for (const Source& source : sources) {
+    if (std::ranges::count(sources, source.name, &Source::name) > 1) {
+      throw UserError("two programs are named '{}'; name each as NAME=FILE", source.name);
+    }
+    options.begin_stage("reading " + source.path);
+    Graph graph = pt2::import_program(source.path, options.warn);
+    remove_dead_code(graph);
+    device.lower(graph);
+    options.begin_stage("preparing weights");
+    prepare(graph, options);
+    if (!options.source_folder.empty())
+      emit_source(options, fmt::format("graph_{}.txt", library.entries.size()), to_string(graph));
+    options.begin_stage("scheduling");
+    Program program = schedule(graph, target);
+    library.entries.push_back({source.name, std::move(graph), std::move(program)});
+  }
+  options.begin_stage("generating source");
+  generate(library, device, options);
+  return library;
+}
+
+}  // namespace
+
+std::unique_ptr<Device> make_device(const CompileOptions& options) {
+  if (options.device != "cpu") throw UserError("there is no device '{}'", options.device);
+  std::vector<CpuLevel> levels;
+  std::ranges::transform(options.cpu_levels, std::back_inserter(levels), level_named);
+  return make_cpu_device(levels);
+}
+
+void emit_source(const CompileOptions& options, const std::string& name, const std::string& text) {
+  if (options.source_folder.empty()) return;
+  std::error_code error;
+  std::filesystem::create_directories(options.source_folder, error);
+  if (error) throw UserError("cannot create the folder '{}': {}", options.source_folder, error.message());
+  write_file(options.source_folder + "/" + name, text);
+}
+
+void compile_to_file(const std::vector<Source>& sources, const CompileOptions& options,
+                     const std::string& output_path) {
+  const auto device = make_device(options);
+  const Library library = build(sources, *device, options);
+  options.begin_stage("compiling");
+  const toolchain::Code code = device->compile(library.wrapper, options);
+  options.begin_stage("linking");
+  toolchain::link_library(code, library.weights, output_path);
+}
+
+std::string signature_of(const std::vector<Source>& sources, const CompileOptions& options) {
+  return build(sources, *make_device(options), options, skip_preparation).signature;
+}
+
+struct LoadedProgram::Parts {
+  toolchain::LoadedCode code;
+};
+
+LoadedProgram::LoadedProgram(const std::vector<Source>& sources, const CompileOptions& options) {
+  // Only the best level that this machine runs is worth compiling.
+  CompileOptions local = options;
+  std::ranges::sort(local.cpu_levels, std::greater());
+  const auto best = std::ranges::find_if(local.cpu_levels, [](const std::string& name) {
+    return level_named(name) <= toolchain::host_cpu_level();
+  });
+  if (best != local.cpu_levels.end()) local.cpu_levels = {std::string(*best)};
+
+  const auto device = make_device(local);
+  const Library library = build(sources, *device, local);
+  options.begin_stage("compiling");
+  parts_ = std::make_unique<Parts>(
+      Parts{toolchain::LoadedCode(device->compile(library.wrapper, local), library.weights)});
+}
+
+LoadedProgram::~LoadedProgram() = default;
+
+void* LoadedProgram::api_address() const { return parts_->code.api(); }
+
+std::vector<std::string> supported_operators() { return aten::registry().names(); }
+
+}  // namespace ingot

@@ -1,0 +1,70 @@
+// Puts several entry points into one library, sharing weights by content and state by name.
+#include <algorithm>
+#include <unordered_map>
+
+#include "compiler/driver/library.h"
+#include "compiler/support/error.h"
+#include "compiler/support/hash.h"
+
+namespace ingot {
+namespace {
+
+class WeightLayout {
+ public:
+  explicit WeightLayout(toolchain::Weights& weights) : weights_(weights) {}
+
+  uint64_t offset_of(const Bytes& data) {
+    // Hashing the ends is enough to tell weights apart, and leaves the rest of a mapped file unread.
+    constexpr size_t sample = 1024;
+    const std::string_view bytes = data.view();
+    const uint64_t head = hash_content(bytes.substr(0, sample), bytes.size());
+    auto& alike = pieces_[hash_content(bytes.substr(bytes.size() - std::min(bytes.size(), sample)), head)];
+    for (const toolchain::WeightPiece& piece : alike) {
+      if (piece.bytes.view() == bytes) return piece.offset;
+    }
+    const uint64_t offset = (weights_.size + 63) / 64 * 64;
+    weights_.size = offset + bytes.size();
+    alike.push_back(weights_.pieces.emplace_back(toolchain::WeightPiece{offset, data}));
+    return offset;
+  }
+
+ private:
+  toolchain::Weights& weights_;
+  std::unordered_map<uint64_t, std::vector<toolchain::WeightPiece>> pieces_;
+};
+
+uint64_t place_of_state(std::vector<codegen::StateBuffer>& state, const Buffer& buffer,
+                        WeightLayout& layout) {
+  const auto known = std::ranges::find(state, buffer.name, &codegen::StateBuffer::name);
+  if (known == state.end()) {
+    state.push_back({buffer.name, buffer.dtype, buffer.shape, layout.offset_of(buffer.data)});
+    return state.size() - 1;
+  }
+  if (known->dtype != buffer.dtype || !same(known->shape, buffer.shape)) {
+    throw UserError("the programs share the buffer '{}', but disagree on its type or shape", buffer.name);
+  }
+  return known - state.begin();
+}
+
+}  // namespace
+
+void generate(Library& library, Device& device, const CompileOptions& options) {
+  WeightLayout layout(library.weights);
+  codegen::Wrapper wrapper(device.backend());
+  for (ScheduledEntry& entry : library.entries) {
+    codegen::EntryPoint point{entry.name, &entry.graph, &entry.program, {}};
+    for (BufferId id = 0; id < std::ssize(entry.program.buffers); ++id) {
+      const Buffer& buffer = entry.program.buffers[id];
+      if (buffer.kind == Buffer::Kind::weight) point.places[id] = layout.offset_of(buffer.data);
+      if (buffer.kind == Buffer::Kind::state)
+        point.places[id] = place_of_state(library.state, buffer, layout);
+    }
+    entry.steps = wrapper.add(point);
+  }
+  library.signature = signature_json(library, device, device.backend().routine_count(), options);
+  library.wrapper = {"wrapper.cpp", wrapper.source(library.state, library.signature), toolchain::CpuLevel::v3,
+                     toolchain::Optimisation::quick};
+  emit_source(options, library.wrapper.name, library.wrapper.text);
+}
+
+}  // namespace ingot

@@ -1,0 +1,60 @@
+// A library between the compiler's stages.
+#pragma once
+
+#include <deque>
+
+#include "compiler/codegen/wrapper.h"
+#include "compiler/driver/driver.h"
+#include "compiler/schedule/schedule.h"
+#include "compiler/toolchain/link.h"
+
+namespace ingot {
+
+// Everything that differs between devices.
+class Device {
+ public:
+  Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  virtual std::vector<std::string> targets() const = 0;  // For the signature.
+  virtual void lower(Graph& graph) const = 0;            // To the primitives that it has kernels for.
+  virtual Target schedule_target() const = 0;
+  virtual codegen::Backend& backend() = 0;
+
+  // Compiles what the back end has generated, together with the wrapper.
+  virtual toolchain::Code compile(toolchain::Source wrapper, const CompileOptions& options) = 0;
+};
+
+std::unique_ptr<Device> make_cpu_device(std::vector<toolchain::CpuLevel> levels);
+std::unique_ptr<Device> make_device(const CompileOptions& options);
+
+// Writes a file of --emit-source, if that is asked for.
+void emit_source(const CompileOptions& options, const std::string& name, const std::string& text);
+
+struct ScheduledEntry {
+  std::string name;
+  Graph graph;
+  Program program;
+  std::vector<codegen::StepDescription> steps = {};
+};
+
+struct Library {
+  std::deque<ScheduledEntry> entries;
+  std::vector<codegen::StateBuffer> state;
+  toolchain::Weights weights;
+  std::string signature;
+  toolchain::Source wrapper;
+};
+
+// Lays out the entries' weights and state, and generates their routines, the signature and the wrapper.
+void generate(Library& library, Device& device, const CompileOptions& options);
+
+std::string signature_json(const Library& library, const Device& device, size_t kernel_count,
+                           const CompileOptions& options);
+
+// Computes, in this process, the constants that depend only on weights.
+void prepare_weights(Graph& graph, const CompileOptions& options);
+
+}  // namespace ingot

@@ -1,0 +1,90 @@
+// Runs the work that depends only on weights, as a model of its own.
+#include <array>
+#include <cstdlib>
+
+#include "compiler/driver/library.h"
+#include "compiler/passes/passes.h"
+#include "compiler/support/error.h"
+#include "compiler/toolchain/jit.h"
+#include "runtime/include/ingot.h"
+
+namespace ingot {
+namespace {
+
+IngotDataType abi_type(DType type) {
+  uint8_t code = is_unsigned(type) ? INGOT_TYPE_UINT : INGOT_TYPE_INT;
+  if (is_float(type)) code = type == DType::bf16 ? INGOT_TYPE_BFLOAT : INGOT_TYPE_FLOAT;
+  if (type == DType::boolean) code = INGOT_TYPE_BOOL;
+  return {code, static_cast<uint8_t>(8 * byte_size(type)), 1};
+}
+
+void* allocate_result(void* results, int32_t index, const IngotTensor* /*description*/, size_t bytes) {
+  const std::shared_ptr<void> memory(std::aligned_alloc(64, bytes / 64 * 64 + 64), std::free);
+  static_cast<std::vector<Bytes>*>(results)->at(index) =
+      Bytes(memory, {static_cast<const char*>(memory.get()), bytes});
+  return memory.get();
+}
+
+std::vector<Bytes> run(const IngotApi& api, const Preparation& preparation) {
+  const Graph& graph = preparation.graph;
+  std::deque<std::vector<int64_t>> shapes;
+  std::vector<IngotTensor> inputs;
+  for (const GraphInput& input : graph.inputs) {
+    std::vector<int64_t>& sizes = shapes.emplace_back();
+    for (const Expr size : graph[input.node].shape) sizes.push_back(size.as_int().value_or(0));
+    inputs.push_back({const_cast<char*>(preparation.arguments[inputs.size()].data()),
+                      {INGOT_DEVICE_CPU, 0},
+                      static_cast<int32_t>(sizes.size()),
+                      abi_type(graph[input.node].dtype),
+                      sizes.data(),
+                      nullptr,
+                      0});
+  }
+  std::vector<Bytes> results(graph.outputs.size());
+  IngotCall call{};
+  call.size = sizeof call;
+  call.inputs = inputs.data();
+  call.input_count = static_cast<int32_t>(inputs.size());
+  call.allocate_output = allocate_result;
+  call.allocate_output_user = &results;
+
+  std::array<char, 512> message{};
+  IngotModel* model = nullptr;
+  IngotContext* context = nullptr;
+  std::string failure;
+  if (api.model_create(nullptr, &model, message.data(), message.size()) != INGOT_OK ||
+      api.context_create(model, nullptr, &context, message.data(), message.size()) != INGOT_OK) {
+    failure = message.data();
+  } else if (api.call(context, &call) != INGOT_OK) {
+    failure = api.context_message(context);
+  }
+  api.context_destroy(context);
+  api.model_destroy(model);
+  if (!failure.empty()) throw UserError("cannot compute the model's constants: {}", failure);
+  return results;
+}
+
+}  // namespace
+
+void prepare_weights(Graph& graph, const CompileOptions& options) {
+  Preparation preparation = split_off_preparation(graph);
+  if (preparation.results.empty()) return;
+  // Sums depend on the vector width, so every builder uses the same level.
+  const auto device = make_cpu_device({toolchain::CpuLevel::v3});
+  device->lower(preparation.graph);
+  Library library;
+  library.entries.push_back(
+      {"prepare", preparation.graph, schedule(preparation.graph, device->schedule_target())});
+  CompileOptions own;
+  if (!options.source_folder.empty()) own.source_folder = options.source_folder + "/prepare";
+  generate(library, *device, own);
+  const toolchain::LoadedCode code(device->compile(library.wrapper, own), library.weights);
+  const IngotApi* api = reinterpret_cast<IngotApiFunction>(code.api())(INGOT_ABI_VERSION);
+
+  const std::vector<Bytes> results = run(*api, preparation);
+  for (size_t i = 0; i < results.size(); ++i) {
+    std::get<prim::Constant>(graph.nodes[preparation.results[i]].primitive).data = results[i];
+  }
+}
+
+}  // namespace ingot

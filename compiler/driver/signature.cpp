@@ -1,0 +1,142 @@
+// The JSON that describes a library to its hosts. docs/c-abi.md has the format.
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "compiler/driver/library.h"
+#include "compiler/schedule/memory.h"
+
+namespace ingot {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json example_of(Expr size) {
+  const Expr example = at_example(size);
+  return example.is_null() ? Json() : Json(example.as_int().value_or(0));
+}
+
+Json shape_json(const Shape& shape, const Program& program) {
+  Json sizes = Json::array();
+  for (const Expr size : shape) {
+    const auto fixed = size.as_int();
+    sizes.push_back(fixed ? Json(*fixed) : is_known_on_entry(program, size) ? Json(to_string(size)) : Json());
+  }
+  return sizes;
+}
+
+Json leaf_json(const std::string& name, DType type, Json shape, bool is_scalar, bool is_mutated) {
+  const char* number = is_float(type) ? "float" : is_integer(type) ? "int" : "bool";
+  return {{"name", name},
+          {"kind", is_scalar ? number : "tensor"},
+          {"dtype", name_of(type)},
+          {"shape", std::move(shape)},
+          {"mutated", is_mutated}};
+}
+
+Json tree_json(const Tree& tree) {
+  constexpr std::array kinds{"leaf", "constant", "tuple", "list", "dict"};
+  Json json{{"kind", kinds.at(static_cast<size_t>(tree.kind))}};
+  if (tree.kind == Tree::Kind::leaf) {
+    json["position"] = tree.position;
+  } else if (tree.kind == Tree::Kind::constant) {
+    json["value"] = Json::parse(tree.json);
+  } else {
+    if (tree.kind == Tree::Kind::dict) json["keys"] = Json::array();
+    for (const std::string& key : tree.keys) json["keys"].push_back(Json::parse(key));
+    json["children"] = Json::array();
+    for (const Tree& child : tree.children) json["children"].push_back(tree_json(child));
+  }
+  return json;
+}
+
+// The sizes and integer inputs that a caller chooses.
+Json dimensions_json(const ScheduledEntry& entry) {
+  Exprs symbols;
+  for (const GraphInput& input : entry.graph.inputs) {
+    for (size_t axis = 0; axis < input.sizes.size(); ++axis) {
+      if (same(input.sizes[axis], entry.graph[input.node].shape[axis])) symbols.push_back(input.sizes[axis]);
+    }
+  }
+  for (const Step& each : entry.program.entry) {
+    if (const auto* read = each.as<step::Read>()) symbols.push_back(read->symbol);
+    if (const auto* bind = each.as<prim::Bind>()) symbols.push_back(bind->symbol);
+  }
+  Json dimensions = Json::array();
+  for (const Expr symbol : symbols) {
+    if (symbol.dtype() != DType::index) continue;
+    const auto [low, high] = symbol.range();
+    dimensions.push_back({{"name", symbol.name()},
+                          {"min", low == Interval::lowest ? Json() : Json(low)},
+                          {"max", high == Interval::highest ? Json() : Json(high)},
+                          {"example", example_of(symbol)}});
+  }
+  return dimensions;
+}
+
+Json guards_json(const Program& program) {
+  Json guards = Json::array();
+  const auto add = [&](const Step& each) {
+    const auto* guard = each.as<prim::Guard>();
+    if (guard != nullptr)
+      guards.push_back({{"rule", to_string(guard->condition)}, {"source", each.origins.at(0)->source}});
+  };
+  for_each_step(program.entry, add);
+  for_each_step(program.body, add);
+  return guards;
+}
+
+Json entry_json(const ScheduledEntry& entry, size_t kernel_count) {
+  const Graph& graph = entry.graph;
+  Json inputs = Json::array();
+  for (const GraphInput& input : graph.inputs) {
+    const Node& node = graph[input.node];
+    Json leaf = leaf_json(input.name, node.dtype, shape_json(node.shape, entry.program), input.is_scalar,
+                          codegen::is_mutated(input, graph));
+    leaf["example_shape"] = Json::array();
+    for (const Expr size : node.shape) leaf["example_shape"].push_back(example_of(size));
+    inputs.push_back(std::move(leaf));
+  }
+  Json outputs = Json::array();
+  for (const GraphOutput& output : graph.outputs) {
+    outputs.push_back(leaf_json(output.name, codegen::type_of(output, graph),
+                                shape_json(codegen::shape_of(output, graph), entry.program),
+                                !output.scalar.is_null(), false));
+  }
+  Json steps = Json::array();
+  for (const auto& step : entry.steps) steps.push_back({{"name", step.name}, {"source", step.source}});
+  const std::string more = entry.program.block_count > 1 ? " + what depends on data" : "";
+  return {{"name", entry.name},
+          {"inputs", inputs},
+          {"outputs", outputs},
+          {"argument_names", graph.argument_names},
+          {"positional", tree_json(graph.positional)},
+          {"keywords", tree_json(graph.keywords)},
+          {"results", tree_json(graph.results)},
+          {"dimensions", dimensions_json(entry)},
+          {"guards", guards_json(entry.program)},
+          {"steps", steps},
+          {"kernel_count", kernel_count},
+          {"workspace", to_string(arena_bytes(entry.program)) + more}};
+}
+
+}  // namespace
+
+std::string signature_json(const Library& library, const Device& device, size_t kernel_count,
+                           const CompileOptions& options) {
+  Json state = Json::array();
+  for (const codegen::StateBuffer& buffer : library.state) {
+    state.push_back(
+        {{"name", buffer.name}, {"dtype", name_of(buffer.dtype)}, {"shape", shape_json(buffer.shape, {})}});
+  }
+  Json entries = Json::array();
+  for (const ScheduledEntry& entry : library.entries) entries.push_back(entry_json(entry, kernel_count));
+  const Json signature{{"format", 1},
+                       {"device", options.device},
+                       {"targets", device.targets()},
+                       {"weights_bytes", library.weights.size},
+                       {"state", state},
+                       {"entries", entries}};
+  return signature.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
+}  // namespace ingot

@@ -1,0 +1,20 @@
+// The library primitives written with simpler ones, for types and shapes that a device has no kernel for.
+#pragma once
+
+#include "compiler/graph/compose.h"
+
+namespace ingot {
+
+// Each takes the tensor that the primitive defines, and builds an equal one.
+Tensor composed_matmul(Tensor result);
+Tensor composed_convolution(Tensor result);
+
+// `multiply` does its two matrix products.
+Tensor composed_attention(Tensor result, const std::function<Tensor(Tensor, Tensor)>& multiply);
+
+Tensor matmul_by_reduction(Tensor left, Tensor right);
+
+// A copy of `x` that is kept in memory in row-major order.
+Tensor stored(Tensor x);
+
+}  // namespace ingot

@@ -1,0 +1,29 @@
+// Graph-to-graph passes.
+#pragma once
+
+#include "compiler/graph/builder.h"
+
+namespace ingot {
+
+// Drops what no output, mutation, guard or check needs.
+void remove_dead_code(Graph& graph);
+
+// Offers each tensor, in order, to `replace`, which may build an equal one to stand in its place.
+void replace_nodes(Graph& graph, const std::function<std::optional<Tensor>(Tensor)>& replace);
+
+// By NodeId, whether a node depends on nothing but constants.
+std::vector<bool> find_static_nodes(const Graph& graph);
+
+// Leaves only the matrix products, convolutions and attentions that kernels/cpu/library.h can run, with their
+// weights packed. The others become maps and reductions.
+void lower_for_cpu(Graph& graph);
+
+// The work that depends only on weights, as a program of its own.
+struct Preparation {
+  Graph graph;
+  std::vector<Bytes> arguments;  // For each of its inputs.
+  std::vector<NodeId> results;   // For each of its outputs: a Constant of the main graph, still without data.
+};
+Preparation split_off_preparation(Graph& graph);
+
+}  // namespace ingot

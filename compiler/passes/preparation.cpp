@@ -1,0 +1,125 @@
+// Finds the work that depends only on weights, and splits off what is worth doing at compile time.
+#include <algorithm>
+#include <ranges>
+
+#include "compiler/passes/passes.h"
+
+namespace ingot {
+namespace {
+
+bool is_pure_computation(const Node& node) {
+  return !node.is<prim::Input>() && !node.is<prim::State>() && !node.is<prim::Item>() &&
+         !node.is<prim::Bind>() && !node.is<prim::Guard>() && blocks_of(node).empty();
+}
+
+void mark_static(const Graph& graph, const Block& block, std::vector<bool>& is_static) {
+  for (const NodeId id : block.nodes) {
+    const Node& node = graph[id];
+    // What follows a guard that always fails never runs, and may not be safe to run.
+    if (const auto* guard = node.as<prim::Guard>(); guard && guard->condition.is_false()) return;
+    for (const Block* inner : blocks_of(node)) mark_static(graph, *inner, is_static);
+    if (!is_pure_computation(node) || (node.is<prim::Check>() && &block != &graph.body)) continue;
+    is_static[id] =
+        std::ranges::all_of(node.shape, &Expr::is_constant) &&
+        std::ranges::all_of(operands_of(node), [&](NodeId operand) { return is_static[operand]; }) &&
+        std::ranges::all_of(expressions_of(node), [](Expr e) { return collect(e, Op::symbol).empty(); });
+  }
+}
+
+double element_count(const Node& node) {
+  double count = 1;
+  for (const Expr size : node.shape) count *= size.as_float().value_or(0);
+  return count;
+}
+
+// By NodeId, the number of elements of weights behind each static node.
+std::vector<double> count_source_elements(const Graph& graph, const std::vector<NodeId>& static_nodes) {
+  std::vector<double> counts(graph.nodes.size());
+  for (const NodeId id : static_nodes) {
+    double behind = 0;
+    for (const NodeId operand : operands_of(graph[id])) behind += counts[operand];
+    counts[id] = graph[id].is<prim::Constant>() ? element_count(graph[id])
+                                                : std::min(behind, element_count(graph[id]));
+  }
+  return counts;
+}
+
+bool is_worth_storing(const Graph& graph, const Node& node, const std::vector<double>& source_elements) {
+  if (node.is<prim::Constant>() || is_view(node)) return false;
+  const auto* map = node.as<prim::Map>();
+  if (map != nullptr && map->is_stored) return true;
+  if (map != nullptr && !map->value.has_load()) return false;  // Fills and ramps are better left as formulas.
+  double behind = 0;
+  for (const NodeId operand : operands_of(node)) behind += source_elements[operand];
+  // Positions computed from ramps stay formulas too, which keeps gathers through them contiguous.
+  if (map != nullptr && behind == 0 && !is_float(node.dtype)) return false;
+  constexpr double small_table = 1 << 16;
+  return element_count(node) <= std::max(behind, small_table);
+}
+
+// The static nodes to store: the last worthwhile ones on each path to the rest of the program.
+std::vector<NodeId> choose_results(const Graph& graph, const std::vector<bool>& is_static,
+                                   const std::vector<NodeId>& static_nodes) {
+  const std::vector<double> source_elements = count_source_elements(graph, static_nodes);
+  std::vector<bool> is_needed(graph.nodes.size());
+  for (const GraphOutput& output : graph.outputs) {
+    if (output.scalar.is_null()) is_needed[output.node] = true;
+  }
+  for (const Mutation& mutation : graph.mutations) is_needed[mutation.value] = true;
+  std::vector<NodeId> order = all_nodes(graph, graph.body);
+  std::ranges::reverse(order);
+  std::vector<NodeId> results;
+  for (const NodeId id : order) {
+    if (is_static[id] && !is_needed[id]) continue;
+    if (is_static[id] && is_worth_storing(graph, graph[id], source_elements)) {
+      results.push_back(id);
+    } else {
+      for (const NodeId operand : operands_of(graph[id])) is_needed[operand] = true;
+    }
+  }
+  std::ranges::reverse(results);
+  return results;
+}
+
+void turn_constants_into_inputs(Preparation& preparation) {
+  Graph& graph = preparation.graph;
+  for (const NodeId id : graph.body.nodes) {
+    const auto* constant = graph[id].as<prim::Constant>();
+    if (constant == nullptr) continue;
+    preparation.arguments.push_back(constant->data);
+    graph.inputs.push_back({constant->name, id, {}});
+    graph.nodes[id].primitive = prim::Input{static_cast<int>(graph.inputs.size() - 1)};
+  }
+}
+
+}  // namespace
+
+std::vector<bool> find_static_nodes(const Graph& graph) {
+  std::vector<bool> is_static(graph.nodes.size());
+  mark_static(graph, graph.body, is_static);
+  return is_static;
+}
+
+Preparation split_off_preparation(Graph& graph) {
+  const std::vector<bool> is_static = find_static_nodes(graph);
+  std::vector<NodeId> static_nodes = all_nodes(graph, graph.body);
+  std::erase_if(static_nodes, [&](NodeId id) { return !is_static[id]; });
+
+  Preparation preparation;
+  preparation.results = choose_results(graph, is_static, static_nodes);
+  if (preparation.results.empty()) return preparation;
+  preparation.graph.nodes = graph.nodes;
+  preparation.graph.body.nodes = static_nodes;
+  for (const NodeId id : preparation.results) {
+    preparation.graph.outputs.push_back({graph[id].origin->node, id});
+    graph.nodes[id].primitive = prim::Constant{{}, graph[id].origin->node};
+  }
+  remove_dead_code(preparation.graph);
+  turn_constants_into_inputs(preparation);
+
+  std::erase_if(graph.body.nodes, [&](NodeId id) { return is_static[id] && graph[id].is<prim::Check>(); });
+  remove_dead_code(graph);
+  return preparation;
+}
+
+}  // namespace ingot

@@ -1,0 +1,138 @@
+// Decides which maps are stored and which are recomputed where they are read.
+#include <algorithm>
+
+#include "compiler/expr/index_algebra.h"
+#include "compiler/schedule/copies.h"
+#include "compiler/schedule/estimate.h"
+
+namespace ingot {
+namespace {
+
+// How a tensor is read, looking through views.
+struct Usage {
+  int readers = 0;
+  double reads = 0;  // Of single elements, by estimate.
+  bool is_library_operand = false;
+};
+
+double points_of(const Node& node) {
+  if (const auto* scatter = node.as<prim::Scatter>()) return estimate_product(scatter->domain);
+  const auto* reduce = node.as<prim::Reduce>();
+  return estimate_product(node.shape) * (reduce == nullptr ? 1 : estimate_product(reduce->extents));
+}
+
+class Inliner {
+ public:
+  Inliner(Graph& graph, const Copies& copies, const Target& target)
+      : graph_(graph),
+        copies_(copies),
+        target_(target),
+        usage_(graph.nodes.size()),
+        is_inlined_(graph.nodes.size()) {}
+
+  void run() {
+    const std::vector<NodeId> order = all_nodes(graph_, graph_.body);
+    std::for_each(order.rbegin(), order.rend(), [&](NodeId id) { count_reads(id); });
+    for (const NodeId id : order) {
+      Node& node = graph_.nodes[id];
+      const bool was_view = is_view(node);
+      substitute_producers(node);
+      is_inlined_[id] = was_view || should_inline(node, usage_[id]);
+    }
+    drop_inlined(graph_.body);
+  }
+
+ private:
+  void count_reads(NodeId id) {
+    const Node& node = graph_[id];
+    const auto copy = copies_.find(id);
+    const bool is_operand = copy != copies_.end() && copy->second.role == Copy::Role::operand;
+    const Usage added = is_view(node) ? usage_[id] : Usage{1, points_of(node), is_operand};
+    for (const Expr expr : expressions_of(node)) {
+      for (const Expr read : collect(expr, Op::load)) {
+        Usage& usage = usage_[read.source()];
+        // A masked load, as in a concatenation, tends to cover its source once.
+        const double reads = read.mask().is_true() || !node.is<prim::Map>()
+                                 ? added.reads
+                                 : std::min(added.reads, estimate_product(graph_[read.source()].shape));
+        usage = {usage.readers + added.readers, usage.reads + reads,
+                 usage.is_library_operand || added.is_library_operand};
+      }
+    }
+  }
+
+  Expr inlined(Expr expr) const {
+    if (!expr.has_load()) return expr;
+    return rewrite_upward(expr, [&](Expr part) {
+      if (part.op() != Op::load || !is_inlined_[part.source()]) return part;
+      const Node& producer = graph_[part.source()];
+      Index index;
+      for (const Expr subscript : part.subscripts()) index.push_back(recombine(subscript));
+      const Expr value = std::get<prim::Map>(producer.primitive).value;
+      return mask_loads(substitute(value, axes_of(producer.shape), index), part.mask());
+    });
+  }
+
+  void substitute_producers(Node& node) const {
+    // An axis is known by its extent, so one whose extent changes has to be renamed.
+    if (auto* reduce = std::get_if<prim::Reduce>(&node.primitive)) {
+      const int rank = static_cast<int>(node.shape.size());
+      const Index old_axes = axes_of(reduce->extents, rank);
+      for (Expr& extent : reduce->extents) extent = inlined(extent);
+      reduce->value = inlined(substitute(reduce->value, old_axes, axes_of(reduce->extents, rank)));
+    } else {
+      transform_expressions(node, [&](Expr expr) { return inlined(expr); });
+    }
+  }
+
+  bool should_inline(const Node& node, const Usage& usage) const {
+    const auto* map = node.as<prim::Map>();
+    if (map == nullptr || map->is_stored) return false;
+    if (is_view(node) || map->value.is_constant()) return !is_broadcast_operand(node, usage);
+    constexpr int largest_body = 400;
+    constexpr int most_joined_parts = 4;
+    const int cost = cost_of(map->value);
+    const Exprs loads = collect(map->value, Op::load);
+    const auto masked = std::ranges::count_if(loads, [](Expr read) { return !read.mask().is_true(); });
+    if (!target_.fuses || cost > largest_body || masked > most_joined_parts) return false;
+
+    // An epilogue stores its value in place of the product, which is free.
+    const bool could_be_epilogue =
+        target_.has_epilogues && std::ranges::any_of(loads, [&](Expr read) {
+          return graph_[read.source()].is<prim::Matmul>() || graph_[read.source()].is<prim::Convolution>();
+        });
+    if (could_be_epilogue && usage.readers > 1) return false;
+    if (!is_reread(node, usage)) return true;
+    return !usage.is_library_operand && !could_be_epilogue && cost <= target_.cheap_cost &&
+           std::ssize(loads) <= target_.cheap_loads;
+  }
+
+  static bool is_reread(const Node& node, const Usage& usage) {
+    return usage.reads > 1.5 * estimate_product(node.shape);
+  }
+
+  static bool is_broadcast_operand(const Node& node, const Usage& usage) {
+    return !is_view(node) && usage.is_library_operand && is_reread(node, usage);
+  }
+
+  void drop_inlined(Block& block) {
+    std::erase_if(block.nodes, [&](NodeId id) { return is_inlined_[id]; });
+    for (const NodeId id : block.nodes) {
+      for (Block* inner : blocks_of(graph_.nodes[id])) drop_inlined(*inner);
+    }
+  }
+
+  Graph& graph_;
+  const Copies& copies_;
+  const Target& target_;
+  std::vector<Usage> usage_;
+  std::vector<bool> is_inlined_;
+};
+
+}  // namespace
+
+void inline_maps(Graph& graph, const Copies& copies, const Target& target) {
+  Inliner(graph, copies, target).run();
+}
+
+}  // namespace ingot

@@ -1,0 +1,141 @@
+// Reshapes a nest's loops so that its innermost one is long, contiguous and free of division and masks.
+#include <algorithm>
+
+#include "compiler/expr/index_algebra.h"
+#include "compiler/expr/polynomial.h"
+#include "compiler/schedule/estimate.h"
+#include "compiler/schedule/nest.h"
+
+namespace ingot {
+namespace {
+
+bool is_polynomial(Expr expr) {
+  return expr.dtype() == DType::index && (expr.op() == Op::add || expr.op() == Op::mul);
+}
+
+// Each whole polynomial in the nest that involves an axis.
+Exprs polynomials_of(const Nest& nest) {
+  Exprs found;
+  const auto note = [&](Expr expr) {
+    if (expr.has_axis() && (is_polynomial(expr) || expr.op() == Op::axis)) found.push_back(expr);
+  };
+  for (const Expr root : nest.expressions()) {
+    note(root);
+    visit(root, [&](Expr part) {
+      if (!is_polynomial(part)) std::ranges::for_each(part.operands(), note);
+    });
+  }
+  return found;
+}
+
+bool splits_one_loop(Nest& nest, std::vector<Loop>& loops) {
+  for (const Expr root : nest.expressions()) {
+    Exprs divisions = collect(root, Op::floor_div);
+    std::ranges::copy(collect(root, Op::mod), std::back_inserter(divisions));
+    for (const Expr division : divisions) {
+      const Expr divisor = division.operand(1);
+      if (division.dtype() != DType::index || divisor.has_axis() || divisor.has_load() ||
+          divisor.range().low < 0)
+        continue;
+      for (auto loop = loops.begin(); loop != loops.end(); ++loop) {
+        const Expr stride = stride_along(division.operand(0), loop->axis);
+        if (stride.is_null() || stride.is(0) || loop->extent.has_axis() || loop->extent.has_load()) continue;
+        const Expr period = exact_quotient(divisor, stride);
+        const Expr repeats = period.is_null() ? period : exact_quotient(loop->extent, period);
+        if (repeats.is_null() || repeats.is(1) || period.is(1) || period.range().low < 0) continue;
+        // A very short innermost loop would waste most of each vector.
+        if (loop + 1 == loops.end() && period.range().high < 4) continue;
+        const Loop whole = *loop;
+        const Loop outer = nest.new_loop(repeats);
+        const Loop inner = *loop = nest.new_loop(period);
+        loops.insert(loop, outer);
+        nest.substitute({whole.axis}, {outer.axis * period + inner.axis});
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+bool are_contiguous(const Exprs& polynomials, const Loop& outer, const Loop& inner) {
+  if (outer.axis.is_constant() || inner.axis.is_constant() || inner.extent.has_axis()) return false;
+  return std::ranges::all_of(polynomials, [&](Expr expr) {
+    const Polynomial whole(expr);
+    const Expr outer_stride = whole.split_on(outer.axis).first.to_expr();
+    const Expr inner_stride = whole.split_on(inner.axis).first.to_expr();
+    return !contains(inner_stride, inner.axis) && !contains(inner_stride, outer.axis) &&
+           same(outer_stride, inner_stride * inner.extent);
+  });
+}
+
+void merge_loops(Nest& nest, std::vector<Loop>& loops) {
+  if (loops.size() < 2) return;
+  Exprs polynomials = polynomials_of(nest);
+  for (size_t i = loops.size() - 1; i > 0; --i) {
+    const Loop outer = loops[i - 1];
+    const Loop inner = loops[i];
+    if (!are_contiguous(polynomials, outer, inner)) continue;
+    loops[i - 1] = nest.new_loop(outer.extent * inner.extent);
+    loops.erase(loops.begin() + static_cast<ptrdiff_t>(i));
+    nest.substitute({outer.axis, inner.axis}, {0, loops[i - 1].axis});
+    polynomials = polynomials_of(nest);
+  }
+}
+
+// The positions along `loop` at which the value switches from one tensor to another.
+Exprs cuts_along(const Nest& nest, const Loop& loop) {
+  Exprs cuts;
+  for (const Expr choice : collect(nest.statement.value, Op::select)) {
+    const Expr condition = choice.operand(0);
+    if (!is_index_inequality(condition) || !choice.operand(1).has_load() || !choice.operand(2).has_load())
+      continue;
+    const Expr cut = margin_of(condition) + loop.axis + 1;
+    if (loop.axis.is_constant() || cut.has_axis() || cut.has_load()) continue;
+    if (std::ranges::none_of(cuts, [&](Expr known) { return same(known, cut); })) cuts.push_back(cut);
+  }
+  std::ranges::sort(cuts, {}, [](Expr cut) { return std::pair(estimate(cut), cut.id()); });
+  return cuts;
+}
+
+}  // namespace
+
+void normalise_loops(Nest& nest) {
+  constexpr int most_splits = 12;
+  for (int i = 0; i < most_splits; ++i) {
+    if (!splits_one_loop(nest, nest.loops) && !splits_one_loop(nest, nest.reduced)) break;
+  }
+  merge_loops(nest, nest.loops);
+  merge_loops(nest, nest.reduced);
+}
+
+std::vector<Nest> split_joins(Nest nest) {
+  for (size_t position = 0; position < nest.loops.size(); ++position) {
+    const Loop whole = nest.loops[position];
+    Exprs bounds = cuts_along(nest, whole);
+    if (bounds.empty()) continue;
+    bounds.insert(bounds.begin(), 0);
+    bounds.push_back(whole.extent);
+    if (std::ranges::adjacent_find(bounds, [](Expr a, Expr b) { return !(a <= b).is_true(); }) !=
+        bounds.end())
+      continue;
+
+    // The parts of one row go together, unless there are too few rows to share among threads.
+    const Expr rows = product(extents_of(std::span(nest.loops).first(position)));
+    const bool goes_by_rows = rows.range().high >= 16;
+    std::vector<Nest> parts;
+    for (size_t i = 0; i + 1 < bounds.size(); ++i) {
+      Nest part = nest;
+      const Loop loop = part.loops[position] = part.new_loop(bounds[i + 1] - bounds[i]);
+      if (loop.extent.is(0)) continue;
+      part.substitute({whole.axis}, {bounds[i] + loop.axis});
+      if (loop.extent.is(1)) part.loops.erase(part.loops.begin() + static_cast<ptrdiff_t>(position));
+      normalise_loops(part);
+      if (goes_by_rows) part.rows = rows;
+      parts.push_back(std::move(part));
+    }
+    return parts;
+  }
+  return {std::move(nest)};
+}
+
+}  // namespace ingot

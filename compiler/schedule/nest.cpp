@@ -1,0 +1,199 @@
+#include "compiler/schedule/nest.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/expr/index_algebra.h"
+#include "compiler/schedule/estimate.h"
+
+namespace ingot {
+namespace {
+
+// Above the levels of graphs and of kernels, so that a nest's axes are never mistaken for theirs.
+constexpr int first_nest_level = 1000;
+
+Expr with_recombined_offsets(Expr expr) {
+  if (!expr.has_load()) return expr;
+  return rewrite_upward(expr, [](Expr part) {
+    if (part.op() != Op::load || part.subscripts().empty()) return part;
+    return with_operands(part, Exprs{part.mask(), recombine(part.subscripts()[0])});
+  });
+}
+
+// Gives the nest loops of its own in place of the node's axes, in the given order.
+void open_loops(Nest& nest, const Shape& domain, const std::vector<int>& order) {
+  Exprs from;
+  Exprs to;
+  const Index axes = axes_of(domain);
+  for (const int dimension : order) {
+    if (domain[dimension].is(1)) continue;
+    nest.loops.push_back(nest.new_loop(domain[dimension]));
+    from.push_back(axes[dimension]);
+    to.push_back(nest.loops.back().axis);
+  }
+  nest.substitute(from, to);
+}
+
+// The number of loads that vectors along `loop` would have to gather.
+int gathers_along(const Nest& nest, const Loop& loop) {
+  return static_cast<int>(std::ranges::count_if(nest.loads(), [&](Expr read) {
+    const Expr stride = stride_along(read.subscripts()[0], loop.axis);
+    return stride.is_null() || !(stride.is(0) || stride.is(1));
+  }));
+}
+
+// Whether vectors should run along the reduced axis, rather than across neighbouring results.
+bool reduces_along_rows(const Nest& nest) {
+  if (nest.loops.empty()) return true;
+  const Loop& column = nest.loops.back();
+  if (std::ranges::any_of(nest.reduced, [&](const Loop& loop) { return contains(loop.extent, column.axis); }))
+    return true;
+  if (nest.reduced.empty()) return false;
+  constexpr double vector = 8;
+  const auto lanes_used = [&](const Loop& loop) {
+    // A size that the caller chooses may be far larger than the example's.
+    const bool may_be_long = !loop.extent.has_axis() && loop.extent.range().high >= 64;
+    const double filled = may_be_long ? vector : std::min(estimate(loop.extent), vector);
+    return filled / (1 + 4 * gathers_along(nest, loop));
+  };
+  return lanes_used(nest.reduced.back()) > lanes_used(column);
+}
+
+void sort_reduced_loops(Nest& nest) {
+  const Exprs loads = nest.loads();
+  const auto reach = [&](const Loop& loop) {
+    double farthest = 0;
+    for (const Expr read : loads)
+      farthest = std::max(farthest, estimate_stride(read.subscripts()[0], loop.axis));
+    return std::pair(loop.axis.is_constant() || farthest == 0 ? -INFINITY : -farthest, loop.axis.id());
+  };
+  std::ranges::sort(nest.reduced, {}, reach);
+}
+
+std::vector<int> in_order(size_t rank) {
+  std::vector<int> order(rank);
+  for (size_t i = 0; i < rank; ++i) order[i] = static_cast<int>(i);
+  return order;
+}
+
+// Scatters that cannot collide may run in the order of their target's memory.
+std::vector<int> scatter_order(const prim::Scatter& scatter, Expr offset) {
+  std::vector<int> order = in_order(scatter.domain.size());
+  if (!scatter.is_unique || offset.has_load()) return order;
+  const Index axes = axes_of(scatter.domain);
+  std::ranges::sort(order, {}, [&](int i) { return std::pair(-estimate_stride(offset, axes[i]), i); });
+  return order;
+}
+
+}  // namespace
+
+Exprs extents_of(std::span<const Loop> loops) {
+  Exprs extents;
+  for (const Loop& loop : loops) extents.push_back(loop.extent);
+  return extents;
+}
+
+Exprs axes_of(std::span<const Loop> loops) {
+  Exprs axes;
+  for (const Loop& loop : loops) axes.push_back(loop.axis);
+  return axes;
+}
+
+Exprs Nest::expressions() const {
+  Exprs all = extents_of(reduced);
+  all.insert(all.end(), {statement.offset, statement.value, statement.mask});
+  return all;
+}
+
+Exprs Nest::loads() const {
+  Exprs all;
+  for (const Expr expr : expressions()) std::ranges::copy(collect(expr, Op::load), std::back_inserter(all));
+  return all;
+}
+
+void Nest::substitute(Exprs from, Exprs to) {
+  for (Loop& loop : reduced) {
+    const Expr extent = with_recombined_offsets(ingot::substitute(loop.extent, from, to));
+    if (same(extent, loop.extent)) continue;
+    from.push_back(loop.axis);
+    loop = new_loop(extent);
+    to.push_back(loop.axis);
+  }
+  statement.offset = recombine(with_recombined_offsets(ingot::substitute(statement.offset, from, to)));
+  statement.value = with_recombined_offsets(ingot::substitute(statement.value, from, to));
+  statement.mask = with_recombined_offsets(ingot::substitute(statement.mask, from, to));
+}
+
+void Nest::split(size_t position, Expr inner_extent) {
+  const Loop whole = loops[position];
+  const Loop outer = new_loop(exact_quotient(whole.extent, inner_extent));
+  const Loop inner = new_loop(inner_extent);
+  loops[position] = inner;
+  loops.insert(loops.begin() + static_cast<ptrdiff_t>(position), outer);
+  substitute({whole.axis}, {outer.axis * inner_extent + inner.axis});
+}
+
+std::optional<size_t> Nest::split_off_inner(Expr count) {
+  size_t inner = 0;
+  for (; !count.is(1); ++inner) {
+    if (inner == loops.size()) return std::nullopt;
+    const size_t position = loops.size() - 1 - inner;
+    if (const Expr rest = exact_quotient(count, loops[position].extent); !rest.is_null()) {
+      count = rest;
+    } else if (!exact_quotient(loops[position].extent, count).is_null()) {
+      split(position, count);
+      count = 1;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return inner;
+}
+
+std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& placement, const Target& target) {
+  const Node& node = graph[id];
+  Nest nest{
+      .loops = {}, .reduced = {}, .statement = {}, .origin = node.origin, .next_level = first_nest_level};
+  Statement& statement = nest.statement;
+  if (const auto* check = node.as<prim::Check>()) {
+    statement = {.kind = Statement::Kind::check,
+                 .value = check->shown.is_null() ? integer(0, DType::i64) : placement.flattened(check->shown),
+                 .mask = !placement.flattened(check->condition),
+                 .message = with_source(check->message, node.origin.get()),
+                 .shows_value = !check->shown.is_null()};
+    open_loops(nest, check->domain, in_order(check->domain.size()));
+  } else if (const auto* scatter = node.as<prim::Scatter>()) {
+    Index index;
+    for (const Expr subscript : scatter->index) index.push_back(placement.flattened(subscript));
+    statement = {.buffer = placement.places.at(id).buffer,
+                 .offset = placement.offset_of(id, index),
+                 .value = placement.flattened(scatter->value),
+                 .mask = placement.flattened(scatter->mask),
+                 .combine = scatter->combine};
+    nest.is_serial = !scatter->is_unique;
+    open_loops(nest, scatter->domain, scatter_order(*scatter, statement.offset));
+  } else {
+    statement = {.buffer = placement.places.at(id).buffer,
+                 .offset = placement.offset_of(id, axes_of(node.shape)),
+                 .value = placement.flattened(expressions_of(node).back())};
+    if (const auto* reduce = node.as<prim::Reduce>()) {
+      const Index axes = axes_of(reduce->extents, static_cast<int>(node.shape.size()));
+      for (const Expr extent : reduce->extents)
+        nest.reduced.push_back(nest.new_loop(placement.flattened(extent)));
+      nest.substitute(axes, axes_of(nest.reduced));
+      std::erase_if(nest.reduced, [](const Loop& loop) { return loop.extent.is(1); });
+      nest.is_reduction = true;
+      statement.combine = reduce->reducer;
+      sort_reduced_loops(nest);
+    }
+    open_loops(nest, node.shape, placement.orders.at(id));
+  }
+  if (std::ranges::any_of(nest.loops, [](const Loop& loop) { return loop.extent.is(0); })) return {};
+
+  normalise_loops(nest);
+  if (nest.is_reduction && reduces_along_rows(nest)) nest.rows = product(extents_of(nest.loops));
+  if (node.is<prim::Map>() && target.splits_joins) return split_joins(std::move(nest));
+  return {std::move(nest)};
+}
+
+}  // namespace ingot

@@ -1,0 +1,47 @@
+// One stored tensor, scatter or check as a loop nest, before fusion.
+#pragma once
+
+#include "compiler/schedule/placement.h"
+
+namespace ingot {
+
+struct Nest {
+  std::vector<Loop> loops;  // Outermost first. None has extent 1.
+  std::vector<Loop>
+      reduced;  // Inside them; `statement.combine` folds the value over these before it is stored.
+  Statement statement;
+  bool is_reduction = false;
+  bool is_serial = false;
+  Expr rows = {};  // If set, it wants Form::along_rows with this many rows.
+  std::shared_ptr<const Origin> origin = {};
+  int next_level = 0;
+
+  Exprs expressions() const;
+  Exprs loads() const;
+
+  // Replaces axes everywhere, renaming the reduced axes whose extents change.
+  void substitute(Exprs from, Exprs to);
+
+  // Makes loops[position] two loops, the inner one of `inner_extent`, which divides its extent.
+  void split(size_t position, Expr inner_extent);
+
+  // Splits a loop if needed so that the last few loops have `count` points in all, and returns how many they
+  // are.
+  std::optional<size_t> split_off_inner(Expr count);
+
+  Loop new_loop(Expr extent) { return {axis(next_level++, extent), extent}; }
+};
+
+Exprs extents_of(std::span<const Loop> loops);
+Exprs axes_of(std::span<const Loop> loops);
+
+// The nests that compute a node: none if it is empty, and several for the parts of a concatenation.
+std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& placement, const Target& target);
+
+// Splits loops until no subscript divides an axis, then merges those that are contiguous for every access.
+void normalise_loops(Nest& nest);
+
+// The nest cut along the loop that chooses between joined parts, or just the nest.
+std::vector<Nest> split_joins(Nest nest);
+
+}  // namespace ingot

@@ -1,0 +1,283 @@
+#include "compiler/schedule/placement.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/expr/index_algebra.h"
+#include "compiler/schedule/estimate.h"
+
+namespace ingot {
+namespace {
+
+using Order = std::vector<int>;
+using Kind = Buffer::Kind;
+using Role = Copy::Role;
+
+Order row_major(size_t rank) {
+  Order order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Order with_innermost(Order order, std::optional<int> axis) {
+  if (axis) {
+    std::erase(order, *axis);
+    order.push_back(*axis);
+  }
+  return order;
+}
+
+// Axes by falling stride in `offset`. Those that it does not move along keep their places.
+Order order_along(Expr offset, const Index& axes) {
+  std::vector<std::pair<double, int>> moving;
+  for (int i = 0; i < std::ssize(axes); ++i) {
+    if (const double stride = estimate_stride(offset, axes[i]); stride > 0) moving.emplace_back(-stride, i);
+  }
+  auto sorted = moving;
+  std::ranges::sort(sorted);
+  Order order = row_major(axes.size());
+  for (size_t i = 0; i < moving.size(); ++i) order[moving[i].second] = sorted[i].second;
+  return order;
+}
+
+Exprs dense_strides(const Shape& shape, const Order& order) {
+  Exprs strides(shape.size());
+  Expr stride = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    strides[*axis] = stride;
+    stride = stride * shape[*axis];
+  }
+  return strides;
+}
+
+bool is_dense(const Operand& view, const Order& order) {
+  const Exprs strides = dense_strides(view.sizes, order);
+  for (size_t i = 0; i < strides.size(); ++i) {
+    if (view.sizes[i].range().high > 1 && !same(view.strides[i], strides[i])) return false;
+  }
+  return true;
+}
+
+class Placer {
+ public:
+  Placer(const Graph& graph, const Copies& copies) : graph_(graph), copies_(copies) {
+    for (const NodeId id : all_nodes(graph, graph.body)) times_.emplace(id, times_.size());
+    note_last_reads();
+  }
+
+  Placement run() {
+    place_block(graph_.body);
+    return std::move(result_);
+  }
+
+ private:
+  // Who reads a copy may really be reading the copy's source.
+  void note_last_reads() {
+    std::vector<NodeId> order = all_nodes(graph_, graph_.body);
+    std::ranges::reverse(order);
+    for (const NodeId id : order) {
+      const auto copy = copies_.find(id);
+      const bool may_share = copy != copies_.end() &&
+                             (copy->second.role == Role::operand || copy->second.role == Role::next_value);
+      const size_t time = may_share ? std::max(times_.at(id), last_read_[id]) : times_.at(id);
+      for (const NodeId operand : operands_of(graph_[id]))
+        last_read_[operand] = std::max(last_read_[operand], time);
+    }
+  }
+
+  void place_in(NodeId id, BufferId buffer, const Order& order) {
+    const Shape& shape = graph_[id].shape;
+    result_.places[id] = {buffer, 0, shape, dense_strides(shape, order)};
+    result_.orders[id] = order;
+  }
+
+  void place_in_new(NodeId id, Buffer buffer, const std::optional<Order>& order = {}) {
+    buffer.dtype = graph_[id].dtype;
+    buffer.shape = graph_[id].shape;
+    const Order chosen = order.value_or(row_major(buffer.shape.size()));
+    result_.buffers.push_back(std::move(buffer));
+    place_in(id, static_cast<BufferId>(result_.buffers.size() - 1), chosen);
+  }
+
+  BufferId buffer_of(NodeId id) {
+    if (!result_.places.contains(id)) place_in_new(id, {});  // A placeholder, on first mention.
+    return result_.places.at(id).buffer;
+  }
+
+  // The layout of the load that covers most of the tensor, so that its kernel runs along memory.
+  Order natural_order(const Node& node) const {
+    const Index axes = axes_of(node.shape);
+    Expr best = 0;
+    std::pair<ptrdiff_t, double> best_rank;
+    for (const Expr read : collect(expressions_of(node).back(), Op::load)) {
+      const Expr offset = result_.offset_of(read.source(), read.subscripts());
+      const std::pair rank(
+          std::ranges::count_if(axes, [&](Expr axis) { return estimate_stride(offset, axis) > 0; }),
+          estimate_product(graph_[read.source()].shape));
+      if (rank > best_rank) std::tie(best, best_rank) = std::pair(offset, rank);
+    }
+    return order_along(best, axes);
+  }
+
+  // The memory that a copy reads, if that is a strided view.
+  std::optional<Operand> source_view(const Node& copy) const {
+    const Expr value = std::get<prim::Map>(copy.primitive).value;
+    if (value.op() != Op::load || !value.mask().is_true()) return std::nullopt;
+    const Expr offset = result_.offset_of(value.source(), value.subscripts());
+    if (offset.has_load()) return std::nullopt;
+    const Index axes = axes_of(copy.shape);
+    Operand view{result_.places.at(value.source()).buffer, substitute(offset, axes, Index(axes.size(), 0)),
+                 copy.shape};
+    for (const Expr axis : axes) {
+      const Expr stride = stride_along(offset, axis);
+      if (stride.is_null() || stride.has_axis() || estimate(stride) < 0) return std::nullopt;
+      view.strides.push_back(stride);
+    }
+    return view;
+  }
+
+  static bool meets(Operand& view, const Demand& demand) {
+    const Order order = with_innermost(row_major(view.sizes.size()), demand.innermost_axis);
+    if (demand.is_dense) {
+      if (!is_dense(view, order)) return false;
+      view.strides = dense_strides(view.sizes, order);
+    }
+    if (!demand.innermost_axis) return true;
+    Expr& stride = view.strides[*demand.innermost_axis];
+    if (view.sizes[*demand.innermost_axis].range().high <= 1) stride = 1;
+    return stride.is(1);
+  }
+
+  bool is_updated(BufferId buffer) const {
+    return std::ranges::any_of(copies_, [&](const auto& entry) {
+      if (entry.second.role != Role::update) return false;
+      const auto place = result_.places.find(entry.second.partner);
+      return place != result_.places.end() && place->second.buffer == buffer;
+    });
+  }
+
+  // Whether the scatter may change the memory that its target is copied from.
+  bool can_scatter_into(const Operand& view, NodeId copy, NodeId scatter_id) {
+    const NodeId source = std::get<prim::Map>(graph_[copy].primitive).value.source();
+    const bool is_ours = result_.buffers[view.buffer].kind == Kind::workspace || is_updated(view.buffer);
+    if (!is_ours || owners_.at(source) != owners_.at(copy) || last_read_.at(source) > times_.at(scatter_id))
+      return false;
+    result_.places[copy] = view;
+    const Index axes = axes_of(view.sizes);
+    if (!is_dense(view, order_along(result_.offset_of(copy, axes), axes))) return false;
+    // The scatter may read only the element that it is about to write.
+    const auto& scatter = std::get<prim::Scatter>(graph_[scatter_id].primitive);
+    const Expr written = result_.offset_of(copy, scatter.index);
+    return std::ranges::all_of(expressions_of(graph_[scatter_id]), [&](Expr expr) {
+      return std::ranges::all_of(collect(expr, Op::load), [&](Expr read) {
+        return read.source() != source ||
+               (scatter.is_unique && same(result_.offset_of(source, read.subscripts()), written));
+      });
+    });
+  }
+
+  bool is_already_in(const Operand& view, NodeId destination) {
+    return view.buffer == buffer_of(destination) && view.offset.is(0) &&
+           is_dense(view, row_major(view.sizes.size()));
+  }
+
+  bool can_share(Operand& view, NodeId id, const Copy& copy) {
+    switch (copy.role) {
+      case Role::operand: return meets(view, copy.demand);
+      case Role::scatter_target: return can_scatter_into(view, id, copy.partner);
+      case Role::next_value: return is_already_in(view, copy.partner) || !is_updated(view.buffer);
+      case Role::update: return is_already_in(view, copy.partner);
+      default: return false;
+    }
+  }
+
+  void place_copy(NodeId id, const Copy& copy) {
+    const Node& node = graph_[id];
+    if (auto view = source_view(node); view && can_share(*view, id, copy)) {
+      result_.places[id] = *view;
+      result_.free_copies.insert(id);
+    } else if (copy.role == Role::output) {
+      place_in_new(id, {.kind = Kind::output, .position = copy.position});
+    } else if (copy.role == Role::first_value || copy.role == Role::update) {
+      place_in(id, buffer_of(copy.partner), row_major(node.shape.size()));
+    } else {
+      const bool is_row_major = copy.demand.is_dense || copy.role == Role::next_value;
+      const Order order = is_row_major ? row_major(node.shape.size()) : natural_order(node);
+      place_in_new(id, {}, with_innermost(order, copy.demand.innermost_axis));
+    }
+  }
+
+  void place_control_flow(const Node& node, const Block& block) {
+    if (const auto* loop = node.as<prim::While>()) {
+      for (size_t i = 0; i < loop->carried.size(); ++i) {
+        owners_[loop->carried[i]] = &loop->body;
+        owners_[loop->results[i]] = &block;
+        result_.places[loop->results[i]] = result_.places.at(loop->carried[i]);
+      }
+    } else if (const auto* cond = node.as<prim::Cond>()) {
+      for (const NodeId result : cond->results) owners_[result] = &block;
+    }
+    for (const Block* inner : blocks_of(node)) place_block(*inner);
+  }
+
+  void place_node(NodeId id) {
+    const Node& node = graph_[id];
+    if (const auto copy = copies_.find(id); copy != copies_.end()) return place_copy(id, copy->second);
+    if (const auto* input = node.as<prim::Input>())
+      return place_in_new(id, {.kind = Kind::input, .position = input->position});
+    if (const auto* constant = node.as<prim::Constant>())
+      return place_in_new(id, {.kind = Kind::weight, .data = constant->data});
+    if (const auto* state = node.as<prim::State>()) {
+      return place_in_new(id, {.kind = Kind::state, .data = state->initial, .name = state->name});
+    }
+    if (const auto* scatter = node.as<prim::Scatter>()) {
+      result_.places[id] = result_.places.at(scatter->target);
+    } else if (const auto* map = node.as<prim::Map>();
+               (map != nullptr && !map->is_stored) || node.is<prim::Reduce>()) {
+      place_in_new(id, {}, natural_order(node));
+    } else if (node.is<prim::Convolution>()) {
+      place_in_new(id, {}, with_innermost(row_major(node.shape.size()), 1));  // Channels last.
+    } else if (node.is<prim::Attention>()) {
+      place_in_new(id, {}, Order{0, 2, 1, 3});  // Heads side by side, as the next product wants them.
+    } else if (map != nullptr || is_library_call(node)) {
+      place_in_new(id, {});
+    }
+  }
+
+  void place_block(const Block& block) {
+    for (const NodeId id : block.nodes) {
+      owners_[id] = &block;
+      place_control_flow(graph_[id], block);
+      place_node(id);
+    }
+  }
+
+  const Graph& graph_;
+  const Copies& copies_;
+  Placement result_;
+  std::map<NodeId, size_t> times_;
+  std::map<NodeId, size_t> last_read_;
+  std::map<NodeId, const Block*> owners_;
+};
+
+}  // namespace
+
+Expr Placement::offset_of(NodeId id, std::span<const Expr> subscripts) const {
+  const Operand& place = places.at(id);
+  Expr offset = place.offset;
+  for (size_t i = 0; i < subscripts.size(); ++i) offset = offset + subscripts[i] * place.strides[i];
+  return recombine(offset);
+}
+
+Expr Placement::flattened(Expr expr) const {
+  if (!expr.has_load()) return expr;
+  return rewrite_upward(expr, [&](Expr part) {
+    if (part.op() != Op::load) return part;
+    const Expr offset = offset_of(part.source(), part.subscripts());
+    return load(places.at(part.source()).buffer, part.dtype(), {&offset, 1}, part.mask());
+  });
+}
+
+Placement place_tensors(const Graph& graph, const Copies& copies) { return Placer(graph, copies).run(); }
+
+}  // namespace ingot

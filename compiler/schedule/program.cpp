@@ -1,0 +1,124 @@
+#include "compiler/schedule/program.h"
+
+#include <algorithm>
+
+#include "compiler/expr/index_algebra.h"
+
+namespace ingot {
+namespace {
+
+void add_once(std::vector<BufferId>& list, BufferId buffer) {
+  if (std::ranges::find(list, buffer) == list.end()) list.push_back(buffer);
+}
+
+}  // namespace
+
+const Kernel* kernel_of(const Step& step) {
+  if (const auto* launch = step.as<step::Launch>()) return &launch->kernel;
+  const auto* call = step.as<step::LibraryCall>();
+  return call != nullptr && call->epilogue ? &*call->epilogue : nullptr;
+}
+
+Exprs expressions_of(const Kernel& kernel) {
+  Exprs all{kernel.row.extent, kernel.tile.extent, kernel.column.extent};
+  for (const Stage& stage : kernel.stages) {
+    for (const Loop& loop : stage.loops) all.push_back(loop.extent);
+    for (const Statement& statement : stage.statements) {
+      all.insert(all.end(), {statement.value, statement.offset, statement.mask});
+    }
+  }
+  return all;
+}
+
+std::vector<const Statement*> statements_of(const Kernel& kernel, Statement::Kind kind) {
+  std::vector<const Statement*> all;
+  for (const Stage& stage : kernel.stages) {
+    for (const Statement& statement : stage.statements) {
+      if (statement.kind == kind) all.push_back(&statement);
+    }
+  }
+  return all;
+}
+
+void transform_expressions(Step& step, const std::function<Expr(Expr)>& transform) {
+  const auto change = [&](Expr& expr) { expr = transform(expr); };
+  Kernel* kernel = nullptr;
+  if (auto* launch = std::get_if<step::Launch>(&step.action)) kernel = &launch->kernel;
+  if (auto* call = std::get_if<step::LibraryCall>(&step.action)) {
+    Node attributes{std::move(call->primitive), {}, DType::f32, nullptr};
+    transform_expressions(attributes, transform);
+    call->primitive = std::move(attributes.primitive);
+    const auto change_operand = [&](Operand& operand) {
+      change(operand.offset);
+      std::ranges::for_each(operand.sizes, change);
+      std::ranges::for_each(operand.strides, change);
+    };
+    std::ranges::for_each(call->operands, change_operand);
+    change_operand(call->result);
+    if (call->epilogue) kernel = &*call->epilogue;
+  }
+  if (kernel == nullptr) return;
+  for (Loop* loop : {&kernel->row, &kernel->tile, &kernel->column}) change(loop->extent);
+  for (Stage& stage : kernel->stages) {
+    for (Loop& loop : stage.loops) change(loop.extent);
+    for (Statement& statement : stage.statements) {
+      for (Expr* expr : {&statement.value, &statement.offset, &statement.mask}) change(*expr);
+      std::ranges::for_each(statement.message.values, change);
+    }
+  }
+}
+
+bool is_transposed(Expr read, const Loop& tile, const Loop& column) {
+  if (read.subscripts().empty() || !read.mask().is_true() || read.subscripts()[0].has_load()) return false;
+  const Expr along_tile = stride_along(read.subscripts()[0], tile.axis);
+  const Expr along_column = stride_along(read.subscripts()[0], column.axis);
+  return !along_tile.is_null() && along_tile.is(1) && !along_column.is_null() && !along_column.has_axis() &&
+         !along_column.is(0) && !along_column.is(1);
+}
+
+std::vector<BufferId> buffers_of(const Step& step) {
+  std::vector<BufferId> all;
+  if (const auto* read = step.as<step::Read>()) all.push_back(read->buffer);
+  if (const auto* call = step.as<step::LibraryCall>()) {
+    for (const Operand& operand : call->operands) add_once(all, operand.buffer);
+  }
+  if (const Kernel* kernel = kernel_of(step)) {
+    for (const Expr expr : expressions_of(*kernel)) {
+      for (const Expr read : collect(expr, Op::load)) {
+        if (!read.subscripts().empty()) add_once(all, read.source());
+      }
+    }
+  }
+  for (const BufferId buffer : written_buffers_of(step)) add_once(all, buffer);
+  return all;
+}
+
+std::vector<BufferId> written_buffers_of(const Step& step) {
+  std::vector<BufferId> all;
+  if (const auto* call = step.as<step::LibraryCall>()) all.push_back(call->result.buffer);
+  const Kernel* kernel = kernel_of(step);
+  if (kernel == nullptr) return all;
+  for (const Statement* store : statements_of(*kernel, Statement::Kind::store)) add_once(all, store->buffer);
+  return all;
+}
+
+void for_each_step(const Steps& steps, const std::function<void(const Step&)>& visitor) {
+  for (const Step& each : steps) {
+    visitor(each);
+    if (const auto* branch = each.as<step::Branch>()) {
+      for_each_step(branch->then_steps, visitor);
+      for_each_step(branch->else_steps, visitor);
+    } else if (const auto* repeat = each.as<step::Repeat>()) {
+      for_each_step(repeat->test, visitor);
+      for_each_step(repeat->body, visitor);
+    }
+  }
+}
+
+bool is_known_on_entry(const Program& program, Expr expr) {
+  return std::ranges::all_of(collect(expr, Op::symbol), [&](Expr needed) {
+    return std::ranges::any_of(program.entry_symbols, [&](Expr known) { return same(known, needed); });
+  });
+}
+
+}  // namespace ingot

@@ -1,0 +1,246 @@
+// Walks the graph in order, putting each nest into an earlier kernel where it can, and lists the host's
+// steps.
+#include "compiler/schedule/schedule.h"
+
+#include <algorithm>
+
+#include "compiler/schedule/fusion.h"
+#include "compiler/schedule/memory.h"
+
+namespace ingot {
+namespace {
+
+// A step in the making.
+struct Pending {
+  std::optional<Step> step;    // All but a Launch.
+  std::optional<Group> group;  // The kernel of a Launch, or the epilogue of a LibraryCall.
+  std::set<BufferId> reads = {};
+  bool is_open = false;                          // To more nests.
+  BufferId block = -1;                           // Of an epilogue.
+  std::vector<std::vector<Pending>> inner = {};  // The two blocks of a Branch or Repeat.
+};
+
+class Scheduler {
+ public:
+  Scheduler(const Graph& graph, const Copies& copies, const Target& target)
+      : graph_(graph), copies_(copies), target_(target), placement_(place_tensors(graph, copies)) {
+    for (const GraphInput& input : graph.inputs) {
+      std::ranges::copy(input.sizes, std::back_inserter(program_.entry_symbols));
+    }
+  }
+
+  Program run() {
+    const std::vector<Pending> body = arrange(graph_.body);
+    program_.buffers = placement_.buffers;
+    program_.body = finish(body);
+    for (int i = 0; i < std::ssize(graph_.outputs); ++i) {
+      if (const Expr value = graph_.outputs[i].scalar; !value.is_null())
+        program_.body.push_back({step::Return{i, value}});
+    }
+    plan_memory(program_);
+    return std::move(program_);
+  }
+
+ private:
+  // The steps of one block so far.
+  struct Sequence {
+    std::vector<Pending> steps;
+    size_t first_movable = 0;  // Nothing moves above a host step, which may bind its symbols or guard it.
+    std::map<BufferId, size_t> last_writer;
+  };
+
+  void note_read(Pending& reader, BufferId buffer) {
+    if (reader.reads.insert(buffer).second) ++reader_counts_[buffer];
+  }
+
+  void note_nest(Sequence& sequence, size_t position, const Nest& nest) {
+    for (const Expr read : nest.loads()) note_read(sequence.steps[position], read.source());
+    if (nest.statement.kind != Statement::Kind::store) return;
+    size_t& writer = sequence.last_writer[nest.statement.buffer];
+    writer = std::max(writer, position);
+  }
+
+  // The steps that a nest might join, best first: its latest producer, then later ones that share its loads.
+  static std::vector<size_t> candidates_for(const Nest& nest, const Sequence& sequence) {
+    std::set<BufferId> touched{nest.statement.buffer};
+    for (const Expr read : nest.loads()) touched.insert(read.source());
+    std::vector<size_t> candidates;
+    size_t earliest = sequence.first_movable;
+    for (const BufferId buffer : touched) {
+      const auto writer = sequence.last_writer.find(buffer);
+      if (writer == sequence.last_writer.end() || writer->second < earliest) continue;
+      earliest = writer->second;
+      candidates = {earliest};
+    }
+    constexpr size_t farthest_sibling = 6;
+    const size_t count = sequence.steps.size();
+    for (size_t i = count;
+         i-- > std::max(earliest + candidates.size(), count - std::min(count, farthest_sibling));) {
+      const Pending& sibling = sequence.steps[i];
+      const bool shares =
+          std::ranges::any_of(touched, [&](BufferId buffer) { return sibling.reads.contains(buffer); });
+      if (!sibling.step && (shares || nest.loops.empty())) candidates.push_back(i);
+    }
+    return candidates;
+  }
+
+  // A nest that overwrites something keeps its place, so that all earlier readers see the old value.
+  void add_nest(Sequence& sequence, const Nest& nest, bool overwrites) {
+    if (target_.fuses && !overwrites) {
+      for (const size_t position : candidates_for(nest, sequence)) {
+        Pending& host = sequence.steps[position];
+        if (host.is_open && host.group && host.group->join(nest)) return note_nest(sequence, position, nest);
+      }
+    }
+    sequence.steps.push_back({.step = {}, .group = Group(nest), .is_open = !overwrites});
+    note_nest(sequence, sequence.steps.size() - 1, nest);
+    if (overwrites) pinned_.insert(nest.statement.buffer);
+  }
+
+  void add_library_call(Sequence& sequence, NodeId id) {
+    const Node& node = graph_[id];
+    step::LibraryCall call{node.primitive, {}, placement_.places.at(id)};
+    Pending pending;
+    for (const NodeId operand : whole_operands_of(node)) {
+      call.operands.push_back(placement_.places.at(operand));
+      note_read(pending, call.operands.back().buffer);
+    }
+    if (target_.has_epilogues && (node.is<prim::Matmul>() || node.is<prim::Convolution>())) {
+      Shape rows;
+      for (const int dimension : placement_.orders.at(id)) rows.push_back(node.shape[dimension]);
+      const Expr columns = rows.back();
+      rows.pop_back();
+      pending.block = static_cast<BufferId>(placement_.buffers.size());
+      placement_.buffers.push_back({.kind = Buffer::Kind::block, .dtype = node.dtype});
+      pending.group.emplace(product(rows), columns, call.result.buffer, pending.block, node.dtype);
+      pending.is_open = true;
+    }
+    sequence.last_writer[call.result.buffer] = sequence.steps.size();
+    pending.step = Step{std::move(call), {node.origin}};
+    sequence.steps.push_back(std::move(pending));
+  }
+
+  Step host_step_of(const Node& node) const {
+    if (const auto* item = node.as<prim::Item>()) {
+      const Operand& place = placement_.places.at(item->input);
+      return {step::Read{item->symbol, place.buffer, place.offset}, {node.origin}};
+    }
+    if (const auto* bind = node.as<prim::Bind>()) return {*bind, {node.origin}};
+    if (const auto* cond = node.as<prim::Cond>())
+      return {step::Branch{cond->condition, {}, {}}, {node.origin}};
+    if (const auto* loop = node.as<prim::While>())
+      return {step::Repeat{{}, loop->condition, {}}, {node.origin}};
+    return {std::get<prim::Guard>(node.primitive), {node.origin}};
+  }
+
+  // Moves a step that needs only what the caller passes to the entry, where a refusal changes nothing.
+  bool hoists(const Node& node, const Step& step) {
+    if (!blocks_of(node).empty()) return false;
+    if (const auto* read = step.as<step::Read>()) {
+      const Buffer& source = placement_.buffers[read->buffer];
+      if (source.kind != Buffer::Kind::input || !graph_.inputs[source.position].is_scalar) return false;
+      program_.entry_symbols.push_back(read->symbol);
+    }
+    if (!std::ranges::all_of(expressions_of(node),
+                             [&](Expr expr) { return is_known_on_entry(program_, expr); }))
+      return false;
+    if (const auto* bind = step.as<prim::Bind>()) program_.entry_symbols.push_back(bind->symbol);
+    program_.entry.push_back(step);
+    return true;
+  }
+
+  void add_host_step(Sequence& sequence, const Node& node, bool is_outermost) {
+    Pending pending{.step = host_step_of(node), .group = {}};
+    if (is_outermost && hoists(node, *pending.step)) return;
+    if (const auto* read = pending.step->as<step::Read>()) note_read(pending, read->buffer);
+    for (const Block* inner : blocks_of(node)) pending.inner.push_back(arrange(*inner));
+    sequence.steps.push_back(std::move(pending));
+    sequence.first_movable = sequence.steps.size();
+  }
+
+  bool overwrites(NodeId id) const {
+    const auto copy = copies_.find(id);
+    return graph_[id].is<prim::Scatter>() ||
+           (copy != copies_.end() && copy->second.role == Copy::Role::update);
+  }
+
+  std::vector<Pending> arrange(const Block& block) {
+    Sequence sequence;
+    for (const NodeId id : block.nodes) {
+      const Node& node = graph_[id];
+      if (node.is<prim::Input>() || node.is<prim::Constant>() || node.is<prim::State>()) continue;
+      if (placement_.free_copies.contains(id)) continue;
+      if (is_library_call(node)) {
+        add_library_call(sequence, id);
+      } else if (node.is<prim::Map>() || node.is<prim::Reduce>() || node.is<prim::Scatter>() ||
+                 node.is<prim::Check>()) {
+        for (const Nest& nest : nests_of(graph_, id, placement_, target_))
+          add_nest(sequence, nest, overwrites(id));
+      } else {
+        add_host_step(sequence, node, &block == &graph_.body);
+      }
+    }
+    return std::move(sequence.steps);
+  }
+
+  Step finish(const Pending& pending) {
+    Step step = pending.step.value_or(Step{});
+    if (pending.group && !pending.group->members().empty()) {
+      const auto is_read_elsewhere = [&](BufferId buffer) {
+        return pinned_.contains(buffer) || reader_counts_[buffer] > (pending.reads.contains(buffer) ? 1 : 0);
+      };
+      Kernel kernel = pending.group->finish(program_.buffers, is_read_elsewhere, target_.has_row_buffers);
+      for (const Nest& member : pending.group->members()) step.origins.push_back(member.origin);
+      if (auto* call = std::get_if<step::LibraryCall>(&step.action)) {
+        call->result.buffer = pending.block;
+        call->epilogue = std::move(kernel);
+      } else {
+        step.action = step::Launch{std::move(kernel)};
+      }
+    } else if (auto* branch = std::get_if<step::Branch>(&step.action)) {
+      branch->then_steps = finish(pending.inner[0]);
+      branch->else_steps = finish(pending.inner[1]);
+    } else if (auto* repeat = std::get_if<step::Repeat>(&step.action)) {
+      repeat->test = finish(pending.inner[0]);
+      repeat->body = finish(pending.inner[1]);
+    }
+    return step;
+  }
+
+  Steps finish(const std::vector<Pending>& sequence) {
+    Steps steps;
+    for (const Pending& pending : sequence) {
+      Step step = finish(pending);
+      const auto* launch = step.as<step::Launch>();
+      if (launch == nullptr || !launch->kernel.stages.empty()) steps.push_back(std::move(step));
+    }
+    return steps;
+  }
+
+  const Graph& graph_;
+  const Copies& copies_;
+  const Target& target_;
+  Placement placement_;
+  Program program_;
+  std::map<BufferId, int> reader_counts_;  // In steps.
+  std::set<BufferId> pinned_;              // Written more than once, so never private to one kernel.
+};
+
+}  // namespace
+
+Target cpu_target() {
+  return {.demand = [](const Node& call, int operand) -> Demand {
+    if (call.is<prim::Attention>()) return operand < 3 ? Demand{.innermost_axis = 3} : Demand{};
+    if (call.is<prim::Convolution>() && operand == 0) return {.innermost_axis = 1};
+    const auto* matmul = call.as<prim::Matmul>();
+    return {.is_dense = matmul == nullptr || (operand == 1 && matmul->panel_width > 0)};
+  }};
+}
+
+Program schedule(Graph graph, const Target& target) {
+  const Copies copies = insert_copies(graph, target);
+  inline_maps(graph, copies, target);
+  return Scheduler(graph, copies, target).run();
+}
+
+}  // namespace ingot

@@ -1,0 +1,167 @@
+// The loops and accumulators that generated kernels are built from.
+#pragma once
+
+#include "kernels/cpu/transpose.h"
+#include "kernels/cpu/vector.h"
+#include "runtime/program.h"
+
+#define INGOT_BODY __attribute__((always_inline))
+
+namespace ingot::cpu {
+inline namespace INGOT_LEVEL {
+
+// Calls body(position, span) for each vector of [begin, end), whose length is a multiple of `multiple`.
+template <i64 multiple, int unroll, class Body>
+INGOT_INLINE void for_each_vector(i64 begin, i64 end, Body body) {
+  const i64 full_end = end - ((end - begin) & (lanes - 1));
+#pragma unroll unroll
+  for (i64 position = begin; position < full_end; position += lanes) body(position, Full{});
+  if constexpr (multiple % lanes != 0) {
+    if (full_end < end) body(full_end, Tail{end - full_end});
+  }
+}
+
+// How many items make a piece of work worth handing to another thread, if each takes `cost` operations.
+INGOT_INLINE i64 grain_for(f64 cost) {
+  constexpr f64 worthwhile = 60000;
+  return static_cast<i64>(worthwhile / (cost + 32)) + 1;
+}
+
+// A result this large would only push everything else out of the cache.
+constexpr i64 streaming_bytes = i64{16} << 20;
+
+template <class T, class Span>
+INGOT_INLINE void store_or_stream(T* to, Vector<T> value, Span span, bool streams) {
+  if (streams) {
+    stream(to, value, span);
+  } else {
+    store(to, value, span);
+  }
+}
+
+// Folds a row. Successive vectors go to different registers, so that none waits for the one before.
+template <class Reducer, class T>
+class RowAccumulator {
+ public:
+  INGOT_INLINE explicit RowAccumulator(T identity)
+      : identity_(splat(identity)), ways_{identity_, identity_, identity_, identity_}, total_(identity_) {}
+
+  template <class Span>
+  INGOT_INLINE void add(Vector<T> value, Span span) {
+    const Vector<T> next = Reducer::combine(ways_[0], select(live(span), value, identity_));
+    ways_[0] = ways_[1];
+    ways_[1] = ways_[2];
+    ways_[2] = ways_[3];
+    ways_[3] = next;
+  }
+
+  // Sets the terms so far aside, so that a long sum never adds a small number to a much larger one.
+  INGOT_INLINE void cascade() {
+    total_ = Reducer::combine(total_, merged());
+    ways_[0] = ways_[1] = ways_[2] = ways_[3] = identity_;
+  }
+
+  INGOT_INLINE T result() const { return fold<Reducer>(Reducer::combine(total_, merged())); }
+
+ private:
+  INGOT_INLINE Vector<T> merged() const {
+    return Reducer::combine(Reducer::combine(ways_[0], ways_[1]), Reducer::combine(ways_[2], ways_[3]));
+  }
+
+  Vector<T> identity_;
+  Vector<T> ways_[4];
+  Vector<T> total_;
+};
+
+// Folds each of the columns [begin, end), which are at most `most_columns`.
+template <class Reducer, class T, int most_columns, bool cascades>
+class ColumnAccumulator {
+ public:
+  INGOT_INLINE ColumnAccumulator(T identity, i64 begin, i64 end)
+      : identity_(splat(identity)), begin_(begin), count_((end - begin + lanes - 1) / lanes) {
+    for (i64 i = 0; i < count_; ++i) {
+      parts_[i] = identity_;
+      if constexpr (cascades) totals_[i] = identity_;
+    }
+  }
+
+  INGOT_INLINE void add(i64 column, Vector<T> value) {
+    Vector<T>& part = parts_[place_of(column)];
+    part = Reducer::combine(part, value);
+  }
+
+  // Follows each term. Like RowAccumulator::cascade, but now and then.
+  INGOT_INLINE void cascade() {
+    if (++terms_ % 128 != 0) return;
+    for (i64 i = 0; i < count_; ++i) {
+      totals_[i] = Reducer::combine(totals_[i], parts_[i]);
+      parts_[i] = identity_;
+    }
+  }
+
+  INGOT_INLINE Vector<T> result(i64 column) const {
+    const Vector<T> part = parts_[place_of(column)];
+    if constexpr (cascades) return Reducer::combine(totals_[place_of(column)], part);
+    return part;
+  }
+
+ private:
+  INGOT_INLINE u64 place_of(i64 column) const { return static_cast<u64>(column - begin_) / lanes; }
+
+  static constexpr int most_vectors = (most_columns + lanes - 1) / lanes;
+  Vector<T> identity_;
+  i64 begin_;
+  i64 count_;
+  u64 terms_ = 0;
+  Vector<T> parts_[most_vectors];
+  Vector<T> totals_[cascades ? most_vectors : 1];
+};
+
+constexpr i64 tile_size = 64;
+
+// tile[row * tile_size + column] = from[column * stride + row]
+template <class T>
+void load_transposed(const T* from, i64 stride, i64 rows, i64 columns, T* tile) {
+  const i64 full_rows = rows / lanes * lanes;
+  const i64 full_columns = columns / lanes * lanes;
+  for (i64 column = 0; column < full_columns; column += lanes) {
+    for (i64 row = 0; row < full_rows; row += lanes) {
+      transpose_tile(from + column * stride + row, stride, tile + row * tile_size + column, tile_size);
+    }
+  }
+  for (i64 column = full_rows == rows ? full_columns : 0; column < columns; ++column) {
+    for (i64 row = column < full_columns ? full_rows : 0; row < rows; ++row) {
+      tile[row * tile_size + column] = from[column * stride + row];
+    }
+  }
+}
+
+// The failed check of a kernel with the lowest number, and its value at the first point that was found.
+class Failure {
+ public:
+  [[gnu::cold, gnu::noinline]] void record(int number, i64 shown) {
+    while (__atomic_test_and_set(&is_locked_, __ATOMIC_ACQUIRE)) {
+    }
+    if (check < 0 || number < check) {
+      check = number;
+      value = shown;
+    }
+    __atomic_clear(&is_locked_, __ATOMIC_RELEASE);
+  }
+
+  int check = -1;
+  i64 value = 0;
+
+ private:
+  bool is_locked_ = false;
+};
+
+// What the threads of one launch share.
+struct Closure {
+  const rt::Slot* arguments;
+  char* row_buffers;
+  Failure* failure;
+};
+
+}  // namespace INGOT_LEVEL
+}  // namespace ingot::cpu
