@@ -70,7 +70,7 @@ class HostPrinter {
     printer_.open(format("if ({})", condition));
     const std::vector<std::string> values = shown_values(message.values, printer_);
     if (!values.empty()) out_.line("const rt::Shown values[] = {{{}}};", listed(values));
-    out_.line("return rt::refuse(call, {}, {}, {});", quoted(message.text),
+    out_.line("return rt::refuse(call, {}, {}, {});", string_literal(message.text),
               values.empty() ? "nullptr" : "values", values.size());
     printer_.close();
   }
@@ -137,7 +137,7 @@ class HostPrinter {
       slots.push_back(
           format("{{.{} = {}({})}}", slot_member(argument.dtype()), type, printer_.scalar(argument)));
     }
-    for (const std::string& text : routine.texts) slots.push_back(format("{{{}}}", quoted(text)));
+    for (const std::string& text : routine.texts) slots.push_back(format("{{{}}}", string_literal(text)));
     const auto is_callers = [&](BufferId id) {
       return program_.buffers[id].kind == Kind::input || program_.buffers[id].kind == Kind::state;
     };

@@ -17,7 +17,7 @@ void SourceText::close(std::string_view footer) {
   add_line(footer);
 }
 
-std::string quoted(std::string_view text) {
+std::string string_literal(std::string_view text) {
   std::string literal = "\"";
   for (const char c : text) {
     if (c == '"' || c == '\\' || c == '?') {

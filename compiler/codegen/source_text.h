@@ -28,7 +28,7 @@ class SourceText {
 };
 
 // A string literal of any bytes. This is the only way for text from a model's file to enter source.
-std::string quoted(std::string_view text);
+std::string string_literal(std::string_view text);
 
 // Only the letters and digits of `text`, with underscores between their runs.
 std::string identifier(std::string_view text);

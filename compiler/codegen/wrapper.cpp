@@ -21,7 +21,8 @@ std::string print_table(SourceText& out, std::string_view type, std::string_view
 }
 
 std::string leaf_text(const std::string& name, DType type, size_t rank, bool is_mutated, bool is_scalar) {
-  return fmt::format("{{{}, {}, {}, {}, {}}}", quoted(name), type_text(type), rank, is_mutated, is_scalar);
+  return fmt::format("{{{}, {}, {}, {}, {}}}", string_literal(name), type_text(type), rank, is_mutated,
+                     is_scalar);
 }
 
 constexpr std::string_view helpers = R"(
@@ -80,7 +81,7 @@ std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
   const std::vector<std::string> tables{print_table(functions_, "rt::Leaf", "inputs", inputs),
                                         print_table(functions_, "rt::Leaf", "outputs", outputs),
                                         print_table(functions_, "rt::Variant", "variants", variants)};
-  functions_.line("constexpr rt::Entry entry{{{}, {}, {}, {}, output_sizes}};", quoted(entry.name),
+  functions_.line("constexpr rt::Entry entry{{{}, {}, {}, {}, output_sizes}};", string_literal(entry.name),
                   listed(tables), entry.program->block_count, steps.size());
   functions_.line("\n}}  // namespace {}", scope);
   entries_.push_back(scope + "::entry");
@@ -102,12 +103,14 @@ std::string Wrapper::source(const std::vector<StateBuffer>& state, const std::st
     std::ranges::transform(buffer.shape, std::back_inserter(sizes), literal_text);
     const std::string name = fmt::format("state_sizes_{}", buffers.size());
     print_table(out, "i64", name, sizes);
-    buffers.push_back(fmt::format("{{{}, {}, {}, {}, {}}}", quoted(buffer.name), type_text(buffer.dtype),
-                                  sizes.size(), sizes.empty() ? "nullptr" : name, buffer.initial_offset));
+    buffers.push_back(fmt::format("{{{}, {}, {}, {}, {}}}", string_literal(buffer.name),
+                                  type_text(buffer.dtype), sizes.size(), sizes.empty() ? "nullptr" : name,
+                                  buffer.initial_offset));
   }
   const std::vector<std::string> tables{print_table(out, "rt::Entry", "entries", entries_),
                                         print_table(out, "rt::StateBuffer", "state", buffers)};
-  out.line("[[gnu::section(\".ingot.signature\")]] constexpr char signature[] = {};", quoted(signature));
+  out.line("[[gnu::section(\".ingot.signature\")]] constexpr char signature[] = {};",
+           string_literal(signature));
   out.line("\n}}  // namespace\n");
   out.line("extern \"C\" const rt::Program ingot_program{{signature, {}, program_device}};", listed(tables));
   out.line("\n}}  // namespace ingot");

@@ -44,7 +44,7 @@ std::vector<double> count_source_elements(const Graph& graph, const std::vector<
   return counts;
 }
 
-bool is_worth_storing(const Graph& graph, const Node& node, const std::vector<double>& source_elements) {
+bool is_worth_storing(const Node& node, const std::vector<double>& source_elements) {
   if (node.is<prim::Constant>() || is_view(node)) return false;
   const auto* map = node.as<prim::Map>();
   if (map != nullptr && map->is_stored) return true;
@@ -71,7 +71,7 @@ std::vector<NodeId> choose_results(const Graph& graph, const std::vector<bool>& 
   std::vector<NodeId> results;
   for (const NodeId id : order) {
     if (is_static[id] && !is_needed[id]) continue;
-    if (is_static[id] && is_worth_storing(graph, graph[id], source_elements)) {
+    if (is_static[id] && is_worth_storing(graph[id], source_elements)) {
       results.push_back(id);
     } else {
       for (const NodeId operand : operands_of(graph[id])) is_needed[operand] = true;
