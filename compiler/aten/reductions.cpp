@@ -136,12 +136,6 @@ Reducer segment_reducer(const std::string& name) {
   throw UserError("'{}' is not a reduction", name);
 }
 
-Expr combine(Reducer reducer, Expr a, Expr b) {
-  if (reducer == Reducer::sum) return a + b;
-  if (reducer == Reducer::product) return a * b;
-  return reducer == Reducer::max ? max(a, b) : min(a, b);
-}
-
 Value segment_reduce(const Call& call) {
   const Tensor x = widen(float_tensor(call, "data"));
   expect_rank(x, 1, any_rank, "data");
