@@ -102,7 +102,9 @@ const Framework& View::of_tensor(PyObject* value, const std::string& name, bool 
   of_torch(*framework, value, name, tensor);
   static PyObject* const is_neg = PyUnicode_InternFromString("is_neg");
   if (may_be_negated(tensor) && own(PyObject_CallMethodObjArgs(value, is_neg, nullptr)).get() == Py_True) {
-    refuse(name + " is a negated view: pass its resolve_neg()");
+    if (is_written) refuse(name + " is written, so it must not be a negated view");
+    kept_ = own(PyObject_CallMethod(value, "resolve_neg", nullptr));
+    of_torch(*framework, kept_.get(), name, tensor);
   }
   return *framework;
 }

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from ingot import _frameworks, _native
 from ingot._native import Error
@@ -58,8 +58,17 @@ class State(Mapping[str, Any]):
         return len(self._buffers)
 
 
-def leaves_of(role: str, leaves: list[dict[str, Any]]) -> list[tuple[str, str, bool]]:
-    return [(f"{role} {leaf['name']}", leaf["kind"], leaf.get("mutated", False)) for leaf in leaves]
+Leaves = list[tuple[str, str, bool]]
+
+
+def binding_of(state: State, index: int) -> tuple[_native.State, bool, int, Leaves, Leaves]:
+    """What the extension needs to know of an entry point."""
+    entry = state._library.signature["entries"][index]
+    inputs, outputs = (
+        [(f"{role} {leaf['name']}", leaf["kind"], leaf.get("mutated", False)) for leaf in entry[f"{role}s"]]
+        for role in ("input", "output")
+    )
+    return state._native, len(state) > 0, index, inputs, outputs
 
 
 def result_form(entry: Mapping[str, Any]) -> str:
@@ -68,19 +77,32 @@ def result_form(entry: Mapping[str, Any]) -> str:
     return "tuple" if is_flat_tuple(entry["results"], len(entry["outputs"])) else "nested"
 
 
+class FlatEntry(_native.Entry):
+    """An entry point that takes the signature's inputs in order, and returns a tuple of its outputs."""
+
+    _names: list[str]
+
+    def __new__(cls, state: State, index: int) -> Self:
+        self = super().__new__(cls, *binding_of(state, index), True, "tuple")
+        self._names = [leaf["name"] for leaf in state._library.signature["entries"][index]["inputs"]]
+        return self
+
+    def _flatten(self, *_: Any) -> NoReturn:
+        raise Error(f"a flat call takes exactly these, by position: {self._names}")
+
+
 class Entry(_native.Entry):
     """One entry point, bound to a state. It takes and returns what the exported module does."""
 
+    flat: FlatEntry
     _parameters: Parameters
     _unflatten: Callable[[Sequence[Any]], Any]
 
     def __new__(cls, state: State, index: int, is_callable: bool = True) -> Self:
         entry = state._library.signature["entries"][index]
         takes_leaves = is_flat_tuple(entry["positional"], len(entry["inputs"])) and not entry["keywords"]["children"]
-        inputs, outputs = leaves_of("input", entry["inputs"]), leaves_of("output", entry["outputs"])
-        self = super().__new__(
-            cls, state._native, len(state) > 0, index, inputs, outputs, takes_leaves and is_callable, result_form(entry)
-        )
+        self = super().__new__(cls, *binding_of(state, index), takes_leaves and is_callable, result_form(entry))
+        self.flat = FlatEntry(state, index)
         self._parameters = Parameters(entry)
         self._unflatten = builder_of(entry["results"])
         return self
