@@ -1,0 +1,93 @@
+#!/usr/bin/env python3
+"""Add a compiled library to a Triton model repository, and serve it with nvidia-pytriton's tritonserver."""
+
+import argparse
+import importlib.util
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from served_model import ServedModel
+
+
+def describe(role: str, leaf: dict[str, Any], is_batched: bool) -> str:
+    data_type = leaf["dtype"].replace("float", "fp").upper()
+    if data_type == "BFP16":
+        raise ValueError(f"{role} {leaf['name']} is bfloat16, which Triton's Python backend cannot give to NumPy")
+    sizes = [size if isinstance(size, int) else -1 for size in leaf["shape"][is_batched:]]
+    # Where nothing is left, clients send a size of 1.
+    dims = f"dims: {sizes}" if sizes else "dims: [1]" + " reshape: { shape: [] }" * is_batched
+    return f"{role} {{ name: {json.dumps(leaf['name'])} data_type: TYPE_{data_type} {dims} }}"
+
+
+def configuration_of(model: ServedModel, batch_size: int, instances: int, threads: int) -> str:
+    entry = model.entry
+    lines = ['backend: "python"']
+    if model.can_batch:
+        batch = entry["inputs"][0]["shape"][0]
+        most = [size["max"] for size in entry["dimensions"] if size["name"] == batch and size["max"]]
+        lines += [
+            f"max_batch_size: {min([batch_size, *most])}",
+            "dynamic_batching { max_queue_delay_microseconds: 200 }",
+        ]
+    lines += [describe(role, leaf, model.can_batch) for role in ("input", "output") for leaf in entry[f"{role}s"]]
+    lines.append(f"instance_group {{ count: {instances} kind: KIND_CPU }}")
+    lines.append(f'parameters {{ key: "threads" value {{ string_value: "{threads}" }} }}')
+    return "\n".join(lines) + "\n"
+
+
+def write_model(folder: Path, library: Path, configuration: str) -> None:
+    here, version = Path(__file__).parent, folder / "1"
+    version.mkdir(parents=True, exist_ok=True)
+    (folder / "config.pbtxt").write_text(configuration)
+    shutil.copy(here / "triton_model.py", version / "model.py")
+    shutil.copy(here / "served_model.py", version)
+    shutil.copy(library, version / "model.so.new")
+    (version / "model.so.new").replace(version / "model.so")  # A running server keeps the old file.
+
+
+def serve(folder: Path, host: str, port: int) -> NoReturn:
+    package = importlib.util.find_spec("pytriton")
+    if package is None or package.origin is None:
+        sys.exit("tritonserver is missing: pip install nvidia-pytriton")
+    root = Path(package.origin).with_name("tritonserver")
+    # The wheel has one stub for each Python. Triton prefers the one in a model's folder.
+    stub = folder / "triton_python_backend_stub"
+    stub.unlink(missing_ok=True)
+    stub.symlink_to(root / "python_backend_stubs" / f"{sys.version_info.major}.{sys.version_info.minor}" / stub.name)
+    environment = os.environ | {
+        "PYTHONHOME": sys.base_prefix,
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [f"{sys.base_prefix}/lib", os.getenv("LD_LIBRARY_PATH")])),
+    }
+    options = [f"--model-repository={folder.parent}", f"--backend-directory={root / 'backends'}"]
+    options += [f"--http-address={host}", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"]
+    os.execve(root / "bin/tritonserver", ["tritonserver", *options], environment)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", type=Path, help="its file name, without .so, names the model")
+    parser.add_argument("repository", type=Path)
+    parser.add_argument("--write-only", action="store_true", help="for a Triton that you start yourself")
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--instances", type=int, default=1)
+    parser.add_argument("--threads", type=int, default=0, help="for each instance; 0 uses every processor")
+    parser.add_argument("--batch-size", type=int, default=64, help="rows in one call")
+    options = parser.parse_args()
+
+    model = ServedModel(str(options.library))
+    folder = options.repository.resolve() / options.library.stem
+    write_model(
+        folder, options.library, configuration_of(model, options.batch_size, options.instances, options.threads)
+    )
+    if not options.write_only:
+        serve(folder, options.host, options.port)
+
+
+if __name__ == "__main__":
+    main()
