@@ -1,0 +1,153 @@
+/* A busy server's life. Usage: stress LOADS LIBRARY...
+ * The libraries take turns at computing 2 * x and 3 * x. It prints how many kilobytes the loads added. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "host.h"
+
+enum { caller_count = 8, most_libraries = 32, threaded_size = 1 << 17 };
+
+static const IngotModelOptions three_threads = {.size = sizeof three_threads, .threads = 3};
+static char** paths;
+static int library_count;
+static Loaded models[most_libraries];
+
+static float scale_of(int library) { return library % 2 == 0 ? 2.0f : 3.0f; }
+
+static void check_call(Loaded loaded, IngotContext* context, float scale, int64_t size) {
+  float* x = malloc(2 * size * sizeof(float));
+  const IngotTensor input = floats(x, &size), output = floats(x + size, &size);
+  const IngotCall call = {
+      .size = sizeof call, .inputs = &input, .input_count = 1, .outputs = &output, .output_count = 1};
+  for (int64_t i = 0; i < size; ++i) x[i] = (float)(i + size);
+  CHECK(loaded.api->call(context, &call) == INGOT_OK);
+  for (int64_t i = 0; i < size; ++i) CHECK(x[size + i] == scale * x[i]);
+  free(x);
+}
+
+static void check_model(Loaded loaded, float scale, int64_t size) {
+  IngotContext* context = create_context(loaded, NULL);
+  check_call(loaded, context, scale, size / 100 + 1);
+  check_call(loaded, context, scale, size);
+  loaded.api->context_destroy(context);
+}
+
+static void with_callers(void* (*caller)(void*), void (*meanwhile)(void)) {
+  pthread_t threads[caller_count];
+  for (intptr_t i = 0; i < caller_count; ++i) CHECK(pthread_create(&threads[i], NULL, caller, (void*)i) == 0);
+  meanwhile();
+  for (int i = 0; i < caller_count; ++i) pthread_join(threads[i], NULL);
+}
+
+static void* call_every_model(void* number) {
+  for (int i = 0; i < library_count; ++i) {
+    check_model(models[i], scale_of(i), (i + (intptr_t)number) % 4 == 0 ? threaded_size + i : 1000 + i);
+  }
+  return NULL;
+}
+
+/* The child has none of the parent's threads, which may have been in the middle of a loop. */
+static void fork_children(void) {
+  for (int i = 0; i < 4; ++i) {
+    int status;
+    const pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
+      check_model(models[i], scale_of(i), threaded_size);
+      CHECK(process_status("Threads: %ld") >= three_threads.threads);
+      unload(models[i]);
+      unload(models[i + 1]);
+      _exit(0);
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+  }
+}
+
+static void do_nothing(void) {}
+
+/* The version that serves now. An old one is unloaded by its last user. */
+typedef struct {
+  Loaded loaded;
+  float scale;
+  int users;
+} Version;
+static Version* current;
+static int calls_served;
+static pthread_mutex_t current_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* ThreadSanitizer cannot see the lock inside dlopen and dlclose. */
+static pthread_mutex_t loader_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void let_go(Version* version) {
+  if (version == NULL || __atomic_sub_fetch(&version->users, 1, __ATOMIC_ACQ_REL) > 0) return;
+  pthread_mutex_lock(&loader_lock);
+  unload(version->loaded);
+  pthread_mutex_unlock(&loader_lock);
+  free(version);
+}
+
+static void serve(int library) {
+  Version *next = NULL, *previous;
+  if (library >= 0) {
+    next = malloc(sizeof *next);
+    pthread_mutex_lock(&loader_lock);
+    *next = (Version){load(paths[library], &three_threads), scale_of(library), 1};
+    pthread_mutex_unlock(&loader_lock);
+  }
+  pthread_mutex_lock(&current_lock);
+  previous = current;
+  current = next;
+  pthread_mutex_unlock(&current_lock);
+  let_go(previous);
+}
+
+static void* call_current_version(void* number) {
+  for (;;) {
+    pthread_mutex_lock(&current_lock);
+    Version* version = current;
+    if (version != NULL) __atomic_add_fetch(&version->users, 1, __ATOMIC_RELAXED);
+    pthread_mutex_unlock(&current_lock);
+    if (version == NULL) return NULL;
+    check_model(version->loaded, version->scale, number == NULL ? threaded_size : 2000);
+    let_go(version);
+    __atomic_add_fetch(&calls_served, 1, __ATOMIC_RELAXED);
+  }
+}
+
+static void swap_versions(void) {
+  for (int i = 1; i < 10; ++i) {
+    const int served = __atomic_load_n(&calls_served, __ATOMIC_RELAXED);
+    while (__atomic_load_n(&calls_served, __ATOMIC_RELAXED) < served + caller_count) usleep(100);
+    serve(i % library_count);
+  }
+  serve(-1);
+}
+
+static void load_and_unload(int times) {
+  for (int i = 0; i < times; ++i) {
+    const Loaded loaded = load(paths[i % library_count], &three_threads);
+    check_model(loaded, scale_of(i % library_count), i % 50 == 0 ? threaded_size : 1000);
+    unload(loaded);
+  }
+}
+
+int main(int count, char** words) {
+  paths = words + 2;
+  library_count = count - 2;
+  CHECK(library_count > 4 && library_count <= most_libraries);
+
+  for (int i = 0; i < library_count; ++i) models[i] = load(paths[i], &three_threads);
+  with_callers(call_every_model, getenv("STRESS_WITHOUT_FORK") != NULL ? do_nothing : fork_children);
+  for (int i = 0; i < library_count; ++i) unload(models[i]);
+
+  serve(0);
+  with_callers(call_current_version, swap_versions);
+
+  load_and_unload(60);
+  const long before = process_status("VmRSS: %ld");
+  load_and_unload(atoi(words[1]));
+  printf("%ld\n", process_status("VmRSS: %ld") - before);
+  return 0;
+}
