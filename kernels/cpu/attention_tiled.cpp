@@ -28,11 +28,12 @@ void scale_rows(f32* column, i64 rows, Floats factor) {
 Floats largest_score(const f32* column, i64 rows, Floats peak) {
   Floats peaks[4] = {peak, peak, peak, peak};
 #pragma nounroll
-  for (i64 i = 0; i < rows; i += 4) {
+  for (; rows >= 4; rows -= 4) {
 #pragma unroll
-    for (i64 j = 0; j < 4; ++j)
-      peaks[j] = at_least(peaks[j], load(column + lesser(i + j, rows - 1) * width, Full{}));
+    for (i64 j = 0; j < 4; ++j, column += width) peaks[j] = at_least(peaks[j], load(column, Full{}));
   }
+#pragma nounroll
+  for (; rows > 0; --rows, column += width) peaks[0] = at_least(peaks[0], load(column, Full{}));
   return at_least(at_least(peaks[0], peaks[1]), at_least(peaks[2], peaks[3]));
 }
 
@@ -59,6 +60,7 @@ class Attender {
   Attender(const Attention& problem, i64 head, Range queries, f32* buffer)
       : problem_(problem),
         head_(problem, head),
+        index_(head),
         queries_(queries),
         key_features_(problem.key.sizes[3]),
         value_features_(problem.value.sizes[3]),
@@ -77,6 +79,7 @@ class Attender {
       const Range block{blocks[part].begin, lesser(blocks[part].end, key_count)};
       keys_ = head_.key;
       values_ = head_.value;
+      look_ahead(block, key_count);
       bool wants_copies = groups > 1;
       for (i64 i = 0; i < groups; ++i) {
         const Visibility visible(problem_, head_, group(i).queries, block);
@@ -95,6 +98,31 @@ class Attender {
     f32* sums = scaled + key_features_ * width;
     f32* peaks = sums + value_features_ * width;
     return {clipped(queries_.begin + index * width, width, queries_.end), scaled, sums, peaks, peaks + width};
+  }
+
+  // While a block of keys is absorbed, fetches what comes next: another block, or the result and the next
+  // head.
+  void look_ahead(Range block, i64 key_count) {
+    const i64* sizes = problem_.key.sizes;
+    if (sizes[0] * sizes[1] * sizes[2] * 2 * (key_features_ + value_features_) < Lookahead::least_floats)
+      return;
+    lookahead_ = {};
+    const bool is_last = block.end == key_count;
+    const bool has_next_head = index_ + 1 < problem_.query.sizes[0] * problem_.query.sizes[1];
+    const Head next = is_last && has_next_head ? Head(problem_, index_ + 1) : head_;
+    const auto add = [&](const Strided& matrix, Range rows, i64 features) {
+      lookahead_.add(matrix.from(rows.begin, 0).data, matrix.row_stride, rows.size(), features);
+    };
+    if (is_last) {
+      add({head_.result, problem_.result.strides[2], 1}, queries_, value_features_);
+      add(next.query, queries_, key_features_);
+    }
+    const Range keys = clipped(is_last ? 0 : block.end, key_block, key_count);
+    add(next.key, keys, key_features_);
+    add(next.value, keys, value_features_);
+    // Half of the tiles, because a mask may leave no more.
+    lookahead_.spread_over(ceil_div(queries_.size(), width) * (block.size() + value_features_) /
+                           (2 * tile_rows));
   }
 
   // Rows that lie far apart fall into few of the cache's sets.
@@ -128,18 +156,19 @@ class Attender {
                 head_.result + group.queries.begin * stride, stride);
   }
 
-  void absorb(const Group& group, const Visibility& visible) const {
+  void absorb(const Group& group, const Visibility& visible) {
     const Range keys = visible.keys;
     const i64 columns = round_up(group.queries.size(), lanes);
     multiply_strip<Operands::dense>({keys_.from(keys.begin, 0).data, keys_.row_stride, group.scaled, 0,
-                                     scores_, width, keys.size(), key_features_, columns, false, nullptr});
+                                     scores_, width, keys.size(), key_features_, columns, false, nullptr,
+                                     &lookahead_});
     if (head_.bias.data != nullptr) add_bias(group.queries, keys);
     if (head_.allowed != nullptr) hide_masked(group.queries, visible);
     if (problem_.is_causal) hide_later(group.queries, keys);
     const i64 weighty = soften(group, keys.size());
     multiply_strip<Operands::transposed_left>({values_.from(keys.begin, 0).data, values_.row_stride, scores_,
                                                0, group.sums, width, value_features_, weighty, columns, true,
-                                               nullptr});
+                                               nullptr, &lookahead_});
   }
 
   void add_bias(Range queries, Range keys) const {
@@ -212,12 +241,14 @@ class Attender {
 
   const Attention& problem_;
   Head head_;
+  i64 index_;
   Range queries_;
   i64 key_features_, value_features_;
   f32* scores_;  // [key_block], and as much again for a bias.
   f32* copies_;
   f32* groups_;
   Strided keys_{}, values_{};
+  Lookahead lookahead_;
 };
 
 }  // namespace

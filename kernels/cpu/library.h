@@ -15,6 +15,8 @@ struct Epilogue {
   void (*apply)(const void* closure, const f32* block, i64 stride, i64 row_begin, i64 row_end,
                 i64 column_begin, i64 column_end);
   const void* closure;
+  // Arrays laid out like the dense result that `apply` reads or writes, or null. They are only prefetched.
+  const f32* streams[3];
 };
 
 // A dense row-major result goes to `data`, or through `epilogue` when `data` is null.

@@ -164,7 +164,8 @@ bool matmul_packed(rt::Call* call, const Input& left, const f32* packed, i64 col
     return packed_part(packed, depth, steps, part);
   };
   const LeftRows left_part(rows, 1);
-  const Products products{1, left_part.rows, depth, columns};
+  Products products{1, left_part.rows, depth, columns};
+  if (!left_part.is_buffered) products.whole_left = {rows.data, rows.strides[2]};
   if (suits_pairing(call, products, pairing)) {
     return PairedProduct(left_part, packed, pairing, depth, columns).run(call, products, result);
   }

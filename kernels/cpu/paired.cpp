@@ -11,7 +11,8 @@ constexpr i64 left_block_floats = 64 * 1024;
 constexpr i64 result_block_floats = 16 * 1024;
 constexpr i64 most_block_rows = 160;
 constexpr i64 least_block_rows = 64;
-constexpr i64 summed_block_columns = 512;  // When the depth takes several blocks.
+constexpr i64 summed_block_columns = 1024;  // When the depth takes several blocks.
+
 constexpr i64 least_rows = 16;
 
 // One period of a tile's rows: [row][step].
@@ -59,13 +60,15 @@ struct RowSums {
   PerRow squares, pairs;
 };
 
-RowSums interleave_rows(const f32* const (&rows)[paired_rows], i64 depth, Line* lines) {
+// Meanwhile it prefetches the rows that lie `ahead`.
+RowSums interleave_rows(const f32* const (&rows)[paired_rows], i64 depth, i64 ahead, Line* lines) {
   Line squares = 0, pairs = 0;
   PerRow parts[paired_rows];
   i64 k = 0;
 #pragma nounroll
   for (; k + pairing_period <= depth; k += pairing_period) {
     for (i64 i = 0; i < paired_rows; ++i) __builtin_memcpy(&parts[i], rows[i] + k, sizeof(PerRow));
+    __builtin_prefetch(rows[k / pairing_period % paired_rows] + ahead + k);
     const Line line = *lines++ = join(parts);
     squares = __builtin_elementwise_fma(line, line, squares);
     pairs = __builtin_elementwise_fma(line, line.s1032547698badcfe, pairs);
@@ -89,7 +92,7 @@ bool prepare_tile(Operand left, i64 count, i64 depth, f32 per_wanted_squares, Ti
   const f32* rows[paired_rows];
   for (i64 i = 0; i < paired_rows; ++i) rows[i] = left.data + (i < count ? i : 0) * left.stride;
   Line* lines = reinterpret_cast<Line*>(head + 1);
-  const RowSums sums = interleave_rows(rows, depth, lines);
+  const RowSums sums = interleave_rows(rows, depth, paired_rows * left.stride, lines);
   const RowMask is_scaled = (sums.squares >= least_squares) & (sums.squares <= most_squares);
   // Halving the exponent gives a power of two near the square root, by which scaling is exact.
   const Bits excess = (same_bits<Bits>(sums.squares * per_wanted_squares) / 2 + (64U << 23)) & 0x7f800000U;
@@ -196,6 +199,7 @@ template <int vectors>
         sums.at[i][j] = fma(sums.at[i][j], Floats(unscale[i]), Floats(0));  // Never -0.
     }
     store_tile(sums, strip, strip.out + row * strip.out_stride, lesser(paired_rows, strip.rows - row));
+    if (strip.lookahead != nullptr) strip.lookahead->step();
   }
 }
 
@@ -255,7 +259,8 @@ void PairedProduct::multiply(const Block& block, Range depth, f32* buffer, const
                         steps.size(),
                         columns.size(),
                         k > 0,
-                        steps.end == depth.end ? next_strip : right.data + pairing_depth * panel_width};
+                        steps.end == depth.end ? next_strip : right.data + pairing_depth * panel_width,
+                        block.lookahead};
       const f32* pair_sums =
           pairing_.sums + k / pairing_depth * round_up(columns_, panel_width) + columns.begin;
       const i64 upcoming_depth =
@@ -295,6 +300,7 @@ bool PairedProduct::run(rt::Call* call, const Products& products, const Result& 
   grid.balance(1);
   const auto compute = [&](const Block& block, f32* buffer) {
     const auto& prepared = *reinterpret_cast<const BufferHead*>(buffer);
+
     for (i64 part = 0; part < depth.parts; ++part) {
       const Range steps = depth[part];
       if (prepared.end_row != block.rows.end || prepared.end_depth != steps.end)
@@ -302,7 +308,10 @@ bool PairedProduct::run(rt::Call* call, const Products& products, const Result& 
       const Operand next = part + 1 < depth.parts
                                ? packed_part(packed_, depth_, {steps.end, 0}, block.columns)
                                : packed_part(packed_, depth_, {}, {block.columns.end % columns_, 0});
-      multiply(block, steps, buffer, next.data);
+      Lookahead lookahead = lookahead_for(products, block, depth, part);
+      lookahead.spread_over(block.rows.size() / paired_rows * (block.columns.size() / tile_columns) *
+                            ceil_div(steps.size(), pairing_depth));
+      multiply(block.with(lookahead), steps, buffer, next.data);
     }
   };
   return compute_blocks(call, products, grid, buffer_floats(grid.rows.longest(), depth.longest()), result,

@@ -11,6 +11,7 @@ namespace {
 constexpr i64 left_block_floats = 56 * 1024;
 constexpr i64 right_block_floats = 64 * 1024;  // When it has to be packed first.
 constexpr i64 result_block_floats = 32 * 1024;
+
 constexpr i64 most_block_rows = 144;
 constexpr i64 least_block_depth = 384;
 constexpr i64 most_block_depth = 4096;
@@ -72,6 +73,7 @@ bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, 
   const i64 stride = whole_lines(grid.columns.longest());
   const i64 result_floats = result.data == nullptr ? grid.rows.longest() * stride : 0;
   const i64 width = products.side_by_side ? products.count * products.columns : products.columns;
+  const bool is_large = products.count * products.rows * products.columns >= Lookahead::least_floats;
   const Tasks tasks{products.count * grid.rows.parts * grid.columns.parts, grid.threads,
                     whole_lines(buffer_floats) + result_floats};
   return run_tasks(call, tasks, [&](i64 task, f32* buffer) {
@@ -87,9 +89,30 @@ bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, 
       return;
     }
     f32* block = buffer + whole_lines(buffer_floats);
-    compute({index, rows, columns, block, stride}, buffer);
+    Lookahead lookahead;
+    for (const f32* stream : result.epilogue.streams) {
+      if (stream != nullptr && is_large)
+        lookahead.add(stream + row * width + column, width, rows.size(), columns.size());
+    }
+    compute({index, rows, columns, block, stride, &lookahead}, buffer);
     deliver({block, stride}, {row, row + rows.size()}, {column, column + columns.size()}, width, result);
   });
+}
+
+Lookahead lookahead_for(const Products& products, const Block& block, const Split& depth, i64 part) {
+  const bool is_last = part + 1 == depth.parts;
+  Lookahead lookahead = is_last && block.lookahead != nullptr ? *block.lookahead : Lookahead();
+  const auto [left, stride] = products.whole_left;
+  if (left == nullptr || products.rows * products.depth < Lookahead::least_floats) return lookahead;
+  Range rows = block.rows;
+  if (is_last && block.columns.end == products.columns) {
+    rows = clipped(rows.end, rows.size(), products.rows);
+  } else if (depth.parts == 1) {
+    return lookahead;
+  }
+  const Range steps = depth[is_last ? 0 : part + 1];
+  lookahead.add(left + rows.begin * stride + steps.begin, stride, rows.size(), steps.size());
+  return lookahead;
 }
 
 void multiply_block(Operand left, Operand right, i64 depth, const Block& block, bool accumulates,
@@ -97,7 +120,7 @@ void multiply_block(Operand left, Operand right, i64 depth, const Block& block, 
   const i64 rows = block.rows.size();
   const i64 widest = i64{widest_tile(rows)} * lanes;
   Strip strip{left.data, left.stride, right.data, right.stride, block.out, block.out_stride,
-              rows,      depth,       0,          accumulates,  nullptr};
+              rows,      depth,       0,          accumulates,  nullptr,   block.lookahead};
   for (i64 rest = block.columns.size(); rest > 0; rest -= strip.columns) {
     strip.columns = rest >= widest ? widest : lesser(rest, tile_columns);
     const f32* next = strip.right + strip.columns / panel_width * right.stride;
@@ -122,7 +145,9 @@ bool multiply(rt::Call* call, const Products& products, const Sources& sources, 
       const i64 onward = part + 1 < depth.parts
                              ? steps.size() * panel_width
                              : block.columns.size() / panel_width * right.stride - steps.begin * panel_width;
-      multiply_block(left, right, steps.size(), block, part > 0,
+      Lookahead lookahead = lookahead_for(products, block, depth, part);
+      lookahead.spread_over(block.rows.size() / tile_rows * (block.columns.size() / tile_columns));
+      multiply_block(left, right, steps.size(), block.with(lookahead), part > 0,
                      sources.buffers_right ? right.data : right.data + onward);
     }
   };

@@ -2,14 +2,22 @@
 #pragma once
 
 #include "kernels/cpu/blocks.h"
+#include "kernels/cpu/lookahead.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
+
+// Dense rows, or panels, that start `stride` apart.
+struct Operand {
+  const f32* data;
+  i64 stride;
+};
 
 // `count` products of the same sizes. Their results lie one below the other, or side by side.
 struct Products {
   i64 count, rows, depth, columns;
   bool side_by_side = false;
+  Operand whole_left{};  // For prefetching, if there is one product and its left lies in dense rows.
 
   // The multiply-adds that take as long, at the full rate.
   [[nodiscard]] f64 work() const {
@@ -25,6 +33,9 @@ struct Block {
   Range rows, columns;
   f32* out;
   i64 out_stride;
+  Lookahead* lookahead = nullptr;
+
+  [[nodiscard]] Block with(Lookahead& other) const { return {index, rows, columns, out, out_stride, &other}; }
 };
 
 struct Grid {
@@ -38,12 +49,6 @@ struct Grid {
 // Has `compute` fill each block, with a buffer of `buffer_floats`, and passes the block on to `result`.
 bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, i64 buffer_floats,
                     const Result& result, Callback<void(const Block&, f32* buffer)> compute);
-
-// Dense rows, or panels, that start `stride` apart.
-struct Operand {
-  const f32* data;
-  i64 stride;
-};
 
 // Passes a finished block on to a result that is `width` columns wide.
 void deliver(Operand block, Range rows, Range columns, i64 width, const Result& result);
@@ -63,6 +68,10 @@ struct Sources {
   Source left, right;
   bool buffers_left, buffers_right;
 };
+
+// What to prefetch during part `part` of a block's depth: the next part of the left operand, and in the end
+// the block's own lookahead.
+Lookahead lookahead_for(const Products& products, const Block& block, const Split& depth, i64 part);
 
 // out = left[rows, depth] x right[depth, columns], or += with `accumulates`, for a left that fits the cache.
 // `upcoming` is the first panel that the next call will need.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/blocks.h"
+#include "kernels/cpu/lookahead.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
@@ -27,7 +28,8 @@ struct Strip {
   i64 out_stride;
   i64 rows, depth, columns;
   bool accumulates;
-  const f32* upcoming;  // Panels like `right` to prefetch on the way. They need not exist.
+  const f32* upcoming;   // Panels like `right` to prefetch on the way. They need not exist.
+  Lookahead* lookahead;  // Takes a step with each tile, unless it is null.
 };
 
 enum class Operands : u8 {
@@ -124,6 +126,7 @@ void multiply_tiles(const Strip& strip, const TileRun& run) {
       }
     }
     store_tile(sums, strip, strip.out + row * strip.out_stride);
+    if (strip.lookahead != nullptr) strip.lookahead->step();
   }
 }
 

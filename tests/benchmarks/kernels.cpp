@@ -40,7 +40,7 @@ struct AddBias {
   const f32* bias;
   i64 width;
 
-  [[nodiscard]] cpu::Result result() const { return {nullptr, {apply, this}}; }
+  [[nodiscard]] cpu::Result result() const { return {nullptr, {apply, this, {out}}}; }
 
   static void apply(const void* closure, const f32* block, i64 stride, i64 top, i64 bottom, i64 left,
                     i64 right) {
@@ -152,6 +152,7 @@ std::vector<Row> all_rows() {
       linear(512, 3072, 768),
       linear(256, 576, 1536),
       linear(1024, 384, 384),
+      linear(1024, 1536, 384),
       linear(197, 768, 768),
       linear(64, 768, 3072),
       linear(32, 768, 3072),
