@@ -53,7 +53,7 @@ std::string_view describe_zipped(const Zip& zip) {
   return "a zip archive of something else";
 }
 
-const Bytes& require_zipped(const Bytes& file) {
+Bytes require_zipped(const Bytes& file) {
   if (!file.view().starts_with("PK")) refuse(describe_unzipped(file.view()));
   return file;
 }

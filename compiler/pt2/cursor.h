@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <string_view>
 
 #include "compiler/support/error.h"
@@ -28,8 +27,8 @@ class Cursor {
   // A little-endian number.
   template <class T>
   T read() {
-    T value;
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
+    T value{};
+    take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
 

@@ -169,7 +169,15 @@ Slots Interpreter::results_of(const ExportedNode& node) {
   const Target& target = survey_.target_of(node);
   if (const auto* op = std::get_if<aten::Operator>(&target)) return call_operator(node, *op);
   if (const auto* control = std::get_if<Control>(&target)) return run_control(*control, node, *this);
+  if (const auto* step = std::get_if<VmapStep>(&target)) return run_vmap_step(node, *step);
   return {call_number_function(node, std::get<NumberFunction>(target))};
+}
+
+Slots Interpreter::run_vmap_step(const ExportedNode& node, VmapStep step) {
+  NamedValues arguments{{"0", {}}, {"1", {}}, {"2", {}}, {"3", {}}};
+  for (size_t i = 0; i < node.inputs.size(); ++i) arguments[std::to_string(i)] = value_of(node.inputs[i]);
+  return vmap_.run(step, aten::Call(builder_, std::move(arguments)),
+                   node.outputs.empty() ? nullptr : graph_.meta_of(node.outputs[0]));
 }
 
 Expr Interpreter::call_number_function(const ExportedNode& node, const NumberFunction& function) {

@@ -39,6 +39,7 @@ class Interpreter {
                      const std::vector<aten::Value>& values) const;
   Slots write_results(const ExportedNode& node, const aten::Operator& op,
                       const std::vector<aten::Value>& values);
+  Slots run_vmap_step(const ExportedNode& node, VmapStep step);
   Expr call_number_function(const ExportedNode& node, const NumberFunction& function);
   aten::Value value_of(const Argument& argument) const;
   Alias alias_of(const Argument& argument) const;
@@ -50,6 +51,7 @@ class Interpreter {
   Builder& builder_;
   Symbols symbols_;  // A copy, since what a subgraph learns is not valid after it.
   bool is_autocast_;
+  VmapLevels vmap_;
   std::unordered_map<std::string_view, Slot> slots_;
 };
 

@@ -29,6 +29,7 @@ Target find_target(const ExportedNode& node) {
   for (const auto& [each, control] : controls) {
     if (each == name) return control;
   }
+  if (const auto step = vmap_step(name)) return *step;
   const std::string_view space = name.substr(0, name.find('.'));
   const std::string_view rest = name.substr(std::min(space.size() + 1, name.size()));
   if (name.size() == node.target.size()) {  // Not under torch.ops.
@@ -70,7 +71,7 @@ std::string_view reported_name(const ExportedNode& node) {
     if (nodes.size() > 1) list += fmt::format(" ({} times)", nodes.size());
     if (const std::string source = source_line(nodes[0]->stack_trace); !source.empty())
       list += " at " + source;
-    may_decompose = may_decompose || name.starts_with("aten.") || name.starts_with("torch._functorch.");
+    may_decompose = may_decompose || name.starts_with("aten.");
   }
   throw UserError(
       "the program uses {} that ingot does not support:{}\n{}`ingot ops` lists the supported operators",

@@ -7,6 +7,7 @@
 
 #include "compiler/aten/registry.h"
 #include "compiler/pt2/exported.h"
+#include "compiler/pt2/vmap.h"
 
 namespace ingot::pt2 {
 
@@ -18,7 +19,7 @@ struct NumberFunction {
 };
 
 // What a node's target is. Nothing, if it is not supported.
-using Target = std::variant<std::monostate, aten::Operator, NumberFunction, Control>;
+using Target = std::variant<std::monostate, aten::Operator, NumberFunction, Control, VmapStep>;
 
 // The parts of a higher-order operator's node.
 std::vector<const ExportedGraph*> subgraphs_of(const ExportedNode& node);

@@ -36,7 +36,17 @@ def running_product(x):
     return torch.ops.higher_order.associative_scan(lambda a, b: [a * b], [x], ())
 
 
-FUNCTIONS = [branch_in_a_loop, branch_on_a_size, scanned, mapped, running_product]
+def vectorised(x):
+    def row(v, whole):
+        order = v.argsort()
+        return (whole @ v).softmax(0), v.cumsum(0).index_put((order[:1],), v.sum()), whole.sum()
+
+    steps = torch.arange(x.size(0))
+    visible = torch.vmap(torch.vmap(lambda q, k: (k <= q) & (x[k[None], 0][0] > 0), (None, 0)), (0, None))(steps, steps)
+    return torch.vmap(row, (1, None), -1)(x.t(), x), visible
+
+
+FUNCTIONS = [vectorised, branch_in_a_loop, branch_on_a_size, scanned, mapped, running_product]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -54,6 +64,13 @@ def test_check_in_a_branch_fails_only_if_the_branch_runs(tmp_path):
     assert model(torch.tensor(False), torch.randn(4), torch.tensor([9, 0])).tolist() == [9, 0]
     with pytest.raises(ingot.Error, match="9"):
         model(torch.tensor(True), torch.randn(4), torch.tensor([9, 0]))
+
+
+def test_check_under_vmap_covers_every_row(tmp_path):
+    function = lambda x, i: torch.vmap(lambda row, j: row.gather(0, j))(x, i)
+    model = compiled(tmp_path, function, (torch.randn(2, 4), torch.tensor([[1], [2]])))
+    with pytest.raises(ingot.Error, match="9"):
+        model(torch.randn(2, 4), torch.tensor([[1], [9]]))
 
 
 def mixed_precision(x, w):
