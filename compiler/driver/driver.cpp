@@ -56,6 +56,7 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
 }  // namespace
 
 std::unique_ptr<Device> make_device(const CompileOptions& options) {
+  if (options.device == "cuda") return make_cuda_device(options.cuda_architectures);
   if (options.device != "cpu") throw UserError("there is no device '{}'", options.device);
   std::vector<CpuLevel> levels;
   std::ranges::transform(options.cpu_levels, std::back_inserter(levels), level_named);

@@ -28,6 +28,7 @@ class Device {
 };
 
 std::unique_ptr<Device> make_cpu_device(std::vector<toolchain::CpuLevel> levels);
+std::unique_ptr<Device> make_cuda_device(const std::vector<std::string>& names);  // Such as "sm_90".
 std::unique_ptr<Device> make_device(const CompileOptions& options);
 
 // Writes a file of --emit-source, if that is asked for.

@@ -18,6 +18,9 @@ std::vector<bool> find_static_nodes(const Graph& graph);
 // weights packed. The others become maps and reductions.
 void lower_for_cpu(Graph& graph);
 
+// The same for the kernels of compiler/codegen/cuda.
+void lower_for_cuda(Graph& graph);
+
 // The work that depends only on weights, as a program of its own.
 struct Preparation {
   Graph graph;

@@ -1,6 +1,5 @@
 #include "compiler/schedule/copies.h"
 
-#include <tuple>
 #include <utility>
 
 namespace ingot {
@@ -23,7 +22,7 @@ class CopyInserter {
   }
 
  private:
-  using Shared = std::map<std::tuple<NodeId, std::optional<int>, bool>, NodeId>;
+  using Shared = std::multimap<NodeId, NodeId>;  // The copies of each tensor.
 
   NodeId append(Block& block, Node node) {
     graph_.nodes.push_back(std::move(node));
@@ -78,8 +77,12 @@ class CopyInserter {
     int position = 0;
     for (NodeId* operand : whole_operands_of(node)) {
       const Demand demand = node.is<prim::Item>() ? Demand{} : target_.demand(node, position++);
-      const auto [known, is_new] = shared.try_emplace({*operand, demand.innermost_axis, demand.is_dense});
-      if (is_new) known->second = copy(block, *operand, {.role = Copy::Role::operand, .demand = demand});
+      auto [known, end] = shared.equal_range(*operand);
+      while (known != end && copies_.at(known->second).demand != demand) ++known;
+      if (known == end) {
+        known =
+            shared.emplace(*operand, copy(block, *operand, {.role = Copy::Role::operand, .demand = demand}));
+      }
       *operand = known->second;
     }
   }

@@ -136,7 +136,9 @@ class Placer {
     return view;
   }
 
-  static bool meets(Operand& view, const Demand& demand) {
+  static bool meets(Operand& view, DType type, const Demand& demand) {
+    if (demand.also_accepts != nullptr && demand.also_accepts(view, type)) return true;
+    if (demand.only_if != nullptr && !demand.only_if(view, type)) return false;
     const Order order = with_innermost(row_major(view.sizes.size()), demand.innermost_axis);
     if (demand.is_dense) {
       if (!is_dense(view, order)) return false;
@@ -183,7 +185,7 @@ class Placer {
 
   bool can_share(Operand& view, NodeId id, const Copy& copy) {
     switch (copy.role) {
-      case Role::operand: return meets(view, copy.demand);
+      case Role::operand: return meets(view, graph_[id].dtype, copy.demand);
       case Role::scatter_target: return can_scatter_into(view, id, copy.partner);
       case Role::next_value: return is_already_in(view, copy.partner) || !is_updated(view.buffer);
       case Role::update: return is_already_in(view, copy.partner);

@@ -9,6 +9,13 @@ namespace ingot {
 struct Demand {
   std::optional<int> innermost_axis = {};  // This axis has stride 1.
   bool is_dense = false;                   // No gaps, with the other axes in row-major order.
+
+  // Either may be null. They judge a view that exists; a copy is made as the fields above say.
+  using Test = bool (*)(const Operand& view, DType type);
+  Test only_if = nullptr;
+  Test also_accepts = nullptr;
+
+  bool operator==(const Demand&) const = default;
 };
 
 // What the scheduler must know of a back end.

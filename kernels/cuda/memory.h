@@ -43,7 +43,7 @@ INGOT_INLINE void write(T* to, Value<T> value) {
   }
 }
 
-// Which lanes are live: all or none, or those from `first` to below `end`.
+// Which lanes are live: all or none, or those whose bits are set.
 struct Whole {
   bool is_live;
   INGOT_INLINE bool has(int /*lane*/) const { return is_live; }
@@ -52,24 +52,19 @@ struct Whole {
   INGOT_INLINE Whole where(bool mask) const { return {is_live && mask}; }
 };
 struct Part {
-  int first, end;
-  INGOT_INLINE bool has(int lane) const { return first <= lane && lane < end; }
-  INGOT_INLINE bool has_any(int from, int to) const { return first < to && from < end; }
-  INGOT_INLINE bool has_all(int from, int to) const { return first <= from && to <= end; }
-  INGOT_INLINE Part where(bool mask) const { return {first, mask ? end : 0}; }
+  u32 bits;
+  INGOT_INLINE static u32 between(int first, int end) { return ~0U << first & ~(~0U << end); }
+  INGOT_INLINE bool has(int lane) const { return (bits & 1U << lane) != 0; }
+  INGOT_INLINE bool has_any(int first, int end) const { return (bits & between(first, end)) != 0; }
+  INGOT_INLINE bool has_all(int first, int end) const { return (~bits & between(first, end)) == 0; }
+  INGOT_INLINE Part where(bool mask) const { return {mask ? bits : 0}; }
 };
 
-// The lanes from `position` on that lie in [0, extent).
+// The lanes from `start` on that lie in [0, extent), given that some do.
 template <int lanes>
-INGOT_INLINE Part part_within(i64 position, i64 extent) {
-  return {position < 0 ? static_cast<int>(-position) : 0,
-          extent <= 0 ? 0 : static_cast<int>(max<i64>(min<i64>(extent - position, lanes), 0))};
-}
-
-// How many elements `pointer` lies past the start of a piece. A row that begins this early is aligned.
-template <int lanes, class T>
-INGOT_INLINE int misalignment(const T* pointer) {
-  return reinterpret_cast<u64>(pointer) / sizeof(T) % lanes;
+INGOT_INLINE Part part_within(i64 start, i64 extent) {
+  return {
+      Part::between(start < 0 ? static_cast<int>(-start) % lanes : 0, min<i64>(extent - start, lanes) & 15)};
 }
 
 // Elements as they lie in memory, so that 16-bit floats take half a register until they are used.

@@ -6,6 +6,17 @@
 
 namespace ingot::cuda {
 
+struct PatchAxis {
+  i64 pitch = 0;
+  u32 size = 1, output = 1, window = 1;
+  int stride = 1, dilation = 1, padding = 0;
+};
+
+INGOT_INLINE PatchAxis patch_axis(i64 pitch, u32 size, u32 output, u32 window, int stride, int dilation,
+                                  int padding) {
+  return {pitch, size, output, window, stride, dilation, padding};
+}
+
 // The left operand: row (image, y, x) is the window at that place, over (window row, window column,
 // channel). A matrix is images of one pixel. Channels are dense, a multiple of 8, and aligned to 16 bytes.
 // Most fields are literals in generated code, so that the arithmetic on them folds.
@@ -14,11 +25,7 @@ struct Patches {
   const T* data;
   i64 image_stride;
   u32 channels;
-  struct Axis {
-    i64 pitch = 0;
-    u32 size = 1, output = 1, window = 1;
-    int stride = 1, dilation = 1, padding = 0;
-  } y = {}, x = {};
+  PatchAxis y = {}, x = {};
 
   struct Row {
     const T* corner;
@@ -47,8 +54,8 @@ struct Patches {
 template <class T, Tiling tiling>
 class Multiplier {
  public:
-  // `weights` is a constant [columns, depth]. `epilogue(row, column, sums)` takes 8 columns at a time, of
-  // which some may lie past the last.
+  // `weights` is [columns, depth], and is read before the previous kernel has ended. `epilogue(row, column,
+  // sums)` takes 8 columns at a time, of which some may lie past the last.
   template <class Epilogue>
   INGOT_INLINE static void run(const Patches<T>& left, const T* weights, u32 rows, u32 columns,
                                Epilogue epilogue) {
@@ -116,7 +123,6 @@ class Multiplier {
                                     Sums& sums) {
     Stage* ring = shared_memory<Stage>();
     const u32 steps = (left.source.depth() + tile_depth - 1) / tile_depth;
-    let_next_kernel_start();
 #pragma unroll
     for (int step = 0; step < stages - 1; ++step) {
       if (step < steps) right.start(ring[step].right, step);

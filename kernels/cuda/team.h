@@ -51,6 +51,9 @@ class Team {
   INGOT_INLINE i64 member() const { return blockIdx.x % splits_ * width_ + local_member(); }
   INGOT_INLINE i64 size() const { return splits_ * width_; }
 
+  // Makes the members' stores visible to each other.
+  INGOT_INLINE void synchronise() const { splits_ == 1 ? __syncthreads() : grid_barrier(signals_); }
+
   // Gives every member the combination of all members' values. Every thread of the grid must come here.
   template <class Reducer, class T, int count>
   INGOT_INLINE void reduce(T (&values)[count], T identity) {

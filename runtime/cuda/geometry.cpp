@@ -20,7 +20,7 @@ i64 width_along(i64 items, i64 length, i64 full) {
 }
 
 i64 width_across(i64 items, i64 length, i64 full) {
-  constexpr i64 shortest_shared = 16;
+  constexpr i64 shortest_shared = 28;
   if (length < shortest_shared || items >= full) return 1;
   // Eight neighbours read a whole cache line, and are enough when that makes more blocks.
   const i64 most_teams = items * across_threads / warp_size >= full ? warp_size : 8;
@@ -36,6 +36,12 @@ i64 splits_for(rt::Call* call, const Launch& launch, i64 length, i64 worthwhile)
 }
 
 }  // namespace
+
+i64 most_partial_bytes(rt::Call* call) {
+  constexpr i64 most_blocks_each = 16;
+  return 2 * most_blocks_each * multiprocessors(call) * warp_size * most_team_values *
+         static_cast<i64>(sizeof(u64));
+}
 
 bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, bool is_across, Teams& teams) {
   teams = {{kernel, across_threads, 0}, 1, 1, nullptr};

@@ -60,10 +60,7 @@ Signals* signals(rt::Call* call);
 u32 expect(rt::Call* call, const char* text, bool shows_value, const rt::Shown* values, int count);
 
 // Waits for all work, and reads up to 8 bytes.
-bool read(rt::Call* call, void* to, const void* from, int bytes);
-
-// Between dense buffers on the device. Nothing is copied once a check has failed.
-bool copy(rt::Call* call, void* to, const void* from, i64 bytes);
+bool fetch(rt::Call* call, void* to, const void* from, int bytes);
 
 // Strides count elements. Those of rows and columns describe a dense matrix, possibly with padding.
 struct Matrices {
@@ -88,6 +85,7 @@ struct Teams {
   i32 splits;
   void* partials;
 };
+i64 most_partial_bytes(rt::Call* call);  // What teams may take from the front of rt::scratch.
 bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, bool is_across, Teams& teams);
 
 // `kernel` is made from kernels/cuda/scan.h.

@@ -93,15 +93,6 @@ bool enqueue_copy(Session& session, const Copy& copy) {
                 sizeof parameters);
 }
 
-bool copy(rt::Call* call, void* to, const void* from, i64 bytes) {
-  if (to == from) return true;
-  const int piece = 1 << __builtin_ctzl(address_of(to) | address_of(from) | bytes | 16);
-  const i64 count = bytes / piece;
-  return enqueue_copy(
-      session_of(call),
-      {static_cast<char*>(to), static_cast<const char*>(from), count, piece, 1, {count}, {piece}, {piece}});
-}
-
 void** addresses_of_words(Session& session, const Command& command) {
   session.word_addresses.clear();
   for (int word = 0; word < command.word_count; ++word) {
@@ -143,7 +134,7 @@ void discard_queue(Session& session) {
   session.next_kernel_checks = false;
 }
 
-bool read(rt::Call* call, void* to, const void* from, int bytes) {
+bool fetch(rt::Call* call, void* to, const void* from, int bytes) {
   Session& session = session_of(call);
   if (session.is_caller_capturing) {
     return session.context->report.fail(

@@ -1,0 +1,299 @@
+// Kernels whose stages have loops. A team of threads (see kernels/cuda/team.h) shares each item: a row, or
+// the columns of one step.
+#include <algorithm>
+#include <bit>
+
+#include "compiler/codegen/cuda/kernel_frame.h"
+#include "compiler/schedule/nest.h"
+
+namespace ingot::codegen::cuda {
+namespace {
+
+using fmt::format;
+using Kind = Statement::Kind;
+
+// As in kernels/cuda/shared.h.
+constexpr int across_threads = 256;
+constexpr int widest_team = 512;
+constexpr int usual_trips = 4;
+
+struct Layout {
+  int width = 0;  // Of a team, or 0 if the host chooses it for each call.
+  bool is_resident =
+      false;  // One round of trips covers each stage, so stages share their loads in registers.
+};
+
+int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b == 0 ? 0 : 1); }
+
+// What does not depend on the layout.
+class Plan {
+ public:
+  explicit Plan(const KernelJob& job)
+      : kernel_(job.kernel),
+        sizes_(job.source.routine()),
+        is_across_(kernel_.form == Kernel::Form::across),
+        lanes_(is_across_
+                   ? lanes_for(sizes_, statements_like(nullptr), innermost_of({kernel_.row, kernel_.column}))
+                   : 1),
+        items_(sizes_, {kernel_.row, kernel_.column}, lanes_, {}, false) {
+    for (const Stage& stage : kernel_.stages) {
+      const std::vector<Statement> alike = statements_like(&stage);
+      const int lanes = is_across_ ? 1 : lanes_for(sizes_, alike, innermost_of(stage.loops));
+      steps_.emplace_back(sizes_, stage.loops, lanes, alike);
+      if (!stage.loops.empty()) longest_ = max(longest_, steps_.back().count());
+    }
+  }
+
+  bool is_across() const { return is_across_; }
+  const Steps& items() const { return items_; }
+  const Steps& steps(size_t stage) const { return steps_[stage]; }
+
+  // The most steps of any stage, as far as the host can tell.
+  Expr typical_length() const {
+    constexpr int64_t guess = 32;
+    if (longest_.has_load()) return std::min(longest_.range().high, guess);
+    const Exprs axes = collect(longest_, Op::axis);
+    return substitute(longest_, axes, Exprs(axes.size(), 0));
+  }
+
+  // The layout for all sizes, where the loops are short enough for one to do.
+  std::optional<Layout> fixed_layout() const {
+    const int64_t most = longest_.range().high;
+    if (is_across_) {
+      constexpr int64_t longest_for_one = 27;
+      constexpr int64_t longest_for_eight = 64;
+      if (most <= longest_for_one) return Layout{1, false};
+      return most <= longest_for_eight ? std::optional(Layout{8, true}) : std::nullopt;
+    }
+    if (most > int64_t{widest_team} * usual_trips || (!longest_.is_constant() && most > 32))
+      return std::nullopt;
+    constexpr int64_t threads_of_a_gpu = 1 << 17;
+    const bool is_small = items_.count().range().high <= threads_of_a_gpu / most;
+    const int64_t wanted =
+        std::max(is_small ? most : divide_up(most, usual_trips), std::min<int64_t>(most, 16));
+    return Layout{std::min(static_cast<int>(std::bit_ceil(static_cast<uint64_t>(wanted))), widest_team),
+                  true};
+  }
+
+  // Whether rows that turn out to be short deserve a kernel that keeps them in registers.
+  bool gains_from_residence() const {
+    if (is_across_ || longest_.has_axis() || longest_.has_load() ||
+        longest_.range().low > int64_t{widest_team} * usual_trips)
+      return false;
+    std::set<Expr, ExprOrder> seen;
+    return std::ranges::any_of(kernel_.stages, [&](const Stage& stage) {
+      return !stage.loops.empty() && std::ranges::count_if(loads_of(stage.statements), [&](Expr read) {
+                                       return !seen.insert(read).second;
+                                     }) > 0;
+    });
+  }
+
+  int trips(size_t stage, const Layout& layout) const {
+    if (layout.width == 0) return usual_trips;
+    const int64_t needed = std::max<int64_t>(divide_up(steps_[stage].count().range().high, layout.width), 1);
+    constexpr int64_t most_streamed = 9;
+    return static_cast<int>(layout.is_resident ? needed
+                                               : divide_up(needed, divide_up(needed, most_streamed)));
+  }
+
+ private:
+  // Stages with equal loops take equal walks. Null stands for all stages.
+  std::vector<Statement> statements_like(const Stage* model) const {
+    std::vector<Statement> all;
+    for (const Stage& stage : kernel_.stages) {
+      if (model == nullptr || same(extents_of(stage.loops), extents_of(model->loops))) {
+        std::ranges::copy(stage.statements, std::back_inserter(all));
+      }
+    }
+    return all;
+  }
+
+  const Kernel& kernel_;
+  Sizes sizes_;
+  bool is_across_;
+  int lanes_;
+  Steps items_;
+  std::vector<Steps> steps_;
+  Expr longest_ = 1;
+};
+
+class TeamPrinter {
+ public:
+  TeamPrinter(const KernelJob& job, const Plan& plan, Layout layout)
+      : stages_(job.kernel.stages),
+        plan_(plan),
+        layout_(layout),
+        source_(job.source),
+        device_(job.source.device()),
+        out_(device_.out()),
+        frame_(job, std::to_string(threads()), team_parameters()),
+        sweeper_(frame_.sweeper()) {}
+
+  void print() {
+    plan_on_host();
+    join_team();
+    if (layout_.is_resident) preload([&](BufferId id) { return frame_.is_weight(id); });
+    frame_.await_inputs();
+    const std::vector<BufferId> written = written_buffers_of(source_.routine().step);
+    if (layout_.is_resident) {
+      preload([&](BufferId id) {
+        return source_.routine().buffers.contains(id) && std::ranges::count(written, id) == 0;
+      });
+    }
+    for (size_t stage = 0; stage < stages_.size(); ++stage) print_stage(stage);
+    if (layout_.width == 0) return frame_.launch("teams.launch");
+    const Expr blocks = ceil_div(plan_.items().count(), threads() / layout_.width);
+    frame_.launch(format("{{{}, {}, {}}}", frame_.place(), threads(), source_.host().scalar(blocks)));
+  }
+
+ private:
+  int threads() const {
+    if (plan_.is_across()) return layout_.width == 1 ? 128 : across_threads;
+    return layout_.width == 0 ? widest_team : std::max(layout_.width, 128);
+  }
+
+  std::vector<Parameter> team_parameters() const {
+    if (layout_.width != 0) return {};
+    if (layout_.is_resident) return {{"int", "width", "teams.width"}};
+    return {{"int", "width", "teams.width"},
+            {"int", "splits", "teams.splits"},
+            {"void*", "partials", "teams.partials"}};
+  }
+
+  void plan_on_host() {
+    if (layout_.width != 0) return;
+    const std::string sizes =
+        listed(source_.host().scalars(Exprs{plan_.items().count(), plan_.typical_length()}));
+    source_.host().out().line("Teams teams;");
+    source_.call(format("plan_teams(call, {}, {}, {}, teams)", frame_.place(), sizes, plan_.is_across()));
+  }
+
+  void join_team() {
+    std::string arguments =
+        layout_.is_resident ? "width, blockDim.x" : "width, blockDim.x, splits, partials, signals";
+    if (layout_.width != 0) arguments = format("{}, {}", layout_.width, threads());
+    out_.line("Team<{}> team({});", plan_.is_across(), arguments);
+    constexpr int64_t plenty = int64_t{1} << 40;
+    item_ = plan_.items().extend({}, frame_.define("item", "team.item()", plenty));
+    member_ = frame_.define("member", "team.member()", layout_.width == 0 ? INT32_MAX : layout_.width - 1);
+    size_ = layout_.width == 0 ? frame_.define("size", "team.size()", INT32_MAX) : Expr(layout_.width);
+  }
+
+  // The stage's steps, whose extents may be loaded only for an item that exists.
+  Walk item_walk(size_t stage) {
+    Walk walk = item_;
+    for (const Loop& loop : stages_[stage].loops) {
+      for (const Expr read : collect(loop.extent, Op::load)) {
+        const Expr value = mask_loads(item_.placed(read), item_.is_live);
+        device_.scalar(value);
+        walk.axes.push_back(read);
+        walk.positions.push_back(value);
+      }
+    }
+    return walk;
+  }
+
+  Walk walk_of(size_t stage, Expr first) {
+    Walk walk = item_walk(stage);
+    walk.trips = plan_.trips(stage, layout_);
+    return plan_.steps(stage).extend(walk, first + walk.trip() * size_);
+  }
+
+  // Starts the loads of the first stages at once, as far as registers allow.
+  void preload(const std::function<bool(BufferId)>& is_ready) {
+    constexpr size_t most_packs = 32;
+    std::set<Expr, ExprOrder> loads;
+    for (size_t stage = 0; stage < stages_.size(); ++stage) {
+      if (stages_[stage].loops.empty()) continue;
+      if (std::ranges::any_of(stages_[stage].loops, [](const Loop& loop) { return loop.extent.has_load(); }))
+        return;
+      for (const Expr read : loads_of(stages_[stage].statements)) loads.insert(read);
+      if (loads.size() * plan_.trips(stage, layout_) > most_packs) return;
+      sweeper_.preload(stages_[stage].statements, walk_of(stage, member_), is_ready);
+    }
+  }
+
+  void await_earlier_stores(const Stage& stage) {
+    if (std::ranges::any_of(loads_of(stage.statements),
+                            [&](Expr read) { return unsynchronised_.contains(read.source()); })) {
+      out_.line("team.synchronise();");
+      unsynchronised_.clear();
+    }
+    for (const Statement& statement : stage.statements) {
+      if (statement.kind == Kind::store) unsynchronised_.insert(statement.buffer);
+    }
+  }
+
+  // Declares the stage's accumulators, and returns the statements that finish them.
+  std::vector<std::string> begin_totals(const Stage& stage) {
+    std::vector<std::string> endings;
+    for (const Statement& statement : stage.statements) {
+      if (statement.kind != Kind::accumulate) continue;
+      const Reducer reducer = statement.combine.value_or(Reducer::sum);
+      const DType type = compute_type(statement.value.dtype());
+      const std::string name = format("total{}", total_count_++);
+      const std::string identity = literal_text(identity_of(reducer, type));
+      out_.line("{} {}[] = {{{}}};", register_type(type), name, listed(std::vector(item_.lanes, identity)));
+      sweeper_.provide(statement.buffer, name + (item_.lanes > 1 ? "[lane]" : "[0]"), item_.lanes > 1);
+      endings.push_back(format("team.reduce<{}>({}, {});", reducer_name(reducer), name, identity));
+    }
+    return endings;
+  }
+
+  void print_stage(size_t number) {
+    const Stage& stage = stages_[number];
+    await_earlier_stores(stage);
+    const std::vector<std::string> endings = begin_totals(stage);
+    if (layout_.is_resident && !stage.loops.empty()) {
+      sweeper_.sweep(stage.statements, walk_of(number, member_));
+    } else if (stage.loops.empty()) {
+      sweep_in_block("if (team.member() == 0)", stage, [&] { return item_; });
+    } else {
+      const Expr count = item_walk(number).placed(plan_.steps(number).count());
+      const auto limits =
+          device_.scalars(Exprs{select(item_.is_live, count, 0), size_ * plan_.trips(number, layout_)});
+      out_.line("#pragma unroll 1");
+      sweep_in_block(format("for (i64 round = team.member(); round < {}; round += {})", limits[0], limits[1]),
+                     stage,
+                     [&] { return walk_of(number, frame_.define("first", "round", int64_t{1} << 48)); });
+    }
+    for (const std::string& ending : endings) out_.add_line(ending);
+  }
+
+  void sweep_in_block(const std::string& header, const Stage& stage, const std::function<Walk()>& walk) {
+    device_.open(header);
+    Sweeper inner = sweeper_;  // What it loads is gone after the block.
+    inner.sweep(stage.statements, walk());
+    device_.close();
+  }
+
+  const std::vector<Stage>& stages_;
+  const Plan& plan_;
+  Layout layout_;
+  RoutineSource& source_;
+  Printer& device_;
+  SourceText& out_;
+  KernelFrame frame_;
+  Sweeper& sweeper_;
+  Walk item_;
+  Expr member_, size_;
+  std::set<BufferId> unsynchronised_;
+  int total_count_ = 0;
+};
+
+}  // namespace
+
+void print_team_kernel(const KernelJob& job) {
+  const Plan plan(job);
+  if (const auto layout = plan.fixed_layout()) return TeamPrinter(job, plan, *layout).print();
+  if (!plan.gains_from_residence()) return TeamPrinter(job, plan, {}).print();
+  Printer& host = job.source.host();
+  host.open(format("if ({})", host.scalar(plan.typical_length() <= widest_team * usual_trips)));
+  TeamPrinter(job, plan, {.is_resident = true}).print();
+  host.close();
+  host.open("else");
+  TeamPrinter(job, plan, {}).print();
+  host.close();
+}
+
+}  // namespace ingot::codegen::cuda

@@ -1,0 +1,70 @@
+// How one thread covers its share of some loops: in a few unrolled trips, each of `lanes` neighbouring
+// points.
+#pragma once
+
+#include "compiler/codegen/routine.h"
+
+namespace ingot::codegen::cuda {
+
+struct Walk {
+  int lanes = 1;
+  int trips = 1;
+  Exprs axes = {};               // The loops' own,
+  Exprs positions = {};          // and their values in terms of `lane`, `trip` and the thread's symbols.
+  Expr is_live = boolean(true);  // Whether any lane of a trip is.
+
+  // Where a trip may be partly live: the first lane's position along the innermost loop, and its extent.
+  Expr start = {};
+  Expr extent = {};
+  // The first trip starts early, so that offsets which differ from this one by whole pieces are aligned.
+  Expr aligned_offset = {};
+
+  Expr lane() const;
+  Expr trip() const;
+  Expr placed(Expr expr) const;  // With positions for the axes.
+};
+
+// The sizes of a routine, and what is known to divide them.
+class Sizes {
+ public:
+  explicit Sizes(const Routine& routine) : routine_(routine) {}
+  bool is_multiple(Expr value, int power_of_two) const;
+  int element_bytes(BufferId buffer) const { return byte_size(routine_.buffers.at(buffer).dtype); }
+
+ private:
+  int trailing_zeros(Expr value) const;
+  const Routine& routine_;
+};
+
+// Loops cut into steps of `lanes` points along the innermost.
+class Steps {
+ public:
+  // Loops may have extent 1. With `may_shift`, rows start early if that aligns `statements`' main access.
+  Steps(const Sizes& sizes, const std::vector<Loop>& loops, int lanes,
+        const std::vector<Statement>& statements, bool may_shift = true);
+
+  Expr count() const;
+  // Adds these loops to a walk that is at step `step`.
+  Walk extend(Walk walk, Expr step) const;
+
+ private:
+  std::vector<Loop> outer_;
+  Loop inner_;
+  int lanes_;
+  bool is_whole_;
+  Expr main_offset_ = {};  // At the row's start, if rows are shifted.
+  Expr slack_ = 0;         // The largest shift.
+};
+
+// How many lanes suit statements whose memory runs along `loop`.
+int lanes_for(const Sizes& sizes, const std::vector<Statement>& statements, const Loop& loop);
+
+// The innermost of the loops that have more than one point, or a loop of one.
+Loop innermost_of(const std::vector<Loop>& loops);
+
+// The distinct loads from memory.
+Exprs loads_of(const std::vector<Statement>& statements);
+
+bool is_contiguous(Expr offset, Expr axis);
+
+}  // namespace ingot::codegen::cuda

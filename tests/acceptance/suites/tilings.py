@@ -1,0 +1,108 @@
+"""Sizes on both sides of each choice that a back end makes: alignment, threads for a row, tiles and libraries."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.export import Dim
+
+from case import Case, Fn, case
+
+AUTO = Dim.DYNAMIC
+BOTH = {0: AUTO, 1: AUTO}
+
+
+def matrices(function: Callable[..., object], *shapes: tuple[int, int], dynamic: object = BOTH) -> Case:
+    return Case(Fn(function), [(torch.randn(shape),) for shape in shapes], (dynamic,))
+
+
+@case
+def rows_of_any_width() -> Case:
+    widths = (5, 77), (3, 3), (300, 8), (9, 1001), (2, 4099), (1, 70_001)
+    return matrices(lambda x: (x.softmax(1), x * x[:1], x[:, 1:].exp().sum(1), x.argmax(1)), *widths)
+
+
+@case
+def rows_of_fixed_width() -> Case:
+    def norms(x):
+        turned = torch.cat([-x[:, 64:128], x[:, :64]], 1)
+        joined = torch.cat([x[:, :5], x[:, 100:131].sin()], 1).softmax(1)
+        return F.layer_norm(x + 1, (768,)), turned * x[:, 128:256], joined, x.flip(1) / x.abs().amax(1, keepdim=True)
+
+    return matrices(norms, (7, 768), (1, 768), (70, 768), dynamic={0: AUTO})
+
+
+@case
+def columns_of_any_height() -> Case:
+    return matrices(lambda x: (x.sum(0), x.amax(0), x.softmax(0)), (5, 77), (3, 1), (100, 64), (3001, 9))
+
+
+@case
+def long_reductions() -> Case:
+    shapes = (5, 72), (2, 72), (4001, 72)
+    return matrices(lambda x: (*torch.var_mean(x + 3, dim=0), x.square().sum()), *shapes, dynamic={0: AUTO})
+
+
+@case
+def transposes() -> Case:
+    def turn(x, y):
+        return (x + 1).t().contiguous(), y + x.t()
+
+    calls = [(torch.randn(n, 72), torch.randn(72, n)) for n in (9, 1, 64, 131)]
+    return Case(Fn(turn), calls, ({0: AUTO}, {1: AUTO}))
+
+
+@case
+def scans_and_sorts() -> Case:
+    def order(x):
+        return x.cumsum(1), *x.sort(dim=1, descending=True, stable=True), x.topk(3, dim=1).values
+
+    calls = [(torch.randint(-99, 99, shape),) for shape in ((4, 33), (2, 3), (1, 9001))]
+    return Case(Fn(order), calls, (BOTH,))
+
+
+@case
+def linear_layers() -> Case:
+    layers = nn.Sequential(nn.Linear(13, 200), nn.GELU(), nn.Linear(200, 515), nn.Linear(515, 3, bias=False))
+    return Case(layers, [(torch.randn(n, 13),) for n in (5, 1, 131)], ({0: AUTO},))
+
+
+@case
+def batched_products() -> Case:
+    def multiply(x, y):
+        return x @ y.mT, x.mT @ y, x[0, :1] @ y.mT
+
+    calls = [(torch.randn(b, n, 12), torch.randn(b, n, 12)) for b, n in ((3, 5), (1, 1), (2, 17))]
+    return Case(Fn(multiply), calls, (BOTH, BOTH))
+
+
+@case
+def convolutions() -> Case:
+    layers = nn.Sequential(
+        nn.Conv2d(3, 24, 5, stride=2, padding=2),
+        nn.ReLU(),
+        nn.Conv2d(24, 24, 3, padding=1, groups=24),
+        nn.Conv2d(24, 96, (3, 2), padding=(2, 0), dilation=2),
+        nn.MaxPool2d(2),
+        nn.Conv2d(96, 10, 1, groups=2),
+    )
+    calls = [(torch.randn(shape),) for shape in ((2, 3, 20, 23), (1, 3, 16, 16), (3, 3, 30, 21))]
+    return Case(layers, calls, ({0: AUTO, 2: AUTO, 3: AUTO},))
+
+
+@case
+def attention() -> Case:
+    def attend(q, k, visible):
+        v = k[..., :24].cos()
+        return (
+            F.scaled_dot_product_attention(q, k, v, visible, enable_gqa=True),
+            F.scaled_dot_product_attention(k, k, k, is_causal=True),
+            F.scaled_dot_product_attention(q[:, :1, :1], k, v, k[:, :, None, :, 0]),
+        )
+
+    def call(queries, keys):
+        visible = (torch.rand(queries, keys) < 0.7) | (torch.arange(keys) == keys - 1)
+        return torch.randn(2, 2, queries, 40), torch.randn(2, 1, keys, 40), visible
+
+    return Case(Fn(attend), [call(5, 9), call(1, 1), call(70, 131)], ({2: AUTO}, {2: AUTO}, BOTH))
