@@ -142,6 +142,7 @@ Expr apply_with_proofs(Op op, Expr a, Expr b) {
   static auto* const results = new std::unordered_map<Op, std::unordered_map<uint64_t, Expr>>;
   const uint64_t key = uint64_t{a.id()} << 32 | b.id();
   if (const auto found = (*results)[op].find(key); found != (*results)[op].end()) return found->second;
+  if (a.is_constant() && b.is_constant()) return fold(op, Exprs{a, b});
   Expr result;
   switch (op) {
     case Op::floor_div: result = b.is(0) ? b : divide(a, b); break;

@@ -189,6 +189,7 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
     open_loops(nest, node.shape, placement.orders.at(id));
   }
   if (std::ranges::any_of(nest.loops, [](const Loop& loop) { return loop.extent.is(0); })) return {};
+  if (statement.mask.is_false()) return {};
 
   normalise_loops(nest);
   if (nest.is_reduction && reduces_along_rows(nest)) nest.rows = product(extents_of(nest.loops));
