@@ -52,6 +52,7 @@ Expr intern(ExprNode node) {
 }
 
 Expr make(Op op, DType type, Exprs operands) {
+  if (op != Op::bit_cast && std::ranges::all_of(operands, &Expr::is_constant)) return fold(op, operands);
   const Interval range = range_of(op, type, operands);
   if (range.low == range.high) return integer(range.low, type);
   return intern({.op = op, .dtype = type, .operands = std::move(operands), .range = range});

@@ -142,7 +142,6 @@ Expr apply_with_proofs(Op op, Expr a, Expr b) {
   static auto* const results = new std::unordered_map<Op, std::unordered_map<uint64_t, Expr>>;
   const uint64_t key = uint64_t{a.id()} << 32 | b.id();
   if (const auto found = (*results)[op].find(key); found != (*results)[op].end()) return found->second;
-  if (a.is_constant() && b.is_constant()) return fold(op, Exprs{a, b});
   Expr result;
   switch (op) {
     case Op::floor_div: result = b.is(0) ? b : divide(a, b); break;
@@ -200,9 +199,7 @@ Expr apply_to_indices(Op op, std::span<const Expr> operands) {
     case Op::rem:
       if (a.range().low >= 0 && b.range().low >= 0) return op == Op::div ? a / b : a % b;
       [[fallthrough]];
-    default:
-      if (std::ranges::all_of(operands, &Expr::is_constant)) return fold(op, operands);
-      return make(op, DType::index, Exprs(operands.begin(), operands.end()));
+    default: return make(op, DType::index, Exprs(operands.begin(), operands.end()));
   }
 }
 

@@ -13,13 +13,39 @@ inline namespace INGOT_LEVEL {
 // Calls body(position, span) for each vector of [begin, end), whose length is a multiple of `multiple`.
 template <i64 multiple, int unroll, class Body>
 INGOT_INLINE void for_each_vector(i64 begin, i64 end, Body body) {
-  const i64 full_end = end - ((end - begin) & (lanes - 1));
-#pragma unroll unroll
-  for (i64 position = begin; position < full_end; position += lanes) body(position, Full{});
+  i64 position = begin;
+  if constexpr (unroll > 1) {
+    for (; position + unroll * lanes <= end; position += unroll * lanes) {
+#pragma unroll
+      for (int i = 0; i < unroll; ++i) body(position + i * lanes, Full{});
+    }
+  }
+  if constexpr (unroll == 1 || multiple % (unroll * lanes) != 0) {
+#pragma nounroll
+    for (; position + lanes <= end; position += lanes) body(position, Full{});
+  }
   if constexpr (multiple % lanes != 0) {
-    if (full_end < end) body(full_end, Tail{end - full_end});
+    if (position < end) body(position, Tail{end - position});
   }
 }
+
+// Likewise, but if `aligns` a short first vector brings the others to where they can be streamed to `row`.
+template <class T, class Body>
+INGOT_INLINE void for_each_aligned_vector(const T* row, bool aligns, i64 begin, i64 end, Body body) {
+  const i64 lead = aligns ? static_cast<i64>(-reinterpret_cast<u64>(row + begin) / sizeof(T) % lanes) : 0;
+  i64 position = begin;
+  i64 short_end = min(begin + lead, end);
+#pragma nounroll
+  while (true) {
+    if (position < short_end) body(position, Tail{short_end - position});
+    if (short_end == end) return;
+    for (position = short_end; position + lanes <= end; position += lanes) body(position, Full{});
+    short_end = end;
+  }
+}
+
+// Starts to bring in what the next item needs, while this one computes.
+INGOT_INLINE void fetch_ahead(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // How many items make a piece of work worth handing to another thread, if each takes `cost` operations.
 INGOT_INLINE i64 grain_for(f64 cost) {
@@ -125,6 +151,9 @@ void load_transposed(const T* from, i64 stride, i64 rows, i64 columns, T* tile) 
   const i64 full_rows = rows / lanes * lanes;
   const i64 full_columns = columns / lanes * lanes;
   for (i64 column = 0; column < full_columns; column += lanes) {
+    for (i64 ahead = 0; ahead < tile_size; ahead += 64 / sizeof(T)) {
+      for (i64 i = 0; i < lanes; ++i) fetch_ahead(from + (column + i) * stride + tile_size + ahead);
+    }
     for (i64 row = 0; row < full_rows; row += lanes) {
       transpose_tile(from + column * stride + row, stride, tile + row * tile_size + column, tile_size);
     }

@@ -10,8 +10,6 @@ namespace {
 using fmt::format;
 using Form = Kernel::Form;
 
-constexpr int64_t tile_size = 64;  // As in kernels/cpu/loops.h.
-
 // An item is a row and, where there are columns, a segment of them, or else a tile.
 class LaunchPrinter {
  public:

@@ -5,6 +5,8 @@
 
 namespace ingot::codegen {
 
+constexpr int64_t tile_size = 64;  // As in kernels/cpu/loops.h.
+
 void print_launch(const Routine& routine, SourceText& out);
 
 // Returns the header that declares the kernel which it calls.
@@ -26,6 +28,8 @@ class StagePrinter {
   std::function<bool(BufferId)> may_stream = [](BufferId) { return false; };
 
  private:
+  std::vector<std::pair<BufferId, Expr>> accesses_to_fetch(const Stage& stage) const;
+  const Statement* streamed_store(const Stage& stage, Expr axis) const;
   int open_loops(const Stage& stage, std::span<const Loop> loops, Exprs pending);
   void open_vector_loop(const Stage& stage, Expr axis, const std::string& range, int64_t multiple);
   void print_statements(const Stage& stage, bool is_vectorised, const std::string& accumulate_format);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/codegen/cpu/routines.h"
+#include "compiler/expr/index_algebra.h"
 #include "compiler/expr/polynomial.h"
 #include "compiler/schedule/estimate.h"
 
@@ -16,6 +17,12 @@ Exprs expressions_of(const Stage& stage) {
   for (const Statement& statement : stage.statements)
     all.insert(all.end(), {statement.value, statement.offset, statement.mask});
   return all;
+}
+
+int cost_of(const Stage& stage) {
+  int cost = 0;
+  for (const Statement& statement : stage.statements) cost += 1 + ingot::cost_of(statement.value);
+  return cost;
 }
 
 Expr local_of(const Statement& accumulate) { return load(accumulate.buffer, accumulate.value.dtype(), {}); }
@@ -86,16 +93,68 @@ int StagePrinter::open_loops(const Stage& stage, std::span<const Loop> loops, Ex
   return 1 + static_cast<int>(loops.size());
 }
 
+// A kernel that passes over its data several times leaves memory idle during all passes but the first, and
+// the hardware cannot foresee where a tile is stored. So the costliest stage fetches for the next item.
+std::vector<std::pair<BufferId, Expr>> StagePrinter::accesses_to_fetch(const Stage& stage) const {
+  std::vector<std::pair<BufferId, Expr>> accesses;
+  const auto add = [&](BufferId buffer, Expr offset, Expr axis, int64_t distance) {
+    const Expr stride = offset.has_load() ? Expr() : stride_along(offset, axis);
+    const auto is_known = [&](const auto& access) { return access.first == buffer; };
+    if (stride.is_null() || stride.is(0) || std::ranges::any_of(accesses, is_known)) return;
+    accesses.emplace_back(buffer, offset + stride * distance);
+  };
+  if (kernel_.form == Kernel::Form::transposing) {
+    add(stage.statements[0].buffer, stage.statements[0].offset, kernel_.tile.axis, tile_size);
+  }
+  std::vector<const Stage*> passes;
+  for (const Stage& each : kernel_.stages) {
+    if (!each.loops.empty() &&
+        std::ranges::equal(each.loops, stage.loops, [](Loop a, Loop b) { return same(a.axis, b.axis); })) {
+      passes.insert(passes.begin(), &each);
+    }
+  }
+  if (passes.size() < 2 ||
+      &stage != *std::ranges::max_element(passes, {}, [](const Stage* pass) { return cost_of(*pass); })) {
+    return accesses;
+  }
+  for (const Stage* pass : passes) {
+    for (const Statement& statement : pass->statements) {
+      for (const Expr read : collect(statement.value, Op::load)) {
+        if (!read.subscripts().empty()) add(read.source(), read.subscripts()[0], kernel_.row.axis, 1);
+      }
+    }
+  }
+  return accesses;
+}
+
+// The store that the stage's vectors should be aligned for, if they are free to begin anywhere.
+const Statement* StagePrinter::streamed_store(const Stage& stage, Expr axis) const {
+  const bool has_fixed_lanes =
+      kernel_.form == Kernel::Form::along_rows ? !accumulations_of(stage).empty() : !accumulators_.empty();
+  if (has_fixed_lanes || kernel_.form == Kernel::Form::transposing) return nullptr;
+  for (const Statement& store : stage.statements) {
+    if (store.kind != Kind::store || !may_stream(store.buffer)) continue;
+    const Expr stride = stride_along(store.offset, axis);
+    if (!stride.is_null() && stride.is(1)) return &store;
+  }
+  return nullptr;
+}
+
 void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::string& range,
                                     int64_t multiple) {
-  int cost = 0;
-  for (const Statement& statement : stage.statements) cost += 1 + cost_of(statement.value);
   const bool is_short_fold =
-      kernel_.form == Kernel::Form::along_rows && cost <= 10 && !accumulations_of(stage).empty();
-  printer_.open(format("for_each_vector<{}, {}>({}, [&](i64 column, auto span) INGOT_BODY", multiple,
-                       is_short_fold ? 4 : 1, range));
+      kernel_.form == Kernel::Form::along_rows && cost_of(stage) <= 6 && !accumulations_of(stage).empty();
+  std::string loop = format("for_each_vector<{}, {}>(", multiple, is_short_fold ? 4 : 1);
+  if (const Statement* store = multiple % 16 == 0 ? nullptr : streamed_store(stage, axis)) {
+    loop = format("for_each_aligned_vector({} + {}, streams, ", printer_.pointer(store->buffer),
+                  printer_.scalar(store->offset - axis));
+  }
+  printer_.open(format("{}{}, [&](i64 column, auto span) INGOT_BODY", loop, range));
   printer_.name(axis, "column");
   printer_.vectorise(axis);
+  for (const auto& [buffer, offset] : accesses_to_fetch(stage)) {
+    printer_.out().line("fetch_ahead({} + {});", printer_.pointer(buffer), printer_.scalar(offset));
+  }
 }
 
 void StagePrinter::print_check(const Statement& check, bool is_vectorised) {
