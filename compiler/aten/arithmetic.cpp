@@ -123,7 +123,10 @@ Tensor raise(Builder& builder, const Value& base, const Value& exponent, DType t
   if (const Expr* number = exponent.as<Expr>(); number != nullptr && is_integer(type)) {
     builder.require(cast(*number, DType::index) >= 0, {"an integer cannot be raised to a negative power"});
   }
-  return pointwise(builder, {base, exponent}, type, [](const Exprs& v) { return power(v[0], v[1]); });
+  // Unlike other arithmetic, a power rounds a number to the tensor's type first.
+  const auto rounded = [&](Expr v) { return widen(cast(v, type)); };
+  return pointwise(builder, {base, exponent}, type,
+                   [&](const Exprs& v) { return power(rounded(v[0]), rounded(v[1])); });
 }
 
 Value raise_promoted(const Call& call) {
@@ -221,7 +224,10 @@ void add_divisions(Registry& registry) {
   add_alike(registry, {"fmod.Tensor", "fmod.Scalar"}, two_operands, division(truncated_remainder));
   add_alike(registry, {"gcd"}, two_operands, from_common_divisor([](Expr, Expr, Expr gcd) { return gcd; }));
   add_alike(registry, {"lcm"}, two_operands, from_common_divisor([](Expr a, Expr b, Expr gcd) {
-              return choose(gcd == 0, gcd, abs(apply(Op::div, {a, gcd}) * b));
+              // Eager's narrow integers wrap only after the magnitude is taken.
+              const DType wide = byte_size(a.dtype()) < 4 ? DType::i32 : a.dtype();
+              const Expr multiple = abs(cast(apply(Op::div, {a, gcd}), wide) * cast(b, wide));
+              return choose(gcd == 0, gcd, cast(multiple, a.dtype()));
             }));
 }
 

@@ -6,28 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from torch.export import Dim
-from torch.utils._pytree import tree_leaves
 
-import ingot
+from tables import check_limits, check_results
 
 aten = torch.ops.aten
-
-
-class Table(torch.nn.Module):
-    def __init__(self, rows):
-        super().__init__()
-        self.rows = rows
-
-    def forward(self, *args):
-        return [tree_leaves(row(*args)) for row in self.rows.values()]
-
-
-def compiled(rows, example, dynamic, folder):
-    shapes = tuple(dict.fromkeys(axes, Dim.DYNAMIC) for axes in dynamic)
-    torch.export.save(torch.export.export(Table(rows), example, dynamic_shapes=(shapes,)), folder / "model.pt2")
-    ingot.compile(folder / "model.pt2", folder / "model.so")
-    return ingot.load(folder / "model.so")
 
 
 def matrix(rows, columns):
@@ -160,13 +142,7 @@ TABLES = {
 
 @pytest.mark.parametrize("name", TABLES)
 def test_results_match_eager(name, tmp_path):
-    rows, make, dynamic, sizes = TABLES[name]
-    torch.manual_seed(0)
-    model = compiled(rows, make(*sizes[0]), dynamic, tmp_path)
-    for size in sizes:
-        args = make(*size)
-        actual, expected = (dict(zip(rows, run(*args), strict=True)) for run in (model, Table(rows)))
-        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
+    check_results(tmp_path, *TABLES[name])
 
 
 # An operator on a matrix and one number from data, the last number that it takes, and the first that it refuses.
@@ -184,10 +160,4 @@ LIMITS = {
 
 
 def test_numbers_past_a_limit_are_refused(tmp_path):
-    rows = {name: lambda x, ks, at=at, row=row: row[0](x, ks[at]) for at, (name, row) in enumerate(LIMITS.items())}
-    x, allowed = torch.arange(12.0).view(4, 3), torch.tensor([row[1] for row in LIMITS.values()])
-    model = compiled(rows, (x, allowed), [(), ()], tmp_path)
-    torch.testing.assert_close(model(x, allowed), Table(rows)(x, allowed))
-    for at, (_, _, refused, message) in enumerate(LIMITS.values()):
-        with pytest.raises(ingot.Error, match=message or None):
-            model(x, allowed.index_fill(0, torch.tensor(at), refused))
+    check_limits(tmp_path, LIMITS)
