@@ -23,7 +23,10 @@ class CpuDevice : public Device {
   std::vector<std::string> targets() const override {
     return names_of({levels_.rbegin(), levels_.rend()}, toolchain::to_string);
   }
-  void lower(Graph& graph) const override { lower_for_cpu(graph); }
+  void lower(Graph& graph) const override {
+    lower_for_cpu(graph);
+    read_tied_weights_packed(graph);
+  }
   Target schedule_target() const override { return cpu_target(); }
   codegen::Backend& backend() override { return backend_; }
 

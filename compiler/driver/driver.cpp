@@ -39,6 +39,7 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
     options.begin_stage("reading " + source.path);
     Graph graph = pt2::import_program(source.path, options.warn);
     remove_dead_code(graph);
+    share_repeated_heads(graph);
     device.lower(graph);
     options.begin_stage("preparing weights");
     prepare(graph, options);

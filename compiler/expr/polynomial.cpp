@@ -10,15 +10,23 @@
 namespace ingot {
 namespace {
 
+// Axes go by level, so that layers of different sizes give polynomials of the same form.
+struct FactorOrder {
+  static std::pair<int, uint32_t> key(Expr atom) {
+    return {atom.op() == Op::axis ? atom.level() : -1, atom.id()};
+  }
+  bool operator()(Expr a, Expr b) const { return key(a) < key(b); }
+};
+
 bool comes_first(const Monomial& a, const Monomial& b) {
   if (a.factors.size() != b.factors.size()) return a.factors.size() > b.factors.size();
-  return std::ranges::lexicographical_compare(a.factors, b.factors, ExprOrder());
+  return std::ranges::lexicographical_compare(a.factors, b.factors, FactorOrder());
 }
 
 Monomial times(const Monomial& a, const Monomial& b) {
   Monomial result;
   if (__builtin_mul_overflow(a.coefficient, b.coefficient, &result.coefficient)) throw SizeOverflow();
-  std::ranges::merge(a.factors, b.factors, std::back_inserter(result.factors), ExprOrder());
+  std::ranges::merge(a.factors, b.factors, std::back_inserter(result.factors), FactorOrder());
   return result;
 }
 
@@ -41,9 +49,9 @@ Expr expr_of(const Monomial& term) {
 
 std::optional<Monomial> exact_quotient(const Monomial& a, const Monomial& b) {
   if (a.coefficient == Interval::lowest || a.coefficient % b.coefficient != 0) return std::nullopt;
-  if (!std::ranges::includes(a.factors, b.factors, ExprOrder())) return std::nullopt;
+  if (!std::ranges::includes(a.factors, b.factors, FactorOrder())) return std::nullopt;
   Monomial result{a.coefficient / b.coefficient};
-  std::ranges::set_difference(a.factors, b.factors, std::back_inserter(result.factors), ExprOrder());
+  std::ranges::set_difference(a.factors, b.factors, std::back_inserter(result.factors), FactorOrder());
   return result;
 }
 
@@ -52,7 +60,7 @@ Monomial common_factor(const Monomial& a, const Monomial& b) {
   if (std::min(a.coefficient, b.coefficient) != Interval::lowest) {
     result.coefficient = std::gcd(a.coefficient, b.coefficient);
   }
-  std::ranges::set_intersection(a.factors, b.factors, std::back_inserter(result.factors), ExprOrder());
+  std::ranges::set_intersection(a.factors, b.factors, std::back_inserter(result.factors), FactorOrder());
   return result;
 }
 
@@ -100,7 +108,7 @@ Interval Polynomial::range() const {
 Exprs Polynomial::atoms() const {
   Exprs all;
   for (const Monomial& term : terms_) all.insert(all.end(), term.factors.begin(), term.factors.end());
-  std::ranges::sort(all, ExprOrder());
+  std::ranges::sort(all, FactorOrder());
   all.erase(std::unique(all.begin(), all.end(), [](Expr a, Expr b) { return same(a, b); }), all.end());
   return all;
 }

@@ -15,7 +15,7 @@ class SizeOverflow : public UserError {
 
 struct Monomial {
   int64_t coefficient = 1;
-  Exprs factors = {};  // Sorted by id, with repeats for powers.
+  Exprs factors = {};  // Sorted, with repeats for powers.
 };
 
 std::optional<Monomial> exact_quotient(const Monomial& a, const Monomial& b);

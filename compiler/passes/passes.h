@@ -14,11 +14,17 @@ void replace_nodes(Graph& graph, const std::function<std::optional<Tensor>(Tenso
 // By NodeId, whether a node depends on nothing but constants.
 std::vector<bool> find_static_nodes(const Graph& graph);
 
+// Gives attention each key and value head once, where the model repeats them.
+void share_repeated_heads(Graph& graph);
+
 // Leaves only the matrix products, convolutions and attentions that kernels/cpu/library.h can run, with their
 // weights packed. The others become maps and reductions.
 void lower_for_cpu(Graph& graph);
 
-// The same for the kernels of compiler/codegen/cuda.
+// After that, makes lookups in a matrix that is also packed read the packed form, so that it is stored once.
+void read_tied_weights_packed(Graph& graph);
+
+// `lower_for_cpu` for the kernels of compiler/codegen/cuda.
 void lower_for_cuda(Graph& graph);
 
 // The work that depends only on weights, as a program of its own.

@@ -185,6 +185,16 @@ class Failure {
   bool is_locked_ = false;
 };
 
+// Runs a routine that several steps share, with this step's numbers after its arguments.
+template <int argument_count, int number_count>
+[[gnu::noinline]] bool run_with(rt::Routine routine, rt::Call* call, const rt::Slot* arguments,
+                                const rt::Slot (&numbers)[number_count], int step) {
+  rt::Slot all[argument_count + number_count];
+  __builtin_memcpy(all, arguments, argument_count * sizeof(rt::Slot));
+  __builtin_memcpy(all + argument_count, numbers, sizeof numbers);
+  return routine(call, all, step);
+}
+
 // What the threads of one launch share.
 struct Closure {
   const rt::Slot* arguments;

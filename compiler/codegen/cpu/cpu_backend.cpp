@@ -13,8 +13,35 @@ int CpuBackend::add(const Routine& routine) {
     header = print_library_call(routine, out);
   }
   const auto [known, is_new] = places_.try_emplace(out.text(), static_cast<int>(routines_.size()));
-  if (is_new) routines_.push_back({fmt::format("{}_{}", routine.name, known->second), out.text(), header});
+  if (!is_new) return known->second;
+
+  constexpr int64_t shortest_rolled_loop = 8;
+  Pattern pattern =
+      pattern_of(out.text(), routine.step.as<step::Launch>() != nullptr ? shortest_rolled_loop : 0);
+  const size_t family = family_places_.try_emplace(pattern.key(), families_.size()).first->second;
+  families_.resize(family_places_.size());
+  families_[family].push_back(routines_.size());
+  routines_.push_back({fmt::format("{}_{}", routine.name, known->second), std::move(pattern),
+                       routine.first_text_slot() + routine.texts.size(), header});
   return known->second;
+}
+
+std::string CpuBackend::source_of(const std::vector<size_t>& family) const {
+  std::vector<const Pattern*> patterns;
+  for (const size_t member : family) patterns.push_back(&routines_[member].pattern);
+  const Generated& first = routines_[family[0]];
+  const Family merged = merge(patterns, first.argument_count);
+  SourceText out;
+  out.line("namespace {}{} {{\n\n{}\n}}\n", first.name, family.size() > 1 ? "_family" : "", merged.source);
+  for (size_t i = 0; i < family.size() && family.size() > 1; ++i) {
+    out.line("namespace {} {{", routines_[family[i]].name);
+    out.open(routine_header);
+    out.line("static constexpr rt::Slot numbers[] = {{{}}};", listed(merged.extra_slots[i]));
+    out.line("return run_with<{}>({}_family::run, call, arguments, numbers, step);", first.argument_count,
+             first.name);
+    out.close("}\n}\n");
+  }
+  return out.text();
 }
 
 std::vector<std::string> CpuBackend::hardware() const {
@@ -36,13 +63,13 @@ std::vector<std::string> CpuBackend::sources() const {
   // Each file pays for parsing the headers again, so small ones would lose more than they gain.
   constexpr size_t file_bytes = 40000;
   std::vector<std::string> files;
-  for (size_t next = 0; next < routines_.size() || files.empty();) {
+  for (size_t next = 0; next < families_.size() || files.empty();) {
     std::set<std::string> headers{"kernels/cpu/prelude.h"};
     std::string body;
-    for (; next < routines_.size() && body.size() < file_bytes; ++next) {
-      const Generated& routine = routines_[next];
+    for (; next < families_.size() && body.size() < file_bytes; ++next) {
+      const Generated& routine = routines_[families_[next][0]];
       if (!routine.header.empty()) headers.insert(routine.header);
-      body += fmt::format("namespace {} {{\n\n{}\n}}\n\n", routine.name, routine.text);
+      body += source_of(families_[next]);
     }
     SourceText out;
     for (const std::string& header : headers) out.line("#include \"{}\"", header);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/codegen/backend.h"
+#include "compiler/codegen/cpu/families.h"
 
 namespace ingot::codegen {
 
@@ -23,13 +24,18 @@ class CpuBackend : public Backend {
  private:
   struct Generated {
     std::string name;
-    std::string text;
+    Pattern pattern;
+    size_t argument_count;
     std::string header;  // One that it needs beyond the prelude.
   };
+
+  std::string source_of(const std::vector<size_t>& family) const;
 
   std::vector<std::string> levels_;
   std::vector<Generated> routines_;
   std::map<std::string, int> places_;  // By text.
+  std::vector<std::vector<size_t>> families_;
+  std::map<std::string, size_t> family_places_;  // By key.
 };
 
 }  // namespace ingot::codegen

@@ -17,8 +17,7 @@ class LaunchPrinter {
       : routine_(routine), kernel_(*kernel_of(routine.step)), out_(out), printer_(out) {
     if (kernel_.form == Form::across && kernel_.column.extent.is(1)) kernel_.form = Form::along_rows;
     const bool accumulates = !statements_of(kernel_, Statement::Kind::accumulate).empty();
-    const int64_t longest = kernel_.form == Form::transposing ? tile_size : accumulates ? 512 : 4096;
-    segment_ = std::clamp<int64_t>(kernel_.column.extent.range().high, 1, longest);
+    segment_ = kernel_.form == Form::transposing ? tile_size : accumulates ? 512 : 4096;
     segments_ = ceil_div(kernel_.column.extent, segment_);
     tiles_ = ceil_div(kernel_.tile.extent, tile_size);
     for (const BufferId id : buffers_of(routine.step)) {

@@ -42,7 +42,7 @@ class StagePrinter {
   int check_count_ = 0;
 };
 
-// The largest number known to divide a size.
+// The largest of 1, 8, 16, 32 and 64 that is known to divide a size.
 int64_t known_multiple(Expr size);
 
 }  // namespace ingot::codegen

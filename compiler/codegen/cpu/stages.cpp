@@ -55,10 +55,10 @@ std::string reducer_and_type(const Statement& accumulate) {
 }  // namespace
 
 int64_t known_multiple(Expr size) {
-  Monomial common{0};
+  Monomial common{64};
   const Polynomial polynomial(size);
   for (const Monomial& term : polynomial.terms()) common = common_factor(common, term);
-  return std::max<int64_t>(common.coefficient, 1);
+  return common.coefficient < 8 ? 1 : common.coefficient;
 }
 
 StagePrinter::StagePrinter(const Kernel& kernel, Printer& printer) : kernel_(kernel), printer_(printer) {
@@ -144,7 +144,8 @@ void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::st
                                     int64_t multiple) {
   const bool is_short_fold =
       kernel_.form == Kernel::Form::along_rows && cost_of(stage) <= 6 && !accumulations_of(stage).empty();
-  std::string loop = format("for_each_vector<{}, {}>(", multiple, is_short_fold ? 4 : 1);
+  std::string loop = is_short_fold ? format("for_each_vector<{}, 4>(", multiple)
+                                   : format("for_each_vector<{}, 1>(", std::min<int64_t>(multiple, 16));
   if (const Statement* store = multiple % 16 == 0 ? nullptr : streamed_store(stage, axis)) {
     loop = format("for_each_aligned_vector({} + {}, streams, ", printer_.pointer(store->buffer),
                   printer_.scalar(store->offset - axis));
