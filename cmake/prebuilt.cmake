@@ -62,14 +62,26 @@ else()
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS kernels/cpu/*.cpp)
+file(GLOB headers CONFIGURE_DEPENDS kernels/*.h kernels/cpu/*.h runtime/program.h)
 foreach(level ${ingot_levels})
   ingot_prebuilt(ingot_kernels_${level} SOURCES ${sources} FLAGS ${ingot_flags_${level}})
+
+  # compiler/toolchain/frontend.cpp loads this with the same flags, and the repository's root as "/".
+  set(flags ${PROJECT_SOURCE_DIR}/compiler/toolchain/clang_flags.txt)
+  add_custom_command(
+    OUTPUT kernels_${level}.pch
+    COMMAND ${CMAKE_CXX_COMPILER} -cc1 @${flags} -target-cpu x86-64-${level} -DINGOT_LEVEL=${level}
+            -I${PROJECT_SOURCE_DIR} -isysroot ${PROJECT_SOURCE_DIR} -relocatable-pch -fno-pch-timestamp
+            -fpch-instantiate-templates -emit-pch -x c++-header ${PROJECT_SOURCE_DIR}/kernels/cpu/precompiled.h
+            -o kernels_${level}.pch
+    DEPENDS ${flags} ${headers})
+  set_property(GLOBAL APPEND PROPERTY ingot_built_files kernels_${level}.pch)
 endforeach()
 
 # Adds the table that compiler/toolchain/embedded.cpp reads: rows of name, begin and end.
 function(ingot_embed_prebuilt target)
   file(GLOB_RECURSE names CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-       kernels/*.h kernels/*.cuh runtime/program.h runtime/cuda/*.h)
+       kernels/*.h kernels/*.cuh runtime/program.h runtime/cuda/*.h compiler/toolchain/clang_flags.txt)
   list(TRANSFORM names PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE paths)
 
   get_property(built GLOBAL PROPERTY ingot_built_files)

@@ -20,22 +20,22 @@
 namespace ingot::toolchain {
 namespace {
 
-// Generated code is already vectorised and tiled, so most of -O2 would find nothing to do.
+// Generated code is already vectorised and tiled, so most of -O2 would find nothing to do. It is made of
+// thousands of tiny functions, so little is done to each before it is inlined.
 constexpr const char* quick_passes =
-    "function(lower-expect,sroa,simplifycfg),"
-    "cgscc(inline,function(sroa,early-cse,simplifycfg)),globaldce";
+    "function(sroa),always-inline,globaldce,function(sroa,early-cse,simplifycfg)";
 constexpr const char* full_passes =
-    "function(lower-expect,sroa,simplifycfg),globalopt,"
-    "cgscc(inline,function-attrs,function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg)"
-    "),"
-    "globaldce,"
-    "function(loop-mssa(loop-rotate,licm,simple-loop-unswitch),simplifycfg,"
-    "loop(indvars,loop-deletion,loop-unroll-full),sroa,early-cse<memssa>,correlated-propagation,"
-    "instcombine<no-verify-fixpoint>,vector-combine,loop-mssa(licm),dse,adce,div-rem-pairs,simplifycfg)";
+    "function(lower-expect,sroa),always-inline,cgscc(inline),globaldce,"
+    "function(sroa,simplifycfg,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm,simple-loop-unswitch),simplifycfg,loop(indvars,loop-deletion,loop-unroll-"
+    "full),"
+    "loop-unroll<O2;no-runtime;no-partial;no-peeling;no-upperbound>,"  // What is left is `#pragma unroll`.
+    "sroa,early-cse<memssa>,correlated-propagation,instcombine<no-verify-fixpoint>,vector-combine,"
+    "loop-mssa(licm),dse,adce,div-rem-pairs,simplifycfg)";
 
-std::unique_ptr<llvm::TargetMachine> machine_for(const Source& source) {
+std::unique_ptr<llvm::TargetMachine> machine_for(const Source& source, const std::string& triple) {
   std::string error;
-  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(target_triple, error);
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
   INGOT_ASSERT(target != nullptr);
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
@@ -43,7 +43,7 @@ std::unique_ptr<llvm::TargetMachine> machine_for(const Source& source) {
   const auto effort = source.optimisation == Optimisation::full ? llvm::CodeGenOptLevel::Default
                                                                 : llvm::CodeGenOptLevel::None;
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      target_triple, to_string(source.level), "", options, llvm::Reloc::PIC_, std::nullopt, effort));
+      triple, to_string(source.level), "", options, llvm::Reloc::PIC_, std::nullopt, effort));
 }
 
 // The linker would merge copies of an inline function, and might keep one that needs a higher CPU level.
@@ -98,7 +98,7 @@ Object compile_one(const Source& source) {
   context.setDiscardValueNames(true);
   context.setDiagnosticHandlerCallBack(collect_errors, &errors);
   const auto module = translate(source, context);
-  const auto machine = machine_for(source);
+  const auto machine = machine_for(source, module->getTargetTriple());
   make_inline_functions_private(*module);
   optimise(*module, *machine, source.optimisation);
   std::string code = emit(*module, *machine);

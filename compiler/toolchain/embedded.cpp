@@ -27,13 +27,13 @@ std::vector<EmbeddedFile> files_named(Predicate matches) {
   return files;
 }
 
-EmbeddedFile file(std::string_view wanted) {
-  const auto files = files_named([&](std::string_view name) { return name == wanted; });
+}  // namespace
+
+EmbeddedFile embedded_file(std::string_view name) {
+  const auto files = files_named([&](std::string_view other) { return other == name; });
   INGOT_ASSERT(files.size() == 1);
   return files.front();
 }
-
-}  // namespace
 
 std::vector<EmbeddedFile> embedded_headers() {
   return files_named([](std::string_view name) { return name.ends_with(".h") || name.ends_with(".cuh"); });
@@ -48,14 +48,15 @@ bool has_cuda_runtime() {
 }
 
 Archives archives_for(const Code& code) {
-  Archives archives{.whole = {file("libingot_startup.a")}, .on_demand = {file("libingot_runtime.a")}};
-  if (code.uses_cuda) archives.whole.push_back(file(cuda_runtime));
+  Archives archives{.whole = {embedded_file("libingot_startup.a")},
+                    .on_demand = {embedded_file("libingot_runtime.a")}};
+  if (code.uses_cuda) archives.whole.push_back(embedded_file(cuda_runtime));
   for (const CpuLevel level : {CpuLevel::v3, CpuLevel::v4}) {
     if (std::ranges::count(code.objects, level, &Object::level) > 0) {
-      archives.on_demand.push_back(file(fmt::format("libingot_kernels_{}.a", short_name(level))));
+      archives.on_demand.push_back(embedded_file(fmt::format("libingot_kernels_{}.a", short_name(level))));
     }
   }
-  archives.on_demand.push_back(file("libbuiltins.a"));
+  archives.on_demand.push_back(embedded_file("libbuiltins.a"));
   return archives;
 }
 

@@ -14,6 +14,8 @@ struct EmbeddedFile {
   std::string_view content;
 };
 
+EmbeddedFile embedded_file(std::string_view name);
+
 // Named by their paths in the repository.
 std::vector<EmbeddedFile> embedded_headers();
 

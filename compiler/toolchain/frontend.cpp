@@ -6,8 +6,11 @@
 #include <clang/Frontend/FrontendAction.h>
 #include <clang/Frontend/TextDiagnosticPrinter.h>
 #include <llvm/IR/Module.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/StringSaver.h>
 #include <llvm/Support/VirtualFileSystem.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,30 +43,39 @@ class Translation : public clang::ASTFrontendAction {
   std::unique_ptr<llvm::Module> module_;
 };
 
-llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_with(const Source& source) {
-  auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
-  INGOT_ASSERT(!files->setCurrentWorkingDirectory("/"));
-  for (const EmbeddedFile& header : embedded_headers()) {
-    files->addFile(header.name, 0, llvm::MemoryBuffer::getMemBuffer(header.content, header.name));
-  }
-  files->addFile(source.name, 0, llvm::MemoryBuffer::getMemBuffer(source.text, source.name));
-  return files;
+// Parsing the CPU's headers would take longer than compiling most sources.
+std::optional<EmbeddedFile> precompiled_headers_for(const Source& source) {
+  if (source.level == CpuLevel::baseline || !source.text.starts_with("#include \"kernels/cpu/"))
+    return std::nullopt;
+  return embedded_file(fmt::format("kernels_{}.pch", short_name(source.level)));
 }
 
-// These are the options of `clang -cc1`, where exceptions and errno are off unless asked for.
+llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_with(const Source& source) {
+  std::vector<EmbeddedFile> files = embedded_headers();
+  if (const auto precompiled = precompiled_headers_for(source)) files.push_back(*precompiled);
+  files.push_back({source.name, source.text});
+
+  auto file_system = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
+  INGOT_ASSERT(!file_system->setCurrentWorkingDirectory("/"));
+  for (const EmbeddedFile& file : files) {
+    file_system->addFile(file.name, 0, llvm::MemoryBuffer::getMemBuffer(file.content, file.name));
+  }
+  return file_system;
+}
+
+// The options are those of `clang -cc1`, where exceptions and errno are off unless asked for.
 void configure(clang::CompilerInstance& compiler, const Source& source) {
-  const std::string cpu(to_string(source.level));
-  const std::string level = fmt::format("-DINGOT_LEVEL={}", short_name(source.level));
-  // clang-format off
-  std::vector<const char*> arguments = {
-      "-triple", target_triple, "-target-cpu", cpu.c_str(), level.c_str(), "-std=c++20", "-O2", "-w",
-      "-nostdsysteminc", "-nobuiltininc", "-I.", "-fgnuc-version=4.2.1",
-      "-ffp-contract=off", "-fwrapv", "-relaxed-aliasing", "-fno-rtti", "-fno-threadsafe-statics",
-      "-fno-finite-loops", "-fvisibility=hidden", "-mrelocation-model", "pic", "-pic-level", "2",
-      "-funwind-tables=2", "-mframe-pointer=none", "-discard-value-names", "-fno-ident",
-      "-fbracket-depth", "4096", "-ferror-limit", "5", "-x", "c++", source.name.c_str()};
-  // clang-format on
-  if (source.level == CpuLevel::v4) arguments.push_back("-mprefer-vector-width=512");
+  std::string options = fmt::format("{} -target-cpu {} -DINGOT_LEVEL={} -I/ -isysroot / -x c++",
+                                    embedded_file("compiler/toolchain/clang_flags.txt").content,
+                                    to_string(source.level), short_name(source.level));
+  if (const auto precompiled = precompiled_headers_for(source)) {
+    options += fmt::format(" -include-pch {}", precompiled->name);
+  }
+  llvm::BumpPtrAllocator memory;
+  llvm::StringSaver saver(memory);
+  llvm::SmallVector<const char*> arguments;
+  llvm::cl::TokenizeGNUCommandLine(options, saver, arguments);
+  arguments.push_back(source.name.c_str());
   clang::CompilerInvocation::CreateFromArgs(compiler.getInvocation(), arguments, compiler.getDiagnostics());
 }
 

@@ -12,8 +12,6 @@ class Module;
 
 namespace ingot::toolchain {
 
-constexpr const char* target_triple = "x86_64-unknown-linux-gnu";
-
 // Clang's unoptimised IR. Throws an InternalError with the diagnostics.
 std::unique_ptr<llvm::Module> translate(const Source& source, llvm::LLVMContext& context);
 
