@@ -17,8 +17,10 @@ std::vector<std::string> names_of(const std::vector<CpuLevel>& levels, std::stri
 
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(std::vector<CpuLevel> levels)
-      : levels_(std::move(levels)), backend_(names_of(levels_, toolchain::short_name)) {}
+  CpuDevice(std::vector<CpuLevel> levels, toolchain::Optimisation optimisation)
+      : levels_(std::move(levels)),
+        optimisation_(optimisation),
+        backend_(names_of(levels_, toolchain::short_name)) {}
 
   std::vector<std::string> targets() const override {
     return names_of({levels_.rbegin(), levels_.rend()}, toolchain::to_string);
@@ -36,7 +38,7 @@ class CpuDevice : public Device {
     for (const std::string& text : backend_.sources()) {
       const std::string name = fmt::format("kernels_{}.cpp", number++);
       emit_source(options, name, text);
-      for (const CpuLevel level : levels_) sources.push_back({name, text, level});
+      for (const CpuLevel level : levels_) sources.push_back({name, text, level, optimisation_});
     }
     sources.push_back(std::move(wrapper));
     return {toolchain::compile(sources)};
@@ -44,15 +46,16 @@ class CpuDevice : public Device {
 
  private:
   std::vector<CpuLevel> levels_;  // Best first.
+  toolchain::Optimisation optimisation_;
   codegen::CpuBackend backend_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device(std::vector<CpuLevel> levels) {
+std::unique_ptr<Device> make_cpu_device(std::vector<CpuLevel> levels, toolchain::Optimisation optimisation) {
   std::ranges::sort(levels, std::greater());
   levels.erase(std::unique(levels.begin(), levels.end()), levels.end());
-  return std::make_unique<CpuDevice>(std::move(levels));
+  return std::make_unique<CpuDevice>(std::move(levels), optimisation);
 }
 
 }  // namespace ingot

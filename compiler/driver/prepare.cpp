@@ -25,6 +25,13 @@ void* allocate_result(void* results, int32_t index, const IngotTensor* /*descrip
   return memory.get();
 }
 
+// The code runs once, so optimising it costs more than it saves unless the weights are very large.
+toolchain::Optimisation optimisation_for(const Preparation& preparation) {
+  size_t bytes = 0;
+  for (const Bytes& argument : preparation.arguments) bytes += argument.size();
+  return bytes > size_t{512} << 20 ? toolchain::Optimisation::full : toolchain::Optimisation::quick;
+}
+
 std::vector<Bytes> run(const IngotApi& api, const Preparation& preparation) {
   const Graph& graph = preparation.graph;
   std::deque<std::vector<int64_t>> shapes;
@@ -70,7 +77,7 @@ void prepare_weights(Graph& graph, const CompileOptions& options) {
   Preparation preparation = split_off_preparation(graph);
   if (preparation.results.empty()) return;
   // Sums depend on the vector width, so every builder uses the same level.
-  const auto device = make_cpu_device({toolchain::CpuLevel::v3});
+  const auto device = make_cpu_device({toolchain::CpuLevel::v3}, optimisation_for(preparation));
   device->lower(preparation.graph);
   Library library;
   library.entries.push_back(
