@@ -29,7 +29,7 @@ void* allocate_result(void* results, int32_t index, const IngotTensor* /*descrip
 toolchain::Optimisation optimisation_for(const Preparation& preparation) {
   size_t bytes = 0;
   for (const Bytes& argument : preparation.arguments) bytes += argument.size();
-  return bytes > size_t{512} << 20 ? toolchain::Optimisation::full : toolchain::Optimisation::quick;
+  return bytes > size_t{256} << 20 ? toolchain::Optimisation::full : toolchain::Optimisation::quick;
 }
 
 std::vector<Bytes> run(const IngotApi& api, const Preparation& preparation) {
