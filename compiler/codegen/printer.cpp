@@ -62,21 +62,25 @@ std::string bit_cast_text(DType from, DType to, std::string value) {
 }
 
 // Division that needs none of the general case's care for signs.
-std::optional<std::string> simple_division(Expr expr, const std::vector<std::string>& operands) {
+std::optional<std::string> simple_division(Expr expr, const std::vector<std::string>& operands,
+                                           bool is_vector) {
   if (expr.dtype() != DType::index || (expr.op() != Op::floor_div && expr.op() != Op::mod))
     return std::nullopt;
   const bool is_quotient = expr.op() == Op::floor_div;
   const Interval divisor = expr.operand(1).range();
-  if (divisor.low == divisor.high && divisor.low > 0 &&
+  const bool may_be_negative = expr.operand(0).range().low < 0;
+  if ((may_be_negative || is_vector) && divisor.low == divisor.high && divisor.low > 0 &&
       std::has_single_bit(static_cast<uint64_t>(divisor.low))) {
     return is_quotient ? format("{} >> {}", operands[0], std::countr_zero(static_cast<uint64_t>(divisor.low)))
                        : format("{} & {}L", operands[0], divisor.low - 1);
   }
-  if (expr.operand(0).range().low < 0 || divisor.low < 0) return std::nullopt;
+  if (may_be_negative || divisor.low < 0) return std::nullopt;
   // Even a divisor whose range excludes 0 may be 0 in a lane that is masked off.
   const std::string safe =
       expr.operand(1).is_constant() ? operands[1] : format("max({0}, decltype({0})(1))", operands[1]);
-  return format("{} {} {}", operands[0], is_quotient ? '/' : '%', safe);
+  const char sign = is_quotient ? '/' : '%';
+  return is_vector ? format("{} {} {}", operands[0], sign, safe)
+                   : format("i64(u64({}) {} {})", operands[0], sign, safe);
 }
 
 }  // namespace
@@ -171,7 +175,7 @@ std::string Printer::operation(Expr expr, const std::vector<std::string>& operan
     return text == operands[0] ? text : define(text);
   }
   if (expr.op() == Op::bit_cast) return define(bit_cast_text(expr.operand(0).dtype(), type, operands[0]));
-  if (const auto text = simple_division(expr, operands)) return define(*text);
+  if (const auto text = simple_division(expr, operands, varies(expr))) return define(*text);
   const bool may_overflow = expr.range().low <= -Interval::highest || expr.range().high == Interval::highest;
   if (!dialect_.on_overflow.empty() && type == DType::index && may_overflow &&
       (expr.op() == Op::add || expr.op() == Op::mul)) {

@@ -17,10 +17,10 @@ std::vector<std::string> names_of(const std::vector<CpuLevel>& levels, std::stri
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(std::vector<CpuLevel> levels, toolchain::Optimisation optimisation)
+  CpuDevice(std::vector<CpuLevel> levels, bool runs_once)
       : levels_(std::move(levels)),
-        optimisation_(optimisation),
-        backend_(names_of(levels_, toolchain::short_name)) {}
+        runs_once_(runs_once),
+        backend_(names_of(levels_, toolchain::short_name), runs_once) {}
 
   std::vector<std::string> targets() const override {
     return names_of({levels_.rbegin(), levels_.rend()}, toolchain::to_string);
@@ -29,7 +29,11 @@ class CpuDevice : public Device {
     lower_for_cpu(graph);
     read_tied_weights_packed(graph);
   }
-  Target schedule_target() const override { return cpu_target(); }
+  Target schedule_target() const override {
+    Target target = cpu_target();
+    target.transposes = !runs_once_;
+    return target;
+  }
   codegen::Backend& backend() override { return backend_; }
 
   toolchain::Code compile(toolchain::Source wrapper, const CompileOptions& options) override {
@@ -38,7 +42,7 @@ class CpuDevice : public Device {
     for (const std::string& text : backend_.sources()) {
       const std::string name = fmt::format("kernels_{}.cpp", number++);
       emit_source(options, name, text);
-      for (const CpuLevel level : levels_) sources.push_back({name, text, level, optimisation_});
+      for (const CpuLevel level : levels_) sources.push_back({name, text, level});
     }
     sources.push_back(std::move(wrapper));
     return {toolchain::compile(sources)};
@@ -46,16 +50,16 @@ class CpuDevice : public Device {
 
  private:
   std::vector<CpuLevel> levels_;  // Best first.
-  toolchain::Optimisation optimisation_;
+  bool runs_once_;
   codegen::CpuBackend backend_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device(std::vector<CpuLevel> levels, toolchain::Optimisation optimisation) {
+std::unique_ptr<Device> make_cpu_device(std::vector<CpuLevel> levels, bool runs_once) {
   std::ranges::sort(levels, std::greater());
   levels.erase(std::unique(levels.begin(), levels.end()), levels.end());
-  return std::make_unique<CpuDevice>(std::move(levels), optimisation);
+  return std::make_unique<CpuDevice>(std::move(levels), runs_once);
 }
 
 }  // namespace ingot

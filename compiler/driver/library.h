@@ -27,8 +27,8 @@ class Device {
   virtual toolchain::Code compile(toolchain::Source wrapper, const CompileOptions& options) = 0;
 };
 
-std::unique_ptr<Device> make_cpu_device(std::vector<toolchain::CpuLevel> levels,
-                                        toolchain::Optimisation optimisation = toolchain::Optimisation::full);
+// Code that `runs_once` is made to compile quickly.
+std::unique_ptr<Device> make_cpu_device(std::vector<toolchain::CpuLevel> levels, bool runs_once = false);
 std::unique_ptr<Device> make_cuda_device(const std::vector<std::string>& names);  // Such as "sm_90".
 std::unique_ptr<Device> make_device(const CompileOptions& options);
 

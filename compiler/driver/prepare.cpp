@@ -1,4 +1,6 @@
 // Runs the work that depends only on weights, as a model of its own.
+#include <sys/mman.h>
+
 #include <array>
 #include <cstdlib>
 
@@ -18,18 +20,29 @@ IngotDataType abi_type(DType type) {
   return {code, static_cast<uint8_t>(8 * byte_size(type)), 1};
 }
 
-void* allocate_result(void* results, int32_t index, const IngotTensor* /*description*/, size_t bytes) {
-  const std::shared_ptr<void> memory(std::aligned_alloc(64, bytes / 64 * 64 + 64), std::free);
-  static_cast<std::vector<Bytes>*>(results)->at(index) =
-      Bytes(memory, {static_cast<const char*>(memory.get()), bytes});
-  return memory.get();
+// Room for all results, in one piece of huge pages: small ones take longer to fault in than to fill.
+std::vector<Bytes> allocate_results(const Graph& graph) {
+  constexpr size_t huge_page = size_t{2} << 20;
+  std::vector<std::pair<size_t, size_t>> places;
+  size_t total = 0;
+  for (const GraphOutput& output : graph.outputs) {
+    const Node& node = graph[output.node];
+    places.emplace_back(total, (product(node.shape) * byte_size(node.dtype)).as_int().value_or(0));
+    if (__builtin_add_overflow(total, (places.back().second + 63) / 64 * 64, &total)) throw std::bad_alloc();
+  }
+  const std::shared_ptr<void> memory(std::aligned_alloc(huge_page, (total / huge_page + 1) * huge_page),
+                                     std::free);
+  if (memory == nullptr)
+    throw UserError("there is not enough memory for the model's {} bytes of constants", total);
+  madvise(memory.get(), total, MADV_HUGEPAGE);
+  const Bytes all(memory, {static_cast<const char*>(memory.get()), total});
+  std::vector<Bytes> results;
+  for (const auto& [offset, size] : places) results.push_back(all.slice(offset, size));
+  return results;
 }
 
-// The code runs once, so optimising it costs more than it saves unless the weights are very large.
-toolchain::Optimisation optimisation_for(const Preparation& preparation) {
-  size_t bytes = 0;
-  for (const Bytes& argument : preparation.arguments) bytes += argument.size();
-  return bytes > size_t{256} << 20 ? toolchain::Optimisation::full : toolchain::Optimisation::quick;
+void* place_of_result(void* results, int32_t index, const IngotTensor* /*description*/, size_t /*bytes*/) {
+  return const_cast<char*>(static_cast<std::vector<Bytes>*>(results)->at(index).data());
 }
 
 std::vector<Bytes> run(const IngotApi& api, const Preparation& preparation) {
@@ -47,12 +60,12 @@ std::vector<Bytes> run(const IngotApi& api, const Preparation& preparation) {
                       nullptr,
                       0});
   }
-  std::vector<Bytes> results(graph.outputs.size());
+  std::vector<Bytes> results = allocate_results(graph);
   IngotCall call{};
   call.size = sizeof call;
   call.inputs = inputs.data();
   call.input_count = static_cast<int32_t>(inputs.size());
-  call.allocate_output = allocate_result;
+  call.allocate_output = place_of_result;
   call.allocate_output_user = &results;
 
   std::array<char, 512> message{};
@@ -77,7 +90,7 @@ void prepare_weights(Graph& graph, const CompileOptions& options) {
   Preparation preparation = split_off_preparation(graph);
   if (preparation.results.empty()) return;
   // Sums depend on the vector width, so every builder uses the same level.
-  const auto device = make_cpu_device({toolchain::CpuLevel::v3}, optimisation_for(preparation));
+  const auto device = make_cpu_device({toolchain::CpuLevel::v3}, /*runs_once=*/true);
   device->lower(preparation.graph);
   Library library;
   library.entries.push_back(

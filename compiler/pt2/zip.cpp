@@ -84,6 +84,7 @@ std::optional<Bytes> inflated(std::string_view input, uint64_t size) {
 // Weights make up most of a compile's bytes, so large entries are summed in parallel pieces.
 uint32_t checksum_of(const Bytes& content) {
   constexpr size_t piece_size = size_t{1} << 20;
+  if (content.size() <= 2 * piece_size) return crc32_z(0, as_bytes(content.data()), content.size());
   const auto piece = [&](size_t i) { return content.slice(i * piece_size, piece_size); };
   std::vector<uLong> sums((content.size() + piece_size - 1) / piece_size);
   for_each_in_parallel(sums.size(),

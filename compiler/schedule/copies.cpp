@@ -11,12 +11,11 @@ class CopyInserter {
 
   Copies run() {
     Block& body = graph_.body;
-    fill(body, {});
     for (int i = 0; i < std::ssize(graph_.outputs); ++i) {
-      GraphOutput& output = graph_.outputs[i];
-      if (output.scalar.is_null())
-        output.node = copy(body, output.node, {.role = Copy::Role::output, .position = i});
+      if (graph_.outputs[i].scalar.is_null()) pending_outputs_.emplace(graph_.outputs[i].node, i);
     }
+    fill(body, {});
+    while (!pending_outputs_.empty()) fill_outputs(pending_outputs_.begin()->first);
     update_together(body, graph_.mutations);
     return std::move(copies_);
   }
@@ -35,6 +34,16 @@ class CopyInserter {
     const NodeId id = append(block, {same_elements, original.shape, original.dtype, original.origin});
     copies_.emplace(id, purpose);
     return id;
+  }
+
+  // Outputs are filled as early as they can be, so that their sources need not be kept.
+  void fill_outputs(NodeId id) {
+    const auto* map = graph_[id].as<prim::Map>();
+    for (auto entry = pending_outputs_.extract(id); entry; entry = pending_outputs_.extract(id)) {
+      const Copy purpose{.role = Copy::Role::output, .position = entry.mapped()};
+      const bool is_itself_the_copy = map != nullptr && map->is_stored && copies_.emplace(id, purpose).second;
+      if (!is_itself_the_copy) copy(graph_.body, id, purpose);
+    }
   }
 
   // Every new value is safe before any old one is overwritten, so values may swap.
@@ -102,12 +111,14 @@ class CopyInserter {
         copy_operands(block, node, shared);
       }
       block.nodes.push_back(id);
+      if (&block == &graph_.body) fill_outputs(id);
     }
   }
 
   Graph& graph_;
   const Target& target_;
   Copies copies_;
+  std::multimap<NodeId, int> pending_outputs_;
 };
 
 }  // namespace

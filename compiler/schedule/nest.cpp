@@ -191,6 +191,7 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
   if (std::ranges::any_of(nest.loops, [](const Loop& loop) { return loop.extent.is(0); })) return {};
   if (statement.mask.is_false()) return {};
 
+  nest.may_transpose = target.transposes && !nest.is_reduction && !nest.is_serial;
   normalise_loops(nest);
   if (nest.is_reduction && reduces_along_rows(nest)) nest.rows = product(extents_of(nest.loops));
   if (node.is<prim::Map>() && target.splits_joins) return split_joins(std::move(nest));

@@ -12,6 +12,7 @@ struct Nest {
   Statement statement;
   bool is_reduction = false;
   bool is_serial = false;
+  bool may_transpose = false;
   Expr rows = {};  // If set, it wants Form::along_rows with this many rows.
   std::shared_ptr<const Origin> origin = {};
   int next_level = 0;

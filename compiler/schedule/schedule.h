@@ -24,6 +24,7 @@ struct Target {
   bool has_epilogues = true;    // Matrix products and convolutions can run pointwise code on their results.
   bool has_row_buffers = true;  // Else what a row needs twice goes through the workspace.
   bool splits_joins = true;     // A concatenation becomes a loop for each part, rather than masks.
+  bool transposes = true;       // Strided loads go through a tile, rather than lane by lane.
   int cheap_cost = 8;           // Work up to this (see cost_of) is repeated rather than stored,
   int cheap_loads = 2;          // if it reads no more tensors than this.
   std::function<Demand(const Node& call, int operand)> demand;

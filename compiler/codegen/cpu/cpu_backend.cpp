@@ -15,9 +15,8 @@ int CpuBackend::add(const Routine& routine) {
   const auto [known, is_new] = places_.try_emplace(out.text(), static_cast<int>(routines_.size()));
   if (!is_new) return known->second;
 
-  constexpr int64_t shortest_rolled_loop = 8;
-  Pattern pattern =
-      pattern_of(out.text(), routine.step.as<step::Launch>() != nullptr ? shortest_rolled_loop : 0);
+  const Numbers hot = routine.step.as<step::Launch>() != nullptr ? Numbers::large : Numbers::scalars;
+  Pattern pattern = pattern_of(out.text(), runs_once_ ? Numbers::all : hot);
   const size_t family = family_places_.try_emplace(pattern.key(), families_.size()).first->second;
   families_.resize(family_places_.size());
   families_[family].push_back(routines_.size());

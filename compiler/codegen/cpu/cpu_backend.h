@@ -10,8 +10,10 @@ namespace ingot::codegen {
 
 class CpuBackend : public Backend {
  public:
-  // `levels` are as INGOT_LEVEL spells them, best first.
-  explicit CpuBackend(std::vector<std::string> levels) : levels_(std::move(levels)) {}
+  // `levels` are as INGOT_LEVEL spells them, best first. Code that `runs_once` is made small rather than
+  // fast.
+  CpuBackend(std::vector<std::string> levels, bool runs_once)
+      : levels_(std::move(levels)), runs_once_(runs_once) {}
 
   int add(const Routine& routine) override;
   size_t routine_count() const override { return routines_.size(); }
@@ -32,6 +34,7 @@ class CpuBackend : public Backend {
   std::string source_of(const std::vector<size_t>& family) const;
 
   std::vector<std::string> levels_;
+  bool runs_once_;
   std::vector<Generated> routines_;
   std::map<std::string, int> places_;  // By text.
   std::vector<std::vector<size_t>> families_;

@@ -48,7 +48,8 @@ std::string Pattern::key() const {
   return text;
 }
 
-Pattern pattern_of(const std::string& source, int64_t smallest) {
+Pattern pattern_of(const std::string& source, Numbers taken) {
+  const int64_t smallest = taken == Numbers::large ? 8 : 0;
   Pattern pattern{{""}, {}};
   for (size_t position = 0; position < source.size();) {
     std::string& piece = pattern.pieces.back();
@@ -58,7 +59,8 @@ Pattern pattern_of(const std::string& source, int64_t smallest) {
     }
     const std::string number = source.substr(position, end_of_number(source, position + 1) - position);
     position += number.size();
-    if (piece.ends_with("splat(") || piece.ends_with("splat((-") || !may_be_argument(number, smallest)) {
+    const bool is_in_vector = piece.ends_with("splat(") || piece.ends_with("splat((-");
+    if ((is_in_vector && taken != Numbers::all) || !may_be_argument(number, smallest)) {
       piece += number;
     } else {
       pattern.numbers.push_back(number);

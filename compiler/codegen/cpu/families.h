@@ -16,8 +16,12 @@ struct Pattern {
   std::string key() const;  // Equal for the members of one family.
 };
 
-// Numbers in vectors stay, and so do whole numbers below `smallest`, which let short loops unroll.
-Pattern pattern_of(const std::string& source, int64_t smallest);
+enum class Numbers : uint8_t {
+  large,    // Those that would neither let a short loop unroll nor be part of a vector.
+  scalars,  // Those that are not part of a vector.
+  all,
+};
+Pattern pattern_of(const std::string& source, Numbers taken);
 
 struct Family {
   std::string source;
