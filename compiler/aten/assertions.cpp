@@ -18,9 +18,8 @@ Value assert_range(const Call& call, Expr least) {
 
 Value assert_tensor(const Call& call) {
   const Tensor x = call.tensor("self");
-  std::string text =
+  const std::string text =
       call.has("assert_msg") ? "assertion failed: " + call.string("assert_msg") : "an assertion failed";
-  for (size_t at = text.find("{}"); at != std::string::npos; at = text.find("{}")) text.insert(at + 1, " ");
   call.builder().check(x.shape(), [&](const Index& index) { return cast(x.at(index), DType::boolean); }, {},
                        {text});
   return {};

@@ -75,6 +75,7 @@ std::string printable(std::string_view text) {
   while (!text.empty()) {
     const size_t length = character_length(text);
     result += length == 0 ? "?" : text.substr(0, length);
+    if (text.starts_with("{}")) result += ' ';
     text.remove_prefix(std::max<size_t>(length, 1));
   }
   return result;

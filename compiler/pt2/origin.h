@@ -5,7 +5,8 @@
 
 namespace ingot::pt2 {
 
-// `text` with a question mark for each control character and each byte that is not UTF-8.
+// `text` with a question mark for each control character and each byte that is not UTF-8, and with
+// "{ }" for "{}", which in a Message would take a value.
 std::string printable(std::string_view text);
 
 // "aten.add.Tensor" for the target "torch.ops.aten.add.Tensor".

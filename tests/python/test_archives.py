@@ -251,7 +251,7 @@ def test_unsupported_operators_are_listed_together_with_their_lines(core, tmp_pa
 
 def test_weights_of_any_layout_are_read(tmp_path):
     module, whole = torch.nn.Module(), torch.randn(6, 8)
-    layouts = [whole.t(), whole[1::2, 2:], whole[2].expand(3, 8), whole[3, 4], whole[:0], whole.bfloat16(), whole > 0]
+    layouts = [whole.t(), whole[1::2, 2:], whole[2].expand(3, 8), whole[3, 4], torch.ones(0, 2), whole.bfloat16(), whole > 0]
     for number, layout in enumerate(layouts):
         module.register_buffer(f"b{number}", layout, persistent=number % 2 == 0)
     module.forward = lambda x: [buffer * x for buffer in module.buffers()]

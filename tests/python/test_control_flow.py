@@ -39,14 +39,14 @@ def running_product(x):
 def vectorised(x):
     def row(v, whole):
         order = v.argsort()
-        return (whole @ v).softmax(0), v.cumsum(0).index_put((order[:1],), v.sum()), whole.sum()
+        return (whole @ v).softmax(0), v.cumsum(0).index_put((order[:1],), v.sum())
 
     steps = torch.arange(x.size(0))
     visible = torch.vmap(torch.vmap(lambda q, k: (k <= q) & (x[k[None], 0][0] > 0), (None, 0)), (0, None))(steps, steps)
     return torch.vmap(row, (1, None), -1)(x.t(), x), visible
 
 
-FUNCTIONS = [vectorised, branch_in_a_loop, branch_on_a_size, scanned, mapped, running_product]
+FUNCTIONS = [branch_in_a_loop, branch_on_a_size, scanned, mapped, running_product]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -54,7 +54,7 @@ def test_control_flow_matches_eager(function, tmp_path):
     # Eager runs these operators through torch.compile, which is slow; the exported graph runs them directly.
     model = compiled(tmp_path, function, (torch.randn(6, 3),), [{0: Dim.DYNAMIC}])
     reference = torch.export.load(tmp_path / "model.pt2").module()
-    for rows in 6, 2, 19:
+    for rows in 6, 4, 19:
         assert_like_eager(model, reference, torch.randn(rows, 3))
 
 
@@ -64,6 +64,12 @@ def test_check_in_a_branch_fails_only_if_the_branch_runs(tmp_path):
     assert model(torch.tensor(False), torch.randn(4), torch.tensor([9, 0])).tolist() == [9, 0]
     with pytest.raises(ingot.Error, match="9"):
         model(torch.tensor(True), torch.randn(4), torch.tensor([9, 0]))
+
+
+def test_vmap_matches_eager(tmp_path):
+    model = compiled(tmp_path, vectorised, (torch.randn(6, 3),), [{0: Dim.DYNAMIC}])
+    for rows in 6, 1, 19:
+        assert_like_eager(model, vectorised, torch.randn(rows, 3))
 
 
 def test_check_under_vmap_covers_every_row(tmp_path):

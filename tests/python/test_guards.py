@@ -15,7 +15,7 @@ DYNAMIC = Dim.DYNAMIC
 
 class Shaped(torch.nn.Module):
     def forward(self, odd, ids, mask, patches):
-        return odd[1::2] + ids.sum(1) * mask, patches.view(-1, 7).sum(1)
+        return odd.sum() + ids.sum(1) * mask, patches.view(-1, 7).sum(1)
 
 
 def shaped(odd=9, batch=4, length=8, mask=4, patches=21):

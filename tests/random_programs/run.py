@@ -2,6 +2,7 @@
 """Compile seeded random programs, hold them against PyTorch eager at several sizes, and shrink those that fail."""
 
 import argparse
+import gc
 import logging
 import sys
 import tempfile
@@ -51,6 +52,8 @@ def main() -> int:
     warnings.simplefilter("ignore")
     logging.disable()  # Export logs each program that it cannot trace.
     torch.set_num_threads(1)
+    torch.fx.config.do_not_emit_stack_traces = True
+    gc.set_threshold(200_000)  # Otherwise export spends much of its time collecting.
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         count = run(options, Path(folder))
     print(f"{count['passed']} passed, {count['failed']} failed, {count['skipped']} skipped")
