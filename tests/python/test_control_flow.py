@@ -39,10 +39,12 @@ def running_product(x):
 def vectorised(x):
     def row(v, whole):
         order = v.argsort()
-        return (whole @ v).softmax(0), v.cumsum(0).index_put((order[:1],), v.sum())
+        return (whole @ v).softmax(0), v.cumsum(0).scatter_add(0, order, v)
 
     steps = torch.arange(x.size(0))
-    visible = torch.vmap(torch.vmap(lambda q, k: (k <= q) & (x[k[None], 0][0] > 0), (None, 0)), (0, None))(steps, steps)
+    visible = torch.vmap(
+        torch.vmap(lambda q, k: (k <= q) & (x[:, 0].gather(0, k.unsqueeze(0)).sum() > 0), (None, 0)), (0, None)
+    )(steps, steps)
     return torch.vmap(row, (1, None), -1)(x.t(), x), visible
 
 

@@ -66,7 +66,6 @@ WRITES = [
     lambda x: x.to(torch.float32, copy=True).add_(1),
     lambda x: x.double().add_(1),
     lambda x: x.clone().add_(1),
-    lambda x: F.dropout(x, training=False).add_(1),
     lambda x: x.detach()[1:].unsqueeze_(0).transpose_(1, 2)[0, 0].fill_(3),
     lambda x: (x.t() + 1).as_strided((3, 2), (2, 3), 1),
     lambda x: torch.as_strided_scatter(x, x[0, :3], (3,), (4,), 2),
@@ -74,7 +73,12 @@ WRITES = [
     lambda x: x.half().mul_(x),
     lambda x: torch.tensor([1.0, 2.0]).add_(x[0, 0]),
 ]
-UNDECOMPOSABLE = [in_a_region, lambda x: x[2:].as_strided((2, 2), (1, 7)).mul_(3)]
+# PyTorch refuses to decompose these, or changes their meaning.
+UNDECOMPOSABLE = [
+    in_a_region,
+    lambda x: F.dropout(x, training=False).add_(1),
+    lambda x: x[2:].as_strided((2, 2), (1, 7)).mul_(3),
+]
 
 
 @pytest.mark.parametrize("core", [False, True])
