@@ -92,12 +92,14 @@ bool has_float_bound(const Call& call) {
 }
 
 Tensor arange(const Call& call) {
-  const bool is_fractional = has_float_bound(call);
+  const DType type = call.dtype_or("dtype", has_float_bound(call) ? DType::f32 : DType::i64);
+  // For an int64 result alone, eager truncates the bounds before it counts.
+  const bool is_fractional = has_float_bound(call) && type != DType::i64;
   const Progression range(call, !is_fractional);
   const Expr span = range.end - range.start;
   const Expr count = is_fractional ? cast(apply(Op::ceil, {span / range.step}), DType::index)
                                    : ceil_div(select(range.step > 0, span, -span), abs(range.step));
-  return range.take(call.builder(), count, call.dtype_or("dtype", is_fractional ? DType::f32 : DType::i64));
+  return range.take(call.builder(), count, type);
 }
 
 Tensor closed_range(const Call& call) {

@@ -42,7 +42,12 @@ VIEWS = {
     "padding": lambda x: F.pad(x, (2, 1, 0, 3), value=7),
     "writes": lambda x: (x.slice_scatter(-x[:, ::2], 1, step=2), x.repeat_interleave(3, 1)),
     "ranges": lambda x: (torch.arange(x.size(0), -4, -3), torch.arange(0.5, x.size(1) + 1, 0.75), torch.eye(*x.shape)),
-    "windows": lambda x: (torch.hann_window(7), torch.kaiser_window(6), torch.triu_indices(4, 6, 1)),
+    "constants": lambda x: (
+        torch.arange(0.5, 3.7, dtype=torch.int64),
+        torch.hann_window(7),
+        torch.kaiser_window(6),
+        torch.triu_indices(4, 6, 1),
+    ),
 }
 INDICES = {
     "read": lambda x, i: (
