@@ -57,10 +57,10 @@ struct Pool {
   }
 };
 
-Tensor pooled_input(const Call& call, int rank) {
+Tensor pooled_input(const Call& call, int rank, bool may_be_empty = false) {
   const Tensor x = call.tensor("self");
   expect_rank(x, rank, any_rank, "self");
-  for (const Expr size : last_of(x.shape(), rank)) {
+  for (const Expr size : last_of(x.shape(), may_be_empty ? 0 : rank)) {
     call.builder().require(size > 0, {"cannot pool over an empty dimension"});
   }
   return x;
@@ -81,12 +81,13 @@ Pool sliding_pool(const Call& call, const Slides& slides) {
   return pool;
 }
 
-Pool adaptive_pool(const Call& call, int rank) {
+Pool adaptive_pool(const Call& call, int rank, Reducer reducer) {
   Builder& builder = call.builder();
   const Exprs counts = call.has("grad_output")
                            ? last_of(with_rank(call.tensor("grad_output"), rank).shape(), rank)
                            : per_axis(call, "output_size", rank);
-  Pool pool{pooled_input(call, rank)};
+  // A global average is a mean, which is NaN for no elements.
+  Pool pool{pooled_input(call, rank, reducer == Reducer::sum && product(counts).is(1))};
   for (int axis = 0; axis < rank; ++axis) {
     const Expr size = pool.x.size(axis - rank);
     const Expr parts = builder.simplify(max(counts[axis], 1));
@@ -180,7 +181,7 @@ Tensor average_pool(const Call& call, int rank) {
 }
 
 Tensor adaptive_average_pool(const Call& call, int rank) {
-  const Pool pool = adaptive_pool(call, rank);
+  const Pool pool = adaptive_pool(call, rank, Reducer::sum);
   return averages(call, pool, [&](const Index& i) { return product(pool.taps(i)); });
 }
 
@@ -199,8 +200,9 @@ void add_pools(Registry& registry, int rank) {
                [rank](const Call& call) { return average_pool(call, rank); });
 
   const std::string adaptive = fmt::format("pool{0}d(Tensor self, SymInt[{0}] output_size)", rank);
-  registry.add(fmt::format("adaptive_max_{} -> (Tensor, Tensor)", adaptive),
-               [rank](const Call& call) { return maxima_with_indices(adaptive_pool(call, rank)); });
+  registry.add(fmt::format("adaptive_max_{} -> (Tensor, Tensor)", adaptive), [rank](const Call& call) {
+    return maxima_with_indices(adaptive_pool(call, rank, Reducer::max));
+  });
   const Function average = [rank](const Call& call) { return adaptive_average_pool(call, rank); };
   registry.add(fmt::format("adaptive_avg_{} -> Tensor", adaptive), average);
   if (rank > 1) registry.add(fmt::format("_adaptive_avg_{} -> Tensor", adaptive), average);

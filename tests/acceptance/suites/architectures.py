@@ -143,18 +143,20 @@ def whisper() -> Case:
     return adapted(module, calls, (0,), (0, 1))
 
 
-def waveform(model: nn.Module) -> Case:
-    calls = [(torch.randn(n, samples),) for n, samples in ((3, 400), (1, 173), (2, 1001))]
+def waveform(model: nn.Module, smallest_batch: int) -> Case:
+    calls = [(torch.randn(n, samples),) for n, samples in ((3, 400), (smallest_batch, 173), (2, 1001))]
     return adapted(Adapter(model, "input_values"), calls, (0, 1))
 
 
-table(
-    {
-        "wav2vec2": lambda: hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config(**WAVEFORM)),
-        "wavlm": lambda: hf.WavLMModel(hf.WavLMConfig(**WAVEFORM)),
-    },
-    waveform,
-)
+@case
+def wav2vec2() -> Case:
+    return waveform(hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config(**WAVEFORM)), 1)
+
+
+@case
+def wavlm() -> Case:
+    """PyTorch saves a guard that excludes a batch of 1."""
+    return waveform(hf.WavLMModel(hf.WavLMConfig(**WAVEFORM)), 2)
 
 
 @case
