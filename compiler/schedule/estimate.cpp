@@ -30,7 +30,14 @@ double estimate_within(Expr value, Expr stepped, int& budget) {
     case Op::min: return std::min(part(0), part(1));
     case Op::max: return std::max(part(0), part(1));
     case Op::select: return std::max(part(1), part(2));
-    case Op::cast: return part(0);
+    case Op::cast:
+      // A position that is looked up or computed for each step of one axis, as in resizing, follows that
+      // axis.
+      if (!stepped.is_null() && value.dtype() == DType::index && value.has_axis()) {
+        if (const Exprs axes = collect(value, Op::axis); axes.size() == 1)
+          return same(axes[0], stepped) ? 1 : 0;
+      }
+      return part(0);
     default:
       if (value.op() == Op::symbol && !value.example().is_null()) return estimate(value.example());
       return std::clamp(unknown_size, static_cast<double>(value.range().low),
@@ -65,7 +72,7 @@ double estimate_product(std::span<const Expr> sizes) {
 }
 
 double estimate_stride(Expr offset, Expr axis) {
-  return axis.is_constant() ? 0 : std::abs(estimate(offset, axis) - estimate(offset));
+  return axis.is_constant() ? 0 : std::abs(estimate(offset, axis) - estimate(offset, 0));
 }
 
 int cost_of(Expr value) {
