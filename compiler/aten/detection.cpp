@@ -95,34 +95,36 @@ Tensor roi_align(const Call& call) {
   Builder& builder = call.builder();
   const DType type = call.tensor("input").dtype();
   expect(is_float(type), "the input must hold floats");
-  const Tensor x = cast(call.tensor("input"), compute_type(type));
+  expect_rank(call.tensor("input"), 4, 4, "input");
+  const Tensor x = channels_last(cast(call.tensor("input"), compute_type(type)));
   const Tensor regions = cast(call.tensor("rois"), x.dtype());
-  expect_rank(x, 4, 4, "input");
+
   expect_rank(regions, 2, 2, "rois");
   builder.require_equal(regions.size(1), 5, "the actual and needed lengths of a region");
   builder.require(x.size(2) > 0 && x.size(3) > 0, {"cannot sample an empty image"});
   const Tensor images = cast(pick(regions, 1, 0), DType::i64);
   check_indices(images, x.size(0), Negative::refused);
-  const Shape shape{regions.size(0), x.size(1), call.size("pooled_height"), call.size("pooled_width")};
-  const RegionAxis rows(call, regions, 2, shape[2], x.size(2));
-  const RegionAxis columns(call, regions, 1, shape[3], x.size(3));
+  const Shape shape{regions.size(0), call.size("pooled_height"), call.size("pooled_width"), x.size(1)};
+  const RegionAxis rows(call, regions, 2, shape[1], x.size(2));
+  const RegionAxis columns(call, regions, 1, shape[2], x.size(3));
   const auto samples = [&](const Index& i) { return Shape{rows.samples(i[0]), columns.samples(i[0])}; };
   const Tensor sums =
       builder.reduce_ragged(Reducer::sum, shape, samples, [&](const Index& i, const Index& number) {
-        const auto row = rows.sample(i[0], i[2], number[0]);
-        const auto column = columns.sample(i[0], i[3], number[1]);
+        const auto row = rows.sample(i[0], i[1], number[0]);
+        const auto column = columns.sample(i[0], i[2], number[1]);
         const auto along_row = [&](Expr y) {
           const auto pixel = [&](Expr at) {
-            return x.at({trusted(images.at({i[0]}), x.size(0)), i[1], y, at});
+            return x.at({trusted(images.at({i[0]}), x.size(0)), i[3], y, at});
           };
           return (1 - column.fraction) * pixel(column.low) + column.fraction * pixel(column.high);
         };
         const Expr value = (1 - row.fraction) * along_row(row.low) + row.fraction * along_row(row.high);
         return select(row.is_inside && column.is_inside, value, real(0, x.dtype()));
       });
-  return builder.map(shape, [&](const Index& i) {
+  const Tensor means = builder.map(shape, [&](const Index& i) {
     return cast(sums.at(i) / cast(max(product(samples(i)), 1), x.dtype()), type);
   });
+  return move_axis(means, 3, 1);
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ struct Sampler {
 // The weighted sum over the taps of the axes of `x` that `source` does not reach yet.
 Expr blend(Tensor x, const std::vector<std::vector<Tap>>& taps, const Index& source, Expr is_inside) {
   const int axis = static_cast<int>(source.size());
-  if (axis == x.rank()) return when(is_inside, x.at(source), real(0, x.dtype()));
+  if (axis == x.rank()) return select(is_inside, x.at(source), real(0, x.dtype()));
   Expr sum;
   for (const Tap& tap : taps[axis - 2]) {
     const Expr exists = tap.coordinate >= 0 && tap.coordinate < cast(x.size(axis), x.dtype());
@@ -80,7 +80,7 @@ Tensor grid_sample(const Call& call) {
   Builder& builder = call.builder();
   const DType type = call.tensor("input").dtype();
   expect(is_float(type), "the input must hold floats");
-  const Tensor x = cast(call.tensor("input"), compute_type(type));
+  Tensor x = cast(call.tensor("input"), compute_type(type));
   const Tensor grid = cast(call.tensor("grid"), x.dtype());
   expect_rank(x, 4, 5, "input");
   expect_rank(grid, x.rank(), x.rank(), "grid");
@@ -96,12 +96,17 @@ Tensor grid_sample(const Call& call) {
     points.push_back(elementwise(pick(grid, rank + 1, rank - 1 - axis),
                                  [&](Expr coordinate) { return sampler.point(coordinate, size(axis)); }));
   }
-  return builder.map(inserted(points.front().shape(), 1, x.size(1)), [&](const Index& i) {
-    std::vector<std::vector<Tap>> taps(rank);
-    for (int axis = 0; axis < rank; ++axis)
-      taps[axis] = sampler.taps(points[axis].at(without(i, 1)), size(axis));
-    return cast(blend(x, taps, first_of(i, 2), boolean(true)), type);
-  });
+  const bool has_few_channels = builder.proves(x.size(1) < 8);
+  if (!has_few_channels) x = channels_last(x);
+  const int channels = has_few_channels ? 1 : rank + 1;
+  const Tensor samples =
+      builder.map(inserted(points.front().shape(), channels, x.size(1)), [&](const Index& i) {
+        std::vector<std::vector<Tap>> taps(rank);
+        for (int axis = 0; axis < rank; ++axis)
+          taps[axis] = sampler.taps(points[axis].at(without(i, channels)), size(axis));
+        return cast(blend(x, taps, {i[0], i[channels]}, boolean(true)), type);
+      });
+  return has_few_channels ? samples : move_axis(stored(samples), channels, 1);
 }
 
 Tensor affine_grid(const Call& call) {

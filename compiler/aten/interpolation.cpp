@@ -55,8 +55,7 @@ Tensor resize_nearest(Tensor x, const Resize& resize, bool is_exact, Expr is_sma
 
 // Linear and cubic interpolation, which weigh two and four neighbours.
 struct Neighbours {
-  Tensor firsts;  // May be outside the axis, where the edge's element stands in.
-  Tensors weights;
+  Tensors sources, weights;  // A table of each for each tap.
 
   Neighbours(Builder& builder, const Resize& resize, Filter filter, DType type) {
     const bool is_linear = filter == Filter::linear;
@@ -67,9 +66,10 @@ struct Neighbours {
     const auto whole = [&](Expr position) {
       return min(floor(source(position)), cast(resize.from - 1, type));
     };
-    firsts = resize.table(
-        builder, [&](Expr position) { return cast(whole(position), DType::i64) - (is_linear ? 0 : 1); });
     for (int tap = 0; tap < (is_linear ? 2 : 4); ++tap) {
+      sources.push_back(stored(resize.table(builder, [&](Expr position) {
+        return trusted(cast(whole(position), DType::i64) + (is_linear ? tap : tap - 1), resize.from);
+      })));
       weights.push_back(resize.table(builder, [&](Expr position) {
         const Expr fraction = min(max(source(position) - whole(position), 0), 1);
         return is_linear ? Exprs{1 - fraction, fraction}[tap] : cubic_weights(fraction)[tap];
@@ -78,7 +78,7 @@ struct Neighbours {
   }
 
   int count() const { return static_cast<int>(weights.size()); }
-  Expr source(Expr position, int tap, Expr size) const { return trusted(firsts.at({position}) + tap, size); }
+  Expr source(Expr position, int tap) const { return cast(sources[tap].at({position}), DType::index); }
 };
 
 Tensor blend_neighbours(Tensor x, const Resize& resize, Filter filter) {
@@ -86,7 +86,7 @@ Tensor blend_neighbours(Tensor x, const Resize& resize, Filter filter) {
   return x.builder().map(with(x.shape(), resize.axis, resize.to), [&](const Index& i) {
     Expr sum;
     for (int tap = 0; tap < neighbours.count(); ++tap) {
-      const Expr value = x.at(with(i, resize.axis, neighbours.source(i[resize.axis], tap, resize.from)));
+      const Expr value = x.at(with(i, resize.axis, neighbours.source(i[resize.axis], tap)));
       const Expr weight = neighbours.weights[tap].at({i[resize.axis]});
       sum = tap == 0 ? weight * value : fma(weight, value, sum);
     }
@@ -129,13 +129,13 @@ struct Runs {
 Runs runs_of_neighbours(Builder& builder, const Resize& resize, Filter filter, DType type) {
   const Neighbours neighbours(builder, resize, filter, type);
   const int count = neighbours.count();
-  Runs runs{resize, count, neighbours.firsts,
-            elementwise(neighbours.firsts, [&](Expr first) { return first + count; })};
+  Runs runs{resize, count, neighbours.sources.front(),
+            elementwise(neighbours.sources.back(), [](Expr last) { return last + 1; })};
   runs.weigh([&](Expr position, Expr source) {
     Expr sum = real(0, type);
     for (int tap = 0; tap < count; ++tap) {
       const Expr more = sum + neighbours.weights[tap].at({position});
-      sum = select(neighbours.source(position, tap, resize.from) == source, more, sum);
+      sum = select(neighbours.source(position, tap) == source, more, sum);
     }
     return sum;
   });

@@ -49,8 +49,7 @@ Expr source_position(Builder& builder, Border border, Expr position, Expr size, 
   return first + (position - first) % kept;
 }
 
-Tensor pad_with_itself(Tensor x, const Exprs& pairs, Border border) {
-  const Margins margins(x, pairs);
+Tensor bordered_view(Tensor x, const Margins& margins, Border border) {
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     shape.push_back(margins.before[axis] + x.size(axis) + margins.after[axis]);
@@ -64,6 +63,16 @@ Tensor pad_with_itself(Tensor x, const Exprs& pairs, Border border) {
     }
     return i;
   });
+}
+
+// The middle of each row is a part of its own, so that it is copied rather than gathered.
+Tensor pad_with_itself(Tensor x, const Exprs& pairs, Border border) {
+  const Tensor whole = bordered_view(x, Margins(x, pairs), border);
+  if (pairs.empty() || !x.builder().proves(pairs[0] >= 0 && pairs[1] >= 0)) return whole;
+  const Tensor middle = bordered_view(x, Margins(x, with(with(pairs, 0, 0), 1, 0)), border);
+  const int last = x.rank() - 1;
+  return concatenate(
+      {slice(whole, last, 0, pairs[0]), middle, slice(whole, last, pairs[0] + x.size(last), pairs[1])}, last);
 }
 
 Tensor pad_by_mode(const Call& call, std::string_view mode) {

@@ -17,10 +17,18 @@ Tensor flipped(Tensor x, const Axes& axes) {
 Tensor rolled(Tensor x, const Exprs& shifts, const Axes& axes) {
   expect(shifts.size() == axes.size(), "shifts and dimensions differ in number");
   if (x.rank() == 0) return x;
-  return view(x, x.shape(), [&](Index i) {
-    for (size_t at = 0; at < axes.size(); ++at) i[axes[at]] = (i[axes[at]] - shifts[at]) % x.size(axes[at]);
-    return i;
-  });
+  for (size_t at = 0; at < axes.size(); ++at) {
+    const int axis = axes[at];
+    const Expr size = x.size(axis);
+    if (axis < x.rank() - 1) {
+      x = view(x, x.shape(), [&](const Index& i) { return with(i, axis, (i[axis] - shifts[at]) % size); });
+      continue;
+    }
+    // Along the last axis, two contiguous parts are faster than a gather.
+    const Expr moved = x.builder().simplify(shifts[at] % x.builder().simplify(max(size, 1)));
+    x = concatenate({slice(x, axis, size - moved, moved), slice(x, axis, 0, size - moved)}, axis);
+  }
+  return x;
 }
 
 Tensor roll(const Call& call) {

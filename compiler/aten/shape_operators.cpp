@@ -91,9 +91,11 @@ Expr evenly_spaced(Expr start, Expr end, Expr steps, Expr position) {
   const DType type = start.dtype();
   const Expr step = (end - start) / cast(max(steps - 1, 1), type);
   // Each half counts from its own end, so both ends are exact.
-  return select(position < max(steps / 2, 1), start + step * cast(position, type),
-                end - step * cast(steps - 1 - position, type));
+  return select(position < max(steps / 2, 1), fma(step, cast(position, type), start),
+                fma(-step, cast(steps - 1 - position, type), end));
 }
+
+Tensor channels_last(Tensor x) { return move_axis(stored(move_axis(x, 1, x.rank() - 1)), x.rank() - 1, 1); }
 
 Tensor take_along_last(Tensor x, Tensor positions) {
   return x.builder().map(positions.shape(), [&](const Index& i) {

@@ -68,6 +68,9 @@ Expr only_element(Tensor x);
 // Element `position` of `steps` values that run evenly from `start` to `end`, in the type of `start`.
 Expr evenly_spaced(Expr start, Expr end, Expr steps, Expr position);
 
+// `x`, stored with axis 1 innermost: one irregular position then serves a whole vector of channels.
+Tensor channels_last(Tensor x);
+
 // x[..., positions[...]] along the last axis, for positions that are in bounds by construction.
 Tensor take_along_last(Tensor x, Tensor positions);
 

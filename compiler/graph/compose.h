@@ -45,6 +45,9 @@ Tensor unsqueeze(Tensor x, int axis);
 Tensor slice(Tensor x, int axis, Expr start, Expr length, Expr step = 1);  // The caller keeps it in bounds.
 Tensor pick(Tensor x, int axis, Expr position);                            // Likewise; drops the axis.
 
+// A copy of `x` that is kept in memory in row-major order.
+Tensor stored(Tensor x);
+
 // The subscripts in `base` of element `index` of `part`, if `part` is `base` or a chain of views of it.
 std::optional<Index> index_in(Tensor base, Tensor part, const Index& index);
 

@@ -127,6 +127,10 @@ Tensor pick(Tensor x, int axis, Expr position) {
               [&](const Index& index) { return inserted(index, axis, position); });
 }
 
+Tensor stored(Tensor x) {
+  return x.builder().append(prim::Map{x.at(axes_of(x.shape())), true}, x.shape(), x.dtype());
+}
+
 std::optional<Index> index_in(Tensor base, Tensor part, const Index& index) {
   Index current = index;
   while (part.id() != base.id()) {

@@ -15,10 +15,6 @@ Tensor shared_heads(Tensor x, Expr heads) {
 
 }  // namespace
 
-Tensor stored(Tensor x) {
-  return x.builder().append(prim::Map{x.at(axes_of(x.shape())), true}, x.shape(), x.dtype());
-}
-
 Tensor matmul_by_reduction(Tensor left, Tensor right) {
   const int last = left.rank() - 1;
   const Tensor sums = left.builder().reduce(Reducer::sum, with(left.shape(), last, right.size(-1)),

@@ -14,7 +14,4 @@ Tensor composed_attention(Tensor result, const std::function<Tensor(Tensor, Tens
 
 Tensor matmul_by_reduction(Tensor left, Tensor right);
 
-// A copy of `x` that is kept in memory in row-major order.
-Tensor stored(Tensor x);
-
 }  // namespace ingot
