@@ -195,10 +195,27 @@ template <int argument_count, int number_count>
   return routine(call, all, step);
 }
 
+// Private memory for each thread, or for each row where there are fewer of those.
+class RowBuffers {
+ public:
+  INGOT_INLINE bool reserve(rt::Call* call, i64 rows, i64 bytes) {
+    is_by_row_ = rows < call->threads;
+    bytes_ = bytes;
+    memory_ = rt::scratch(call, min<i64>(rows, call->threads) * bytes);
+    return memory_ != nullptr;
+  }
+  INGOT_INLINE char* of(i64 first_row, int worker) const { return memory_ + (is_by_row_ ? first_row : worker) * bytes_; }
+
+ private:
+  char* memory_ = nullptr;
+  i64 bytes_ = 0;
+  bool is_by_row_ = false;
+};
+
 // What the threads of one launch share.
 struct Closure {
   const rt::Slot* arguments;
-  char* row_buffers;
+  RowBuffers row_buffers;
   Failure* failure;
 };
 

@@ -54,10 +54,10 @@ class LaunchPrinter {
     printer_.open(routine_header);
     unpack_arguments(routine_, printer_);
     out_.line("Failure failure;");
-    out_.line("Closure closure{{arguments, nullptr, &failure}};");
+    out_.line("Closure closure{{arguments, {{}}, &failure}};");
     if (!row_offsets_.empty()) {
-      out_.line("closure.row_buffers = rt::scratch(call, call->threads * {});", printer_.scalar(row_bytes_));
-      out_.line("if (!closure.row_buffers) return false;");
+      const auto sizes = printer_.scalars(Exprs{kernel_.row.extent, row_bytes_});
+      out_.line("if (!closure.row_buffers.reserve(call, {})) return false;", listed(sizes));
     }
     const Expr points = min(kernel_.column.extent, segment_) * min(kernel_.tile.extent, tile_size);
     const std::string items = printer_.scalar(kernel_.row.extent * segments_ * tiles_);
@@ -76,9 +76,8 @@ class LaunchPrinter {
   void name_row_buffers() {
     int number = 0;
     for (const auto& [id, offset] : row_offsets_) {
-      const std::vector<std::string> bytes = printer_.scalars(Exprs{row_bytes_, offset});
-      out_.line("auto* const r{} = ({}*)(row_buffers + worker * {} + {});", number,
-                source_name_of(routine_.buffers.at(id).dtype), bytes[0], bytes[1]);
+      out_.line("auto* const r{} = ({}*)(row_buffers.of(begin, worker) + {});", number,
+                source_name_of(routine_.buffers.at(id).dtype), printer_.scalar(offset));
       printer_.name_buffer(id, format("r{}", number++));
     }
   }
