@@ -204,7 +204,9 @@ class RowBuffers {
     memory_ = rt::scratch(call, min<i64>(rows, call->threads) * bytes);
     return memory_ != nullptr;
   }
-  INGOT_INLINE char* of(i64 first_row, int worker) const { return memory_ + (is_by_row_ ? first_row : worker) * bytes_; }
+  INGOT_INLINE char* of(i64 first_row, int worker) const {
+    return memory_ + (is_by_row_ ? first_row : worker) * bytes_;
+  }
 
  private:
   char* memory_ = nullptr;
