@@ -127,7 +127,16 @@ Normalised normalise_groups(const Call& call, int64_t groups) {
   const Tensor scale =
       inverse_deviation(found.squared_deviations, reduced_count(grouped, axes), call.scalar("eps"));
   const auto group_of = [&](const Index& i) { return Index{i[0], i[1] / max(members, 1)}; };
-  return {normalise_channels(call, x, found.mean, scale, group_of), found.mean, scale};
+  if (x.rank() == 2 || likely_contiguous_axis(x) != 1) {
+    return {normalise_channels(call, x, found.mean, scale, group_of), found.mean, scale};
+  }
+  // Vectors run along the channels, so each channel gets its own copy of its group's statistics.
+  const auto by_channel = [&](Tensor statistic) {
+    return stored(view(statistic, {x.size(0), x.size(1)}, group_of));
+  };
+  const auto channel_of = [](const Index& i) { return Index{i[0], i[1]}; };
+  return {normalise_channels(call, x, by_channel(found.mean), by_channel(scale), channel_of), found.mean,
+          scale};
 }
 
 // The scale and shift depend only on weights, so they are worked out at compile time.

@@ -48,6 +48,9 @@ Tensor pick(Tensor x, int axis, Expr position);                            // Li
 // A copy of `x` that is kept in memory in row-major order.
 Tensor stored(Tensor x);
 
+// A guess at the axis along which `x` will be contiguous: the last, unless it comes from a convolution.
+int likely_contiguous_axis(Tensor x);
+
 // The subscripts in `base` of element `index` of `part`, if `part` is `base` or a chain of views of it.
 std::optional<Index> index_in(Tensor base, Tensor part, const Index& index);
 

@@ -50,17 +50,18 @@ struct Chunks {
 };
 
 std::optional<Chunks> plan_chunks(Tensor x, const Axes& axes) {
-  int last = x.rank() - 1;
-  while (last > 0 && x.size(last).is(1)) --last;
   // A reduction down columns is already vectorised across its results, and its chunks must stay in the cache.
-  const bool is_along_rows = is_among(last, axes);
+  const bool is_along_rows = is_among(likely_contiguous_axis(x), axes);
   const int64_t most_results = is_along_rows ? 8 : 8192;
   const int64_t chunk_terms = is_along_rows ? 16384 : 64;
 
   const Shape whole = reduced_of(x.shape(), axes);
-  const auto results = product(kept_of(x.shape(), axes)).as_int();
-  if (!results || *results > most_results || product(whole).range().high < 8 * chunk_terms)
-    return std::nullopt;
+  // Short rows are the rule where their number varies, but long columns gain from chunks at any batch size.
+  Expr results = product(kept_of(x.shape(), axes));
+  if (!is_along_rows && (product(whole) >= 16 * chunk_terms).is_true()) results = at_example(results);
+  const bool has_few_results =
+      !results.is_null() && results.is_constant() && (results <= most_results).is_true();
+  if (!has_few_results || product(whole).range().high < 8 * chunk_terms) return std::nullopt;
   const auto longest = std::ranges::max_element(
       whole, {}, [](Expr size) { return std::min<int64_t>(size.range().high, 64); });  // The first long one.
   const int position = static_cast<int>(longest - whole.begin());
@@ -91,6 +92,19 @@ Tensor divided(Tensor total, Expr count) {
   return elementwise(total, [&](Expr sum) { return sum / cast(count, sum.dtype()); });
 }
 
+// The moments of `count` terms from those of their parts, which lie along `axes`.
+Moments merged(const Moments& parts, const Axes& axes, Expr count, const Element& count_in) {
+  Builder& builder = parts.mean.builder();
+  const Shape& shape = parts.mean.shape();
+  const Tensor totals = builder.map(shape, [&](const Index& i) { return parts.mean.at(i) * count_in(i); });
+  const Tensor mean = divided(reduce_whole(Reducer::sum, totals, axes), count);
+  const Tensor shares = builder.map(shape, [&](const Index& i) {
+    const Expr shift = parts.mean.at(i) - mean.at(kept_of(i, axes));
+    return fma(shift * shift, count_in(i), parts.squared_deviations.at(i));
+  });
+  return {mean, reduce_whole(Reducer::sum, shares, axes)};
+}
+
 // Both passes over a chunk happen while it is in the cache; then the chunks' moments are merged.
 Moments moments_by_chunks(Tensor x, const Axes& axes, const Chunks& chunks) {
   Builder& builder = x.builder();
@@ -105,12 +119,22 @@ Moments moments_by_chunks(Tensor x, const Axes& axes, const Chunks& chunks) {
         const Expr deviation = element - means.at(partial);
         return deviation * deviation;
       });
-  const Tensor mean = divided(reduce_whole(Reducer::sum, sums, {0}), product(chunks.whole));
-  const Tensor shares = builder.map(sums.shape(), [&](const Index& i) {
-    const Expr shift = means.at(i) - mean.at(without(i, 0));
-    return fma(shift * shift, count_in(i), spreads.at(i));
-  });
-  return {mean, reduce_whole(Reducer::sum, shares, {0})};
+  return merged({means, spreads}, {0}, product(chunks.whole), count_in);
+}
+
+// Where a short axis is the contiguous one, as with groups of channels, vectors run across it and it is
+// merged last.
+std::optional<Moments> moments_around_short_axis(Tensor x, const Axes& axes) {
+  const int contiguous = likely_contiguous_axis(x);
+  if (axes.size() < 2 || !is_among(contiguous, axes) || x.size(contiguous).range().high > 64)
+    return std::nullopt;
+  Axes others = axes;
+  std::erase(others, contiguous);
+  if (contiguous == x.rank() - 1 || reduced_count(x, others).range().high < 16) return std::nullopt;
+  const auto earlier = std::ranges::count_if(others, [&](int axis) { return axis < contiguous; });
+  return merged(moments(x, others, KeepDim::no), {contiguous - static_cast<int>(earlier)},
+                reduced_count(x, axes),
+                [&](const Index&) { return cast(reduced_count(x, others), x.dtype()); });
 }
 
 }  // namespace
@@ -140,7 +164,9 @@ Tensor arg_reduce(Reducer reducer, Tensor x, const Axes& axes, KeepDim keep) {
 Moments moments(Tensor x, const Axes& axes, KeepDim keep) {
   x = cast(x, compute_type(x.dtype()));
   Moments result;
-  if (const auto chunks = plan_chunks(x, axes)) {
+  if (const auto around = moments_around_short_axis(x, axes)) {
+    result = *around;
+  } else if (const auto chunks = plan_chunks(x, axes)) {
     result = moments_by_chunks(x, axes, *chunks);
   } else {
     result.mean = divided(reduce_whole(Reducer::sum, x, axes), reduced_count(x, axes));

@@ -18,6 +18,27 @@ Exprs part_of(const Exprs& list, size_t skip_front, size_t skip_back) {
   return {list.begin() + static_cast<ptrdiff_t>(skip_front), list.end() - static_cast<ptrdiff_t>(skip_back)};
 }
 
+int last_long_axis(const Shape& shape) {
+  int last = static_cast<int>(shape.size()) - 1;
+  while (last > 0 && shape[last].is(1)) --last;
+  return last;
+}
+
+int contiguous_axis_within(const Graph& graph, const Node& node, int depth) {
+  if (node.is<prim::Convolution>() && !node.shape[1].is(1)) return 1;
+  const auto* map = node.as<prim::Map>();
+  const int last = last_long_axis(node.shape);
+  if (map == nullptr || map->is_stored || depth == 0 || last < 1) return last;
+  // A map is laid out like the operand that it follows along most axes.
+  const Exprs loads = collect(map->value, Op::load);
+  const auto widest =
+      std::ranges::max_element(loads, {}, [](Expr read) { return collect(read, Op::axis).size(); });
+  if (widest == loads.end() || widest->subscripts().empty()) return last;
+  const Expr moving = widest->subscripts()[contiguous_axis_within(graph, graph[widest->source()], depth - 1)];
+  const Exprs axes = collect(moving, Op::axis);
+  return axes.empty() ? last : std::ranges::max(axes, {}, &Expr::level).level();
+}
+
 }  // namespace
 
 Expr flatten_index(const Index& index, const Shape& shape) {
@@ -129,6 +150,11 @@ Tensor pick(Tensor x, int axis, Expr position) {
 
 Tensor stored(Tensor x) {
   return x.builder().append(prim::Map{x.at(axes_of(x.shape())), true}, x.shape(), x.dtype());
+}
+
+int likely_contiguous_axis(Tensor x) {
+  constexpr int farthest = 24;
+  return contiguous_axis_within(x.builder().graph(), x.node(), farthest);
 }
 
 std::optional<Index> index_in(Tensor base, Tensor part, const Index& index) {

@@ -8,42 +8,51 @@ namespace {
 
 constexpr double unknown_size = 64;
 
-double estimate_within(Expr value, Expr stepped, int& budget) {
-  if (const auto known = value.as_float()) return *known;
-  if (--budget < 0 || is_float(value.dtype())) return unknown_size;
-  const auto part = [&](size_t position) {
-    return estimate_within(value.operand(position), stepped, budget);
-  };
-  switch (value.op()) {
-    case Op::axis: return same(value, stepped) ? 1 : 0;
-    case Op::add:
-    case Op::mul: {
-      double result = part(0);
-      for (size_t i = 1; i < value.operands().size(); ++i) {
-        result = value.op() == Op::add ? result + part(i) : result * part(i);
+class Estimator {
+ public:
+  Estimator() = default;
+  Estimator(Expr axis, double position) : axis_(axis), position_(position) {}
+
+  double operator()(Expr value) {
+    if (const auto known = value.as_float()) return *known;
+    if (--budget_ < 0 || is_float(value.dtype())) return unknown_size;
+    const auto part = [&](size_t position) { return (*this)(value.operand(position)); };
+    switch (value.op()) {
+      case Op::axis: return same(value, axis_) ? position_ : 0;
+      case Op::add: return total(value.operands());
+      case Op::sub: return part(0) - part(1);
+      case Op::mul: {
+        double result = 1;
+        for (const Expr factor : value.operands()) result *= (*this)(factor);
+        return result;
       }
-      return result;
+      // Without rounding, a subscript that moves slowly still shows that it moves.
+      case Op::floor_div: return part(0) / std::max(part(1), 1.0);
+      case Op::mod: return std::fmod(part(0), std::max(part(1), 1.0));
+      case Op::min: return std::min(part(0), part(1));
+      case Op::max: return std::max(part(0), part(1));
+      case Op::select: return std::max(part(1), part(2));
+      case Op::cast: return part(0);
+      // A loaded subscript is taken to move with its own place.
+      case Op::load: return axis_.is_null() ? unknown_size : total(value.subscripts());
+      default:
+        if (value.op() == Op::symbol && !value.example().is_null()) return estimate(value.example());
+        return std::clamp(unknown_size, static_cast<double>(value.range().low),
+                          static_cast<double>(value.range().high));
     }
-    // Without rounding, a subscript that moves slowly still shows that it moves.
-    case Op::floor_div: return part(0) / std::max(part(1), 1.0);
-    case Op::mod: return std::fmod(part(0), std::max(part(1), 1.0));
-    case Op::min: return std::min(part(0), part(1));
-    case Op::max: return std::max(part(0), part(1));
-    case Op::select: return std::max(part(1), part(2));
-    case Op::cast:
-      // A position that is looked up or computed for each step of one axis, as in resizing, follows that
-      // axis.
-      if (!stepped.is_null() && value.dtype() == DType::index && value.has_axis()) {
-        if (const Exprs axes = collect(value, Op::axis); axes.size() == 1)
-          return same(axes[0], stepped) ? 1 : 0;
-      }
-      return part(0);
-    default:
-      if (value.op() == Op::symbol && !value.example().is_null()) return estimate(value.example());
-      return std::clamp(unknown_size, static_cast<double>(value.range().low),
-                        static_cast<double>(value.range().high));
   }
-}
+
+ private:
+  double total(std::span<const Expr> terms) {
+    double result = 0;
+    for (const Expr term : terms) result += (*this)(term);
+    return result;
+  }
+
+  Expr axis_;
+  double position_ = 0;
+  int budget_ = 1000;  // Shared subexpressions are walked once for each use.
+};
 
 int cost_of_operation(Expr value) {
   if (value.dtype() == DType::index || value.op() <= Op::axis) return 0;
@@ -60,10 +69,7 @@ int cost_of_operation(Expr value) {
 
 }  // namespace
 
-double estimate(Expr value, Expr stepped) {
-  int budget = 1000;  // Shared subexpressions are walked once for each use.
-  return estimate_within(value, stepped, budget);
-}
+double estimate(Expr value) { return Estimator()(value); }
 
 double estimate_product(std::span<const Expr> sizes) {
   double count = 1;
@@ -72,7 +78,13 @@ double estimate_product(std::span<const Expr> sizes) {
 }
 
 double estimate_stride(Expr offset, Expr axis) {
-  return axis.is_constant() ? 0 : std::abs(estimate(offset, axis) - estimate(offset, 0));
+  if (axis.is_constant()) return 0;
+  const auto step_from = [&](double position) {
+    return std::abs(Estimator(axis, position + 1)(offset) - Estimator(axis, position)(offset));
+  };
+  // Padding may hold a subscript still at the edge.
+  const double at_edge = step_from(0);
+  return at_edge > 0 ? at_edge : step_from(std::floor(estimate(axis.extent()) / 2));
 }
 
 int cost_of(Expr value) {

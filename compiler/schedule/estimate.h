@@ -5,9 +5,8 @@
 
 namespace ingot {
 
-// A typical value of a size or offset: its value in the export example, with `stepped` at 1 and other axes at
-// 0.
-double estimate(Expr value, Expr stepped = {});
+// A typical value of a size or offset: its value in the export example, with axes at 0.
+double estimate(Expr value);
 double estimate_product(std::span<const Expr> sizes);
 
 // About how far an offset moves with one step along `axis`.

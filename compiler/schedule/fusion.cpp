@@ -25,7 +25,7 @@ std::optional<size_t> transposed_loop(const Nest& nest) {
   const auto is_long = [](const Loop& loop) {
     return !loop.extent.is_constant() || estimate(loop.extent) >= shortest;
   };
-  if (!nest.may_transpose || nest.loops.size() < 2 || !is_long(nest.loops.back())) return std::nullopt;
+  if (!nest.may_transpose || nest.loops.size() < 2) return std::nullopt;
   for (const Expr read : nest.loads()) {
     for (size_t i = 0; i + 1 < nest.loops.size(); ++i) {
       if (is_long(nest.loops[i]) && is_transposed(read, nest.loops[i], nest.loops.back())) return i;
