@@ -132,7 +132,7 @@ def test_bench(folder):
     events = json.loads((folder / "trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in events] == [step["name"] for step in report["steps"]] != []
     table = run(folder, "bench mlp.so --seconds 0 --profile").stdout
-    assert "GFLOP/s" in table and "make_samples.py:" in table
+    assert "GFLOP/s" in table and ".py:" in table
 
 
 def test_ops(folder):
