@@ -122,7 +122,8 @@ void print_json(const Caller& caller, const Latency& latency, const std::optiona
 }  // namespace
 
 void bench(const ModelArguments& model, const CallArguments& call, const BenchArguments& arguments) {
-  for (const auto* read : {&model.paths, &call.inputs}) check_is_not_read(arguments.trace_path, *read);
+  for (const auto& read : {model.paths, call.inputs, {call.weights_path}})
+    check_is_not_read(arguments.trace_path, read);
   Caller caller(model, call);
   caller.set_inputs(choose_inputs(caller, call, arguments));
   const Latency latency = measure_latency(caller, arguments);

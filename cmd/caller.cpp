@@ -11,7 +11,9 @@ namespace {
 
 host::Model open_model(const ModelArguments& model, const IngotModelOptions& options) {
   if (is_library(model.paths)) return host::Model(model.paths[0], options);
-  const auto program = std::make_shared<LoadedProgram>(sources_of(model.paths), model.compile);
+  CompileOptions compile = model.compile;
+  compile.has_external_weights = options.weights_path != nullptr;
+  const auto program = std::make_shared<LoadedProgram>(sources_of(model.paths), compile);
   clear_progress();
   return {{reinterpret_cast<IngotApiFunction>(program->api_address()), program}, options};
 }
@@ -19,6 +21,7 @@ host::Model open_model(const ModelArguments& model, const IngotModelOptions& opt
 host::Context open_context(const ModelArguments& model, const CallArguments& call) {
   IngotModelOptions model_options{.size = sizeof(IngotModelOptions)};
   model_options.threads = call.threads;
+  if (!call.weights_path.empty()) model_options.weights_path = call.weights_path.c_str();
   IngotContextOptions context_options{.size = sizeof(IngotContextOptions)};
   context_options.memory_limit = call.memory_limit;
   return host::Context(open_model(model, model_options), context_options);

@@ -18,6 +18,7 @@ struct ModelArguments {
 struct CallArguments {
   std::string entry;                // Empty for the only one, or else "forward".
   std::vector<std::string> inputs;  // Each is [NAME=]PATH.
+  std::string weights_path;
   int threads = 0;
   uint64_t memory_limit = 0;
 };
@@ -25,6 +26,7 @@ struct CallArguments {
 struct RunArguments {
   std::vector<std::string> outputs;
   std::vector<std::string> expected;
+  std::string dump_path;
   double relative_tolerance = 1e-4;
   double absolute_tolerance = 1e-5;
 };

@@ -74,6 +74,9 @@ void inspect(const ModelArguments& model, bool json) {
   }
   fmt::print("library\n  device: {} ({})\n  weights bytes: {}\n", signature.device,
              fmt::join(signature.targets, ", "), signature.weights_bytes);
+  print_section("external weights", signature.external_weights, describe_leaf);
+  print_section("custom operators", signature.custom_operators,
+                [](const std::string& name) { return Sourced{name, ""}; });
   print_section("state", signature.state, describe_leaf);
   for (const Entry& entry : signature.entries) print_entry(entry);
 }

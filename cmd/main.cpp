@@ -78,7 +78,19 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, cons
   return command;
 }
 
-void add_cpu_levels(CLI::App& command, CompileOptions& options) {
+// Those that matter only to a library that is kept.
+void add_library_options(CLI::App& command, CompileOptions& options) {
+  const auto choose_weights = [&](const std::string& where) {
+    options.has_external_weights = where == "external";
+  };
+  command
+      .add_option_function<std::string>("--weights", choose_weights,
+                                        "With external, the host gives the state dict at load")
+      ->transform(CLI::IsMember({"embedded", "external"}, CLI::ignore_case))
+      ->default_str("embedded");
+  add_repeatable(command, "--custom-op", options.custom_operators, "LIB::OP,...",
+                 "Operators that the host supplies at load")
+      ->delimiter(',');
   add_repeatable(command, "--cpu", options.cpu_levels, "LEVEL,...",
                  "CPU levels to compile for; the best is chosen at load")
       ->delimiter(',')
@@ -90,6 +102,8 @@ void add_cpu_levels(CLI::App& command, CompileOptions& options) {
 void add_call_options(CLI::App& command, CallArguments& call) {
   add_repeatable(command, "--input", call.inputs, "[NAME=]FILE",
                  "A .safetensors or .npy file, or a .pt2 file's sample inputs; may be repeated");
+  command.add_option("--weights-file", call.weights_path, "A .safetensors state dict, for external weights")
+      ->type_name("FILE");
   command.add_option("--entry", call.entry, "The entry point, if there are several")->type_name("NAME");
   command.add_option("--threads", call.threads, "By default, all the processors that the process may use")
       ->check(CLI::Range(1, 1024));
@@ -107,7 +121,7 @@ void add_compile(CLI::App& app, Arguments& arguments) {
   command.add_option("-o,--output", arguments.library_path, "The library to write")
       ->required()
       ->type_name("FILE");
-  add_cpu_levels(command, arguments.model.compile);
+  add_library_options(command, arguments.model.compile);
   command.final_callback([&] { compile(arguments.model, arguments.library_path); });
 }
 
@@ -115,7 +129,7 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       add_command(app, "inspect", "Show a model's signature, guards and kernels, running none of it",
                   library_or_archives, arguments);
-  add_cpu_levels(command, arguments.model.compile);
+  add_library_options(command, arguments.model.compile);
   command.add_flag("--json", arguments.json, "Print the signature as JSON");
   command.final_callback([&] { inspect(arguments.model, arguments.json); });
 }
@@ -129,6 +143,10 @@ void add_run(CLI::App& app, Arguments& arguments) {
                  "A .safetensors file for all outputs, or a .npy file for one; may be repeated");
   add_repeatable(command, "--expect", options.expected, "[NAME=]FILE",
                  "Fail unless the outputs match; may be repeated");
+  command
+      .add_option("--dump", options.dump_path,
+                  "Write every intermediate tensor of a .pt2 file as safetensors")
+      ->type_name("FILE");
   command.add_option("--rtol", options.relative_tolerance, "Relative tolerance of --expect")
       ->check(at_least(0))
       ->capture_default_str();

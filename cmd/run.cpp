@@ -129,6 +129,18 @@ std::vector<DenseTensor> choose_inputs(const Caller& caller, const CallArguments
   return make_up_inputs(caller.entry(), {}, {});
 }
 
+// Keeping every tensor changes what is fused, so this is a second program, run on the same inputs.
+void dump_intermediates(ModelArguments model, const CallArguments& call, const Caller& plain,
+                        const std::string& path) {
+  model.compile.returns_intermediates = true;
+  Caller caller(model, call);
+  caller.set_inputs(plain.inputs());
+  caller.call();
+  std::vector<NamedTensor> tensors = caller.outputs();
+  tensors.erase(tensors.begin(), tensors.begin() + std::ssize(plain.entry().outputs));
+  write_safetensors(tensors, path);
+}
+
 }  // namespace
 
 void run(const ModelArguments& model, const CallArguments& call, const RunArguments& arguments) {
@@ -137,15 +149,19 @@ void run(const ModelArguments& model, const CallArguments& call, const RunArgume
   caller.set_inputs(choose_inputs(caller, call, arguments));
   const auto expected = read_tensors(arguments.expected, entry.outputs, "output");
   const std::vector<Destination> destinations = plan_destinations(arguments.outputs, entry.outputs);
-  for (const Destination& destination : destinations) {
-    for (const auto* read : {&model.paths, &call.inputs, &arguments.expected})
-      check_is_not_read(destination.path, *read);
+  for (const auto& read : {model.paths, call.inputs, arguments.expected, {call.weights_path}}) {
+    for (const Destination& destination : destinations) check_is_not_read(destination.path, read);
+    check_is_not_read(arguments.dump_path, read);
+  }
+  if (!arguments.dump_path.empty() && !caller.archive()) {
+    throw UserError("--dump needs the .pt2 file: a library does not keep its intermediate tensors");
   }
 
   caller.call();
   const std::vector<NamedTensor> outputs = caller.outputs();
   for (const Destination& destination : destinations) write(destination, outputs);
   for (const NamedTensor& output : outputs) print_output(output);
+  if (!arguments.dump_path.empty()) dump_intermediates(model, call, caller, arguments.dump_path);
   if (!arguments.expected.empty()) check_outputs(outputs, expected, arguments);
 }
 

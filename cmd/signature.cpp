@@ -68,8 +68,13 @@ Entry read_entry(const Json& entry) {
 Signature parse_signature(std::string_view text) try {
   const Json root = Json::parse(text);
   if (root.at("format") != 1) throw UserError("the library was made by a newer ingot");
-  return {root.at("device"), read_list(root, "targets", read_formula), root.at("weights_bytes"),
-          read_list(root, "state", read_leaf), read_list(root, "entries", read_entry)};
+  return {root.at("device"),
+          read_list(root, "targets", read_formula),
+          root.at("weights_bytes"),
+          read_list(root, "external_weights", read_leaf),
+          read_list(root, "custom_operators", read_formula),
+          read_list(root, "state", read_leaf),
+          read_list(root, "entries", read_entry)};
 } catch (const Json::exception& error) {
   throw UserError("the library's signature is damaged: {}", error.what());
 }

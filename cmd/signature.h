@@ -46,6 +46,8 @@ struct Signature {
   std::string device;
   std::vector<std::string> targets;
   int64_t weights_bytes = 0;
+  std::vector<Leaf> external_weights;
+  std::vector<std::string> custom_operators;
   std::vector<Leaf> state;
   std::vector<Entry> entries;
 };

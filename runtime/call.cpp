@@ -13,7 +13,7 @@ bool begin_call(Context& context, const IngotCall* request, IngotCall& storage) 
     request = &storage;
   }
   if (request->reserved != 0) return context.report.fail(INGOT_REFUSED, "IngotCall.reserved must be 0");
-  if (request->entry < 0 || request->entry >= ingot_program.entry_count) {
+  if (!context.is_preparing && (request->entry < 0 || request->entry >= ingot_program.entry_count)) {
     return context.report.fail(INGOT_REFUSED, "there is no entry point %d: the library has %d",
                                request->entry, ingot_program.entry_count);
   }
@@ -27,7 +27,7 @@ bool begin_call(Context& context, const IngotCall* request, IngotCall& storage) 
 
 bool bind_state(Context& context) {
   const State* state = object_of(context.request->state);
-  if (state == nullptr && ingot_program.state_count == 0) return true;
+  if (state == nullptr && (ingot_program.state_count == 0 || context.is_preparing)) return true;
   if (!owns_state(context, state)) return false;
   context.state = state->buffers;
   return true;

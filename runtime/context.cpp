@@ -15,7 +15,7 @@ bool set_up(Context& context, const IngotContextOptions* given) {
 
   int input_count = 0;
   int output_sizes = 0;
-  for (int index = 0; index < ingot_program.entry_count; ++index) {
+  for (int index = 0; index < all_entry_count(); ++index) {
     const Entry& entry = ingot_program.entries[index];
     if (entry.input_count > input_count) input_count = entry.input_count;
     if (entry.block_count > context.scratch_block) context.scratch_block = entry.block_count;

@@ -54,7 +54,7 @@ bool choose_code(Model& model, Report& report) {
   model.has_spare_adders = has_spare_adders();
   const int supported = cpu_level();
   const int level = supported < model.options.max_cpu_level ? supported : model.options.max_cpu_level;
-  for (int index = 0; index < ingot_program.entry_count; ++index) {
+  for (int index = 0; index < all_entry_count(); ++index) {
     const Entry& entry = ingot_program.entries[index];
     const Variant* variant = entry.variants;
     const Variant* last = entry.variants + entry.variant_count - 1;
@@ -76,7 +76,7 @@ bool set_up(Model& model, const IngotModelOptions* options, Report& report) {
       !resolve_options(model.options, report)) {
     return false;
   }
-  model.runs = allocate_zeroed<RunFunction>(ingot_program.entry_count);
+  model.runs = allocate_zeroed<RunFunction>(all_entry_count());
   if (model.runs == nullptr || !model.pool.open(model.options.threads)) {
     return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
   }
@@ -86,12 +86,15 @@ bool set_up(Model& model, const IngotModelOptions* options, Report& report) {
   // Makes what is not in the page cache yet arrive in huge pages. A refusal only costs speed.
   madvise(const_cast<char*>(model.weights), model.weights_bytes, MADV_HUGEPAGE);
   model.device = ingot_program.device != nullptr ? ingot_program.device : &host_device;
-  return choose_code(model, report) &&
+  return choose_code(model, report) && bind_operators(model, report) &&
+         load_external_weights(model, report) &&
          (model.device->open_model == nullptr || model.device->open_model(model, report));
 }
 
 void free_model(Model* model) {
+  release(*model, model->own_weights, model->weights_bytes);
   model->pool.close();
+  free(model->operators);
   free(static_cast<void*>(model->runs));
   free(model);
 }

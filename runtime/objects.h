@@ -18,6 +18,8 @@ struct Model {
   void* device_data;  // The device's own.
   const char* weights;
   i64 weights_bytes;
+  char* own_weights;         // What `weights` points to, if they are external.
+  IngotOperator* operators;  // For each of Program::operators.
   Hardware hardware;
   bool has_spare_adders;
   RunFunction* runs;  // The chosen variant of each entry.
@@ -44,6 +46,7 @@ struct Context : Call {
   // The running call.
   const IngotCall* request;
   const Entry* entry;
+  bool is_preparing;  // The call is the runtime's own, of the entry that prepares external weights.
   u64 serial;
   i64 output_bytes;
   i64 last_mark_ns;
@@ -71,6 +74,11 @@ inline const Context* object_of(const IngotContext* context) {
 }
 inline State* object_of(IngotState* state) { return reinterpret_cast<State*>(state); }
 inline const State* object_of(const IngotState* state) { return reinterpret_cast<const State*>(state); }
+
+// With the one that prepares external weights.
+inline int all_entry_count() {
+  return ingot_program.entry_count + (ingot_program.external_weights != nullptr ? 1 : 0);
+}
 
 inline IngotDevice device_of(const Model& model, const Leaf& leaf) {
   if (leaf.is_scalar || model.device->type == INGOT_DEVICE_CPU) return {INGOT_DEVICE_CPU, 0};
@@ -112,6 +120,12 @@ void destroy_model(Model* model);
 const char* name_of(Hardware hardware);
 void* allocate(const Model& model, i64 bytes);
 void release(const Model& model, void* memory, i64 bytes);
+
+// weights.cpp
+bool load_external_weights(Model& model, Report& report);
+
+// operators.cpp
+bool bind_operators(Model& model, Report& report);
 
 // context.cpp
 Context* create_context(Model& model, const IngotContextOptions* options, Report& report);

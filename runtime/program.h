@@ -108,6 +108,47 @@ struct Entry {
   bool (*output_sizes)(Call* call, i64* sizes);
 };
 
+// A name in the state dict of one input of the preparation. Tied weights have several.
+struct WeightName {
+  const char* name;
+  int input;
+  const i64* sizes;
+};
+
+// The entry after the last of Program::entries prepares the start of Call::weights when a model is created.
+// The weights that the library holds come after that.
+struct ExternalWeights {
+  const WeightName* names;
+  int name_count;
+  const i64* output_offsets;
+  int output_count;
+  i64 prepared_bytes;
+};
+
+// An IngotArgument in the making.
+struct OperatorArgument {
+  const char* name;
+  int kind;
+  int item_count;
+  Type type = Type::u8;
+  int rank = 0;
+  const void* data = nullptr;
+  const i64* sizes = nullptr;
+};
+
+struct OperatorCall {
+  const char* name;
+  const OperatorArgument* arguments;
+  int argument_count;
+  const Leaf* outputs;
+  int output_count;
+  const i64* layout;  // For each output: how many bytes into `result` it starts, and then its sizes.
+  void* result;
+};
+
+// Runs one of Program::operators.
+bool call_operator(Call* call, const OperatorCall& site);
+
 struct Device;
 
 struct Program {
@@ -117,6 +158,9 @@ struct Program {
   const StateBuffer* state;
   int state_count;
   const Device* device = nullptr;  // Null for the CPU. See runtime/device.h.
+  const ExternalWeights* external_weights = nullptr;
+  const char* const* operators = nullptr;  // The custom ones, which the host supplies.
+  int operator_count = 0;
 };
 
 // Where the weights are, counted in bytes from this object. It is filled in after linking.

@@ -7,6 +7,8 @@ void append_type(Report& report, IngotDataType type) {
   const char* const families[] = {"int", "uint", "float", "handle", "bfloat", "complex"};
   if (type.code == INGOT_TYPE_BOOL && type.bits == 8) {
     report.append("bool");
+  } else if (type.bits == 0) {
+    report.append("of a type that no model takes");
   } else if (type.code < INGOT_TYPE_BOOL) {
     report.append("%s%d", families[type.code], type.bits);
   } else {

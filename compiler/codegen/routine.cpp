@@ -54,6 +54,10 @@ Routine routine_of(const Step& step, const Program& program) {
   return routine;
 }
 
+std::string runtime_type(DType type) {
+  return fmt::format("rt::Type::{}", type == DType::boolean ? "boolean" : source_name_of(type));
+}
+
 std::string_view slot_member(DType type) { return is_float(type) ? "real" : "integer"; }
 
 void unpack_arguments(const Routine& routine, Printer& printer) {

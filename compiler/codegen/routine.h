@@ -27,6 +27,9 @@ Routine routine_of(const Step& step, const Program& program);
 // Declares and names the routine's pointers and parameters, from the slots in the variable `arguments`.
 void unpack_arguments(const Routine& routine, Printer& printer);
 
+// The rt::Type, as source.
+std::string runtime_type(DType type);
+
 // The member of rt::Slot that carries a value of this type.
 std::string_view slot_member(DType type);
 

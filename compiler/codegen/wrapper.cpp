@@ -6,10 +6,6 @@
 namespace ingot::codegen {
 namespace {
 
-std::string type_text(DType type) {
-  return fmt::format("rt::Type::{}", type == DType::boolean ? "boolean" : source_name_of(type));
-}
-
 // Defines an array, and gives the "pointer, count" that refers to it.
 std::string print_table(SourceText& out, std::string_view type, std::string_view name,
                         const std::vector<std::string>& rows) {
@@ -21,8 +17,33 @@ std::string print_table(SourceText& out, std::string_view type, std::string_view
 }
 
 std::string leaf_text(const std::string& name, DType type, size_t rank, bool is_mutated, bool is_scalar) {
-  return fmt::format("{{{}, {}, {}, {}, {}}}", string_literal(name), type_text(type), rank, is_mutated,
+  return fmt::format("{{{}, {}, {}, {}, {}}}", string_literal(name), runtime_type(type), rank, is_mutated,
                      is_scalar);
+}
+
+// Defines an array of the sizes, and gives what points to it.
+std::string print_sizes(SourceText& out, const std::string& name, const Shape& shape) {
+  std::vector<std::string> sizes;
+  std::ranges::transform(shape, std::back_inserter(sizes), literal_text);
+  print_table(out, "i64", name, sizes);
+  return sizes.empty() ? "nullptr" : name;
+}
+
+std::string print_external_weights(SourceText& out, const PreparedWeights& prepared) {
+  std::vector<std::string> names;
+  for (size_t input = 0; input < prepared.inputs.size(); ++input) {
+    const std::string sizes =
+        print_sizes(out, fmt::format("weight_sizes_{}", input), prepared.inputs[input].shape);
+    for (const std::string& key : prepared.inputs[input].keys) {
+      names.push_back(fmt::format("{{{}, {}, {}}}", string_literal(key), input, sizes));
+    }
+  }
+  std::vector<std::string> offsets;
+  for (const uint64_t offset : prepared.output_offsets) offsets.push_back(std::to_string(offset));
+  const std::vector<std::string> tables{print_table(out, "rt::WeightName", "weight_names", names),
+                                        print_table(out, "i64", "prepared_offsets", offsets)};
+  out.line("constexpr rt::ExternalWeights external_weights{{{}, {}}};", listed(tables), prepared.bytes);
+  return "&external_weights";
 }
 
 constexpr std::string_view helpers = R"(
@@ -88,7 +109,8 @@ std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
   return steps;
 }
 
-std::string Wrapper::source(const std::vector<StateBuffer>& state, const std::string& signature) const {
+std::string Wrapper::source(const std::vector<StateBuffer>& state, const std::string& signature,
+                            const HostSupplied& supplied) const {
   SourceText out;
   out.line("#include \"kernels/cpu/math.h\"\n#include \"runtime/program.h\"\n{}",
            backend_.wrapper_prologue());
@@ -99,20 +121,23 @@ std::string Wrapper::source(const std::vector<StateBuffer>& state, const std::st
 
   std::vector<std::string> buffers;
   for (const StateBuffer& buffer : state) {
-    std::vector<std::string> sizes;
-    std::ranges::transform(buffer.shape, std::back_inserter(sizes), literal_text);
-    const std::string name = fmt::format("state_sizes_{}", buffers.size());
-    print_table(out, "i64", name, sizes);
+    const std::string sizes = print_sizes(out, fmt::format("state_sizes_{}", buffers.size()), buffer.shape);
     buffers.push_back(fmt::format("{{{}, {}, {}, {}, {}}}", string_literal(buffer.name),
-                                  type_text(buffer.dtype), sizes.size(), sizes.empty() ? "nullptr" : name,
+                                  runtime_type(buffer.dtype), buffer.shape.size(), sizes,
                                   buffer.initial_offset));
   }
-  const std::vector<std::string> tables{print_table(out, "rt::Entry", "entries", entries_),
-                                        print_table(out, "rt::StateBuffer", "state", buffers)};
+  std::vector<std::string> operators;
+  for (const std::string& name : supplied.operators) operators.push_back(string_literal(name));
+  print_table(out, "rt::Entry", "entries", entries_);
+  const std::vector<std::string> fields{
+      fmt::format("entries, {}", entries_.size() - (supplied.weights ? 1 : 0)),
+      print_table(out, "rt::StateBuffer", "state", buffers), "program_device",
+      supplied.weights ? print_external_weights(out, *supplied.weights) : "nullptr",
+      print_table(out, "const char*", "operators", operators)};
   out.line("[[gnu::section(\".ingot.signature\")]] constexpr char signature[] = {};",
            string_literal(signature));
   out.line("\n}}  // namespace\n");
-  out.line("extern \"C\" const rt::Program ingot_program{{signature, {}, program_device}};", listed(tables));
+  out.line("extern \"C\" const rt::Program ingot_program{{signature, {}}};", listed(fields));
   out.line("\n}}  // namespace ingot");
   return out.text();
 }

@@ -2,6 +2,8 @@
 // calls routines. One wrapper serves all of a device's kinds of hardware.
 #pragma once
 
+#include <set>
+
 #include "compiler/codegen/backend.h"
 
 namespace ingot::codegen {
@@ -11,6 +13,24 @@ struct StateBuffer {
   DType dtype;
   Shape shape;
   uint64_t initial_offset;  // In the weights.
+};
+
+// What the entry point that prepares external weights takes, and where its outputs go.
+struct PreparedWeights {
+  struct Input {
+    std::vector<std::string> keys;
+    DType dtype;
+    Shape shape;
+  };
+  std::vector<Input> inputs;
+  std::vector<uint64_t> output_offsets;
+  uint64_t bytes = 0;
+};
+
+// What a host must give when it creates a model.
+struct HostSupplied {
+  std::optional<PreparedWeights> weights;  // The last entry point added prepares them.
+  std::set<std::string> operators;
 };
 
 struct EntryPoint {
@@ -32,7 +52,8 @@ class Wrapper {
   // Returns the steps that a profile of this entry point counts.
   std::vector<StepDescription> add(const EntryPoint& entry);
 
-  std::string source(const std::vector<StateBuffer>& state, const std::string& signature) const;
+  std::string source(const std::vector<StateBuffer>& state, const std::string& signature,
+                     const HostSupplied& supplied) const;
 
  private:
   Backend& backend_;

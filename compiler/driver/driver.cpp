@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "compiler/aten/registry.h"
+#include "compiler/driver/external_weights.h"
 #include "compiler/driver/library.h"
 #include "compiler/passes/passes.h"
 #include "compiler/pt2/importer.h"
@@ -24,11 +25,23 @@ CpuLevel level_named(const std::string& name) {
   throw UserError("there is no CPU level '{}'; choose x86-64-v3 or x86-64-v4", name);
 }
 
-// Stands in for `prepare_weights` where only the constants' sizes matter.
-void skip_preparation(Graph& graph, const CompileOptions& /*options*/) { split_off_preparation(graph); }
+pt2::ImportOptions import_options(const CompileOptions& options) {
+  if (options.device != "cpu" && (options.has_external_weights || !options.custom_operators.empty())) {
+    throw UserError("external weights and custom operators work only with --device cpu");
+  }
+  return {options.has_external_weights, options.custom_operators, options.returns_intermediates};
+}
 
-Library build(const std::vector<Source>& sources, Device& device, const CompileOptions& options,
-              void (*prepare)(Graph&, const CompileOptions&) = prepare_weights) {
+void add_preparation(Library& library, const ExternalWeights& external, const Device& device) {
+  Graph graph = external.preparation();
+  device.lower(graph);
+  Program program = schedule(graph, device.schedule_target());
+  library.entries.push_back({"prepare", std::move(graph), std::move(program)});
+  library.supplied.weights = external.layout();
+}
+
+Library build(const std::vector<Source>& sources, Device& device, const CompileOptions& options) {
+  ExternalWeights external;
   Target target = device.schedule_target();
   target.fuses = options.fuse;
   Library library;
@@ -37,18 +50,23 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
       throw UserError("two programs are named '{}'; name each as NAME=FILE", source.name);
     }
     options.begin_stage("reading " + source.path);
-    Graph graph = pt2::import_program(source.path, options.warn);
+    Graph graph = pt2::import_program(source.path, options.warn, import_options(options));
     remove_dead_code(graph);
     share_repeated_heads(graph);
     device.lower(graph);
     options.begin_stage("preparing weights");
-    prepare(graph, options);
+    if (options.has_external_weights) {
+      external.take_over(graph);
+    } else {
+      prepare_weights(graph, options);
+    }
     if (!options.source_folder.empty())
       emit_source(options, fmt::format("graph_{}.txt", library.entries.size()), to_string(graph));
     options.begin_stage("scheduling");
     Program program = schedule(graph, target);
     library.entries.push_back({source.name, std::move(graph), std::move(program)});
   }
+  if (options.has_external_weights) add_preparation(library, external, device);
   options.begin_stage("generating source");
   generate(library, device, options);
   return library;
@@ -83,7 +101,7 @@ void compile_to_file(const std::vector<Source>& sources, const CompileOptions& o
 }
 
 std::string signature_of(const std::vector<Source>& sources, const CompileOptions& options) {
-  return build(sources, *make_device(options), options, skip_preparation).signature;
+  return build(sources, *make_device(options), options).signature;
 }
 
 struct LoadedProgram::Parts {

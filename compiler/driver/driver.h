@@ -20,6 +20,9 @@ struct CompileOptions {
   std::vector<std::string> cuda_architectures = {"sm_80", "sm_90"};
   std::string source_folder;  // Where to keep the generated source and the IR, if not empty.
   bool fuse = true;
+  bool has_external_weights = false;          // The host gives the state dict when it creates a model.
+  std::vector<std::string> custom_operators;  // "mylib::shrink": the host gives a function for each.
+  bool returns_intermediates = false;         // Every exported node's tensors become further outputs.
 
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   std::function<void(const std::string&)> begin_stage = [](const std::string&) {};  // For progress.
@@ -29,7 +32,7 @@ struct CompileOptions {
 void compile_to_file(const std::vector<Source>& sources, const CompileOptions& options,
                      const std::string& output_path);
 
-// The signature JSON that `compile_to_file` would give its library. No code is compiled or run.
+// The signature JSON that `compile_to_file` would give its library.
 std::string signature_of(const std::vector<Source>& sources, const CompileOptions& options);
 
 // A library compiled into this process, for this machine's CPU level.

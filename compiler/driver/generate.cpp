@@ -11,9 +11,16 @@ namespace {
 
 class WeightLayout {
  public:
-  explicit WeightLayout(toolchain::Weights& weights) : weights_(weights) {}
+  // What the library holds comes after the `prepared_bytes` that are made when a model is created.
+  WeightLayout(toolchain::Weights& weights, uint64_t prepared_bytes)
+      : weights_(weights), prepared_bytes_(prepared_bytes) {}
 
-  uint64_t offset_of(const Bytes& data) {
+  uint64_t offset_of(const Buffer& buffer) {
+    return buffer.prepared_at ? *buffer.prepared_at : prepared_bytes_ + store(buffer.data);
+  }
+
+ private:
+  uint64_t store(const Bytes& data) {
     // Hashing the ends is enough to tell weights apart, and leaves the rest of a mapped file unread.
     constexpr size_t sample = 1024;
     const std::string_view bytes = data.view();
@@ -28,8 +35,8 @@ class WeightLayout {
     return offset;
   }
 
- private:
   toolchain::Weights& weights_;
+  uint64_t prepared_bytes_;
   std::unordered_map<uint64_t, std::vector<toolchain::WeightPiece>> pieces_;
 };
 
@@ -37,7 +44,7 @@ uint64_t place_of_state(std::vector<codegen::StateBuffer>& state, const Buffer& 
                         WeightLayout& layout) {
   const auto known = std::ranges::find(state, buffer.name, &codegen::StateBuffer::name);
   if (known == state.end()) {
-    state.push_back({buffer.name, buffer.dtype, buffer.shape, layout.offset_of(buffer.data)});
+    state.push_back({buffer.name, buffer.dtype, buffer.shape, layout.offset_of(buffer)});
     return state.size() - 1;
   }
   if (known->dtype != buffer.dtype || !same(known->shape, buffer.shape)) {
@@ -49,21 +56,25 @@ uint64_t place_of_state(std::vector<codegen::StateBuffer>& state, const Buffer& 
 }  // namespace
 
 void generate(Library& library, Device& device, const CompileOptions& options) {
-  WeightLayout layout(library.weights);
+  WeightLayout layout(library.weights, library.supplied.weights ? library.supplied.weights->bytes : 0);
   codegen::Wrapper wrapper(device.backend());
   for (ScheduledEntry& entry : library.entries) {
     codegen::EntryPoint point{entry.name, &entry.graph, &entry.program, {}};
     for (BufferId id = 0; id < std::ssize(entry.program.buffers); ++id) {
       const Buffer& buffer = entry.program.buffers[id];
-      if (buffer.kind == Buffer::Kind::weight) point.places[id] = layout.offset_of(buffer.data);
+      if (buffer.kind == Buffer::Kind::weight) point.places[id] = layout.offset_of(buffer);
       if (buffer.kind == Buffer::Kind::state)
         point.places[id] = place_of_state(library.state, buffer, layout);
+    }
+    for (const NodeId id : all_nodes(entry.graph, entry.graph.body)) {
+      if (const auto* call = entry.graph[id].as<prim::HostCall>())
+        library.supplied.operators.insert(call->name);
     }
     entry.steps = wrapper.add(point);
   }
   library.signature = signature_json(library, device, device.backend().routine_count(), options);
-  library.wrapper = {"wrapper.cpp", wrapper.source(library.state, library.signature), toolchain::CpuLevel::v3,
-                     toolchain::Optimisation::quick};
+  library.wrapper = {"wrapper.cpp", wrapper.source(library.state, library.signature, library.supplied),
+                     toolchain::CpuLevel::v3, toolchain::Optimisation::quick};
   emit_source(options, library.wrapper.name, library.wrapper.text);
 }
 

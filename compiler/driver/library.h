@@ -46,6 +46,7 @@ struct Library {
   std::deque<ScheduledEntry> entries;
   std::vector<codegen::StateBuffer> state;
   toolchain::Weights weights;
+  codegen::HostSupplied supplied;
   std::string signature;
   toolchain::Source wrapper;
 };

@@ -130,10 +130,22 @@ std::string signature_json(const Library& library, const Device& device, size_t 
   }
   Json entries = Json::array();
   for (const ScheduledEntry& entry : library.entries) entries.push_back(entry_json(entry, kernel_count));
+  Json external = Json::array();
+  if (library.supplied.weights) {
+    entries.erase(entries.size() - 1);
+    for (const auto& [keys, dtype, shape] : library.supplied.weights->inputs) {
+      external.push_back({{"name", keys[0]},
+                          {"tied_names", std::vector(keys.begin() + 1, keys.end())},
+                          {"dtype", name_of(dtype)},
+                          {"shape", shape_json(shape, {})}});
+    }
+  }
   const Json signature{{"format", 1},
                        {"device", options.device},
                        {"targets", device.targets()},
                        {"weights_bytes", library.weights.size},
+                       {"external_weights", external},
+                       {"custom_operators", library.supplied.operators},
                        {"state", state},
                        {"entries", entries}};
   return signature.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);

@@ -52,6 +52,7 @@ void each_whole_operand(AnyNode& node, const Use& use) {
   if (auto* p = held<prim::Matmul>(node)) each_of<NodeId>(use, p->left, p->right);
   if (auto* p = held<prim::Convolution>(node)) each_of<NodeId>(use, p->input, p->weight);
   if (auto* p = held<prim::Attention>(node)) each_of<NodeId>(use, p->query, p->key, p->value, p->mask);
+  if (auto* p = held<prim::HostCall>(node)) each_of<NodeId>(use, p->operands);
   if (auto* p = held<prim::Item>(node)) use(p->input);
   if (auto* p = held<prim::Cond>(node)) each_of<NodeId>(use, p->then_block.results, p->else_block.results);
   if (auto* p = held<prim::While>(node)) each_of<NodeId>(use, p->initial, p->body.results);

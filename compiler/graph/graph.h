@@ -52,16 +52,22 @@ struct Input {
   int position;
 };
 
-// Dense row-major data.
+// Dense row-major data. With `keys`, the names of an external weight in the state dict, the data is only an
+// example, and nothing may depend on it.
 struct Constant {
   Bytes data;
   std::string name;
+  std::vector<std::string> keys = {};
+  std::optional<uint64_t> prepared_at =
+      {};  // Its place in the weights, if it is made when a model is created.
 };
 
-// A buffer that calls change, as it is when the call begins.
+// A buffer that calls change, as it is when the call begins. Its first value is like a Constant.
 struct State {
   Bytes initial;
   std::string name;
+  std::vector<std::string> keys = {};
+  std::optional<uint64_t> prepared_at = {};
 };
 
 // Each element is `value` at axes_of(shape). This is every elementwise operation, view, gather, padding,
@@ -138,6 +144,25 @@ struct Attention {
   bool is_causal;              // Query i sees keys 0 to i.
 };
 
+// A function that the library's host supplies. The value is all its results, side by side.
+struct HostCall {
+  enum class Kind : uint8_t { none, tensor, number, text, list };  // As the C ABI's INGOT_ARGUMENT_*.
+  struct Argument {
+    std::string name;
+    Kind kind;
+    int item_count = 0;  // Of a list. They follow it.
+  };
+  struct Result {
+    DType dtype;
+    int rank;
+  };
+  std::string name;
+  std::vector<Argument> arguments = {};
+  std::vector<Result> results = {};
+  // One for each tensor, number and text. The last is int64: each result's offset in bytes, then its sizes.
+  std::vector<NodeId> operands = {};
+};
+
 // A tensor that a Cond or While defines. It is in no block.
 struct Placeholder {};
 
@@ -190,10 +215,10 @@ struct While {
 
 }  // namespace prim
 
-using Primitive =
-    std::variant<prim::Input, prim::Constant, prim::State, prim::Map, prim::Reduce, prim::Scatter, prim::Scan,
-                 prim::ArgSort, prim::Matmul, prim::Convolution, prim::Attention, prim::Placeholder,
-                 prim::Item, prim::Bind, prim::Guard, prim::Check, prim::Cond, prim::While>;
+using Primitive = std::variant<prim::Input, prim::Constant, prim::State, prim::Map, prim::Reduce,
+                               prim::Scatter, prim::Scan, prim::ArgSort, prim::Matmul, prim::Convolution,
+                               prim::Attention, prim::HostCall, prim::Placeholder, prim::Item, prim::Bind,
+                               prim::Guard, prim::Check, prim::Cond, prim::While>;
 
 struct Node {
   Primitive primitive;

@@ -9,7 +9,8 @@ namespace {
 
 bool is_pure_computation(const Node& node) {
   return !node.is<prim::Input>() && !node.is<prim::State>() && !node.is<prim::Item>() &&
-         !node.is<prim::Bind>() && !node.is<prim::Guard>() && blocks_of(node).empty();
+         !node.is<prim::Bind>() && !node.is<prim::Guard>() && !node.is<prim::HostCall>() &&
+         blocks_of(node).empty();
 }
 
 void mark_static(const Graph& graph, const Block& block, std::vector<bool>& is_static) {

@@ -85,6 +85,7 @@ struct Role {
   enum class Kind : uint8_t { user, weight, weight_mutation, input_mutation };
   Kind kind = Kind::user;
   std::string target;  // A weight's name in the module, or a mutated input's in the graph.
+  bool is_in_state_dict = false;
 };
 
 // How values nest in Python containers.

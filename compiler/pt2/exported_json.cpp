@@ -235,12 +235,12 @@ ExportedGraph GraphReader::read_graph(const Json& json) {
 
 Role read_role(const Json& json) {
   const auto [kind, content] = variant_of(json);
-  const auto named = [&](Role::Kind role, const char* field) {
-    return Role{role, text_of(content.at(field))};
+  const auto named = [&](Role::Kind role, const char* field, bool is_in_state_dict = false) {
+    return Role{role, text_of(content.at(field)), is_in_state_dict};
   };
   if (kind == "user_input" || kind == "constant_input" || kind == "user_output") return {};
-  if (kind == "parameter") return named(Role::Kind::weight, "parameter_name");
-  if (kind == "buffer") return named(Role::Kind::weight, "buffer_name");
+  if (kind == "parameter") return named(Role::Kind::weight, "parameter_name", true);
+  if (kind == "buffer") return named(Role::Kind::weight, "buffer_name", content.value("persistent", true));
   if (kind == "tensor_constant") return named(Role::Kind::weight, "tensor_constant_name");
   if (kind == "parameter_mutation") return named(Role::Kind::weight_mutation, "parameter_name");
   if (kind == "buffer_mutation") return named(Role::Kind::weight_mutation, "buffer_name");

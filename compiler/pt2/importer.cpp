@@ -33,10 +33,11 @@ Tree constant_leaf(const Argument& constant) {
 
 class Importer {
  public:
-  Importer(Archive& archive, const ExportedProgram& program, Graph& graph)
+  Importer(Archive& archive, const ExportedProgram& program, const ImportOptions& options, Graph& graph)
       : archive_(archive),
         program_(program),
-        survey_(program.graph),
+        options_(options),
+        survey_(program.graph, options.custom_operators),
         graph_(graph),
         builder_(graph),
         inputs_(program.graph.inputs.size()) {}
@@ -45,9 +46,13 @@ class Importer {
     add_user_inputs();
     add_weights();
     const auto originals = storages();
-    const Slots outputs = Interpreter(program_.graph, survey_, builder_, symbols_).run(inputs_);
+    std::vector<GraphOutput> intermediates;
+    Interpreter interpreter(program_.graph, survey_, builder_, symbols_);
+    if (options_.returns_intermediates) interpreter.note_tensors_in(intermediates);
+    const Slots outputs = interpreter.run(inputs_);
     if (outputs.size() != program_.output_roles.size()) throw UserError("the graph's outputs are nested");
     add_outputs(outputs);
+    graph_.outputs.insert(graph_.outputs.end(), intermediates.begin(), intermediates.end());
     apply_mutation_outputs(outputs);
     for (const auto& [original, storage] : originals) {
       if (storage->base.id() == original) continue;
@@ -86,9 +91,14 @@ class Importer {
       const Argument& input = program_.graph.inputs[i];
       const bool is_used =
           input.as<Reference>() != nullptr && survey.used_names.contains(input.as<Reference>()->name);
-      if (program_.input_roles[i].kind != Role::Kind::weight || !(is_used || written.contains(i))) continue;
+      // An unused name may be the only one that a state dict has for a tied weight.
+      const bool is_external = options_.has_external_weights && program_.input_roles[i].is_in_state_dict;
+      if (program_.input_roles[i].kind != Role::Kind::weight ||
+          !(is_used || is_external || written.contains(i)))
+        continue;
       positions.push_back(i);
-      uses.push_back({program_.input_roles[i].target, program_.graph.meta_of(input), written.contains(i)});
+      uses.push_back(
+          {program_.input_roles[i].target, program_.graph.meta_of(input), written.contains(i), is_external});
     }
     const std::vector<Alias> aliases = declare_weights(uses, archive_, builder_);
     for (size_t i = 0; i < aliases.size(); ++i) inputs_[positions[i]] = aliases[i];
@@ -153,6 +163,7 @@ class Importer {
 
   Archive& archive_;
   const ExportedProgram& program_;
+  const ImportOptions& options_;
   const Survey survey_;
   Graph& graph_;
   Builder builder_;
@@ -178,13 +189,13 @@ std::string printable_lines(std::string_view text) {
 
 }  // namespace
 
-Graph import_program(const std::string& path, const Warn& warn) {
+Graph import_program(const std::string& path, const Warn& warn, const ImportOptions& options) {
   const Bytes file = map_file(path);
   try {
     Archive archive(file);
     const ExportedProgram program = archive.program();
     Graph graph;
-    Importer(archive, program, graph).run();
+    Importer(archive, program, options, graph).run();
     if (!program.guards && has_dynamic_input(graph)) {
       warn(fmt::format(
           "{} has dynamic sizes and comes from PyTorch before 2.9, which does not save its guards. If the "

@@ -12,7 +12,13 @@ namespace ingot::pt2 {
 
 using Warn = std::function<void(const std::string&)>;
 
-Graph import_program(const std::string& path, const Warn& warn);
+struct ImportOptions {
+  bool has_external_weights = false;               // Gives the state dict's tensors their `keys`.
+  std::vector<std::string> custom_operators = {};  // "mylib::shrink": each use becomes a HostCall.
+  bool returns_intermediates = false;  // Adds the outputs "NUMBER/MODULE/NODE", in the program's order.
+};
+
+Graph import_program(const std::string& path, const Warn& warn, const ImportOptions& options = {});
 
 // Row-major data. A Python number has rank 0, and is int64, float64 or boolean.
 struct DenseTensor {

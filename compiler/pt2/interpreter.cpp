@@ -170,6 +170,8 @@ Slots Interpreter::results_of(const ExportedNode& node) {
   if (const auto* op = std::get_if<aten::Operator>(&target)) return call_operator(node, *op);
   if (const auto* control = std::get_if<Control>(&target)) return run_control(*control, node, *this);
   if (const auto* step = std::get_if<VmapStep>(&target)) return run_vmap_step(node, *step);
+  if (const auto* custom = std::get_if<CustomOperator>(&target))
+    return call_custom_operator(*custom, node, *this);
   return {call_number_function(node, std::get<NumberFunction>(target))};
 }
 
@@ -263,6 +265,11 @@ void Interpreter::bind_results(const ExportedNode& node, const Slots& results) {
     const TensorMeta* meta = graph_.meta_of(*outputs[i]);
     if (const auto* alias = std::get_if<Alias>(&result); alias != nullptr && meta != nullptr) {
       check_result(*meta, alias->read());
+      if (noted_ != nullptr) {
+        noted_->push_back(
+            {fmt::format("{:05}/{}/{}", noted_->size(), builder_.origin()->module, printable(output->name)),
+             alias->read().id()});
+      }
     } else if (const auto* number = std::get_if<Expr>(&result); number != nullptr && meta == nullptr) {
       if (const auto found = graph_.numbers.find(output->name); found != graph_.numbers.end())
         symbols_.learn(found->second, *number);

@@ -21,6 +21,9 @@ class Interpreter {
   // Gives a slot for each leaf of the graph's outputs.
   Slots run(const Slots& inputs);
 
+  // Makes `run` list each tensor that this graph's own nodes give.
+  void note_tensors_in(std::vector<GraphOutput>& tensors) { noted_ = &tensors; }
+
   // For control flow.
 
   const ExportedGraph& graph() const { return graph_; }
@@ -51,11 +54,15 @@ class Interpreter {
   Builder& builder_;
   Symbols symbols_;  // A copy, since what a subgraph learns is not valid after it.
   bool is_autocast_;
+  std::vector<GraphOutput>* noted_ = nullptr;
   VmapLevels vmap_;
   std::unordered_map<std::string_view, Slot> slots_;
 };
 
 // The results of a higher-order operator.
 Slots run_control(Control control, const ExportedNode& node, const Interpreter& outer);
+
+Slots call_custom_operator(const CustomOperator& custom, const ExportedNode& node,
+                           const Interpreter& interpreter);
 
 }  // namespace ingot::pt2

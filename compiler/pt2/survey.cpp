@@ -24,8 +24,20 @@ constexpr auto controls = std::to_array<std::pair<std::string_view, Control>>({
     {"higher_order.wrap_with_autocast", Control::autocast},
 });
 
-Target find_target(const ExportedNode& node) {
+// "mylib::shrink" for "mylib.shrink.default". Any other overload keeps its name.
+std::string qualified_name(std::string_view name) {
+  constexpr std::string_view plain = ".default";
+  std::string qualified(name.substr(0, name.size() - (name.ends_with(plain) ? plain.size() : 0)));
+  const size_t dot = qualified.find('.');
+  return dot == std::string::npos ? qualified : qualified.replace(dot, 1, "::");
+}
+
+Target find_target(const ExportedNode& node, const std::vector<std::string>& custom_operators) {
   const std::string_view name = operator_name(node);
+  // The importer knows which arguments of ATen's operators are written or aliased, and a host's may do
+  // neither.
+  if (!name.starts_with("aten.") && std::ranges::count(custom_operators, qualified_name(name)) != 0)
+    return CustomOperator{qualified_name(name)};
   for (const auto& [each, control] : controls) {
     if (each == name) return control;
   }
@@ -71,6 +83,10 @@ std::string_view reported_name(const ExportedNode& node) {
     if (nodes.size() > 1) list += fmt::format(" ({} times)", nodes.size());
     if (const std::string source = source_line(nodes[0]->stack_trace); !source.empty())
       list += " at " + source;
+    if (nodes[0]->target == "torch.ops." + name && !name.starts_with("aten.") &&
+        !name.starts_with("higher_order.")) {
+      list += fmt::format("\n    (with --custom-op {}, the host supplies it)", qualified_name(name));
+    }
     may_decompose = may_decompose || name.starts_with("aten.");
   }
   throw UserError(
@@ -107,7 +123,8 @@ std::vector<const Argument*> operands_of(const ExportedNode& node) {
   return has_list ? listed : loose;
 }
 
-Survey::Survey(const ExportedGraph& graph) {
+Survey::Survey(const ExportedGraph& graph, std::vector<std::string> custom_operators)
+    : custom_operators_(std::move(custom_operators)) {
   survey(graph);
   std::map<std::string, std::vector<const ExportedNode*>> uses;
   find_unsupported(graph, uses);
@@ -116,7 +133,7 @@ Survey::Survey(const ExportedGraph& graph) {
 
 void Survey::survey(const ExportedGraph& graph) {
   for (const ExportedNode& node : graph.nodes) {
-    if (!targets_.contains(node.target)) targets_.emplace(node.target, find_target(node));
+    if (!targets_.contains(node.target)) targets_.emplace(node.target, find_target(node, custom_operators_));
     for (const ExportedGraph* subgraph : subgraphs_of(node)) survey(*subgraph);
   }
   GraphSurvey result;

@@ -18,8 +18,14 @@ struct NumberFunction {
   std::string name;
 };
 
+// An operator that the library's host supplies.
+struct CustomOperator {
+  std::string name;
+};
+
 // What a node's target is. Nothing, if it is not supported.
-using Target = std::variant<std::monostate, aten::Operator, NumberFunction, Control, VmapStep>;
+using Target =
+    std::variant<std::monostate, aten::Operator, NumberFunction, Control, VmapStep, CustomOperator>;
 
 // The parts of a higher-order operator's node.
 std::vector<const ExportedGraph*> subgraphs_of(const ExportedNode& node);
@@ -36,7 +42,7 @@ struct GraphSurvey {
 class Survey {
  public:
   // Throws one UserError that lists every unsupported operator.
-  explicit Survey(const ExportedGraph& graph);
+  Survey(const ExportedGraph& graph, std::vector<std::string> custom_operators);
 
   const GraphSurvey& of(const ExportedGraph& graph) const { return graphs_.at(&graph); }
   const Target& target_of(const ExportedNode& node) const { return targets_.at(node.target); }
@@ -49,6 +55,7 @@ class Survey {
   void find_unsupported(const ExportedGraph& graph,
                         std::map<std::string, std::vector<const ExportedNode*>>& uses) const;
 
+  std::vector<std::string> custom_operators_;
   std::unordered_map<std::string_view, Target> targets_;
   std::unordered_map<const ExportedGraph*, GraphSurvey> graphs_;
 };

@@ -73,10 +73,12 @@ Tensor view_in(Tensor flat, int64_t start, const Weight& weight) {
   });
 }
 
-Tensor make_constant(const Weight& weight, Builder& builder) {
+Tensor make_constant(const Weight& weight, bool is_external, Builder& builder) {
   const StoredTensor& tensor = weight.tensor;
   const Bytes data = spanned_bytes(tensor, weight.storage);
   const std::string name = printable(weight.use->name);
+  if (is_external)
+    return builder.constant(dense_bytes(tensor, weight.storage), tensor.dtype, weight.shape(), name);
   if (tensor.layout.is_row_major()) return builder.constant(data, tensor.dtype, weight.shape(), name);
   return view_in(builder.constant(data, tensor.dtype, {tensor.layout.span()}, name), tensor.layout.offset,
                  weight);
@@ -97,11 +99,29 @@ void share_state(const Cluster& cluster, Builder& builder) {
       throw UserError("'{}' and '{}' share memory that is written to, but differ in type", whole.use->name,
                       weight->use->name);
     }
+    if (weight->use->is_external) {
+      throw UserError("'{}' cannot be an external weight: it is part of memory that is written to",
+                      weight->use->name);
+    }
     end = std::max(end, weight->tensor.layout.offset + weight->tensor.layout.span());
   }
   whole.tensor.layout = {{end - start}, {1}, start};
   const Alias flat(make_state(whole, builder), nullptr);
   for (Weight* weight : cluster) weight->alias = flat.view(view_in(flat.read(), start, *weight));
+}
+
+// A weight under all of its names in `cluster`.
+Tensor make_tied(const Weight& weight, const Cluster& cluster, bool is_written, Builder& builder) {
+  std::vector<std::string> keys;
+  for (const Weight* other : cluster) {
+    if (other->use->is_external && other->is_tied_to(weight)) keys.push_back(printable(other->use->name));
+  }
+  const Tensor made =
+      is_written ? make_state(weight, builder) : make_constant(weight, !keys.empty(), builder);
+  Primitive& primitive = builder.graph().nodes[made.id()].primitive;
+  if (auto* constant = std::get_if<prim::Constant>(&primitive)) constant->keys = keys;
+  if (auto* state = std::get_if<prim::State>(&primitive)) state->keys = keys;
+  return made;
 }
 
 void declare_cluster(const Cluster& cluster, Builder& builder) {
@@ -115,8 +135,7 @@ void declare_cluster(const Cluster& cluster, Builder& builder) {
         *std::ranges::find_if(cluster, [&](const Weight* other) { return other->is_tied_to(*weight); });
     weight->alias = first != weight
                         ? first->alias
-                        : Alias(is_written ? make_state(*weight, builder) : make_constant(*weight, builder),
-                                weight->use->meta);
+                        : Alias(make_tied(*weight, cluster, is_written, builder), weight->use->meta);
   }
 }
 

@@ -10,6 +10,7 @@ struct WeightUse {
   std::string name;
   const TensorMeta* meta;  // As the graph expects it.
   bool is_written;
+  bool is_external;
 };
 
 // An alias for each use. A written weight is state, and any other a constant. Tied weights are one node.

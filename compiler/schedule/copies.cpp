@@ -127,7 +127,7 @@ Copies insert_copies(Graph& graph, const Target& target) { return CopyInserter(g
 
 bool is_library_call(const Node& node) {
   return node.is<prim::Scan>() || node.is<prim::ArgSort>() || node.is<prim::Matmul>() ||
-         node.is<prim::Convolution>() || node.is<prim::Attention>();
+         node.is<prim::Convolution>() || node.is<prim::Attention>() || node.is<prim::HostCall>();
 }
 
 }  // namespace ingot

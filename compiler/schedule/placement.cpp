@@ -228,9 +228,13 @@ class Placer {
     if (const auto* input = node.as<prim::Input>())
       return place_in_new(id, {.kind = Kind::input, .position = input->position});
     if (const auto* constant = node.as<prim::Constant>())
-      return place_in_new(id, {.kind = Kind::weight, .data = constant->data});
+      return place_in_new(
+          id, {.kind = Kind::weight, .data = constant->data, .prepared_at = constant->prepared_at});
     if (const auto* state = node.as<prim::State>()) {
-      return place_in_new(id, {.kind = Kind::state, .data = state->initial, .name = state->name});
+      return place_in_new(id, {.kind = Kind::state,
+                               .data = state->initial,
+                               .name = state->name,
+                               .prepared_at = state->prepared_at});
     }
     if (const auto* scatter = node.as<prim::Scatter>()) {
       result_.places[id] = result_.places.at(scatter->target);

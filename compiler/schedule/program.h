@@ -20,9 +20,10 @@ struct Buffer {
   Kind kind = Kind::workspace;
   DType dtype = DType::f32;
   Shape shape = {};
-  int position = 0;       // Among the inputs or outputs.
-  Bytes data = {};        // Of a weight, or the first value of a state.
-  std::string name = {};  // Of a state.
+  int position = 0;                          // Among the inputs or outputs.
+  Bytes data = {};                           // Of a weight, or the first value of a state.
+  std::string name = {};                     // Of a state.
+  std::optional<uint64_t> prepared_at = {};  // Instead of `data`: see prim::Constant.
 
   // The memory plan of a workspace buffer. Block 0 is the arena, sized on entry. Any other holds one buffer
   // at a time, and is sized by an Allocate step.
@@ -91,7 +92,7 @@ struct Launch {
   Kernel kernel;
 };
 
-// A hand-written kernel for a Scan, ArgSort, Matmul, Convolution or Attention.
+// A hand-written kernel for a Scan, ArgSort, Matmul, Convolution or Attention, or a HostCall.
 struct LibraryCall {
   Primitive primitive;            // For its attributes; its node numbers mean nothing here.
   std::vector<Operand> operands;  // In the order of whole_operands_of.

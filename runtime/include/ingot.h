@@ -72,6 +72,45 @@ typedef struct IngotModel IngotModel;     /* Weights and threads. Any number of 
 typedef struct IngotContext IngotContext; /* Workspace and the last message. One call at a time. */
 typedef struct IngotState IngotState;     /* The program's mutable buffers. One call at a time. */
 
+/* An entry of a state dict: dense, and in host memory. */
+typedef struct IngotWeight {
+  const char* name;
+  IngotTensor tensor;
+} IngotWeight;
+
+enum {
+  INGOT_ARGUMENT_NONE = 0,
+  INGOT_ARGUMENT_TENSOR = 1, /* Dense, and not to be written. */
+  INGOT_ARGUMENT_NUMBER = 2, /* `tensor` has rank 0, and is int64, float64 or bool. */
+  INGOT_ARGUMENT_TEXT = 3,   /* `tensor` is the UTF-8 bytes, with no zero after them. */
+  INGOT_ARGUMENT_LIST = 4    /* The next `item_count` arguments are its items. */
+};
+
+typedef struct IngotArgument {
+  const char* name; /* As in the operator's schema. */
+  int32_t kind;
+  int32_t item_count;
+  IngotTensor tensor;
+} IngotArgument;
+
+/* One use of a custom operator. An argument that the model left at its default may be absent. */
+typedef struct IngotOperatorCall {
+  size_t size;
+  const IngotArgument* arguments;
+  const IngotTensor* outputs; /* Dense, for the operator to fill. */
+  int32_t argument_count;
+  int32_t output_count;
+  char* message; /* For why it fails. */
+  size_t message_capacity;
+} IngotOperatorCall;
+
+typedef struct IngotOperator {
+  const char* name; /* "mylib::shrink" */
+  /* Runs on the thread that calls the model. Anything but INGOT_OK fails that call as a guard would. */
+  IngotStatus (*run)(void* user, const IngotOperatorCall* call);
+  void* user;
+} IngotOperator;
+
 typedef struct IngotModelOptions {
   size_t size;
   int32_t threads;       /* 0: as many as the affinity mask and the cgroup quota allow. */
@@ -79,7 +118,8 @@ typedef struct IngotModelOptions {
   int32_t device_id;     /* The CUDA device. */
   int32_t reserved;
 
-  /* Workspace and state, on the model's device. Give both or neither. `allocate` returns null to fail. */
+  /* Workspace, state and external weights, on the model's device. Give both or neither. `allocate` returns
+   * null to fail. */
   void* (*allocate)(void* user, size_t bytes, size_t alignment);
   void (*release)(void* user, void* memory, size_t bytes);
   void* allocator_user;
@@ -88,6 +128,16 @@ typedef struct IngotModelOptions {
    * any threads, and returns when all are done. `count` is at most `threads`. */
   void (*parallel_for)(void* user, int32_t count, void (*task)(void* closure, int32_t index), void* closure);
   void* parallel_for_user;
+
+  /* For a library compiled with --weights external: a safetensors file, or else tensors. They are read only
+   * while the model is created. */
+  const char* weights_path;
+  const IngotWeight* weights;
+  size_t weight_count;
+
+  /* At least those that the signature lists. */
+  const IngotOperator* operators;
+  size_t operator_count;
 } IngotModelOptions;
 
 typedef struct IngotContextOptions {

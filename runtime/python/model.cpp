@@ -2,6 +2,9 @@
 #include "runtime/python/model.h"
 
 #include <algorithm>
+#include <deque>
+
+#include "runtime/python/operators.h"
 
 namespace ingot::python {
 namespace {
@@ -12,19 +15,55 @@ size_t most_of(int32_t (*count_of)(int32_t entry)) {
   return most;
 }
 
+// Calls `use` with each key and value of a dict. The dict keeps the keys' text.
+template <class Use>
+void for_each_item(PyObject* dict, Use use) {
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value) != 0;) {
+    const char* name = PyUnicode_AsUTF8AndSize(key, nullptr);
+    if (name == nullptr) throw Raised{};
+    use(name, value);
+  }
+}
+
+// `weights` is None, a path as bytes, or a dict of tensors. The caller keeps `operators` alive with the
+// model.
+host::Model create_model(const char* path, IngotModelOptions options, PyObject* weights,
+                         PyObject* operators) {
+  std::deque<View> views;
+  std::vector<IngotWeight> tensors;
+  if (PyBytes_Check(weights)) options.weights_path = PyBytes_AsString(weights);
+  if (PyDict_Check(weights)) {
+    tensors.reserve(PyDict_Size(weights) + 1);
+    for_each_item(weights, [&](const char* name, PyObject* value) {
+      tensors.push_back({name, {}});
+      views.emplace_back().of_tensor(value, std::string("weight ") + name, false, tensors.back().tensor);
+    });
+    options.weights = tensors.data();
+    options.weight_count = tensors.size();
+  }
+  std::vector<IngotOperator> functions;
+  for_each_item(operators,
+                [&](const char* name, PyObject* value) { functions.push_back({name, run_operator, value}); });
+  options.operators = functions.data();
+  options.operator_count = functions.size();
+  const WithoutGil unlocked;
+  return host::Model(path, options);
+}
+
 PyObject* new_model(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
   return guarded([&] {
     const char* path = nullptr;
-    IngotModelOptions options{.size = sizeof(IngotModelOptions)};
-    IngotContextOptions context_options{.size = sizeof(IngotContextOptions)};
-    if (PyArg_ParseTuple(arguments, "yiik", &path, &options.threads, &options.device_id,
-                         &context_options.memory_limit) == 0) {
+    IngotModelOptions options{};
+    IngotContextOptions context_options{};
+    PyObject* weights = nullptr;
+    PyObject* operators = nullptr;
+    if (PyArg_ParseTuple(arguments, "yiikOO!", &path, &options.threads, &options.device_id,
+                         &context_options.memory_limit, &weights, &PyDict_Type, &operators) == 0) {
       throw Raised{};
     }
-    const host::Model model = [&] {
-      const WithoutGil unlocked;
-      return host::Model(path, options);
-    }();
+    const host::Model model = create_model(path, options, weights, operators);
     const bool is_cuda = strcmp(model.api().model_target(model.get()), "cuda") == 0;
     return Box<Model>::make(
         type, std::make_shared<Model>(Model{model, context_options, is_cuda ? options.device_id : -1, {}}));

@@ -26,6 +26,29 @@ AT(IngotModelOptions, release, 32);
 AT(IngotModelOptions, allocator_user, 40);
 AT(IngotModelOptions, parallel_for, 48);
 AT(IngotModelOptions, parallel_for_user, 56);
+AT(IngotModelOptions, weights_path, 64);
+AT(IngotModelOptions, weights, 72);
+AT(IngotModelOptions, weight_count, 80);
+AT(IngotModelOptions, operators, 88);
+AT(IngotModelOptions, operator_count, 96);
+
+/* These come in arrays, so they cannot grow. */
+PIN(item_sizes, sizeof(IngotWeight) == 56 && sizeof(IngotOperator) == 24 && sizeof(IngotArgument) == 64);
+PIN(argument_kinds, INGOT_ARGUMENT_NONE == 0 && INGOT_ARGUMENT_TENSOR == 1 && INGOT_ARGUMENT_NUMBER == 2 &&
+                        INGOT_ARGUMENT_TEXT == 3 && INGOT_ARGUMENT_LIST == 4);
+AT(IngotWeight, tensor, 8);
+AT(IngotOperator, run, 8);
+AT(IngotOperator, user, 16);
+AT(IngotArgument, kind, 8);
+AT(IngotArgument, item_count, 12);
+AT(IngotArgument, tensor, 16);
+
+AT(IngotOperatorCall, arguments, 8);
+AT(IngotOperatorCall, outputs, 16);
+AT(IngotOperatorCall, argument_count, 24);
+AT(IngotOperatorCall, output_count, 28);
+AT(IngotOperatorCall, message, 32);
+AT(IngotOperatorCall, message_capacity, 40);
 
 AT(IngotContextOptions, size, 0);
 AT(IngotContextOptions, memory_limit, 8);

@@ -2,8 +2,10 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +102,7 @@ def test_run_writes_what_other_tools_read(folder):
         ("run mlp.so --input x.npy --expect wide.npy", 1, "is float32[3, 4] but float64[3, 4] is expected"),
         ("run mlp.so --input x.npy --memory-limit 8", 1, "memory limit"),
         ("run both.so --entry find --input nonzero.pt2 --output a.npy", 1, "2 outputs"),
+        ("run mlp.so --input x.npy --dump dump", 1, "--dump needs the .pt2 file"),
         ("bench mlp.so --dim x.1=3", 1, "no dynamic dimension called 'x.1': it has x.0"),
         ("bench mlp.so --dim x.0=65", 1, "x.0 is 65 but must be at most 64"),
     ],
@@ -133,6 +136,18 @@ def test_bench(folder):
     assert [event["name"] for event in events] == [step["name"] for step in report["steps"]] != []
     table = run(folder, "bench mlp.so --seconds 0 --profile").stdout
     assert "GFLOP/s" in table and ".py:" in table
+
+
+def test_a_dump_traces_a_mismatch_to_its_first_operator(folder, monkeypatch, capsys):
+    run(folder, "run mlp.pt2 --dump dump")
+    monkeypatch.setattr(sys, "argv", ["", str(folder / "mlp.pt2"), str(folder / "dump")])
+    compare = runpy.run_path(ROOT / "samples/first_mismatch.py")["main"]
+    compare()
+    assert capsys.readouterr().out == "all 6 tensors agree with eager\n"
+    tensors = load_file(folder / "dump")
+    save_file({name: value + (name >= "00001") for name, value in tensors.items()}, folder / "dump")
+    with pytest.raises(SystemExit, match="00001/norm/layer_norm"):
+        compare()
 
 
 def test_ops(folder):

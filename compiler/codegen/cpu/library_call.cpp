@@ -41,6 +41,8 @@ class CallPrinter {
       const std::string keep = printer_.scalar(call_.result.sizes.back());
       return {format("argsort(call, {}, {}, {})", rows(), keep, sort->is_descending), "kernels/cpu/sort.h"};
     }
+    if (const auto* host = std::get_if<prim::HostCall>(&call_.primitive))
+      return {host_call_text(*host), "runtime/program.h"};
     constexpr const char* library = "kernels/cpu/library.h";
     if (const auto* matmul = std::get_if<prim::Matmul>(&call_.primitive))
       return {matmul_text(*matmul), library};
@@ -111,6 +113,32 @@ class CallPrinter {
     fields.push_back(printer_.scalar(cast(attention.scale, DType::f32)));
     fields.emplace_back(attention.is_causal ? "true" : "false");
     return format("attention(call, {{{}}})", listed(fields));
+  }
+
+  std::string host_call_text(const prim::HostCall& host) {
+    using Kind = prim::HostCall::Kind;
+    auto operand = call_.operands.begin();
+    std::vector<std::string> arguments;
+    for (const auto& [name, kind, item_count] : host.arguments) {
+      std::vector fields{string_literal(name), std::to_string(static_cast<int>(kind)),
+                         std::to_string(item_count)};
+      if (kind != Kind::none && kind != Kind::list) {
+        fields.insert(fields.end(),
+                      {runtime_type(routine_.buffers.at(operand->buffer).dtype),
+                       std::to_string(operand->sizes.size()), address(*operand),
+                       "(const i64[])" + braced(operand->sizes.empty() ? Exprs{0} : operand->sizes)});
+        ++operand;
+      }
+      arguments.push_back(format("{{{}}}", listed(fields)));
+    }
+    std::vector<std::string> outputs;
+    for (const auto& [dtype, rank] : host.results)
+      outputs.push_back(format("{{nullptr, {}, {}}}", runtime_type(dtype), rank));
+    return format(
+        "rt::call_operator(call, {{{}, (const rt::OperatorArgument[]){{{}}}, {}, (const rt::Leaf[]){{{}}}, "
+        "{}, {}, {}}})",
+        string_literal(host.name), arguments.empty() ? "{}" : listed(arguments), arguments.size(),
+        listed(outputs), outputs.size(), address(*operand), address(call_.result));
   }
 
   const Routine& routine_;

@@ -41,10 +41,12 @@ def compile(
     cuda_arch: Sequence[str] = (),
     emit_source: str | os.PathLike[str] | None = None,
     fuse: bool = True,
+    weights: str = "embedded",
+    custom_ops: Sequence[str] = (),
 ) -> None:
     """Compiles an exported program or a .pt2 file, or a dict of them by entry point, into the library `path`."""
-    options = [f"--output={os.fspath(path)}", f"--device={device}"]
-    for flag, values in (("--cpu", cpu), ("--cuda-arch", cuda_arch)):
+    options = [f"--output={os.fspath(path)}", f"--device={device}", f"--weights={weights}"]
+    for flag, values in (("--cpu", cpu), ("--cuda-arch", cuda_arch), ("--custom-op", custom_ops)):
         if values:
             options.append(f"{flag}={values if isinstance(values, str) else ','.join(values)}")
     if emit_source is not None:

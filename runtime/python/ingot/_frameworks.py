@@ -32,6 +32,11 @@ class Adapter(Protocol):
 
     def empty(self, shape: tuple[int, ...], place: Place) -> Any: ...
 
+    def dense(self, tensor: Any) -> Any:
+        """The tensor, or a copy of it, in row-major order in host memory."""
+
+    def bytes_of(self, dense: Any) -> memoryview: ...
+
 
 class Torch:
     is_torch = True
@@ -50,6 +55,12 @@ class Torch:
             dtype, device = getattr(self.torch, dtype_name(place)), "cpu" if place[2] < 0 else f"cuda:{place[2]}"
             template = self.templates[place] = self.torch.empty(0, dtype=dtype, device=device)
         return template.new_empty(shape)
+
+    def dense(self, tensor: Any) -> Any:
+        return tensor.detach().cpu().resolve_neg().contiguous()
+
+    def bytes_of(self, dense: Any) -> memoryview:
+        return memoryview(dense.as_strided((dense.numel(),), (1,)).view(self.torch.uint8).numpy())
 
 
 class NumPy:
@@ -73,6 +84,12 @@ class NumPy:
             dtype = self.dtypes[place] = self.numpy.dtype(dtype_name(place))
         return self.numpy.empty(shape, dtype)
 
+    def dense(self, tensor: Any) -> Any:
+        return self.numpy.asarray(tensor, order="C")
+
+    def bytes_of(self, dense: Any) -> memoryview:
+        return memoryview(dense.reshape(-1).view("uint8"))
+
 
 def adapter_of(candidate: type) -> Adapter | None:
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
@@ -88,6 +105,12 @@ def default_type(is_cuda: bool) -> Any:
     if is_cuda or sys.modules.get("torch"):
         return importlib.import_module("torch").Tensor
     return importlib.import_module("numpy").ndarray
+
+
+def default_adapter(is_cuda: bool) -> Adapter:
+    adapter = adapter_of(default_type(is_cuda))
+    assert adapter is not None
+    return adapter
 
 
 def active_cuda() -> Any:

@@ -7,14 +7,18 @@ from typing import Any, NoReturn, Self
 
 from ingot import _frameworks, _native
 from ingot._native import Error
+from ingot._operators import Operator
 from ingot._trees import Parameters, builder_of, is_flat_tuple
+
+Weights = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
 class Library:
     """What all users of one loaded file share."""
 
-    def __init__(self, native: _native.Model, device: int) -> None:
+    def __init__(self, native: _native.Model, device: int, operators: Mapping[str, Operator]) -> None:
         self.native = native
+        self.operators = operators  # The extension only borrows them.
         text, self.target, self.threads = native.describe()
         self.signature: dict[str, Any] = json.loads(text.decode(errors="replace"))
         self.device = device if self.target == "cuda" else -1
@@ -39,8 +43,7 @@ class State(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         buffer, device = self._buffers[name], self._library.device
-        adapter = _frameworks.adapter_of(_frameworks.default_type(device >= 0))
-        assert adapter is not None
+        adapter = _frameworks.default_adapter(is_cuda=device >= 0)
         tensor = adapter.empty(tuple(buffer["shape"]), _frameworks.place_of(buffer["dtype"], device))
         self._native.transfer(name, tensor, True)
         return tensor
@@ -80,10 +83,12 @@ def result_form(entry: Mapping[str, Any]) -> str:
 class FlatEntry(_native.Entry):
     """An entry point that takes the signature's inputs in order, and returns a tuple of its outputs."""
 
+    _library: Library
     _names: list[str]
 
     def __new__(cls, state: State, index: int) -> Self:
         self = super().__new__(cls, *binding_of(state, index), True, "tuple")
+        self._library = state._library
         self._names = [leaf["name"] for leaf in state._library.signature["entries"][index]["inputs"]]
         return self
 
@@ -95,6 +100,7 @@ class Entry(_native.Entry):
     """One entry point, bound to a state. It takes and returns what the exported module does."""
 
     flat: FlatEntry
+    _library: Library
     _parameters: Parameters
     _unflatten: Callable[[Sequence[Any]], Any]
 
@@ -102,6 +108,7 @@ class Entry(_native.Entry):
         entry = state._library.signature["entries"][index]
         takes_leaves = is_flat_tuple(entry["positional"], len(entry["inputs"])) and not entry["keywords"]["children"]
         self = super().__new__(cls, *binding_of(state, index), takes_leaves and is_callable, result_form(entry))
+        self._library = state._library
         self.flat = FlatEntry(state, index)
         self._parameters = Parameters(entry)
         self._unflatten = builder_of(entry["results"])
@@ -134,26 +141,33 @@ class Model(Entry):
 
     def with_state(self, state: State | None = None) -> "Model":
         """A model that shares this one's weights and threads, with `state` or else a fresh one."""
-        if state is not None and state._library is not self.state._library:
+        if state is not None and state._library is not self._library:
             raise Error("the state belongs to another model")
-        return Model(State(self.state._library) if state is None else state)
+        return Model(State(self._library) if state is None else state)
 
     def cancel(self) -> None:
         """Makes the calls that other threads are running on these weights raise an Error."""
-        self.state._library.native.cancel()
+        self._library.native.cancel()
 
     @property
     def signature(self) -> dict[str, Any]:
-        return self.state._library.signature
+        return self._library.signature
 
     @property
     def target(self) -> str:
         """The code that runs: "x86-64-v3", "x86-64-v4" or "cuda"."""
-        return self.state._library.target
+        return self._library.target
 
     @property
     def threads(self) -> int:
-        return self.state._library.threads
+        return self._library.threads
+
+
+def native_weights(weights: Weights) -> bytes | dict[str, Any] | None:
+    if not isinstance(weights, Mapping):
+        return None if weights is None else os.fsencode(weights)
+    adapters = {name: _frameworks.adapter_of(type(value)) for name, value in weights.items()}
+    return {name: adapter.dense(weights[name]) for name, adapter in adapters.items() if adapter}
 
 
 def load(
@@ -162,15 +176,21 @@ def load(
     *,
     device: int | None = None,
     memory_limit: int | None = None,
+    weights: Weights = None,
+    operators: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Model:
     """Loads a library made by `ingot compile`.
 
     `threads` defaults to the processors that the process may use, and `device` to torch's current CUDA device.
-    `memory_limit` bounds the bytes of one call's workspace and outputs.
+    `memory_limit` bounds the bytes of one call's workspace and outputs. `weights` is a state dict or a safetensors
+    file, for a library with external weights. `operators` has a function for each custom operator, by name.
     """
     for name, value, end in (("threads", threads, 2**31), ("memory_limit", memory_limit, 2**63)):
         if value is not None and not 0 < value < end:
             raise Error(f"{name} is {value} but must be positive and below {end}")
     device = _frameworks.current_device() if device is None else device
-    native = _native.Model(os.fsencode(path), threads or 0, device, memory_limit or 0)
-    return Model(State(Library(native, device)))
+    functions = {name: Operator(function) for name, function in (operators or {}).items()}
+    native = _native.Model(
+        os.fsencode(path), threads or 0, device, memory_limit or 0, native_weights(weights), functions
+    )
+    return Model(State(Library(native, device, functions)))

@@ -4,7 +4,16 @@ class Error(RuntimeError):
     status: str
 
 class Model:
-    def __new__(cls, path: bytes, threads: int, device: int, memory_limit: int, /) -> Self: ...
+    def __new__(
+        cls,
+        path: bytes,
+        threads: int,
+        device: int,
+        memory_limit: int,
+        weights: bytes | dict[str, Any] | None,
+        operators: dict[str, Any],
+        /,
+    ) -> Self: ...
     def describe(self) -> tuple[bytes, str, int]: ...
     def cancel(self) -> None: ...
 

@@ -1,0 +1,124 @@
+// External weights: checks what the host gives, and runs the program that puts it in the kernels' form.
+#include <cstring>
+
+#include "runtime/objects.h"
+#include "runtime/safetensors.h"
+#include "runtime/tensors.h"
+
+namespace ingot::rt {
+namespace {
+
+struct Given {
+  const IngotWeight* weights;
+  size_t count;
+};
+
+const Entry& preparing_entry() { return ingot_program.entries[ingot_program.entry_count]; }
+
+bool are_equal(const IngotTensor& first, const IngotTensor& second) {
+  const i64 bytes = dense_bytes(first);
+  return bytes == 0 || address_of(first) == address_of(second) ||
+         memcmp(address_of(first), address_of(second), bytes) == 0;
+}
+
+// An input of the preparation that has no tensor yet has no lanes.
+bool is_found(const IngotTensor& input) { return input.dtype.lanes != 0; }
+
+bool take_weight(const WeightName& wanted, const IngotTensor& tensor, IngotTensor& input, Report& report) {
+  const Leaf& leaf = preparing_entry().inputs[wanted.input];
+  if (!check_tensor(tensor, leaf.type, leaf.rank, "weight", wanted.name, report) ||
+      !check_device(tensor, {INGOT_DEVICE_CPU, 0}, "weight", wanted.name, report) ||
+      !check_buffer(tensor, wanted.sizes, "weight", wanted.name, report)) {
+    return false;
+  }
+  if (is_found(input) && !are_equal(input, tensor)) {
+    return report.fail(INGOT_REFUSED, "weight %s was tied to %s at export, but is given another value",
+                       wanted.name, leaf.name);
+  }
+  input = tensor;
+  return true;
+}
+
+bool find_inputs(Given given, IngotTensor* inputs, Report& report) {
+  const ExternalWeights& external = *ingot_program.external_weights;
+  for (const WeightName* wanted = external.names; wanted != external.names + external.name_count; ++wanted) {
+    for (const IngotWeight* weight = given.weights; weight != given.weights + given.count; ++weight) {
+      if (weight->name == nullptr || strcmp(weight->name, wanted->name) != 0) continue;
+      if (!take_weight(*wanted, weight->tensor, inputs[wanted->input], report)) return false;
+    }
+  }
+  constexpr int most_listed = 5;
+  int missing = 0;
+  for (int input = 0; input < preparing_entry().input_count; ++input) {
+    if (is_found(inputs[input])) continue;
+    if (missing == 0) report.fail(INGOT_REFUSED, "the weights lack ");
+    if (missing < most_listed)
+      report.append("%s%s", missing == 0 ? "" : ", ", preparing_entry().inputs[input].name);
+    ++missing;
+  }
+  if (missing > most_listed) report.append(" and %d more", missing - most_listed);
+  return missing == 0;
+}
+
+// The model's weights become what is prepared, followed by what the library holds.
+bool run_preparation(Model& model, const IngotTensor* inputs, Report& report) {
+  const i64 prepared_bytes = ingot_program.external_weights->prepared_bytes;
+  const i64 bytes = prepared_bytes + model.weights_bytes + 1;
+  model.own_weights = static_cast<char*>(allocate(model, bytes));
+  if (model.own_weights == nullptr)
+    return report.fail(INGOT_OUT_OF_MEMORY, "cannot allocate %ld bytes of weights", bytes);
+  memcpy(model.own_weights + prepared_bytes, model.weights, model.weights_bytes);
+  model.weights = model.own_weights;
+  model.weights_bytes = bytes;
+
+  Context* context = create_context(model, nullptr, report);
+  if (context == nullptr) return false;
+  context->is_preparing = true;
+  IngotCall call{.size = sizeof call,
+                 .entry = ingot_program.entry_count,
+                 .input_count = preparing_entry().input_count,
+                 .inputs = inputs};
+  call.allocate_output = [](void* weights, i32 index, const IngotTensor* /*description*/,
+                            size_t /*bytes*/) -> void* {
+    return static_cast<char*>(weights) + ingot_program.external_weights->output_offsets[index];
+  };
+  call.allocate_output_user = model.own_weights;
+  const IngotStatus status = run_call(*context, &call);
+  if (status != INGOT_OK) report.fail(status, "cannot prepare the weights: %s", context->report.text());
+  destroy_context(context);
+  return status == INGOT_OK;
+}
+
+bool prepare_from(Model& model, Given given, Report& report) {
+  auto* inputs = allocate_zeroed<IngotTensor>(preparing_entry().input_count);
+  if (inputs == nullptr) return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
+  const bool is_prepared = find_inputs(given, inputs, report) && run_preparation(model, inputs, report);
+  free(inputs);
+  return is_prepared;
+}
+
+}  // namespace
+
+bool load_external_weights(Model& model, Report& report) {
+  const IngotModelOptions& options = model.options;
+  if (ingot_program.external_weights == nullptr) {
+    return (options.weights_path == nullptr && options.weights == nullptr) ||
+           report.fail(INGOT_REFUSED,
+                       "this library holds its weights: to give others, compile it with --weights external");
+  }
+  if (options.weights_path == nullptr) {
+    if (options.weights == nullptr && preparing_entry().input_count > 0) {
+      return report.fail(INGOT_REFUSED,
+                         "this library was compiled with --weights external, and is given no weights");
+    }
+    return prepare_from(model, {options.weights, options.weights == nullptr ? 0 : options.weight_count},
+                        report);
+  }
+  if (options.weights != nullptr)
+    return report.fail(INGOT_REFUSED, "give either weights_path or weights, not both");
+  SafetensorsFile file;
+  return file.open(options.weights_path, report) &&
+         prepare_from(model, {file.tensors(), file.count()}, report);
+}
+
+}  // namespace ingot::rt
