@@ -64,7 +64,10 @@ Expr flops_of(const step::LibraryCall& call) {
   }
   const auto* conv = std::get_if<prim::Convolution>(&call.primitive);
   if (conv == nullptr) return results;
-  const Expr filters = conv->panel_width == 0 ? size(1, 0) : size(1, 0) * size(1, 1) * conv->panel_width;
+  using Method = prim::Convolution::Method;
+  Expr filters = size(1, conv->method == Method::depthwise ? 3 : 0);
+  if (conv->method == Method::packed || conv->method == Method::winograd)
+    filters = filters * size(1, 1) * size(1, 5);
   return 2 * results * distinct_elements(call.operands[1]) / filters;
 }
 

@@ -49,8 +49,9 @@ void each_whole_operand(AnyNode& node, const Use& use) {
   if (auto* p = held<prim::Scatter>(node)) use(p->target);
   if (auto* p = held<prim::Scan>(node)) use(p->input);
   if (auto* p = held<prim::ArgSort>(node)) use(p->input);
-  if (auto* p = held<prim::Matmul>(node)) each_of<NodeId>(use, p->left, p->right);
-  if (auto* p = held<prim::Convolution>(node)) each_of<NodeId>(use, p->input, p->weight);
+  if (auto* p = held<prim::Matmul>(node)) each_of<NodeId>(use, p->left, p->right, p->pairing);
+  if (auto* p = held<prim::Pairing>(node)) use(p->packed);
+  if (auto* p = held<prim::Convolution>(node)) each_of<NodeId>(use, p->input, p->weight, p->derived);
   if (auto* p = held<prim::Attention>(node)) each_of<NodeId>(use, p->query, p->key, p->value, p->mask);
   if (auto* p = held<prim::HostCall>(node)) each_of<NodeId>(use, p->operands);
   if (auto* p = held<prim::Item>(node)) use(p->input);

@@ -114,6 +114,14 @@ struct Matmul {
   NodeId left;
   NodeId right;
   int panel_width = 0;
+  std::optional<NodeId> pairing = {};  // A Pairing of the packed `right`.
+};
+
+// The facts about one packed matrix that let some CPUs multiply with it faster; see kernels/cpu/packing.h.
+struct Pairing {
+  NodeId packed;
+  int64_t depth;
+  int64_t columns;
 };
 
 struct Window {
@@ -123,14 +131,22 @@ struct Window {
   Exprs padding_after;
 };
 
-// [batch, channels, space...] with [filters, channels / groups, window...]. With a `panel_width`, `weight`
-// is packed as [groups, panels, window..., channels / groups, panel_width].
+// [batch, channels, space...] with [filters, channels / groups, window...].
 struct Convolution {
+  // The others name a CPU kernel, for two axes of space.
+  enum class Method : uint8_t {
+    given,
+    packed,     // `weight` is [groups, panels, window..., channels / groups, panel]. `derived` may be its
+                // Pairing.
+    winograd,   // Likewise, and `derived` is [transformed elements, panels, channels, panel].
+    depthwise,  // `weight` is [1, window..., channels].
+  };
   NodeId input;
   NodeId weight;
   Window window;
   int64_t groups;
-  int panel_width = 0;
+  Method method = Method::given;
+  std::optional<NodeId> derived = {};
 };
 
 // softmax(scale * query . key + mask) . value on [batch, heads, positions, features]. Consecutive query
@@ -216,9 +232,9 @@ struct While {
 }  // namespace prim
 
 using Primitive = std::variant<prim::Input, prim::Constant, prim::State, prim::Map, prim::Reduce,
-                               prim::Scatter, prim::Scan, prim::ArgSort, prim::Matmul, prim::Convolution,
-                               prim::Attention, prim::HostCall, prim::Placeholder, prim::Item, prim::Bind,
-                               prim::Guard, prim::Check, prim::Cond, prim::While>;
+                               prim::Scatter, prim::Scan, prim::ArgSort, prim::Matmul, prim::Pairing,
+                               prim::Convolution, prim::Attention, prim::HostCall, prim::Placeholder,
+                               prim::Item, prim::Bind, prim::Guard, prim::Check, prim::Cond, prim::While>;
 
 struct Node {
   Primitive primitive;

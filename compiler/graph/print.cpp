@@ -33,8 +33,9 @@ std::string defined_by(const Node& node, NodeId id) {
 
 void print_block(const Graph& graph, const Block& block, int depth, std::string& text) {
   static constexpr auto names = std::to_array<std::string_view>(
-      {"input", "constant", "state", "map", "reduce", "scatter", "scan", "argsort", "matmul", "convolution",
-       "attention", "host_call", "placeholder", "item", "bind", "guard", "check", "cond", "while"});
+      {"input",   "constant", "state",   "map",         "reduce",    "scatter",   "scan",
+       "argsort", "matmul",   "pairing", "convolution", "attention", "host_call", "placeholder",
+       "item",    "bind",     "guard",   "check",       "cond",      "while"});
   static_assert(names.size() == std::variant_size_v<Primitive>);
   for (const NodeId id : block.nodes) {
     const Node& node = graph[id];

@@ -2,24 +2,15 @@
 #include <map>
 
 #include "compiler/passes/composed.h"
+#include "compiler/passes/cpu_convolution.h"
+#include "compiler/passes/cpu_weights.h"
 #include "compiler/passes/passes.h"
+#include "kernels/cpu/packing.h"
 
 namespace ingot {
 namespace {
 
-constexpr int panel_width = 16;  // As in kernels/cpu/library.h.
-
 bool computes_in_float32(Tensor x) { return compute_type(x.dtype()) == DType::f32; }
-
-// [groups, columns, depth...] as [groups, panels, depth..., panel_width], padded with zeros.
-Tensor packed(Tensor x) {
-  const Shape shape = joined(with(x.shape(), 1, ceil_div(x.size(1), panel_width)), {panel_width});
-  return stored(x.builder().map(shape, [&](const Index& i) {
-    const Expr column = i[1] * panel_width + i.back();
-    const Expr element = cast(x.at(with(without(i, x.rank()), 1, column)), DType::f32);
-    return when(column < x.size(1), element, real(0, DType::f32));
-  }));
-}
 
 Tensor with_two_batch_axes(Tensor x) {
   while (x.rank() < 4) x = unsqueeze(x, 0);
@@ -35,12 +26,15 @@ class CpuLowering {
     const auto* matmul = result.node().as<prim::Matmul>();
     const auto* conv = result.node().as<prim::Convolution>();
     if (matmul != nullptr && matmul->panel_width == 0) return lower(result, *matmul);
-    if (conv != nullptr && conv->panel_width == 0) return lower(result, *conv);
+    if (conv != nullptr && conv->method == prim::Convolution::Method::given) {
+      return lower_convolution_for_cpu(result, is_static(conv->weight));
+    }
     if (const auto* attention = result.node().as<prim::Attention>()) return lower(result, *attention);
     return std::nullopt;
   }
 
  private:
+  bool is_static(NodeId id) const { return id < std::ssize(is_static_) && is_static_[id]; }
   Tensor lower(Tensor result, const prim::Matmul& matmul) {
     if (!computes_in_float32(result)) return composed_matmul(result);
     Builder& builder = result.builder();
@@ -49,9 +43,12 @@ class CpuLowering {
     prim::Matmul lowered{left.id(), -1};
     if (const auto weight = shared_weight(right)) {
       const auto [known, is_new] = packings_.try_emplace(weight->id());
-      if (is_new) known->second = packed(unsqueeze(transpose(*weight, 0, 1), 0)).id();
-      lowered.right = known->second;
-      lowered.panel_width = panel_width;
+      if (is_new) {
+        const Tensor panels = packed(unsqueeze(transpose(*weight, 0, 1), 0));
+        known->second = {-1, panels.id(), cpu::panel_width, pairing_of(panels, weight->size(1))};
+      }
+      lowered = known->second;
+      lowered.left = left.id();
     } else {
       lowered.right = with_two_batch_axes(cast(right, DType::f32)).id();
     }
@@ -65,37 +62,13 @@ class CpuLowering {
     const Index axes = axes_of(right.shape());
     Tensor base = right;
     while (is_view(base.node())) base = right.builder().tensor(base.node().as<prim::Map>()->value.source());
-    if (base.id() >= std::ssize(is_static_) || !is_static_[base.id()]) return std::nullopt;
+    if (!is_static(base.id())) return std::nullopt;
     const Expr element = base.at(index_in(base, right, axes).value_or(Index()));
     const Index matrix_axes(axes.end() - 2, axes.end());
     const Expr first = substitute(element, matrix_axes, Index(2, 0));
     if (first.has_axis() || !collect(element, Op::symbol).empty()) return std::nullopt;
     return right.builder().map({right.size(-2), right.size(-1)},
                                [&](const Index& i) { return substitute(element, matrix_axes, i); });
-  }
-
-  static Tensor lower(Tensor result, const prim::Convolution& conv) {
-    Builder& builder = result.builder();
-    Tensor input = cast(builder.tensor(conv.input), compute_type(result.dtype()));
-    Tensor weight = builder.tensor(conv.weight);
-    const bool is_depthwise = conv.groups > 1 && weight.size(1).is(1);
-    if (!computes_in_float32(result) || result.rank() > 4 || is_depthwise)
-      return composed_convolution(result);
-    prim::Window window = conv.window;
-    Shape shape = result.shape();
-    if (result.rank() == 3) {
-      input = unsqueeze(input, 2);
-      weight = unsqueeze(weight, 2);
-      shape = inserted(shape, 2, 1);
-      window = {{1, window.stride[0]},
-                {1, window.dilation[0]},
-                {0, window.padding_before[0]},
-                {0, window.padding_after[0]}};
-    }
-    const Tensor grouped = reshape(move_axis(weight, 1, 3), {conv.groups, weight.size(0) / conv.groups,
-                                                             weight.size(2), weight.size(3), weight.size(1)});
-    const prim::Convolution lowered{input.id(), packed(grouped).id(), window, conv.groups, panel_width};
-    return cast(reshape(builder.append(lowered, shape, DType::f32), result.shape()), result.dtype());
   }
 
   static std::optional<Tensor> lower(Tensor result, prim::Attention attention) {
@@ -110,7 +83,7 @@ class CpuLowering {
   }
 
   std::vector<bool> is_static_;
-  std::map<NodeId, NodeId> packings_;
+  std::map<NodeId, prim::Matmul> packings_;  // Each without its left.
 };
 
 }  // namespace

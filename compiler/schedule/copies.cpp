@@ -127,7 +127,8 @@ Copies insert_copies(Graph& graph, const Target& target) { return CopyInserter(g
 
 bool is_library_call(const Node& node) {
   return node.is<prim::Scan>() || node.is<prim::ArgSort>() || node.is<prim::Matmul>() ||
-         node.is<prim::Convolution>() || node.is<prim::Attention>() || node.is<prim::HostCall>();
+         node.is<prim::Pairing>() || node.is<prim::Convolution>() || node.is<prim::Attention>() ||
+         node.is<prim::HostCall>();
 }
 
 }  // namespace ingot

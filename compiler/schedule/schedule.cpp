@@ -233,7 +233,7 @@ Target cpu_target() {
     if (call.is<prim::Attention>()) return operand < 3 ? Demand{.innermost_axis = 3} : Demand{};
     if (call.is<prim::Convolution>() && operand == 0) return {.innermost_axis = 1};
     const auto* matmul = call.as<prim::Matmul>();
-    return {.is_dense = matmul == nullptr || (operand == 1 && matmul->panel_width > 0)};
+    return {.is_dense = matmul == nullptr || (operand > 0 && matmul->panel_width > 0)};
   }};
 }
 

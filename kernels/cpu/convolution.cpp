@@ -91,7 +91,7 @@ bool is_pointwise(const View<const f32>& input, const Window& window) {
 }  // namespace
 
 bool convolution(rt::Call* call, const View<const f32>& input, const f32* packed, i64 filters, i64 groups,
-                 const Window& window, const Result& result, const Pairing& pairing) {
+                 const Window& window, const Result& result, const f32* pairing) {
   if (groups == 1 && is_pointwise(input, window)) {
     const View<const f32> pixels{
         input.data,

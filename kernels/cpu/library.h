@@ -36,9 +36,12 @@ struct View {
 // [b0, b1, rows, depth] x [b0, b1, depth, columns]. The result's rows run over (b0, b1, rows).
 bool matmul(rt::Call* call, const View<const f32>& left, const View<const f32>& right, const Result& result);
 
-// The same with one packed right-hand side.
+// The same with one packed right-hand side, and perhaps what `measure_pairing` found out about it.
 bool matmul_packed(rt::Call* call, const View<const f32>& left, const f32* packed, i64 columns,
-                   const Result& result, const Pairing& pairing = {});
+                   const Result& result, const f32* pairing = nullptr);
+
+// Writes the `pairing_floats` facts about a packed matrix.
+bool measure_pairing(rt::Call* call, const f32* packed, i64 depth, i64 columns, f32* pairing);
 
 struct Window {
   i64 size[2];
@@ -52,7 +55,7 @@ struct Window {
 // turn, with depth running over (window row, window column, channel of the group). The result's rows run
 // over (batch, output row, output column) and its columns over the `filters`. Only a lone group is paired.
 bool convolution(rt::Call* call, const View<const f32>& input, const f32* packed, i64 filters, i64 groups,
-                 const Window& window, const Result& result, const Pairing& pairing = {});
+                 const Window& window, const Result& result, const f32* pairing = nullptr);
 
 // The same for one group and a 3 x 3 window without stride or dilation, in fewer operations.
 struct WinogradWeights {

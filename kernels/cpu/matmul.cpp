@@ -153,7 +153,7 @@ bool matmul(rt::Call* call, const Input& left, const Input& right, const Result&
 }
 
 bool matmul_packed(rt::Call* call, const Input& left, const f32* packed, i64 columns, const Result& result,
-                   const Pairing& pairing) {
+                   const f32* pairing) {
   if (batch_of(left) == 0 || left.sizes[2] == 0 || columns == 0) return true;
   const Input rows = with_merged_rows(left);
   const i64 depth = left.sizes[3];

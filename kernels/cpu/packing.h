@@ -9,14 +9,17 @@ namespace ingot::cpu {
 // zeros.
 constexpr i64 panel_width = 16;
 
-// With these facts about packed weights, some processors multiply faster (see paired.h). The depth is cut
-// into slices, and a slice into whole periods, of which the first two steps are a pair.
-struct Pairing {
-  const f32* sums;  // [slices][columns, padded to whole panels]: the sum of the products of the pairs.
-  f32 magnitude;    // The weights' root mean square, from 2^-20 to 2^20. Zero forbids pairing.
-};
+// Some processors multiply faster with a few facts about packed weights (see paired.h). The depth is cut into
+// slices, and a slice into whole periods, of which the first two steps are a pair. The header repeats the
+// weights' root mean square, or 0 if they are unfit. The sums of the pairs' products follow, as
+// [slices][columns, padded to whole panels].
 constexpr i64 pairing_depth = 256;
 constexpr i64 pairing_period = 4;
+constexpr i64 pairing_header = 16;
+constexpr i64 pairing_floats(i64 depth, i64 columns) {
+  const i64 slices = (depth + pairing_depth - 1) / pairing_depth;
+  return pairing_header + slices * ((columns + panel_width - 1) / panel_width * panel_width);
+}
 
 // Narrower or shallower weights do not repay the preparation of the other operand.
 constexpr bool is_worth_pairing(i64 depth, i64 columns) { return depth >= 64 && columns >= 128; }

@@ -205,10 +205,10 @@ template <int vectors>
 
 }  // namespace
 
-bool suits_pairing(const rt::Call* call, const Products& products, const Pairing& pairing) {
+bool suits_pairing(const rt::Call* call, const Products& products, const f32* pairing) {
   const bool fills_tiles = 10 * round_up(products.rows, paired_rows) <= 11 * products.rows;
-  return call->has_spare_adders && pairing.magnitude > 0 && products.rows >= least_rows && fills_tiles &&
-         is_worth_pairing(products.depth, products.columns);
+  return call->has_spare_adders && pairing != nullptr && *pairing > 0 && products.rows >= least_rows &&
+         fills_tiles && is_worth_pairing(products.depth, products.columns);
 }
 
 i64 PairedProduct::buffer_floats(i64 rows, i64 depth) {
@@ -221,8 +221,7 @@ void PairedProduct::prepare(Range rows, Range depth, f32* buffer) const {
   f32* tile = buffer + first_tile;
   for (i64 k = depth.begin; k < depth.end; k += pairing_depth) {
     const Range steps = clipped(k, pairing_depth, depth.end);
-    const f32 per_wanted_squares =
-        1 / (pairing_.magnitude * pairing_.magnitude * static_cast<f32>(steps.size()));
+    const f32 per_wanted_squares = 1 / (*pairing_ * *pairing_ * static_cast<f32>(steps.size()));
     for (i64 first = rows.begin; first < rows.end; first += gathered_rows) {
       const Range part = clipped(first, gathered_rows, rows.end);
       const Operand left = left_(0, part, steps, buffer + line_floats);
@@ -262,7 +261,7 @@ void PairedProduct::multiply(const Block& block, Range depth, f32* buffer, const
                         steps.end == depth.end ? next_strip : right.data + pairing_depth * panel_width,
                         block.lookahead};
       const f32* pair_sums =
-          pairing_.sums + k / pairing_depth * round_up(columns_, panel_width) + columns.begin;
+          pairing_ + pairing_header + k / pairing_depth * round_up(columns_, panel_width) + columns.begin;
       const i64 upcoming_depth =
           lesser(pairing_depth, depth.end - (steps.end == depth.end ? depth.begin : steps.end));
       __builtin_prefetch(pair_sums + tile_columns);

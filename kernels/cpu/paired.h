@@ -14,12 +14,12 @@ inline namespace INGOT_LEVEL {
 constexpr int paired_rows = 4;  // The height of a tile.
 
 // Whether pairing repays the preparation of the left operand.
-bool suits_pairing(const rt::Call* call, const Products& products, const Pairing& pairing);
+bool suits_pairing(const rt::Call* call, const Products& products, const f32* pairing);
 
 // One product with packed weights, computed block by block.
 class PairedProduct {
  public:
-  PairedProduct(Source left, const f32* packed, const Pairing& pairing, i64 depth, i64 columns)
+  PairedProduct(Source left, const f32* packed, const f32* pairing, i64 depth, i64 columns)
       : left_(left), packed_(packed), pairing_(pairing), depth_(depth), columns_(columns) {}
 
   static i64 buffer_floats(i64 rows, i64 depth);
@@ -38,7 +38,7 @@ class PairedProduct {
 
   Source left_;
   const f32* packed_;
-  Pairing pairing_;
+  const f32* pairing_;
   i64 depth_, columns_;
 };
 

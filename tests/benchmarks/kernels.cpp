@@ -21,6 +21,8 @@ struct Operands {
   Memory weights{i64{64} << 20};  // Far more than a cache holds.
   Memory input{i64{4} << 20};
   Memory output{i64{4} << 20};
+  // Not the weights' own facts, which changes the results but not the times.
+  std::vector<f32> pairing = std::vector<f32>(1 << 16, 0.3F);
 };
 
 struct Row {
@@ -59,9 +61,6 @@ struct AddBias {
 
 i64 padded(i64 columns) { return (columns + cpu::panel_width - 1) / cpu::panel_width * cpu::panel_width; }
 
-// The sums are not the weights' own, which changes the result but not the time.
-cpu::Pairing pairing_of(const Operands& operands) { return {operands.input.data(), 0.3F}; }
-
 enum class Weights : u8 { in_memory, in_cache };
 
 Row linear(i64 rows, i64 depth, i64 columns, Weights where = Weights::in_memory) {
@@ -72,7 +71,7 @@ Row linear(i64 rows, i64 depth, i64 columns, Weights where = Weights::in_memory)
             const AddBias epilogue{o.output.data(), o.input.data(), columns};
             cpu::matmul_packed(call, dense(o.input.data(), 1, 1, rows, depth),
                                is_cached ? o.weights.data() : o.weights.take(floats), columns,
-                               epilogue.result(), pairing_of(o));
+                               epilogue.result(), o.pairing.data());
           }};
 }
 
@@ -100,7 +99,7 @@ Row convolution(i64 batch, i64 side, i64 channels, i64 filters, i64 size, i64 st
           [=](rt::Call* call, Operands& o) {
             const AddBias epilogue{o.output.data(), o.input.data(), filters};
             cpu::convolution(call, dense(o.input.data(), batch, side, side, channels), o.weights.take(floats),
-                             filters, 1, window, epilogue.result(), pairing_of(o));
+                             filters, 1, window, epilogue.result(), o.pairing.data());
           }};
 }
 

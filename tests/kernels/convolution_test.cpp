@@ -108,10 +108,11 @@ TEST_CASE("convolution") {
                               result);
     });
     if (!cpu::is_worth_pairing(p.depth, c.filters)) continue;
-    const Paired paired(panels);
+    const Tensor<f32> pairing = pairing_of(panels, c.filters);
+    REQUIRE(is_fit(pairing));
     p.check(3e-6, [&](rt::Call* call, const cpu::Result& result) {
       return cpu::convolution(call, p.input.input(), panels.view().data, c.filters, 1, p.window, result,
-                              paired.facts());
+                              pairing.view().data);
     });
   }
 }

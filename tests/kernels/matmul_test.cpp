@@ -11,7 +11,7 @@ constexpr Layout shared{.broadcast = 0b11};
 struct Case {
   i64 outer, inner, rows, depth, columns;
   Layout left{}, right{};
-  bool has_odd_weights = false;  // Which the compiler would not pair.
+  bool has_odd_weights = false;  // Unfit for pairing.
 };
 
 void check(const Case& c, const std::function<void(const Tensor<f32>&, const Tensor<f32>&)>& alter = {}) {
@@ -42,10 +42,11 @@ void check(const Case& c, const std::function<void(const Tensor<f32>&, const Ten
   check_result(rows, c.columns, expected, tolerance, [&](rt::Call* call, const cpu::Result& result) {
     return cpu::matmul_packed(call, left.input(), panels.view().data, c.columns, result);
   });
-  if (!cpu::is_worth_pairing(c.depth, c.columns) || c.has_odd_weights) return;
-  const Paired paired(panels);
+  if (!cpu::is_worth_pairing(c.depth, c.columns)) return;
+  const Tensor<f32> pairing = pairing_of(panels, c.columns);
+  CHECK(is_fit(pairing) != c.has_odd_weights);
   check_result(rows, c.columns, expected, tolerance, [&](rt::Call* call, const cpu::Result& result) {
-    return cpu::matmul_packed(call, left.input(), panels.view().data, c.columns, result, paired.facts());
+    return cpu::matmul_packed(call, left.input(), panels.view().data, c.columns, result, pairing.view().data);
   });
 }
 
@@ -132,6 +133,35 @@ TEST_CASE("pairing keeps each row's accuracy, whatever its numbers") {
         left(0, 0, 3 * i, k) = changes[i](left(0, 0, 3 * i, k), k);
       });
     });
+  }
+}
+
+TEST_CASE("only even weights are paired") {
+  const struct {
+    const char* name;
+    f32 (*change)(f32 value, i64 k, i64 column);
+    bool is_fit;
+  } cases[] = {
+      {"small", [](f32 x, i64, i64) { return x * 1e-4F; }, true},
+      {"positive", [](f32 x, i64, i64) { return x + 1; }, true},
+      {"somewhat uneven", [](f32 x, i64 k, i64 j) { return x * (k == 3 ? 5 : 1) / (j == 129 ? 5 : 1); },
+       true},
+      {"tiny", [](f32 x, i64, i64) { return x * 1e-12F; }, false},
+      {"huge", [](f32 x, i64, i64) { return x * 1e25F; }, false},
+      {"zero", [](f32, i64, i64) { return 0.0F; }, false},
+      {"a small row", [](f32 x, i64 k, i64) { return k == 299 ? x / 100 : x; }, false},
+      {"a small column", [](f32 x, i64, i64 j) { return j == 129 ? x / 100 : x; }, false},
+      {"a large column", [](f32 x, i64, i64 j) { return j == 0 ? x * 100 : x; }, false},
+      {"a selection", [](f32, i64 k, i64 j) { return k % 130 == j ? 1.0F : 0; }, false},
+      {"a mask", [](f32 x, i64 k, i64 j) { return (k + j) % 20 == 0 ? 0 : x; }, false},
+      {"an infinity", [](f32 x, i64 k, i64 j) { return k + j == 0 ? INFINITY : x; }, false},
+  };
+  const Tensor<f32> weights = random_tensor({1, 1, 300, 130});
+  for (const auto& c : cases) {
+    INFO(doctest::String(c.name));
+    const Tensor<f32> panels =
+        packed(1, 300, 130, [&](i64, i64 k, i64 j) { return c.change(weights(0, 0, k, j), k, j); });
+    CHECK(is_fit(pairing_of(panels, 130)) == c.is_fit);
   }
 }
 

@@ -87,27 +87,15 @@ inline Tensor<f32> packed(i64 count, i64 depth, i64 columns,
   return panels;
 }
 
-// The pairing facts of one packed matrix of uniform numbers.
-class Paired {
- public:
-  explicit Paired(const Tensor<f32>& panels)
-      : sums_({1, (panels.view().sizes[2] + cpu::pairing_depth - 1) / cpu::pairing_depth,
-               panels.view().sizes[1], cpu::panel_width}) {
-    const i64 depth = panels.view().sizes[2];
-    for_each_index(__builtin_bit_cast(Sizes, sums_.view().sizes), [&](i64, i64 slice, i64 panel, i64 lane) {
-      f64 sum = 0;
-      const i64 end = std::min(depth, (slice + 1) * cpu::pairing_depth);
-      for (i64 k = slice * cpu::pairing_depth; k + cpu::pairing_period <= end; k += cpu::pairing_period) {
-        sum += f64{panels(0, panel, k, lane)} * panels(0, panel, k + 1, lane);
-      }
-      sums_(0, slice, panel, lane) = static_cast<f32>(sum);
-    });
-  }
-  [[nodiscard]] cpu::Pairing facts() const { return {sums_.view().data, 0.58F}; }
+inline Tensor<f32> pairing_of(const Tensor<f32>& panels, i64 columns) {
+  const i64 depth = panels.view().sizes[2];
+  Tensor<f32> pairing({1, 1, 1, cpu::pairing_floats(depth, columns)});
+  FakeCall call;
+  REQUIRE(cpu::measure_pairing(&call, panels.view().data, depth, columns, pairing.view().data));
+  return pairing;
+}
 
- private:
-  Tensor<f32> sums_;
-};
+inline bool is_fit(const Tensor<f32>& pairing) { return pairing(0, 0, 0, 0) > 0; }
 
 inline bool is_close(f32 actual, f64 expected, f64 tolerance) {
   if (std::isnan(expected)) return std::isnan(actual);

@@ -1,4 +1,6 @@
 // Calls of the hand-written kernels, with their generated epilogues.
+#include <algorithm>
+
 #include "compiler/codegen/cpu/routines.h"
 
 namespace ingot::codegen {
@@ -27,6 +29,27 @@ void print_epilogue(const Routine& routine, const Kernel& kernel, BufferId block
   printer.close("}\n");
 }
 
+// The arrays that an epilogue goes through in step with the product, which the library prefetches.
+std::vector<BufferId> streams_of(const Kernel& epilogue, const Routine& routine) {
+  constexpr size_t most_streams = 3;  // As in kernels/cpu/library.h.
+  const Expr dense = epilogue.row.axis * epilogue.column.extent + epilogue.column.axis;
+  std::vector<BufferId> streams;
+  const auto consider = [&](BufferId id, Expr offset) {
+    const Buffer& buffer = routine.buffers.at(id);
+    const bool is_stream =
+        same(offset, dense) && buffer.dtype == DType::f32 && std::ranges::count(routine.pointers, id) > 0;
+    if (is_stream && streams.size() < most_streams && std::ranges::count(streams, id) == 0)
+      streams.push_back(id);
+  };
+  for (const Statement* store : statements_of(epilogue, Statement::Kind::store)) {
+    consider(store->buffer, store->offset);
+    for (const Expr read : collect(store->value, Op::load)) {
+      if (!read.subscripts().empty()) consider(read.source(), read.subscripts()[0]);
+    }
+  }
+  return streams;
+}
+
 class CallPrinter {
  public:
   CallPrinter(const Routine& routine, Printer& printer)
@@ -46,6 +69,11 @@ class CallPrinter {
     constexpr const char* library = "kernels/cpu/library.h";
     if (const auto* matmul = std::get_if<prim::Matmul>(&call_.primitive))
       return {matmul_text(*matmul), library};
+    if (const auto* pairing = std::get_if<prim::Pairing>(&call_.primitive)) {
+      return {format("measure_pairing(call, {}, {}, {}, {})", address(call_.operands[0]), pairing->depth,
+                     pairing->columns, address(call_.result)),
+              library};
+    }
     if (const auto* conv = std::get_if<prim::Convolution>(&call_.primitive))
       return {convolution_text(*conv), library};
     return {attention_text(std::get<prim::Attention>(call_.primitive)), library};
@@ -70,8 +98,15 @@ class CallPrinter {
   }
 
   std::string result() {
-    return call_.epilogue ? "{nullptr, {epilogue, arguments}}"
-                          : format("{{{}, {{}}}}", address(call_.result));
+    if (!call_.epilogue) return format("{{{}, {{}}}}", address(call_.result));
+    std::vector<std::string> streams;
+    for (const BufferId buffer : streams_of(*call_.epilogue, routine_))
+      streams.push_back(printer_.pointer(buffer));
+    return format("{{nullptr, {{epilogue, arguments, {{{}}}}}}}", listed(streams));
+  }
+
+  std::string optional_address(size_t operand) {
+    return operand < call_.operands.size() ? address(call_.operands[operand]) : "nullptr";
   }
 
   // "in, out, rows, length"
@@ -86,22 +121,32 @@ class CallPrinter {
     const auto& operands = call_.operands;
     if (matmul.panel_width == 0)
       return format("matmul(call, {})", listed({view(operands[0]), view(operands[1]), result()}));
-    return format("matmul_packed(call, {})", listed({view(operands[0]), address(operands[1]),
-                                                     printer_.scalar(call_.result.sizes.back()), result()}));
+    return format("matmul_packed(call, {})",
+                  listed({view(operands[0]), address(operands[1]), printer_.scalar(call_.result.sizes.back()),
+                          result(), optional_address(2)}));
   }
 
   std::string convolution_text(const prim::Convolution& conv) {
-    const Shape& weight = call_.operands[1].sizes;
+    using Method = prim::Convolution::Method;
     const Shape& output = call_.result.sizes;
     const prim::Window& window = conv.window;
-    const std::string geometry =
-        listed({braced({weight[2], weight[3]}), braced({window.stride[0], window.stride[1]}),
-                braced(window.padding_before), braced({window.dilation[0], window.dilation[1]}),
-                braced({output[2], output[3]})});
-    return format(
-        "convolution(call, {})",
-        listed({view(call_.operands[0], {0, 2, 3, 1}), address(call_.operands[1]), printer_.scalar(output[1]),
-                std::to_string(conv.groups), format("{{{}}}", geometry), result()}));
+    const auto taps = call_.operands[1].sizes.begin() + (conv.method == Method::depthwise ? 1 : 2);
+    const std::string geometry = format(
+        "{{{}}}", listed({braced({taps[0], taps[1]}), braced({window.stride[0], window.stride[1]}),
+                          braced(window.padding_before), braced({window.dilation[0], window.dilation[1]}),
+                          braced({output[2], output[3]})}));
+    const std::string input = view(call_.operands[0], {0, 2, 3, 1}), weights = address(call_.operands[1]);
+    const std::string filters = printer_.scalar(output[1]);
+    if (conv.method == Method::depthwise) {
+      return format("depthwise_convolution(call, {})", listed({input, weights, geometry, result()}));
+    }
+    if (conv.method == Method::winograd) {
+      const int tile = call_.operands[2].sizes[0].is(16) ? 2 : 4;
+      const std::string forms = format("{{{}, {}, {}}}", tile, address(call_.operands[2]), weights);
+      return format("winograd_convolution(call, {})", listed({input, forms, filters, geometry, result()}));
+    }
+    return format("convolution(call, {})", listed({input, weights, filters, std::to_string(conv.groups),
+                                                   geometry, result(), optional_address(2)}));
   }
 
   std::string attention_text(const prim::Attention& attention) {
