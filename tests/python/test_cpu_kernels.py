@@ -1,0 +1,86 @@
+"""Layers with constant weights reach the CPU kernel that suits them, and agree with eager."""
+
+import subprocess
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import ingot
+
+
+def linear(change=lambda weight: None):
+    layer = nn.Linear(300, 130)
+    with torch.no_grad():
+        change(layer.weight)
+    return layer
+
+
+# Each row is a layer, the sizes of its input after the batch, and the library's kernel for it.
+LAYERS = {
+    "paired": (linear, (20, 300), "matmul_packed"),
+    "selection": (lambda: linear(nn.init.eye_), (20, 300), "matmul_packed"),
+    "paired window": (lambda: nn.Conv2d(16, 130, 3, 2, 1), (16, 8, 8), "convolution"),
+    "large tiles": (lambda: nn.Conv2d(17, 20, 3, padding=(1, 2)), (17, 13, 14), "winograd_convolution"),
+    "small tiles": (lambda: nn.Conv2d(16, 33, 3, padding="same"), (16, 7, 7), "winograd_convolution"),
+    "groups": (lambda: nn.Conv2d(32, 48, 3, groups=2), (32, 13, 14), "convolution"),
+    "depthwise": (lambda: nn.Conv2d(19, 19, (3, 5), 2, 2, groups=19), (19, 9, 20), "depthwise_convolution"),
+    "depthwise line": (lambda: nn.Conv1d(9, 9, 4, padding=3, dilation=2, groups=9), (9, 30), "depthwise_convolution"),
+    "volume": (lambda: nn.Conv3d(4, 6, (3, 2, 3), (2, 1, 2), (2, 0, 1), (2, 1, 1), 2), (4, 7, 5, 6), "convolution"),
+    "volume in tiles": (lambda: nn.Conv3d(6, 16, 3, padding=1), (6, 3, 12, 12), "winograd_convolution"),
+}
+
+
+class Layers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(make() for make, _, _ in LAYERS.values())
+
+    def forward(self, inputs):
+        return [layer(x) for layer, x in zip(self.layers, inputs, strict=True)]
+
+
+def inputs_of(batch):
+    return [torch.randn(batch, *sizes) for _, sizes, _ in LAYERS.values()]
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    torch.manual_seed(0)
+    folder, eager = tmp_path_factory.mktemp("kernels"), Layers().requires_grad_(False)
+    shapes = ([{0: Dim.DYNAMIC}] * len(LAYERS),)
+    torch.export.save(torch.export.export(eager, (inputs_of(2),), dynamic_shapes=shapes), folder / "m.pt2")
+    subprocess.run(["ingot", "compile", "m.pt2", "-o", "m.so", "--emit-source", "source"], cwd=folder, check=True)
+    source = "".join(path.read_text() for path in (folder / "source").glob("kernels_*.cpp"))
+    return eager, ingot.load(folder / "m.so"), source
+
+
+def test_each_layer_has_its_kernel(built):
+    _, _, source = built
+    for _, _, kernel in LAYERS.values():
+        assert f"!{kernel}(call" in source
+
+
+@pytest.mark.parametrize("batch", [0, 1, 3])
+def test_results(built, batch):
+    eager, model, _ = built
+    inputs = inputs_of(batch)
+    torch.testing.assert_close(model(inputs), eager(inputs), rtol=1e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+def test_a_value_that_is_not_finite_spreads_as_in_eager(built, value):
+    eager, model, _ = built
+    inputs = inputs_of(2)
+    for x in inputs:
+        x.view(-1)[x.numel() // 3] = value
+    torch.testing.assert_close(model(inputs), eager(inputs), rtol=1e-5, atol=2e-5, equal_nan=True)
+
+
+def test_a_selection_stays_exact_beside_huge_values(built):
+    eager, model, _ = built
+    inputs = inputs_of(2)
+    row = list(LAYERS).index("selection")
+    inputs[row][..., ::7] *= 1e7
+    assert torch.equal(model(inputs)[row], inputs[row][..., :130] + eager.layers[row].bias)
