@@ -53,6 +53,7 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
     Graph graph = pt2::import_program(source.path, options.warn, import_options(options));
     remove_dead_code(graph);
     share_repeated_heads(graph);
+    check_before_writing(graph);
     device.lower(graph);
     options.begin_stage("preparing weights");
     if (options.has_external_weights) {

@@ -14,6 +14,9 @@ void replace_nodes(Graph& graph, const std::function<std::optional<Tensor>(Tenso
 // By NodeId, whether a node depends on nothing but constants.
 std::vector<bool> find_static_nodes(const Graph& graph);
 
+// Moves guards and checks above the writes to state and inputs that they do not depend on.
+void check_before_writing(Graph& graph);
+
 // Gives attention each key and value head once, where the model repeats them.
 void share_repeated_heads(Graph& graph);
 

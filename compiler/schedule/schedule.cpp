@@ -20,6 +20,13 @@ struct Pending {
   std::vector<std::vector<Pending>> inner = {};  // The two blocks of a Branch or Repeat.
 };
 
+// A batch of one has no stride to speak of. Saying so lets equal products share their code.
+void forget_unit_batches(Operand& matrices) {
+  for (size_t axis = 0; axis + 2 < matrices.sizes.size(); ++axis) {
+    if (matrices.sizes[axis].is(1)) matrices.strides[axis] = 0;
+  }
+}
+
 class Scheduler {
  public:
   Scheduler(const Graph& graph, const Copies& copies, const Target& target)
@@ -105,6 +112,7 @@ class Scheduler {
       call.operands.push_back(placement_.places.at(operand));
       note_read(pending, call.operands.back().buffer);
     }
+    if (node.is<prim::Matmul>()) std::ranges::for_each(call.operands, forget_unit_batches);
     if (target_.has_epilogues && (node.is<prim::Matmul>() || node.is<prim::Convolution>())) {
       Shape rows;
       for (const int dimension : placement_.orders.at(id)) rows.push_back(node.shape[dimension]);

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -75,3 +76,22 @@ def test_tied_weights_are_stored_once_and_heads_are_shared(tmp_path):
     model = compiled(tmp_path, module, (torch.randint(5003, (2, 9)),), ({0: AUTO, 1: AUTO},))
     assert (tmp_path / "model.so").stat().st_size < 1.5 * module.embedding.weight.nbytes
     assert_like_eager(model, module, torch.tensor([[0, 15, 16, 5002, 77]]), rtol=1e-4, atol=1e-4)
+
+
+class Logbook(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("entries", torch.zeros(8))
+
+    def forward(self, place, table, key):
+        self.entries.index_add_(0, place, torch.ones(1))
+        return self.entries + table[key]
+
+
+def test_a_bad_index_is_refused_before_an_earlier_write(tmp_path):
+    place, table = torch.tensor([2]), torch.arange(4.0)
+    module = Logbook()
+    model = compiled(tmp_path, Logbook(), (place, table, torch.tensor([1])))
+    with pytest.raises(ingot.Error, match="index 4 is out of bounds"):
+        model(place, table, torch.tensor([4]))
+    assert_like_eager(model, module, place, table, torch.tensor([3]))
