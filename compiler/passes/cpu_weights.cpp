@@ -14,12 +14,12 @@ Tensor winograd_table(Builder& builder, int tile) {
   const int side = tile + 2;
   for (int element = 0; element < side * side; ++element) {
     for (int tap = 0; tap < taps * taps; ++tap) {
-      const auto weight = static_cast<float>(cpu::winograd_weight(tile, element / side, tap / taps) *
-                                             cpu::winograd_weight(tile, element % side, tap % taps));
+      const double weight = cpu::winograd_weight(tile, element / side, tap / taps) *
+                            cpu::winograd_weight(tile, element % side, tap % taps);
       bytes.append(reinterpret_cast<const char*>(&weight), sizeof weight);
     }
   }
-  return builder.constant(Bytes(std::move(bytes)), DType::f32, {side * side, taps, taps}, "winograd");
+  return builder.constant(Bytes(std::move(bytes)), DType::f64, {side * side, taps, taps}, "winograd");
 }
 
 }  // namespace
@@ -46,12 +46,12 @@ Tensor winograd_transformed(Tensor packed, int tile) {
   const Tensor table = winograd_table(packed.builder(), tile);
   const Shape shape{table.size(0), packed.size(1), packed.size(4), cpu::panel_width};
   return stored(packed.builder().map(shape, [&](const Index& i) {
-    Expr sum = real(0, DType::f32);
+    Expr sum = real(0, DType::f64);  // Rounded once, because the transforms magnify every error.
     for (int y = 0; y < taps; ++y) {
       for (int x = 0; x < taps; ++x)
-        sum = fma(table.at({i[0], y, x}), packed.at({0, i[1], y, x, i[2], i[3]}), sum);
+        sum = fma(table.at({i[0], y, x}), cast(packed.at({0, i[1], y, x, i[2], i[3]}), DType::f64), sum);
     }
-    return sum;
+    return cast(sum, DType::f32);
   }));
 }
 

@@ -10,6 +10,8 @@ namespace {
 constexpr i64 least_block_tiles = 48;
 constexpr i64 most_block_tiles = 72;
 constexpr i64 most_block_filters = 512;
+constexpr i64 least_running_terms = 32;
+constexpr i64 most_running_sums = 8;
 constexpr i64 least_channels_per_tile =
     4;  // Larger weights come from further away, so more tiles share them.
 
@@ -116,10 +118,8 @@ class Winograd {
             transform_tile(corner_of(rows.begin + i), zeros, buffer + i * inputs.row_stride, inputs.stride);
           }
           for (i64 element = 0; element < elements; ++element) {
-            multiply_block({buffer + element * inputs.stride, inputs.row_stride}, panels_of(element, filters),
-                           channels_,
-                           {0, rows, filters, multiplied + element * products.stride, products.row_stride},
-                           false, panels_of((element + 1) % elements, filters).data);
+            multiply_element(element, {buffer + element * inputs.stride, inputs.row_stride},
+                             {0, rows, filters, multiplied + element * products.stride, products.row_stride});
           }
           for (i64 i = 0; i < rows.size(); ++i) {
             finish_tile(corner_of(rows.begin + i), filters, multiplied + i * products.row_stride, products,
@@ -140,6 +140,24 @@ class Winograd {
   [[nodiscard]] Operand panels_of(i64 element, Range filters) const {
     const f32* matrix = weights_.transformed + element * round_up(filters_, panel_width) * channels_;
     return packed_part(matrix, channels_, {}, filters);
+  }
+
+  // The transforms magnify the rounding errors of the sums, and those grow with the length of a running sum.
+  void multiply_element(i64 element, Operand left, const Block& block) const {
+    const i64 terms = greater(least_running_terms, channels_ / (tile == 2 ? 1 : most_running_sums));
+    const i64 width = i64{widest_tile(block.rows.size())} * lanes;
+    for (i64 first = block.columns.begin; first < block.columns.end; first += width) {
+      const Range filters = clipped(first, width, block.columns.end);
+      const Block strip{0, block.rows, filters, block.out + first - block.columns.begin, block.out_stride};
+      const Operand right = panels_of(element, filters);
+      const Operand next = filters.end < block.columns.end
+                               ? panels_of(element, {filters.end, 0})
+                               : panels_of((element + 1) % elements, block.columns);
+      for (i64 k = 0; k < greater(1, channels_); k += terms) {
+        multiply_block({left.data + k, left.stride}, {right.data + k * panel_width, right.stride},
+                       lesser(terms, channels_ - k), strip, k > 0, next.data + k * panel_width);
+      }
+    }
   }
 
   // The input at an offset from the first that a tile needs, or null in the padding.
