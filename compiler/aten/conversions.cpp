@@ -94,8 +94,10 @@ void add_conversions(Registry& registry) {
        "bool? pin_memory=None, bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None) "
        "-> Tensor(a)",
        "_to_copy(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
-       "bool? pin_memory=None, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor",
-       "type_as(Tensor(a) self, Tensor other) -> Tensor(a)",  // Eager returns `self` if the types agree.
+       "bool? pin_memory=None, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor"},
+      converted);
+  registry.add(
+      {"type_as(Tensor(a) self, Tensor other) -> Tensor(a)",  // Eager returns `self` if the types agree.
        "to_dense(Tensor self, ScalarType? dtype=None, *, bool? masked_grad=None) -> Tensor",
        "clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor",
        "contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)",

@@ -204,9 +204,11 @@ void add_gather_scatter(Registry& registry) {
       {"scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
        "scatter.value(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
        "scatter.reduce(Tensor self, int dim, Tensor index, Tensor src, *, str reduce) -> Tensor",
-       "scatter.value_reduce(Tensor self, int dim, Tensor index, Scalar value, *, str reduce) -> Tensor",
-       "scatter_reduce.two(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, "
-       "bool include_self=True) -> Tensor"},
+       "scatter.value_reduce(Tensor self, int dim, Tensor index, Scalar value, *, str reduce) -> Tensor"},
+      scatter());
+  registry.add(
+      "scatter_reduce.two(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, "
+      "bool include_self=True) -> Tensor",
       scatter());
   registry.add("scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor", scatter("sum"));
   registry.add({"index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor",
