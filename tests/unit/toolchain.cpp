@@ -131,6 +131,17 @@ TEST_CASE("each level has its own instructions and name") {
   }
 }
 
+TEST_CASE("the precompiled headers give the same code as their text") {
+  const std::string text = R"(#include "kernels/cpu/prelude.h"
+      using namespace ingot::cpu;
+      void kernel(float* x, long count) { store(x, exp(load(x, Full{})), Tail{count}); })";
+  for (const CpuLevel level : {CpuLevel::v3, CpuLevel::v4}) {
+    // Only a source that starts with the #include uses them.
+    const auto objects = compile(std::vector<Source>{{"a.cpp", text, level}, {"a.cpp", " " + text, level}});
+    CHECK((objects[0].code.view() == objects[1].code.view()));
+  }
+}
+
 TEST_CASE("failures carry the tools' diagnostics and leave the output alone") {
   const struct {
     const char* text;
