@@ -40,9 +40,9 @@ def parse_request(body: bytes, leaves: list[dict[str, Any]]) -> Arrays:
 
 
 class Replica:
-    def __init__(self, library: bytes, threads: int, batch_size: int) -> None:
+    def __init__(self, library: ray.ObjectRef, threads: int, batch_size: int) -> None:
         with tempfile.NamedTemporaryFile(suffix=".so") as file:  # Nodes need share no file system.
-            file.write(library)
+            file.write(ray.get(library))
             file.flush()
             self.model = ServedModel(file.name, threads)
         self.answer.set_max_batch_size(batch_size)

@@ -1,8 +1,13 @@
-"""The model.py that Triton's Python backend loads. It finds model.so beside itself."""
+"""The model.py that Triton's Python backend loads. It finds library.so beside itself."""
 
 import json
+import os
+import sys
 from pathlib import Path
 from typing import Any
+
+# Triton's interpreter ignores the variable.
+sys.path[:0] = filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))
 
 import triton_python_backend_utils as triton
 from served_model import Arrays, ServedModel, is_clients_fault
@@ -13,7 +18,7 @@ import ingot
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         threads = int(json.loads(arguments["model_config"])["parameters"]["threads"]["string_value"])
-        self.model = ServedModel(str(Path(__file__).with_name("model.so")), threads or None)
+        self.model = ServedModel(str(Path(__file__).with_name("library.so")), threads or None)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self.response_of(answer) for answer in self.model.answer([self.inputs_of(item) for item in requests])]

@@ -45,8 +45,17 @@ def write_model(folder: Path, library: Path, configuration: str) -> None:
     (folder / "config.pbtxt").write_text(configuration)
     shutil.copy(here / "triton_model.py", version / "model.py")
     shutil.copy(here / "served_model.py", version)
-    shutil.copy(library, version / "model.so.new")
-    (version / "model.so.new").replace(version / "model.so")  # A running server keeps the old file.
+    shutil.copy(library, version / "library.so.new")
+    (version / "library.so.new").replace(version / "library.so")  # A running server keeps the old file.
+
+
+def link_backend(root: Path, backend: Path) -> None:
+    """The wheel has a stub for each Python, and Triton wants one of them beside the backend."""
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    backend.mkdir(parents=True, exist_ok=True)
+    for file in [*(root / "backends/python").glob("*.*"), *(root / "python_backend_stubs" / version).iterdir()]:
+        (backend / file.name).unlink(missing_ok=True)
+        (backend / file.name).symlink_to(file)
 
 
 def serve(folder: Path, host: str, port: int) -> NoReturn:
@@ -54,16 +63,13 @@ def serve(folder: Path, host: str, port: int) -> NoReturn:
     if package is None or package.origin is None:
         sys.exit("tritonserver is missing: pip install nvidia-pytriton")
     root = Path(package.origin).with_name("tritonserver")
-    # The wheel has one stub for each Python. Triton prefers the one in a model's folder.
-    stub = folder / "triton_python_backend_stub"
-    stub.unlink(missing_ok=True)
-    stub.symlink_to(root / "python_backend_stubs" / f"{sys.version_info.major}.{sys.version_info.minor}" / stub.name)
+    link_backend(root, folder / "backends/python")
+    libraries = [f"{sys.base_prefix}/lib", f"{root.parents[1]}/nvidia_pytriton.libs", os.getenv("LD_LIBRARY_PATH")]
     environment = os.environ | {
-        "PYTHONHOME": sys.base_prefix,
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [f"{sys.base_prefix}/lib", os.getenv("LD_LIBRARY_PATH")])),
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
     }
-    options = [f"--model-repository={folder.parent}", f"--backend-directory={root / 'backends'}"]
+    options = [f"--model-repository={folder.parent}", f"--backend-directory={folder / 'backends'}"]
     options += [f"--http-address={host}", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"]
     os.execve(root / "bin/tritonserver", ["tritonserver", *options], environment)
 

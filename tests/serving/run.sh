@@ -8,7 +8,7 @@ prefix=${XDG_CACHE_HOME:-$HOME/.cache}/ingot/python-serving
 if ! cmp -s samples/serving/requirements.txt "$prefix/complete"; then
   cmake/install-dependencies.sh python3-venv
   /usr/bin/python3 -m venv --clear "$prefix"
-  "$prefix/bin/python" -m pip install -q --no-compile pytest -r samples/serving/requirements.txt
+  "$prefix/bin/python" -m pip install -q pytest -r samples/serving/requirements.txt
   cp samples/serving/requirements.txt "$prefix/complete"
 fi
 PYTHONPATH=$PWD/build/python exec "$prefix/bin/python" -m pytest -q tests/serving "$@"

@@ -46,6 +46,7 @@ def port():
 def client():
     session = requests.Session()
     session.trust_env = False  # No proxy.
+    session.headers["Connection"] = "close"  # Triton waits for open connections before it exits.
     return session
 
 
