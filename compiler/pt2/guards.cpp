@@ -103,6 +103,12 @@ bool is_about_layout(const std::string& guard) {
                              [&](const char* word) { return guard.find(word) != std::string::npos; });
 }
 
+// PyTorch's test that a sum of sizes fits in int64, which holds for anything that fits in memory.
+bool is_about_overflow(const std::string& guard) {
+  const auto has = [&](const char* text) { return guard.find(text) != std::string::npos; };
+  return has(" <= 9223372036854775807 + (-1)*") && !has(" and ") && !has("not ") && !has("not(");
+}
+
 }  // namespace
 
 void add_guards(const ExportedProgram& program, const Slots& inputs, Builder& builder) {
@@ -114,7 +120,7 @@ void add_guards(const ExportedProgram& program, const Slots& inputs, Builder& bu
     return value;
   };
   for (const std::string& guard : *program.guards) {
-    if (is_about_layout(guard)) continue;
+    if (is_about_layout(guard) || is_about_overflow(guard)) continue;
     try {
       const Expr holds = evaluate_formula(guard, {.source = find_source, .require = guards_in(builder)});
       aten::require_stated(builder, cast(holds, DType::boolean), "the program was exported for");

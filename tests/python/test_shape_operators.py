@@ -166,3 +166,10 @@ LIMITS = {
 
 def test_numbers_past_a_limit_are_refused(tmp_path):
     check_limits(tmp_path, LIMITS)
+
+
+def test_same_padding_of_a_dynamic_window(tmp_path):
+    """PyTorch guards this padding against overflow, with a bound that is itself the largest int64."""
+    rows = {"same": lambda x, weight: F.conv1d(x, weight, padding="same", dilation=3)}
+    make = lambda length, window: (torch.randn(2, 3, length), torch.randn(4, 3, window))
+    check_results(tmp_path, rows, make, [(2,), (2,)], [(20, 5), (31, 7)])
