@@ -208,7 +208,7 @@ Tensors batch_norm_with_reserve(const Call& call) {
 // Returns the running statistics after the other results, and leaves the arguments alone.
 Function functional(Tensors (*function)(const Call&)) {
   return [=](const Call& call) {
-    const Call trial = call;
+    const Call trial = call;  // NOLINT(performance-unnecessary-copy-initialization): it takes the writes.
     Tensors results = function(trial);
     for (const std::string_view name : {"running_mean", "running_var"}) {
       const auto written = trial.writes().find(name);

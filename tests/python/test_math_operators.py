@@ -117,7 +117,7 @@ TABLES = {
     "special": (SPECIAL, all_pairs(SPREAD_OUT, torch.float64), [(0,), (0,)], [(169,)], 1e-8, 1e-10),
     "oscillating": (OSCILLATING, lambda: (torch.tensor(SPREAD_OUT + EDGES).double(),), [()], [()], 0, 1e-6),
     "reductions": (REDUCTIONS, with_holes, [(0, 1)], [(5, 7), (1, 1), (9, 70)], 1e-5, 1e-7),
-    "losses": (LOSSES, scores, [(0,), (0,), (0,)], [(6, 19), (3, 19), (40, 19)], 1e-4, 1e-6),
+    "losses": (LOSSES, scores, [(0,), (0,), (0,)], [(6, 19), (3, 19), (25, 19)], 1e-4, 1e-6),
     "products": (
         PRODUCTS,
         lambda *size: torch.randn(2, *size).unbind(),
