@@ -88,7 +88,8 @@ class Depthwise {
                      static_cast<f64>(window_.size[0] * window_.size[1] + cost_of_output);
     const Split xs = Split::at_most(result_block_floats / stride_, window_.output[1], group_size);
     const i64 block_floats = xs.longest() * stride_;
-    const i64 table_floats = window_.size[0] * lines_per_row_ * line_inputs_ * (sizeof(f32*) / sizeof(f32));
+    constexpr i64 floats_per_pointer = 2;
+    const i64 table_floats = window_.size[0] * lines_per_row_ * line_inputs_ * floats_per_pointer;
     const Tasks tasks{rows * xs.parts, useful_threads(call, work), block_floats + stride_ + table_floats};
     return run_tasks(call, tasks, [&](i64 task, f32* block) {
       const i64 row = task / xs.parts, first = row * window_.output[1];

@@ -265,8 +265,9 @@ void PairedProduct::multiply(const Block& block, Range depth, f32* buffer, const
       const i64 upcoming_depth =
           lesser(pairing_depth, depth.end - (steps.end == depth.end ? depth.begin : steps.end));
       __builtin_prefetch(pair_sums + tile_columns);
-      (is_whole ? multiply_paired_strip<tile_vectors>
-                : multiply_paired_strip<panel_width / lanes>)(strip, pair_sums, upcoming_depth);
+      constexpr decltype(&multiply_paired_strip<tile_vectors>) kernels[] = {
+          multiply_paired_strip<panel_width / lanes>, multiply_paired_strip<tile_vectors>};
+      kernels[is_whole ? 1 : 0](strip, pair_sums, upcoming_depth);
     }
   }
   if (reinterpret_cast<const BufferHead*>(buffer)->has_plain_rows) add_plain_rows(block, depth, buffer);
