@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 # Triton's interpreter ignores the variable.
+# ruff: noqa: E402
 sys.path[:0] = filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))
 
 import triton_python_backend_utils as triton
