@@ -92,9 +92,11 @@ void add_conversions(Registry& registry) {
        "MemoryFormat? memory_format=None) -> Tensor(a)",
        "to.dtype_layout(Tensor(a) self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
        "bool? pin_memory=None, bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None) "
-       "-> Tensor(a)",
-       "_to_copy(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
-       "bool? pin_memory=None, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor"},
+       "-> Tensor(a)"},
+      converted);
+  registry.add(
+      "_to_copy(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
+      "bool? pin_memory=None, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor",
       converted);
   registry.add(
       {"type_as(Tensor(a) self, Tensor other) -> Tensor(a)",  // Eager returns `self` if the types agree.
