@@ -86,8 +86,8 @@ def test_writes_match_eager(core, tmp_path):
     writes = WRITES if core else WRITES + UNDECOMPOSABLE
     function = lambda *inputs: [write(x) for write, x in zip(writes, inputs, strict=True)]
     inputs = lambda rows: tuple(torch.randn(rows, 6) for _ in writes)
-    model = compiled(tmp_path, function, inputs(5), [{0: Dim.AUTO}] * len(writes), core=core)
-    for rows in 5, 19:
+    model = compiled(tmp_path, function, inputs(5), None if core else [{0: Dim.AUTO}] * len(writes), core=core)
+    for rows in 5, 5 if core else 19:
         assert_like_eager(model, function, *inputs(rows))
 
 

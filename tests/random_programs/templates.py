@@ -137,7 +137,7 @@ FAMILIES = [
         {x}.logsumexp({d}, keepdim={keep})
         F.layer_norm({x}, {x}.shape[-1:], eps=0.5)
         F.avg_pool1d({x}, 3, {k}, 1)
-        F.scaled_dot_product_attention({x}[None].tanh(), {y}[None].tanh(), {y}[None], is_causal={keep})
+        F.scaled_dot_product_attention(({x} + {y})[None].tanh(), {y}[None].tanh(), {y}[None], is_causal={keep})
     """),
     family(8, Kind.STEPPED, f"""
         {{x}}.argmax({{d}}, keepdim={{keep}})
