@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/aten/conversions.h"
 #include "compiler/pt2/formula.h"
 #include "compiler/support/error.h"
 
@@ -36,13 +37,17 @@ bool has_example(const Recorded& recorded) { return !recorded.example.is_null();
 Alias::Alias(Tensor value, const TensorMeta* meta)
     : storage_(std::make_shared<Storage>(Storage{value, meta})), base_(value), part_(value) {}
 
+Tensor Alias::whole() const {
+  return retyped_ ? aten::reinterpreted(retyped_->read(), base_.dtype()) : storage_->base;
+}
+
 Tensor Alias::read() const {
-  const Tensor base = storage_->base;
+  const Tensor base = whole();
   if (base.id() == base_.id()) return part_;
   if (part_.id() == base_.id()) return base;
   return ingot::view(base, part_.shape(), [&](const Index& index) {
     if (auto place = index_in(base_, part_, index)) return *place;
-    throw UserError("a view with another dtype is read after a write to its storage. Clone it first");
+    throw UserError("this kind of view cannot be read after a write to its storage. Clone it first");
   });
 }
 
@@ -54,12 +59,16 @@ void Alias::write(Tensor value) const {
         value.size(i) == part.size(i) || value.size(i) == 1,
         {"a result of size {} cannot be written in place of size {}", {value.size(i), part.size(i)}});
   }
-  storage_->base = write_through(storage_->base, part, broadcast_to(cast(value, part.dtype()), part.shape()));
+  const Tensor written = write_through(whole(), part, broadcast_to(cast(value, part.dtype()), part.shape()));
+  if (retyped_) return retyped_->write(aten::reinterpreted(written, retyped_->part_.dtype()));
+  storage_->base = written;
 }
 
 Alias Alias::view(Tensor part) const {
   Alias result = *this;
-  result.base_ = storage_->base;
+  const bool is_retyped = part.dtype() != part_.dtype();
+  if (is_retyped) result.retyped_ = std::make_shared<const Alias>(*this);
+  result.base_ = is_retyped ? part : whole();
   result.part_ = part;
   return result;
 }

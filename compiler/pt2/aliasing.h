@@ -20,14 +20,17 @@ class Alias {
   Tensor read() const;
   void write(Tensor value) const;
 
-  // The alias for `part`, a chain of views of `read()`.
+  // The alias for `part`, a chain of views of `read()`, or its bytes as another type.
   Alias view(Tensor part) const;
 
   Storage& storage() const { return *storage_; }
 
  private:
+  Tensor whole() const;  // The storage as it is now, or `retyped_` in our type.
+
   std::shared_ptr<Storage> storage_;
-  Tensor base_;  // What the storage held when `part_` was taken from it.
+  std::shared_ptr<const Alias> retyped_;  // The alias whose bytes this one sees as another type, or null.
+  Tensor base_;                           // What `whole()` was when `part_` was taken from it.
   Tensor part_;
 };
 
