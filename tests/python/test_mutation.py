@@ -71,6 +71,8 @@ WRITES = [
     lambda x: torch.as_strided_scatter(x, x[0, :3], (3,), (4,), 2),
     lambda x: x.long().add_(x[0].int()).bitwise_and_(5).pow_(2),
     lambda x: x.half().mul_(x),
+    lambda x: x[1:].view(torch.int16)[:, 1::2].bitwise_and_(0x7FFF),
+    lambda x: (bits := x.view(torch.int32), x.mul_(2), bits + 1),
     lambda x: torch.tensor([1.0, 2.0]).add_(x[0, 0]),
 ]
 # PyTorch refuses to decompose these, or changes their meaning.
@@ -98,6 +100,16 @@ def test_as_strided_stays_within_a_sliced_example(tmp_path):
     assert_like_eager(model, function, x, 18)
     with pytest.raises(ingot.Error, match="outside its input"):
         model(x, 3)
+
+
+def test_bad_index_is_refused_before_an_earlier_write(tmp_path):
+    function = lambda x, rows, picks: (x.index_fill_(0, rows, 1).sum(), torch.arange(4.0).exp()[picks + 1])
+    x, zero = torch.zeros(3, 2), torch.tensor([0])
+    model = compiled(tmp_path, function, (x, zero, zero.clone()))
+    with pytest.raises(ingot.Error, match="4"):
+        model(x, zero, zero + 3)
+    assert not x.any()
+    assert_like_eager(model, function, x, zero + 1, zero + 2)
 
 
 class Stateful(torch.nn.Module):
