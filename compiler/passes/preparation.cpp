@@ -13,24 +13,66 @@ bool is_pure_computation(const Node& node) {
          blocks_of(node).empty();
 }
 
-void mark_static(const Graph& graph, const Block& block, std::vector<bool>& is_static) {
+double count_of(const Shape& shape) {
+  double count = 1;
+  for (const Expr size : shape) count *= size.as_float().value_or(0);
+  return count;
+}
+
+double element_count(const Node& node) { return count_of(node.shape); }
+
+// Bounds the time and memory that a small file can take from the compiler. Work beyond it is left to run
+// time.
+class Allowance {
+ public:
+  explicit Allowance(const Graph& graph) : graph_(graph) {
+    for (const Node& node : graph.nodes) weights_ += node.is<prim::Constant>() ? element_count(node) : 0;
+  }
+
+  bool covers(const Node& node) {
+    if (node.is<prim::Constant>() || (is_view(node) && !node.as<prim::Map>()->is_stored)) return true;
+    const double steps = steps_of(node);
+    if (element_count(node) > 0x1p26 + 4 * weights_ || spent_ + steps > 0x1p32 + 256 * weights_) return false;
+    spent_ += steps;
+    return true;
+  }
+
+ private:
+  double steps_of(const Node& node) const {
+    if (const auto* scatter = node.as<prim::Scatter>())
+      return element_count(node) + count_of(scatter->domain);
+    double each = 1;
+    if (const auto* reduce = node.as<prim::Reduce>()) {
+      // A window's extent depends on its position, and seldom has a useful bound.
+      for (const Expr extent : reduce->extents) each *= extent.as_float().value_or(16);
+    } else if (const auto* product = node.as<prim::Matmul>()) {
+      each = count_of({graph_[product->left].shape.back()});
+    } else if (const auto* attention = node.as<prim::Attention>()) {
+      each = count_of({graph_[attention->key].shape[2]});
+    } else if (const auto* convolution = node.as<prim::Convolution>()) {
+      each = element_count(graph_[convolution->weight]) / std::max(count_of({node.shape[1]}), 1.0);
+    }
+    return element_count(node) * each;
+  }
+
+  const Graph& graph_;
+  double weights_ = 0;
+  double spent_ = 0;
+};
+
+void mark_static(const Graph& graph, const Block& block, std::vector<bool>& is_static, Allowance& allowance) {
   for (const NodeId id : block.nodes) {
     const Node& node = graph[id];
     // What follows a guard that always fails never runs, and may not be safe to run.
     if (const auto* guard = node.as<prim::Guard>(); guard && guard->condition.is_false()) return;
-    for (const Block* inner : blocks_of(node)) mark_static(graph, *inner, is_static);
+    for (const Block* inner : blocks_of(node)) mark_static(graph, *inner, is_static, allowance);
     if (!is_pure_computation(node) || (node.is<prim::Check>() && &block != &graph.body)) continue;
     is_static[id] =
         std::ranges::all_of(node.shape, &Expr::is_constant) &&
         std::ranges::all_of(operands_of(node), [&](NodeId operand) { return is_static[operand]; }) &&
-        std::ranges::all_of(expressions_of(node), [](Expr e) { return collect(e, Op::symbol).empty(); });
+        std::ranges::all_of(expressions_of(node), [](Expr e) { return collect(e, Op::symbol).empty(); }) &&
+        allowance.covers(node);
   }
-}
-
-double element_count(const Node& node) {
-  double count = 1;
-  for (const Expr size : node.shape) count *= size.as_float().value_or(0);
-  return count;
 }
 
 // By NodeId, the number of elements of weights behind each static node.
@@ -97,7 +139,8 @@ void turn_constants_into_inputs(Preparation& preparation) {
 
 std::vector<bool> find_static_nodes(const Graph& graph) {
   std::vector<bool> is_static(graph.nodes.size());
-  mark_static(graph, graph.body, is_static);
+  Allowance allowance(graph);
+  mark_static(graph, graph.body, is_static, allowance);
   return is_static;
 }
 

@@ -256,3 +256,8 @@ def test_weights_of_any_layout_are_read(tmp_path):
         module.register_buffer(f"b{number}", layout, persistent=number % 2 == 0)
     module.forward = lambda x: [buffer * x for buffer in module.buffers()]
     assert_like_eager(compiled(tmp_path, module, (torch.tensor(2.0),)), module, torch.tensor(3.0))
+
+
+def test_vast_constant_work_is_left_to_run_time(tmp_path):
+    function = lambda x: x + torch.arange(2**42).sin().sum() + torch.arange(2**33).cumsum(0)[-1]
+    assert run("compile", saved(tmp_path, function, (torch.ones(2),)), "-o", tmp_path / "m.so").returncode == 0
