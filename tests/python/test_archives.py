@@ -251,7 +251,15 @@ def test_unsupported_operators_are_listed_together_with_their_lines(core, tmp_pa
 
 def test_weights_of_any_layout_are_read(tmp_path):
     module, whole = torch.nn.Module(), torch.randn(6, 8)
-    layouts = [whole.t(), whole[1::2, 2:], whole[2].expand(3, 8), whole[3, 4], torch.ones(0, 2), whole.bfloat16(), whole > 0]
+    layouts = [
+        whole.t(),
+        whole[1::2, 2:],
+        whole[2].expand(3, 8),
+        whole[3, 4],
+        torch.ones(0, 2),
+        whole.bfloat16(),
+        whole > 0,
+    ]
     for number, layout in enumerate(layouts):
         module.register_buffer(f"b{number}", layout, persistent=number % 2 == 0)
     module.forward = lambda x: [buffer * x for buffer in module.buffers()]
@@ -259,5 +267,5 @@ def test_weights_of_any_layout_are_read(tmp_path):
 
 
 def test_vast_constant_work_is_left_to_run_time(tmp_path):
-    function = lambda x: x + torch.arange(2**42).sin().sum() + torch.arange(2**33).cumsum(0)[-1]
+    function = lambda x: x + torch.arange(2**42).sin().sum() + torch.arange(2**33).cos().sort().values[-1]
     assert run("compile", saved(tmp_path, function, (torch.ones(2),)), "-o", tmp_path / "m.so").returncode == 0

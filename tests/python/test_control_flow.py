@@ -45,7 +45,7 @@ def vectorised(x):
     visible = torch.vmap(
         torch.vmap(lambda q, k: (k <= q) & (x[:, 0].gather(0, k.unsqueeze(0)).sum() > 0), (None, 0)), (0, None)
     )(steps, steps)
-    return torch.vmap(row, (1, None), -1)(x[:4].t(), x[-3:]), visible
+    return torch.vmap(row, (1, None))(x[:4].t(), x[-3:]), visible
 
 
 FUNCTIONS = [branch_in_a_loop, branch_on_a_size, scanned, mapped, running_product]
