@@ -93,7 +93,7 @@ inline int alignment_of(const Model& model, const Leaf& leaf, int element_bytes)
 // Zeroed host memory for bookkeeping, to be given to `free`. Null only when there is no room.
 template <class T>
 T* allocate_zeroed(int count) {
-  return static_cast<T*>(calloc(count + 1, sizeof(T)));
+  return static_cast<T*>(calloc(count + 1, sizeof(T)));  // NOLINT(bugprone-sizeof-expression)
 }
 
 template <class T>

@@ -42,7 +42,8 @@ bool has_aligned_runs(const Operand& view, DType type) {
 Demand demand_of(const Node& call, int operand) {
   if (call.is<prim::Matmul>()) return {.is_dense = true, .also_accepts = is_matrix};
   if (call.is<prim::Attention>())
-    return operand < 3 ? Demand{.innermost_axis = 3, .only_if = has_aligned_runs} : Demand{};
+    return operand < 3 ? Demand{.innermost_axis = 3, .only_if = has_aligned_runs}
+                       : Demand{.innermost_axis = 3};
   if (call.is<prim::Convolution>())
     return {.innermost_axis = 1, .is_dense = operand == 1, .only_if = has_aligned_runs};
   return {.is_dense = true};
@@ -68,7 +69,8 @@ class CudaDevice : public Device {
     emit_source(options, "kernels.cu", kernels);
     emit_source(options, launches.name, launches.text);
 
-    const toolchain::DeviceCode code = toolchain::compile_cuda(kernels, architectures_);
+    const toolchain::DeviceCode code =
+        toolchain::compile_cuda(kernels, architectures_, backend_.uses_warp_groups());
     std::vector<codegen::CudaBackend::Image> images;
     for (const toolchain::Cubin& cubin : code.cubins)
       images.push_back({cubin.architecture, false, cubin.code.view()});

@@ -29,7 +29,7 @@ class WeightLayout {
     for (const toolchain::WeightPiece& piece : alike) {
       if (piece.bytes.view() == bytes) return piece.offset;
     }
-    const uint64_t offset = (weights_.size + 63) / 64 * 64;
+    const uint64_t offset = (weights_.size + 127) / 128 * 128;  // A GPU's cache line.
     weights_.size = offset + bytes.size();
     alike.push_back(weights_.pieces.emplace_back(toolchain::WeightPiece{offset, data}));
     return offset;

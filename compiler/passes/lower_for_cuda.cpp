@@ -159,6 +159,7 @@ class CudaLowering {
 }  // namespace
 
 void lower_for_cuda(Graph& graph) {
+  join_sibling_products(graph);
   replace_nodes(graph, CudaLowering(graph));
   remove_dead_code(graph);
 }

@@ -27,6 +27,9 @@ void lower_for_cpu(Graph& graph);
 // After that, makes lookups in a matrix that is also packed read the packed form, so that it is stored once.
 void read_tied_weights_packed(Graph& graph);
 
+// Makes one product of those that multiply the same matrix with different weights.
+void join_sibling_products(Graph& graph);
+
 // `lower_for_cpu` for the kernels of compiler/codegen/cuda.
 void lower_for_cuda(Graph& graph);
 

@@ -98,7 +98,7 @@ void require_known(std::span<const int> architectures) {
   }
 }
 
-std::shared_ptr<void> compile_for(int architecture, const std::string& source) {
+std::shared_ptr<void> compile_for(const std::string& architecture, const std::string& source) {
   std::vector<const char*> names;
   std::vector<const char*> contents;
   for (const EmbeddedFile& header : embedded_headers()) {
@@ -110,7 +110,7 @@ std::shared_ptr<void> compile_for(int architecture, const std::string& source) {
                               contents.data(), names.data()) == 0);
   std::shared_ptr<void> program(handle, [](void* done) { nvrtc().destroy(&done); });
 
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const std::string target = fmt::format("--gpu-architecture={}", architecture);
   const char* options[] = {target.c_str(),        "--std=c++20",
                            "--fmad=false",        "--device-as-default-execution-space",
                            "--no-source-include", "--disable-warnings"};
@@ -135,16 +135,24 @@ void require_cuda() {
   nvrtc();
 }
 
-DeviceCode compile_cuda(const std::string& source, std::span<const int> architectures) {
+DeviceCode compile_cuda(const std::string& source, std::span<const int> architectures,
+                        bool uses_warp_groups) {
   INGOT_ASSERT(!architectures.empty());
   require_cuda();
   require_known(architectures);
   const size_t newest = std::ranges::max_element(architectures) - architectures.begin();
   DeviceCode code{.cubins = std::vector<Cubin>(architectures.size())};
-  for_each_in_parallel(architectures.size(), [&](size_t index) {
-    const auto program = compile_for(architectures[index], source);
+  const auto is_specific = [&](size_t index) { return uses_warp_groups && architectures[index] == 90; };
+  // The PTX for one generation's own instructions runs on no later one, so it takes one more compilation.
+  for_each_in_parallel(architectures.size() + (is_specific(newest) ? 1 : 0), [&](size_t index) {
+    if (index == architectures.size()) {
+      code.ptx = nvrtc().ptx.text_of(compile_for("compute_90", source).get());
+      return;
+    }
+    const auto program =
+        compile_for(fmt::format("sm_{}{}", architectures[index], is_specific(index) ? "a" : ""), source);
     code.cubins[index] = {architectures[index], Bytes(nvrtc().cubin.of(program.get()))};
-    if (index == newest) code.ptx = nvrtc().ptx.text_of(program.get());
+    if (index == newest && !is_specific(index)) code.ptx = nvrtc().ptx.text_of(program.get());
   });
   return code;
 }

@@ -23,7 +23,9 @@ struct DeviceCode {
 void require_cuda();
 
 // `source` may include "kernels/...". Multiplications and additions are not contracted. An architecture
-// that NVRTC does not know is a UserError; source that does not compile is an InternalError.
-DeviceCode compile_cuda(const std::string& source, std::span<const int> architectures);
+// that NVRTC does not know is a UserError; source that does not compile is an InternalError. With
+// `uses_warp_groups`, sm_90 gets the instructions that only Hopper has.
+DeviceCode compile_cuda(const std::string& source, std::span<const int> architectures,
+                        bool uses_warp_groups = false);
 
 }  // namespace ingot::toolchain

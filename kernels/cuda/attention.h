@@ -20,9 +20,14 @@ class Attender {
  private:
   static constexpr int tile = attention_tile;
   static constexpr int lanes = 16 / sizeof(T);
+  static constexpr bool has_bias = !is_same<Mask, NoMask> && !is_same<Mask, bool>;
+  // Scores are kept times this, which saves a multiplication. The lowest finite bias would overflow.
+  static constexpr f32 unit = has_bias ? 1 : log2_e;
 
   INGOT_INLINE static f32 minus_infinity() { return __uint_as_float(0xff800000U); }
-  INGOT_INLINE static f32 weight(f32 score, f32 peak) { return flushing_exp2((score - peak) * log2_e); }
+  INGOT_INLINE static f32 weight(f32 score, f32 peak) {
+    return flushing_exp2((score - peak) * (log2_e / unit));
+  }
   // Until a query has seen a key its peak is minus infinity, which must not be subtracted from itself.
   INGOT_INLINE static f32 reference(f32 peak) { return peak == minus_infinity() ? 0 : peak; }
 
@@ -51,9 +56,9 @@ class Attender {
     if constexpr (is_same<Mask, NoMask>) {
       return is_visible ? 0 : minus_infinity();
     } else if constexpr (is_same<Mask, bool>) {
-      return read(row + key * problem.mask.strides[3], is_visible) ? 0 : minus_infinity();
+      return read(row + key, is_visible) ? 0 : minus_infinity();
     } else {
-      return is_visible ? static_cast<f32>(read(row + key * problem.mask.strides[3])) : minus_infinity();
+      return is_visible ? static_cast<f32>(read(row + key)) : minus_infinity();
     }
   }
 
@@ -63,15 +68,47 @@ class Attender {
     static constexpr int steps = (width + 15) / 16;
     T rows[tile][16 * steps + 8];
 
+    // With `is_keys`, rows are placed so that the 16 scores that a lane gets belong to consecutive keys.
+    template <bool is_keys>
     INGOT_INLINE void start_load(const T* from, i64 stride, int first, int count) {
 #pragma unroll
       for (int turn = 0; turn < steps; ++turn) {
         const u32 piece = turn * attention_tiled_threads + threadIdx.x;
-        const int row = piece / (2 * steps);
-        const int column = piece % (2 * steps) * 8;
-        const bool is_present = first + row < count && column < width;
-        start_copy(&rows[row][column], is_present ? from + (first + row) * stride + column : from,
-                   is_present);
+        const u32 row = piece / (2 * steps);
+        const u32 column = piece % (2 * steps) * 8;
+        const int source = first + (is_keys ? row % 8 / 2 * 16 + row / 8 * 2 + row % 2 : row);
+        start_copy(&rows[row][column], from + source * stride + column, source < count && column < width);
+      }
+    }
+  };
+
+  // What one query may see of 16 consecutive keys.
+  struct Veil {
+    Part span;
+    Pack<typename Choice<is_same<Mask, NoMask>, bool, Mask>::Type, 16> mask;
+
+    INGOT_INLINE Veil(const Attention& problem, const Head& head, int query, int key) {
+      const int end = is_causal ? min<int>(problem.keys, query + 1) : problem.keys;
+      span = part_within<16>(key, end).where(key < end && query < static_cast<int>(problem.queries));
+      if constexpr (!is_same<Mask, NoMask>)
+        mask = load<16, unaligned>(head.mask + query * problem.mask.strides[2] + key, span);
+    }
+
+    // Only the last tile has keys past the end.
+    INGOT_INLINE void apply(f32 (&scores)[tile / 8][4], int half, f32 scale, bool is_last) const {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        f32& score = scores[i / 2][2 * half + i % 2];
+        if constexpr (has_bias) {
+          score = fma(score, scale, static_cast<f32>(mask[i]));
+        } else {
+          score = is_same<Mask, NoMask> || mask[i] ? score * scale : minus_infinity();
+        }
+      }
+      if (!is_last) return;
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        if (!span.has(i)) scores[i / 2][2 * half + i % 2] = minus_infinity();
       }
     }
   };
@@ -163,30 +200,25 @@ INGOT_INLINE void Attender<T, Mask, features, value_features, is_causal>::tiled(
   const int keys = is_causal ? min<int>(problem.keys, first_query + tile) : problem.keys;
   const auto start_loads = [&](int first) {
     if (first < keys) {
-      tiles.keys[first / tile % 2].start_load(head.key, problem.key.strides[2], first, keys);
-      tiles.values[first / tile % 2].start_load(head.value, problem.value.strides[2], first, keys);
+      tiles.keys[first / tile % 2].template start_load<true>(head.key, problem.key.strides[2], first, keys);
+      tiles.values[first / tile % 2].template start_load<true>(head.value, problem.value.strides[2], first,
+                                                               keys);
     }
     end_copy_group();
   };
   begin_kernel();
-  if (keys > 0) tiles.query.start_load(head.query, problem.query.strides[2], first_query, queries);
+  if (keys > 0)
+    tiles.query.template start_load<false>(head.query, problem.query.strides[2], first_query, queries);
   start_loads(0);
 
   Warp warp;
   const int warp_row = threadIdx.x / warp_size * 16;
   const int my_query = first_query + warp_row + warp.lane / 4;
-  const f32 scale = problem.scale;
+  const f32 scale = problem.scale * unit;
   for (int first = 0; first < keys; first += tile) {
     start_loads(first + tile);
-    // Without a mask, only the last tile hides any key.
-    const bool has_biases = !is_same<Mask, NoMask> || first + tile >= keys;
-    f32 biases[tile / 8][4] = {};
-#pragma unroll
-    for (int i = 0; has_biases && i < tile / 2; ++i) {
-      const int query = min(my_query + i / 2 % 2 * 8, queries - 1);
-      biases[i / 4][i % 4] = bias(problem, head.mask + query * problem.mask.strides[2], query,
-                                  first + i / 4 * 8 + warp.lane % 4 * 2 + i % 2);
-    }
+    const int my_key = first + warp.lane % 4 * 16;
+    const Veil veils[] = {Veil(problem, head, my_query, my_key), Veil(problem, head, my_query + 8, my_key)};
     await_copies<1>();
     __syncthreads();
 #pragma unroll
@@ -197,10 +229,10 @@ INGOT_INLINE void Attender<T, Mask, features, value_features, is_causal>::tiled(
     f32 scores[tile / 8][4] = {};
     warp.score(tiles.keys[first / tile % 2], scores);
 #pragma unroll
-    for (int i = 0; i < tile / 2; ++i)
-      scores[i / 4][i % 4] = fma(scores[i / 4][i % 4], scale, biases[i / 4][i % 4]);
-    warp.weigh(scores, 0);
-    warp.weigh(scores, 1);
+    for (int half = 0; half < 2; ++half) {
+      veils[half].apply(scores, half, scale, /*is_last=*/first + tile >= keys);
+      warp.weigh(scores, half);
+    }
     warp.accumulate(tiles.values[first / tile % 2], scores);
     __syncthreads();
   }
@@ -249,7 +281,7 @@ INGOT_INLINE void Attender<T, Mask, features, value_features, is_causal>::single
       for (int lane = 0; lane < lanes; ++lane) dot = fma(query[lane], key_rows[i][lane], dot);
 #pragma unroll
       for (int distance = 1; distance < group; distance *= 2) dot += exchange(dot, distance);
-      scores[i] = fma(dot, static_cast<f32>(problem.scale), scores[i]);
+      scores[i] = fma(dot, static_cast<f32>(problem.scale) * unit, scores[i]);
       peak = fmaxf(peak, scores[i]);
     }
     const f32 shrink = weight(old_peak, reference(peak));

@@ -9,8 +9,11 @@ namespace ingot::cuda {
 
 constexpr f32 log2_e = 0x1.715476p0f;
 
-// Within 2 + 1.2 |x| ulp.
-INGOT_INLINE f32 exp(f32 x) { return quick_exp2(x * log2_e); }
+// Within 5 + 1.2 |x| ulp. Squaring reaches the denormals, which the instruction flushes.
+INGOT_INLINE f32 exp(f32 x) {
+  const f32 root = flushing_exp2(x * (log2_e / 2));
+  return root * root;
+}
 INGOT_INLINE f64 exp(f64 x) { return ::exp(x); }
 
 // Within 8 ulp, and exactly 1 from `saturated` on. It is the CPU's rational function.
@@ -30,6 +33,8 @@ INGOT_INLINE f32 erf(f32 x) {
   return abs(x) >= ErfFraction::saturated ? ::copysignf(1, x) : quotient;
 }
 INGOT_INLINE f64 erf(f64 x) { return ::erf(x); }
+
+INGOT_INLINE f32 finite_or_zero(f32 x) { return isinf(x) ? 0 : x; }
 
 // The other functions are found in the global namespace, under the same names.
 template <class T>

@@ -64,7 +64,7 @@ struct Part {
 template <int lanes>
 INGOT_INLINE Part part_within(i64 start, i64 extent) {
   return {
-      Part::between(start < 0 ? static_cast<int>(-start) % lanes : 0, min<i64>(extent - start, lanes) & 15)};
+      Part::between(start < 0 ? static_cast<int>(-start) % lanes : 0, min<i64>(extent - start, lanes) & 31)};
 }
 
 // Elements as they lie in memory, so that 16-bit floats take half a register until they are used.

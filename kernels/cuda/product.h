@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/shared.h"
+#include "kernels/cuda/warp_group.h"
 
 namespace ingot::cuda {
 
@@ -31,143 +32,207 @@ struct Patches {
     const T* corner;
     int y, x;
   };
+  // A place along the depth, as a step from a row's corner.
+  struct Tap {
+    i64 offset;
+    int down, right;
+    bool is_present;
+  };
 
   INGOT_INLINE u32 depth() const { return y.window * x.window * channels; }
 
-  INGOT_INLINE Row row(u32 index) const {
+  // A row that is not present lies far outside the image.
+  INGOT_INLINE Row row(u32 index, bool is_present) const {
     const int top = static_cast<int>(index / x.output % y.output) * y.stride - y.padding;
     const int left = static_cast<int>(index % x.output) * x.stride - x.padding;
-    return {data + index / x.output / y.output * image_stride + top * y.pitch + left * x.pitch, top, left};
+    const T* corner = data + index / x.output / y.output * image_stride + top * y.pitch + left * x.pitch;
+    return {pinned(corner), is_present ? top : -0x40000000, left};
   }
 
-  INGOT_INLINE void start_load(T* to, const Row& row, u32 k) const {
-    const bool is_point = y.window * x.window == 1;
-    const int down = is_point ? 0 : k / channels / x.window * y.dilation;
-    const int right = is_point ? 0 : k / channels % x.window * x.dilation;
-    const bool is_present =
-        k < depth() && static_cast<u32>(row.y + down) < y.size && static_cast<u32>(row.x + right) < x.size;
-    const T* from = row.corner + (down * y.pitch + right * x.pitch + (is_point ? k : k % channels));
-    start_copy(to, is_present ? from : data, is_present);
+  INGOT_INLINE Tap tap(u32 k) const {
+    if (y.window * x.window == 1) return {k, 0, 0, k < channels};
+    const int down = k / channels / x.window * y.dilation;
+    const int right = k / channels % x.window * x.dilation;
+    return {down * y.pitch + right * x.pitch + k % channels, down, right, k < depth()};
+  }
+
+  INGOT_INLINE void start_load(T* to, const Row& row, const Tap& tap) const {
+    const bool is_inside =
+        static_cast<u32>(row.y + tap.down) < y.size && static_cast<u32>(row.x + tap.right) < x.size;
+    start_copy(to, row.corner + tap.offset, tap.is_present && is_inside);
   }
 };
 
+// An operand's tile in shared memory, as slabs of 64 along the depth. The 16-byte pieces of each row are
+// permuted so that eight rows spread over all banks, which is also the layout that warp groups read.
+template <class T, int count, int depth>
+struct OperandTile {
+  T slabs[depth / 64][count][64];
+  INGOT_INLINE T* at(u32 row, u32 k) { return &slabs[k / 64][row][(k ^ row * 8) % 64]; }
+};
+
+// One thread's share of copying an operand's tiles.
+template <class T, int count, int depth>
+class TileLoader {
+ public:
+  INGOT_INLINE TileLoader(const Patches<T>& source, u32 first, u32 end) : source_(source) {
+#pragma unroll
+    for (int turn = 0; turn < turns; ++turn)
+      rows_[turn] = source.row(first + row_of(turn), first + row_of(turn) < end);
+  }
+
+  INGOT_INLINE void start(OperandTile<T, count, depth>& tile, u32 step) const {
+    const u32 k = threadIdx.x % pieces * 8;
+    const auto tap = source_.tap(step * depth + k);
+    T* to = tile.at(row_of(0), k);
+#pragma unroll
+    for (int turn = 0; turn < turns; ++turn)
+      source_.start_load(to + turn * rows_at_once * 64, rows_[turn], tap);
+  }
+
+ private:
+  static constexpr int pieces = depth / 8;
+  static constexpr int rows_at_once = Tiling::threads / pieces;
+  static constexpr int turns = count / rows_at_once;
+  INGOT_INLINE static u32 row_of(int turn) { return turn * rows_at_once + threadIdx.x / pieces; }
+
+  Patches<T> source_;
+  typename Patches<T>::Row rows_[turns];
+};
+
+// One block's tile of the result. Once it has multiplied, thread t takes in trip i the 8 columns of piece
+// t + i * Tiling::threads of the tile.
 template <class T, Tiling tiling>
 class Multiplier {
  public:
-  // `weights` is [columns, depth], and is read before the previous kernel has ended. `epilogue(row, column,
-  // sums)` takes 8 columns at a time, of which some may lie past the last.
-  template <class Epilogue>
-  INGOT_INLINE static void run(const Patches<T>& left, const T* weights, u32 rows, u32 columns,
-                               Epilogue epilogue) {
-    const u32 column_tiles = (columns + tile_columns - 1) / tile_columns;
-    const u32 row_tiles = (rows + tile_rows - 1) / tile_rows;
-    // Neighbouring blocks share the larger operand's tile, while the smaller operand stays in the cache.
-    const bool is_tall = rows >= columns;
-    const u32 first_row = (is_tall ? blockIdx.x / column_tiles : blockIdx.x % row_tiles) * tile_rows;
-    const u32 first_column = (is_tall ? blockIdx.x % column_tiles : blockIdx.x / row_tiles) * tile_columns;
-    Sums sums = {};
-    multiply(Loader<tile_rows>(left, first_row, rows),
-             Loader<tile_columns>({weights, left.depth(), left.depth()}, first_column, columns), sums);
-    spill(sums);
-#pragma unroll 2
-    for (u32 piece = threadIdx.x; piece < tile_rows * tile_columns / 8; piece += Tiling::threads) {
-      const u32 row = piece / (tile_columns / 8);
-      const u32 column = piece % (tile_columns / 8) * 8;
-      if (first_row + row < rows && first_column + column < columns)
-        epilogue(first_row + row, first_column + column, total(row, column));
+  // `weights` is [columns, depth]. It is read from here on, and `left` only from `multiply` on.
+  INGOT_INLINE Multiplier(const Patches<T>& left, const T* weights, u32 rows, u32 columns)
+      : row_tiles_((rows + tile_rows - 1) / tile_rows),
+        column_tiles_((columns + tile_columns - 1) / tile_columns),
+        is_tall_(rows >= columns),
+        steps_((left.depth() + tile_depth - 1) / tile_depth),
+        left_(left, row_tile() * tile_rows, rows),
+        right_({weights, left.depth(), left.depth()}, column_tile() * tile_columns, columns) {
+#pragma unroll
+    for (int step = 0; step < stages - 1; ++step) {
+      if (step < steps_) right_.start(ring()[step].right, step);
     }
+    prefetch_weights(weights, left.depth(), columns);
+  }
+
+  // Neighbouring blocks share the larger operand's tile, while the smaller operand stays in the cache.
+  INGOT_INLINE u32 row_tile() const {
+    return is_tall_ ? blockIdx.x / column_tiles_ : blockIdx.x % row_tiles_;
+  }
+  INGOT_INLINE u32 column_tile() const {
+    return is_tall_ ? blockIdx.x % column_tiles_ : blockIdx.x / row_tiles_;
+  }
+
+  INGOT_INLINE void multiply() const {
+#pragma unroll
+    for (int step = 0; step < stages - 1; ++step) {
+      if (step < steps_) left_.start(ring()[step].left, step);
+      end_copy_group();
+    }
+    Sums sums = {};
+    u32 full = 0;
+    u32 empty = stages - 1;
+#pragma unroll 1
+    for (u32 step = 0; step < steps_; ++step) {
+      await_copies<stages - 2>();
+      if constexpr (uses_groups) show_to_warp_groups();
+      __syncthreads();
+      accumulate(ring()[full], sums);
+      if (step + stages - 1 < steps_) {
+        left_.start(ring()[empty].left, step + stages - 1);
+        right_.start(ring()[empty].right, step + stages - 1);
+      }
+      end_copy_group();
+      if constexpr (uses_groups) await_group_products(sums[0]);
+      empty = full;
+      full = full + 1 == stages ? 0 : full + 1;
+    }
+    spill(sums);
+  }
+
+  INGOT_INLINE static Pack<f32, 8> sums(u32 trip) {
+    const u32 piece = threadIdx.x + trip * Tiling::threads;
+    const u32 row = piece / (tile_columns / 8) % tile_rows;
+    const u32 column = piece % (tile_columns / 8) * 8;
+    Pack<f32, 8> sum = load<8, aligned>(&shared_memory<Spilled>()[0][row][column], Whole{true});
+#pragma unroll
+    for (int slice = 1; slice < slices; ++slice) {
+      const Pack<f32, 8> part = load<8, aligned>(&shared_memory<Spilled>()[slice][row][column], Whole{true});
+#pragma unroll
+      for (int lane = 0; lane < 8; ++lane) sum.put(lane, sum[lane] + part[lane]);
+    }
+    return sum;
   }
 
  private:
   static constexpr int tile_rows = tiling.rows, tile_columns = tiling.columns, tile_depth = tiling.depth;
-  static constexpr int stages = tiling.stages, depth_warps = tiling.depth_warps;
-  static constexpr int row_warps = tiling.row_warps, column_warps = tiling.column_warps;
+  static constexpr int stages = tiling.stages, slices = tiling.slices;
+  static constexpr bool uses_groups = has_warp_groups && slices == 1;
+  static constexpr int row_warps =
+      uses_groups ? tile_rows / 16 : (slices > 1 ? 1 : (tile_rows > tile_columns ? 4 : 2));
+  static constexpr int column_warps = Tiling::threads / warp_size / slices / row_warps;
   static constexpr int warp_rows = tile_rows / row_warps, warp_columns = tile_columns / column_warps;
-  static constexpr int pitch = tile_depth + 8;  // The padding spreads rows over the banks.
 
   using Sums = f32[warp_rows / 16][warp_columns / 8][4];
   using Spilled = f32[tile_rows][tile_columns + 8];
   struct Stage {
-    T left[tile_rows][pitch];
-    T right[tile_columns][pitch];
+    OperandTile<T, tile_rows, tile_depth> left;
+    OperandTile<T, tile_columns, tile_depth> right;
   };
 
+  INGOT_INLINE static Stage* ring() { return shared_memory<Stage>(); }
   INGOT_INLINE static u32 warp_row() { return threadIdx.x / warp_size % row_warps * warp_rows; }
   INGOT_INLINE static u32 warp_column() {
     return threadIdx.x / warp_size / row_warps % column_warps * warp_columns;
   }
   INGOT_INLINE static u32 warp_slice() { return threadIdx.x / warp_size / row_warps / column_warps; }
 
-  // One thread's share of copying an operand's tile. Rows past the last repeat it.
-  template <int count>
-  struct Loader {
-    static constexpr int pieces = tile_depth / 8;
-    static constexpr int rows_at_once = Tiling::threads / pieces;
-    Patches<T> source;
-    typename Patches<T>::Row rows[count / rows_at_once];
-
-    INGOT_INLINE Loader(const Patches<T>& patches, u32 first, u32 end) : source(patches) {
-#pragma unroll
-      for (int i = 0; i < count / rows_at_once; ++i)
-        rows[i] = source.row(min(first + i * rows_at_once + threadIdx.x / pieces, end - 1));
-    }
-    INGOT_INLINE void start(T (&to)[count][pitch], u32 step) const {
-      const u32 k = threadIdx.x % pieces * 8;
-#pragma unroll
-      for (int i = 0; i < count / rows_at_once; ++i)
-        source.start_load(&to[i * rows_at_once + threadIdx.x / pieces][k], rows[i], step * tile_depth + k);
-    }
-  };
-
-  INGOT_INLINE static void multiply(const Loader<tile_rows>& left, const Loader<tile_columns>& right,
-                                    Sums& sums) {
-    Stage* ring = shared_memory<Stage>();
-    const u32 steps = (left.source.depth() + tile_depth - 1) / tile_depth;
-#pragma unroll
-    for (int step = 0; step < stages - 1; ++step) {
-      if (step < steps) right.start(ring[step].right, step);
-    }
-    await_previous_kernel();
-#pragma unroll
-    for (int step = 0; step < stages - 1; ++step) {
-      if (step < steps) left.start(ring[step].left, step);
-      end_copy_group();
-    }
-    u32 full = 0;
-    u32 empty = stages - 1;
+  // While the previous kernel runs, the blocks that share these weights bring them into the cache.
+  INGOT_INLINE void prefetch_weights(const T* weights, u32 depth, u32 columns) const {
+    constexpr u32 line = 64;
+    constexpr u64 most_cached = 8 << 20;
+    if (steps_ < stages || static_cast<u64>(depth) * columns > most_cached || row_tiles_ > 64) return;
+    const u32 first = column_tile() * tile_columns * depth;
+    const u32 end = min(first + tile_columns * depth, columns * depth);
 #pragma unroll 1
-    for (u32 step = 0; step < steps; ++step) {
-      await_copies<stages - 2>();
-      __syncthreads();
-      if (step + stages - 1 < steps) {
-        left.start(ring[empty].left, step + stages - 1);
-        right.start(ring[empty].right, step + stages - 1);
-      }
-      end_copy_group();
-      accumulate(ring[full], sums);
-      empty = full;
-      full = full + 1 == stages ? 0 : full + 1;
+    for (u32 at = first + (row_tile() * Tiling::threads + threadIdx.x) * line; at < end;
+         at += row_tiles_ * Tiling::threads * line) {
+      prefetch(weights + at);
     }
   }
 
-  INGOT_INLINE static void accumulate(const Stage& stage, Sums& sums) {
+  INGOT_INLINE static void accumulate(Stage& stage, Sums& sums) {
+    if constexpr (uses_groups) {
+#pragma unroll
+      for (int k = 0; k < tile_depth; k += 64)
+        start_group_products<T>(sums[0], stage.left.at(warp_row() / 64 * 64, k),
+                                stage.right.at(warp_column(), k));
+    } else {
+#pragma unroll
+      for (int turn = 0; turn < tile_depth / 16 / slices; ++turn)
+        accumulate_by_warp(stage, (turn * slices + warp_slice()) * 16, sums);
+    }
+  }
+
+  INGOT_INLINE static void accumulate_by_warp(Stage& stage, u32 k, Sums& sums) {
     const u32 lane = threadIdx.x % warp_size;
+    u32 right[warp_columns / 16][4];
 #pragma unroll
-    for (int turn = 0; turn < tile_depth / 16 / depth_warps; ++turn) {
-      const u32 k = (turn * depth_warps + warp_slice()) * 16;
-      u32 right[warp_columns / 16][4];
+    for (int j = 0; j < warp_columns / 16; ++j) {
+      load_matrices(right[j], stage.right.at(warp_column() + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * 8) +
+                                  16 * j * 64);
+    }
 #pragma unroll
-      for (int j = 0; j < warp_columns / 16; ++j)
-        load_matrices(right[j],
-                      &stage.right[warp_column() + 16 * j + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
+    for (int i = 0; i < warp_rows / 16; ++i) {
+      u32 left[4];
+      load_matrices(left, stage.left.at(warp_row() + lane % 16, k + lane / 16 * 8) + 16 * i * 64);
 #pragma unroll
-      for (int i = 0; i < warp_rows / 16; ++i) {
-        u32 left[4];
-        load_matrices(left, &stage.left[warp_row() + 16 * i + lane % 16][k + lane / 16 * 8]);
-#pragma unroll
-        for (int j = 0; j < warp_columns / 8; ++j)
-          multiply_add<T>(sums[i][j], left, right[j / 2] + j % 2 * 2);
-      }
+      for (int j = 0; j < warp_columns / 8; ++j) multiply_add<T>(sums[i][j], left, right[j / 2] + j % 2 * 2);
     }
   }
 
@@ -188,16 +253,11 @@ class Multiplier {
     __syncthreads();
   }
 
-  INGOT_INLINE static Pack<f32, 8> total(u32 row, u32 column) {
-    Pack<f32, 8> sum = load<8, aligned>(&shared_memory<Spilled>()[0][row][column], Whole{true});
-#pragma unroll
-    for (int slice = 1; slice < depth_warps; ++slice) {
-      const Pack<f32, 8> part = load<8, aligned>(&shared_memory<Spilled>()[slice][row][column], Whole{true});
-#pragma unroll
-      for (int lane = 0; lane < 8; ++lane) sum.put(lane, sum[lane] + part[lane]);
-    }
-    return sum;
-  }
+  u32 row_tiles_, column_tiles_;
+  bool is_tall_;
+  u32 steps_;
+  TileLoader<T, tile_rows, tile_depth> left_;
+  TileLoader<T, tile_columns, tile_depth> right_;
 };
 
 }  // namespace ingot::cuda

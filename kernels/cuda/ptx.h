@@ -31,12 +31,7 @@ INGOT_INLINE void begin_kernel() {
   await_previous_kernel();
 }
 
-// Within 2 ulp, with denormals.
-INGOT_INLINE f32 quick_exp2(f32 x) {
-  asm("ex2.approx.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-// The same, but results below 2^-126 are zero.
+// Within 2 ulp, but results below 2^-126 are zero.
 INGOT_INLINE f32 flushing_exp2(f32 x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -85,7 +80,14 @@ INGOT_INLINE u32 shared_address(const void* pointer) {
   return static_cast<u32>(__cvta_generic_to_shared(pointer));
 }
 
-// Starts a copy of 16 bytes to shared memory, or of zeros.
+// Keeps a pointer in registers, where the compiler would compute it again in each turn of a loop.
+template <class T>
+INGOT_INLINE T* pinned(T* pointer) {
+  asm volatile("" : "+l"(pointer));
+  return pointer;
+}
+
+// Starts a copy of 16 bytes to shared memory, or of zeros, for which `from` may be anything.
 INGOT_INLINE void start_copy(void* to, const void* from, bool is_present) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(is_present ? 16 : 0)
@@ -133,7 +135,7 @@ INGOT_INLINE void multiply_add(f32 (&sum)[4], const u32 (&left)[4], const u32* r
 // The block's dynamic shared memory.
 template <class T>
 INGOT_INLINE T* shared_memory() {
-  extern __shared__ __align__(16) char shared_bytes[];
+  extern __shared__ __align__(1024) char shared_bytes[];
   return reinterpret_cast<T*>(shared_bytes);
 }
 

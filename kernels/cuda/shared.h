@@ -47,7 +47,7 @@ struct View {
 };
 
 // The argument of the attention kernels. Views are [batch, heads, positions, features] with dense features,
-// aligned to 16 bytes, and the mask is [batch, heads, queries, keys].
+// aligned to 16 bytes, and the mask is [batch, heads, queries, keys] with dense keys.
 struct Attention {
   View query, key, value, result, mask;
   i64 heads, heads_per_key, queries, keys;
@@ -61,17 +61,16 @@ constexpr int attention_shared_bytes(int features, int value_features) {
   return attention_tile * (3 * pitch(features) + 2 * pitch(value_features)) * 2;
 }
 
-// How a block multiplies: the tile that it takes at each step, its warps along each axis, and how many steps
-// are in flight.
+// How a block multiplies: the tile that it takes at each step, and how many steps are in flight.
 struct Tiling {
   static constexpr int threads = 256;
   int rows, columns, depth;
-  int row_warps, column_warps, depth_warps;
   int stages;
+  int slices = 1;  // If more, each warp takes the whole tile at a part of the depth.
 
   [[nodiscard]] constexpr int shared_bytes() const {
-    const int operands = stages * (rows + columns) * (depth + 8) * 2;
-    const int sums = depth_warps * rows * (columns + 8) * 4;
+    const int operands = stages * (rows + columns) * depth * 2;
+    const int sums = slices * rows * (columns + 8) * 4;
     return operands > sums ? operands : sums;
   }
 };

@@ -19,7 +19,8 @@
 
 // NVIDIA's headers rename many functions by macro, to the symbols of their current versions.
 #define INGOT_SYMBOL_NAME(function) #function
-#define INGOT_DECLARE_FUNCTION(function) decltype(&::function) function;
+#define INGOT_DECLARE_FUNCTION(function) \
+  decltype(&::function) function;  // NOLINT(bugprone-macro-parentheses)
 #define INGOT_BIND_FUNCTION(function) library.bind(function, INGOT_SYMBOL_NAME(function));
 
 namespace ingot::cuda {

@@ -39,10 +39,12 @@ struct Launch {
 // A kernel's parameter of any scalar type.
 struct Word {
   template <class T>
+  // NOLINTBEGIN(bugprone-sizeof-expression): a pointer is a parameter too.
   Word(T value) {  // NOLINT(google-explicit-constructor)
     static_assert(sizeof value <= sizeof bits);
     __builtin_memcpy(&bits, &value, sizeof value);
   }
+  // NOLINTEND(bugprone-sizeof-expression)
   u64 bits = 0;
 };
 
@@ -68,11 +70,12 @@ struct Matrices {
   i64 batch_stride, row_stride, column_stride;
 };
 
-// [batch, rows, depth] x [batch, depth, columns] + bias[columns], through cuBLASLt.
+// [batch, rows, depth] x [batch, depth, columns] + bias[columns] + residual, through cuBLASLt.
 struct MatrixProduct {
   Matrices left, right;
-  const void* bias;  // Or null.
-  void* result;      // Dense.
+  const void* bias;      // Or null.
+  const void* residual;  // Like the result, or null.
+  void* result;          // Dense.
   i64 batch, rows, columns, depth;
   i64 type;  // An rt::Type. No byte of this struct is padding, since products are compared as bytes.
 };

@@ -21,12 +21,12 @@ class List {
     if (count == 0) return true;
     if (size_ + count > capacity_) {
       const i64 capacity = 2 * (size_ + count);
-      void* grown = realloc(static_cast<void*>(items_), capacity * sizeof(T));
+      void* grown = realloc(static_cast<void*>(items_), capacity * item_bytes);
       if (grown == nullptr) return false;
       items_ = static_cast<T*>(grown);
       capacity_ = capacity;
     }
-    memcpy(static_cast<void*>(items_ + size_), static_cast<const void*>(items), count * sizeof(T));
+    memcpy(static_cast<void*>(items_ + size_), static_cast<const void*>(items), count * item_bytes);
     size_ += count;
     return true;
   }
@@ -39,6 +39,8 @@ class List {
   T* end() const { return items_ + size_; }
 
  private:
+  static constexpr i64 item_bytes = sizeof(T);  // NOLINT(bugprone-sizeof-expression): items may be pointers.
+
   T* items_ = nullptr;
   i64 size_ = 0;
   i64 capacity_ = 0;

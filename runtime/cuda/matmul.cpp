@@ -143,7 +143,8 @@ bool make_plan(const Blas& blas, const MatrixProduct& product, Plan& plan, rt::R
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, u32{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(product.right));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(product.left));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(result));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+         alignment({product.residual == nullptr ? product.result : product.residual, result.batch_stride}));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(result));
 
   cublasLtMatmulHeuristicResult_t best{};
@@ -163,6 +164,7 @@ MatrixProduct key_of(MatrixProduct product) {
   product.left.data = generalise(product.left.data);
   product.right.data = generalise(product.right.data);
   product.bias = generalise(product.bias);
+  product.residual = generalise(product.residual);
   product.result = generalise(product.result);
   return product;
 }
@@ -193,13 +195,15 @@ bool multiply(Session& session, const u64* words, CUstream stream) {
   const f64 double_one = 1;
   const f32 single_one = 1;
   const f64 zero = 0;
+  const bool has_residual = product.residual != nullptr;
   const void* one =
       element_of(product).type == CUDA_R_64F ? static_cast<const void*>(&double_one) : &single_one;
-  return blas.check(blas.cublasLtMatmul(blas.handle, &plan->operation, one, product.right.data, &plan->right,
-                                        product.left.data, &plan->left, &zero, product.result, &plan->result,
-                                        product.result, &plan->result, &plan->algorithm, blas.workspace,
-                                        workspace_bytes, stream),
-                    session.context->report);
+  return blas.check(
+      blas.cublasLtMatmul(blas.handle, &plan->operation, one, product.right.data, &plan->right,
+                          product.left.data, &plan->left, has_residual ? one : &zero,
+                          has_residual ? product.residual : product.result, &plan->result, product.result,
+                          &plan->result, &plan->algorithm, blas.workspace, workspace_bytes, stream),
+      session.context->report);
 }
 
 // Whether the address is the same from call to call.
@@ -238,7 +242,8 @@ bool matmul(rt::Call* call, const MatrixProduct& product) {
   if (session.blas == nullptr && !open_blas(session)) return false;
   const rt::Context& context = *session.context;
   const bool is_capturable = is_ours(context, product.left.data) && is_ours(context, product.right.data) &&
-                             is_ours(context, product.bias) && is_ours(context, product.result);
+                             is_ours(context, product.bias) && is_ours(context, product.residual) &&
+                             is_ours(context, product.result);
   return enqueue(session, {.library = multiply, .is_capturable = is_capturable}, &product, sizeof product);
 }
 

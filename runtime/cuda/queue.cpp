@@ -4,8 +4,8 @@
 namespace ingot::cuda {
 namespace {
 
-// Fewer commands are launched sooner one by one.
-constexpr i64 shortest_graph = 3;
+// A graph launches faster than two kernels do.
+constexpr i64 shortest_graph = 2;
 constexpr i64 most_blocks = 0x7fffffff;
 
 bool launch_on(Session& session, const Launch& shape, void** parameters, CUstream stream) {

@@ -20,6 +20,7 @@ class CudaBackend : public Backend {
   std::vector<std::string> hardware() const override { return {"cuda"}; }
   std::string wrapper_prologue() const override;
 
+  bool uses_warp_groups() const { return headers_.contains("kernels/cuda/product.h"); }
   std::string device_source() const;
   std::string host_source() const;
   // The definition of cuda::module, from what the device source was compiled to.

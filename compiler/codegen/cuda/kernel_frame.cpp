@@ -1,6 +1,7 @@
 #include "compiler/codegen/cuda/kernel_frame.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace ingot::codegen::cuda {
 namespace {
@@ -125,6 +126,7 @@ bool KernelFrame::is_weight(BufferId buffer) const {
 }
 
 void KernelFrame::await_inputs() {
+  if (std::exchange(has_waited_, true)) return;
   SourceText& out = job_.source.device().out();
   out.line("await_previous_kernel();");
   if (changes_callers_memory(job_.source.routine())) out.line("if (has_failed(signals)) return;");

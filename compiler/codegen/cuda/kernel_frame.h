@@ -37,6 +37,7 @@ class KernelFrame {
   Sweeper sweeper_;
   RoutineSource::OpenKernel opened_;
   std::map<std::string, Expr> symbols_;
+  bool has_waited_ = false;
 };
 
 void print_pointwise(const KernelJob& job);

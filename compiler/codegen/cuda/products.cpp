@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/codegen/cuda/kernel_frame.h"
+#include "compiler/graph/compose.h"
 #include "kernels/cuda/shared.h"
 
 namespace ingot::codegen::cuda {
@@ -11,10 +12,21 @@ namespace {
 using fmt::format;
 using ingot::cuda::Tiling;
 
-constexpr Tiling small_tiles{32, 32, 128, 1, 1, 8, 5};
-constexpr Tiling medium_tiles{64, 64, 64, 2, 2, 2, 5};
-constexpr Tiling narrow_tiles{128, 64, 32, 4, 2, 1, 4};
-constexpr Tiling large_tiles{128, 128, 32, 2, 4, 1, 4};
+constexpr Tiling small_tiles{32, 32, 128, 6, 8};
+constexpr Tiling medium_tiles{64, 64, 128, 3};
+constexpr Tiling narrow_tiles{128, 64, 64, 4};
+constexpr Tiling large_tiles{128, 128, 64, 3};
+
+struct Addends {
+  std::optional<Operand> bias, residual;
+};
+
+// Roundings between the additions are left out.
+Exprs terms_of(Expr sum) {
+  if (sum.op() == Op::cast && compute_type(sum.dtype()) == compute_type(sum.operand(0).dtype()))
+    return terms_of(sum.operand(0));
+  return sum.op() == Op::add ? joined(terms_of(sum.operand(0)), terms_of(sum.operand(1))) : Exprs{sum};
+}
 
 class ProductPrinter {
  public:
@@ -29,22 +41,24 @@ class ProductPrinter {
 
   // Chooses the largest of `tilings` that keeps the GPU busy. `axes` are the last fields of a Patches.
   void print_fused(std::vector<Tiling> tilings, Expr channels, const std::vector<Exprs>& axes) {
-    constexpr int64_t enough_blocks = 96;
+    constexpr int64_t enough_blocks = 32;
     while (tilings.size() > 1 && blocks_of(tilings.back()).range().high < enough_blocks) tilings.pop_back();
-    const std::string blocks_wanted = "multiprocessors(call) * 2 / 3";
     std::vector<std::string> counts;
     for (const Tiling& tiling : tilings) counts.push_back(host_.scalar(blocks_of(tiling)));
     for (size_t i = tilings.size(); i-- > 0;) {
-      const std::string condition = i == 0 ? "" : format("if ({} >= {})", counts[i], blocks_wanted);
+      const std::string condition =
+          i == 0 ? "" : format("if ({} * {} > multiprocessors(call) * 2)", counts[i], i == 1 ? 6 : 3);
       host_.open((i + 1 < tilings.size() ? "else " : "") + condition);
       print_variant(tilings[i], channels, axes);
       host_.close();
     }
   }
 
+  bool library_does_all() const { return addends().has_value(); }
+
   void print_by_library() {
-    const std::optional<Operand> bias = plain_bias();
-    const bool needs_kernel = call_.epilogue && !bias;
+    const std::optional<Addends> added = addends();
+    const bool needs_kernel = !added;
     std::string result = "products";
     if (needs_kernel) {
       const std::string bytes = host_.scalar(rows_ * columns_ * byte_size(type_));
@@ -57,9 +71,11 @@ class ProductPrinter {
       return format("{{{}}}", listed({source_.address(operand), listed(host_.scalars(operand.strides))}));
     };
     const Shape& left = call_.operands[0].sizes;
-    const std::string fields = listed({matrices(call_.operands[0]), matrices(call_.operands[1]),
-                                       bias && bias->buffer >= 0 ? source_.address(*bias) : "nullptr", result,
-                                       listed(host_.scalars(Exprs{left[0], left[1], columns_, left[2]}))});
+    const std::string fields =
+        listed({matrices(call_.operands[0]), matrices(call_.operands[1]),
+                added && added->bias ? source_.address(*added->bias) : "nullptr",
+                added && added->residual ? source_.address(*added->residual) : "nullptr", result,
+                listed(host_.scalars(Exprs{left[0], left[1], columns_, left[2]}))});
     source_.call(format("matmul(call, {{{}, i64(rt::Type::{})}})", fields, source_name_of(type_)));
     if (needs_kernel) print_kernel(source_, separate_epilogue(), {{call_.result.buffer, result}});
   }
@@ -91,25 +107,37 @@ class ProductPrinter {
     return all;
   }
 
-  // If the epilogue only adds a vector to each row, that vector; without a buffer if it adds nothing.
-  std::optional<Operand> plain_bias() const {
+  // The epilogue as what cuBLASLt can add by itself, if it does nothing else.
+  std::optional<Addends> addends() const {
     const Kernel kernel = epilogue();
     const std::vector<Statement> all = statements();
     if (all.size() != 1 || all[0].combine || !all[0].mask.is_true() ||
         !same(all[0].offset, position_in(kernel)))
       return std::nullopt;
-    const Expr value = all[0].value;
-    const Expr product = load(block(), type_, {&kernel.column.axis, 1});
-    if (same(value, product)) return Operand{};
-    if (type_ == DType::f64 || !call_.operands[0].sizes[0].is(1)) return std::nullopt;
-    for (const Expr bias : collect(value, Op::load)) {
-      const Expr start = bias.subscripts()[0] - kernel.column.axis;
-      if (same(bias, product) || bias.dtype() != type_ || !bias.mask().is_true() || !start.is_constant() ||
-          !sizes_.is_multiple(start, 8))
-        continue;
-      if (same(value, product + bias) || same(value, bias + product)) return Operand{bias.source(), start};
+    // A rounding to any other type is the model's own, and must stay.
+    const auto is_foreign = [&](Expr part) {
+      return part.dtype() != type_ && part.dtype() != compute_type(type_);
+    };
+    if (all[0].value.dtype() != type_ || std::ranges::any_of(collect(all[0].value, Op::cast), is_foreign))
+      return std::nullopt;
+    const bool takes_bias = type_ != DType::f64 && call_.operands[0].sizes[0].is(1);
+    const bool has_depth = call_.operands[0].sizes[2].range().low > 0;  // Else cuBLASLt may not be called.
+    Addends found;
+    int products = 0;
+    for (const Expr term : terms_of(all[0].value)) {
+      if (term.op() != Op::load || term.dtype() != type_ || !term.mask().is_true()) return std::nullopt;
+      const Expr start = term.subscripts()[0] - kernel.column.axis;
+      if (term.source() == block()) {
+        ++products;
+      } else if (takes_bias && !found.bias && start.is_constant() && sizes_.is_multiple(start, 8)) {
+        found.bias = {term.source(), start};
+      } else if (has_depth && !found.residual && same(term.subscripts()[0], position_in(kernel))) {
+        found.residual = {term.source()};
+      } else {
+        return std::nullopt;
+      }
     }
-    return std::nullopt;
+    return products == 1 ? std::optional(found) : std::nullopt;
   }
 
   Kernel separate_epilogue() const {
@@ -151,24 +179,58 @@ class ProductPrinter {
     if (!frame.is_weight(call_.operands[1].buffer)) frame.await_inputs();
     const std::string arguments = listed({patches(channels, axes), device_address(call_.operands[1]),
                                           listed(device.scalars(Exprs{rows_, columns_}))});
-    device.open("const auto epilogue = [&](u32 at_row, u32 at_column, const Pack<f32, 8>& sums)");
-    Walk walk{.lanes = 8};
-    const Expr start = walk.lanes * frame.define("piece", "at_column / 8", INT32_MAX);
-    walk.axes = {job.kernel.row.axis, job.kernel.column.axis};
-    walk.positions = {frame.define("row", "at_row", UINT32_MAX), start + walk.lane()};
+    device.out().line("const Multiplier<{}, Tiling{{{}, {}, {}, {}, {}}}> product({});",
+                      source_name_of(type_), tiling.rows, tiling.columns, tiling.depth, tiling.stages,
+                      tiling.slices, arguments);
+    multiply_and_finish(frame, job.kernel, tiling);
+    const std::string blocks = host_.scalar(blocks_of(tiling));
+    frame.launch(format("{{{}, {}, {}, {}}}", frame.place(), Tiling::threads, blocks, tiling.shared_bytes()));
+  }
+
+  // The walk over a tile's pieces, from trip `first` on.
+  Walk walk_over_tile(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling, int trips,
+                      Expr first) const {
+    Walk walk{.lanes = 8, .trips = trips};
+    const int per_row = tiling.columns / walk.lanes;
+    const Expr thread = frame.define("thread", "threadIdx.x", Tiling::threads - 1);
+    const Expr local_row = thread / per_row + (first + walk.trip()) * (Tiling::threads / per_row);
+    const Expr row = frame.define("row_tile", "product.row_tile()", INT32_MAX) * tiling.rows + local_row;
+    const Expr start = frame.define("column_tile", "product.column_tile()", INT32_MAX) * tiling.columns +
+                       thread % per_row * walk.lanes;
+    walk.axes = {kernel.row.axis, kernel.column.axis};
+    walk.positions = {row, start + walk.lane()};
+    walk.is_live = local_row < tiling.rows && row < rows_ && start < columns_;
     if (!sizes_.is_multiple(columns_, walk.lanes))
       std::tie(walk.start, walk.extent) = std::pair(start, columns_);
-    // A product that is stored as it is has one rounding for all its readers.
-    const bool is_shared = statements().size() > 1;
-    frame.sweeper().provide(
-        block(), is_shared ? format("round_to<{}>(sums[lane])", source_name_of(type_)) : "sums[lane]", true);
-    frame.sweeper().sweep(statements(), walk);
-    device.close("};");
-    device.out().line("Multiplier<{}, Tiling{{{}, {}, {}, {}, {}, {}, {}}}>::run({}, epilogue);",
-                      source_name_of(type_), tiling.rows, tiling.columns, tiling.depth, tiling.row_warps,
-                      tiling.column_warps, tiling.depth_warps, tiling.stages, arguments);
-    frame.launch(format("{{{}, {}, {}, {}}}", frame.place(), Tiling::threads, host_.scalar(blocks_of(tiling)),
-                        tiling.shared_bytes()));
+    return walk;
+  }
+
+  // Where registers allow, the epilogue's loads are in flight during the product.
+  void multiply_and_finish(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling) {
+    constexpr int most_trips = 4;
+    const int trips = std::max(tiling.rows * tiling.columns / 8 / Tiling::threads, 1);
+    const bool is_early = trips < most_trips;
+    const std::vector<Statement> all = statements();
+    // A product that is also stored as it is has one rounding for all its readers.
+    const std::string sum = is_early ? "product.sums(trip)[lane]" : "product.sums(first + trip)[lane]";
+    Sweeper& sweeper = frame.sweeper();
+    sweeper.provide(block(), all.size() > 1 ? format("round_to<{}>({})", source_name_of(type_), sum) : sum,
+                    true);
+    Printer& device = source_.device();
+    if (is_early) {
+      const Walk walk = walk_over_tile(frame, kernel, tiling, trips, 0);
+      sweeper.preload(all, walk, [&](BufferId id) { return frame.is_weight(id); });
+      frame.await_inputs();
+      sweeper.preload(all, walk, [&](BufferId id) { return id != block(); });
+      device.out().line("product.multiply();");
+      return sweeper.sweep(all, walk);
+    }
+    frame.await_inputs();
+    device.out().line("product.multiply();\n#pragma unroll 1");
+    device.open(format("for (int round = 0; round < {}; round += {})", trips, most_trips));
+    sweeper.sweep(all,
+                  walk_over_tile(frame, kernel, tiling, most_trips, frame.define("first", "round", trips)));
+    device.close();
   }
 
   RoutineSource& source_;
@@ -202,8 +264,8 @@ void print_matmul(RoutineSource& source) {
                         has_aligned_rows(sizes, right, 1) && (columns.is(1) || same(right.strides[2], depth));
   if (!can_fuse) return printer.print_by_library();
 
-  // With few rows, the time goes to reading weights, which either kernel does as fast.
-  constexpr double most_fused_terms = 7e8;
+  // cuBLASLt multiplies faster, which counts sooner where it needs no second kernel for the epilogue.
+  const double most_fused_terms = printer.library_does_all() ? 1.6e8 : 6.5e8;
   const Expr is_small = cast(rows, DType::f64) * cast(columns * depth, DType::f64) <= most_fused_terms;
   Printer& host = source.host();
   if (!is_small.is_false()) {

@@ -162,7 +162,11 @@ void Sweeper::print_in_lane(const Statement& statement, Expr original_mask) {
         is_dot ? format("fma({}, {})", listed(printer_.scalars(value.operands())), total)
                : format("{}::combine({}, {})", reducer_name(statement.combine.value_or(Reducer::sum)), total,
                         printer_.scalar(value));
-    return out_.line("if ({}) {} = {};", condition, total, next);
+    // A branch skips all of a trip's columns at once.
+    if (provided_.at(statement.buffer).differs_by_lane)
+      return out_.line("if ({}) {} = {};", condition, total, next);
+    // Under a branch, a later stage could not reuse the value.
+    return out_.line("{0} = select({1}, {2}, {0});", total, condition, next);
   }
   const std::string function =
       statement.combine ? format("combine_atomically<{}>", reducer_name(*statement.combine)) : "write";

@@ -25,6 +25,36 @@ struct Layout {
 
 int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b == 0 ? 0 : 1); }
 
+// The sum of exp(score - shift) after a maximum of the scores, which one pass over memory can do together.
+struct RunningSum {
+  size_t stage;
+  Expr score;
+  Expr shift;  // Of the maximum alone.
+};
+
+std::optional<RunningSum> find_running_sum(const std::vector<Stage>& stages, size_t first) {
+  size_t second = first + 1;
+  while (second < stages.size() && stages[second].loops.empty()) ++second;
+  const auto only = [&](size_t stage, Reducer reducer) {
+    const std::vector<Statement>& all = stages[stage].statements;
+    return all.size() == 1 && all[0].kind == Kind::accumulate && all[0].combine == reducer &&
+           all[0].value.dtype() == DType::f32;
+  };
+  if (second == stages.size() || !only(first, Reducer::max) || !only(second, Reducer::sum) ||
+      !same(extents_of(stages[first].loops), extents_of(stages[second].loops))) {
+    return std::nullopt;
+  }
+  const Statement& peak = stages[first].statements[0];
+  const Expr term = stages[second].statements[0].value;
+  if (term.op() != Op::exp || term.operand(0).op() != Op::sub ||
+      !same(term.operand(0).operand(0), peak.value))
+    return std::nullopt;
+  const Expr shift = term.operand(0).operand(1);
+  const Exprs loads = collect(shift, Op::load);
+  if (shift.has_axis() || loads.size() != 1 || loads[0].source() != peak.buffer) return std::nullopt;
+  return RunningSum{second, peak.value, shift};
+}
+
 // What does not depend on the layout.
 class Plan {
  public:
@@ -92,8 +122,12 @@ class Plan {
     if (layout.width == 0) return usual_trips;
     const int64_t needed = std::max<int64_t>(divide_up(steps_[stage].count().range().high, layout.width), 1);
     constexpr int64_t most_streamed = 9;
-    return static_cast<int>(layout.is_resident ? needed
-                                               : divide_up(needed, divide_up(needed, most_streamed)));
+    if (layout.is_resident || needed <= most_streamed) return static_cast<int>(needed);
+    // With a window's row in each round, the places within the row are constants.
+    const auto inner = innermost_of(kernel_.stages[stage].loops).extent.as_int();
+    return static_cast<int>(inner && *inner > 2 && *inner <= most_streamed
+                                ? *inner
+                                : divide_up(needed, divide_up(needed, most_streamed)));
   }
 
  private:
@@ -242,29 +276,69 @@ class TeamPrinter {
 
   void print_stage(size_t number) {
     const Stage& stage = stages_[number];
+    if (number == absorbed_stage_) return;
     await_earlier_stores(stage);
+    if (const auto running =
+            layout_.is_resident || plan_.is_across() ? std::nullopt : find_running_sum(stages_, number))
+      return print_running_sum(number, *running);
     const std::vector<std::string> endings = begin_totals(stage);
-    if (layout_.is_resident && !stage.loops.empty()) {
+    if (stage.loops.empty()) {
+      device_.open("if (team.member() == 0)");
+      Sweeper(sweeper_).sweep(stage.statements, item_);  // A copy, since its loads are gone after the block.
+      device_.close();
+    } else if (layout_.is_resident) {
       sweeper_.sweep(stage.statements, walk_of(number, member_));
-    } else if (stage.loops.empty()) {
-      sweep_in_block("if (team.member() == 0)", stage, [&] { return item_; });
     } else {
-      const Expr count = item_walk(number).placed(plan_.steps(number).count());
-      const auto limits =
-          device_.scalars(Exprs{select(item_.is_live, count, 0), size_ * plan_.trips(number, layout_)});
-      out_.line("#pragma unroll 1");
-      sweep_in_block(format("for (i64 round = team.member(); round < {}; round += {})", limits[0], limits[1]),
-                     stage,
-                     [&] { return walk_of(number, frame_.define("first", "round", int64_t{1} << 48)); });
+      const Walk walk = open_rounds(number);
+      Sweeper(sweeper_).sweep(stage.statements, walk);
+      device_.close();
     }
     for (const std::string& ending : endings) out_.add_line(ending);
   }
 
-  void sweep_in_block(const std::string& header, const Stage& stage, const std::function<Walk()>& walk) {
+  std::string step_count(size_t stage) {
+    return device_.scalar(select(item_.is_live, item_walk(stage).placed(plan_.steps(stage).count()), 0));
+  }
+
+  Walk open_rounds(size_t stage) {
+    const Expr stride = size_ * plan_.trips(stage, layout_);
+    const std::string count = step_count(stage);
+    const std::string header = format("for (i64 done = 0; done * {} + {} < {}; ++done)",
+                                      device_.scalar(stride), device_.scalar(member_), count);
+    out_.line("#pragma unroll 1");
     device_.open(header);
-    Sweeper inner = sweeper_;  // What it loads is gone after the block.
-    inner.sweep(stage.statements, walk());
+    return walk_of(stage, frame_.define("rounds", "done", INT32_MAX) * stride + member_);
+  }
+
+  // Each thread sums against its own largest value so far, and corrects its sum whenever that changes.
+  void print_running_sum(size_t number, const RunningSum& running) {
+    absorbed_stage_ = running.stage;
+    const std::string peak = format("total{}[0]", total_count_);
+    const std::string sum = format("total{}[0]", total_count_ + 1);
+    const std::string find_peak = begin_totals(stages_[number]).at(0);
+    const std::string add_up = begin_totals(stages_[running.stage]).at(0);
+    Statement terms = stages_[running.stage].statements[0];
+    const Expr reference = symbol("reference", DType::f32);
+    terms.value = exp(running.score - reference);
+
+    const Walk walk = open_rounds(number);
+    Sweeper inner = sweeper_;
+    out_.line("const f32 old_peak = {};", peak);
+    inner.sweep(stages_[number].statements, walk);
+    out_.line("const f32 reference = finite_or_zero({});", peak);
+    out_.line("{} *= exp(old_peak - reference);", sum);
+    device_.name(reference, "reference");
+    inner.sweep({terms}, walk);
     device_.close();
+
+    device_.open("");
+    out_.line("const f32 own_peak = {};", peak);
+    out_.add_line(find_peak);
+    for (const Expr local : collect(running.shift, Op::load)) device_.name(local, peak);
+    const std::string shift = device_.scalar(running.shift);
+    out_.line("if (team.member() < {}) {} *= exp(own_peak - {});", step_count(number), sum, shift);
+    device_.close();
+    out_.add_line(add_up);
   }
 
   const std::vector<Stage>& stages_;
@@ -279,6 +353,7 @@ class TeamPrinter {
   Expr member_, size_;
   std::set<BufferId> unsynchronised_;
   int total_count_ = 0;
+  std::optional<size_t> absorbed_stage_;  // Done together with an earlier one.
 };
 
 }  // namespace

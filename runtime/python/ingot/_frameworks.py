@@ -1,7 +1,9 @@
 """What the extension asks of torch and NumPy. Neither is imported unless the caller uses it."""
 
+import functools
 import importlib
 import sys
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from ingot._native import Error
@@ -44,17 +46,23 @@ class Torch:
     def __init__(self, tensor_type: type) -> None:
         self.torch = sys.modules["torch"]
         self.exchange: object = getattr(tensor_type, "__dlpack_c_exchange_api__", None)
-        self.templates: dict[Place, Any] = {}
+        self.maker_of = functools.lru_cache(maxsize=1024)(self.new_maker)
 
     def export(self, tensor: Any) -> Any:
         return self.torch.utils.dlpack.to_dlpack(tensor)
 
     def empty(self, shape: tuple[int, ...], place: Place) -> Any:
-        template = self.templates.get(place)
-        if template is None:  # new_empty parses fewer arguments than torch.empty.
-            dtype, device = getattr(self.torch, dtype_name(place)), "cpu" if place[2] < 0 else f"cuda:{place[2]}"
-            template = self.templates[place] = self.torch.empty(0, dtype=dtype, device=device)
-        return template.new_empty(shape)
+        return self.maker_of(shape, place)()
+
+    def new_maker(self, shape: tuple[int, ...], place: Place) -> Callable[[], Any]:
+        dtype, device = getattr(self.torch, dtype_name(place)), "cpu" if place[2] < 0 else f"cuda:{place[2]}"
+        # Torch's own compiled code allocates with this, which skips the dispatcher. It uses the current device.
+        direct = getattr(self.torch._C._dynamo.guards, "_empty_strided_cuda", None)
+        template = self.torch.empty(0, dtype=dtype, device=device)
+        if direct and template.is_cuda and self.torch.cuda.device_count() == 1:
+            strides = self.torch.empty(shape, device="meta").stride()
+            return functools.partial(direct, shape, strides, dtype)
+        return functools.partial(template.new_empty, shape)  # It parses fewer arguments than torch.empty.
 
     def dense(self, tensor: Any) -> Any:
         return tensor.detach().cpu().resolve_neg().contiguous()

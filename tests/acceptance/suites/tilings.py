@@ -24,6 +24,16 @@ def rows_of_any_width() -> Case:
 
 
 @case
+def long_rows_with_infinities() -> Case:
+    def call(width):
+        x = torch.randn(5, width) * 30
+        x[0, : width // 2], x[1], x[2, -1], x[3, 1] = -torch.inf, -torch.inf, torch.inf, torch.nan
+        return (x,)
+
+    return Case(Fn(lambda x: x.logsumexp(1)), [call(n) for n in (9, 20_011)], ({1: AUTO},))
+
+
+@case
 def rows_of_fixed_width() -> Case:
     def norms(x):
         turned = torch.cat([-x[:, 64:128], x[:, :64]], 1)
@@ -69,6 +79,20 @@ def linear_layers() -> Case:
 
 
 @case
+def sibling_layers() -> Case:
+    class Block(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.query, self.key, self.value = nn.Linear(72, 72), nn.Linear(72, 24, bias=False), nn.Linear(72, 24)
+            self.out = nn.Linear(72, 72)
+
+        def forward(self, x):
+            return self.out(self.query(x)) + x, self.key(x) * self.value(x)
+
+    return Case(Block(), [(torch.randn(2, n, 72),) for n in (5, 1, 131)], ({1: AUTO},))
+
+
+@case
 def batched_products() -> Case:
     def multiply(x, y):
         return x @ y.mT, x.mT @ y, x[0, :1] @ y.mT
@@ -87,7 +111,7 @@ def convolutions() -> Case:
         nn.MaxPool2d(2),
         nn.Conv2d(96, 10, 1, groups=2),
     )
-    calls = [(torch.randn(shape),) for shape in ((2, 3, 20, 23), (1, 3, 16, 16), (3, 3, 30, 21))]
+    calls = [(torch.randn(shape),) for shape in ((2, 3, 20, 23), (1, 3, 16, 16), (3, 3, 32, 19))]
     return Case(layers, calls, ({0: AUTO, 2: AUTO, 3: AUTO},))
 
 

@@ -1,0 +1,137 @@
+"""CUDA libraries: building them needs no GPU, and the tests that run them say so when there is none."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.export import Dim
+
+import ingot
+
+MLP = Path(__file__).parents[1] / "data/pt2/torch-2.13/mlp.pt2"
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="compiled, but not run: there is no GPU")
+
+
+class Tour(nn.Module):
+    """A kernel of every kind, a check on data, and state that is written after it."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.norm, self.mix = nn.Embedding(50, 64), nn.LayerNorm(64), nn.Linear(64, 64)
+        self.register_buffer("seen", torch.zeros(50, dtype=torch.int64))
+
+    def forward(self, ids):
+        x = self.norm(self.embed(ids))
+        heads = self.mix(x).view(1, -1, 2, 32).transpose(1, 2)
+        y = F.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).flatten(0, 1).flatten(1)
+        self.seen.index_add_(0, ids, torch.ones_like(ids))
+        return (y + x).t().contiguous(), x.float() @ x.float().t(), ids.sort().values.cumsum(0), self.seen + 0
+
+
+def tour():
+    torch.manual_seed(0)
+    return Tour().bfloat16().eval()
+
+
+def compile_for_cuda(source, path, *flags):
+    command = [shutil.which("ingot"), "compile", source, "-o", path, "--device", "cuda", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if "NVRTC" in done.stderr or "without CUDA" in done.stderr:
+        pytest.skip("neither compiled nor run: CUDA is not installed")
+    return done
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cuda")
+    program = torch.export.export(tour(), (torch.arange(9),), dynamic_shapes=({0: Dim.DYNAMIC},))
+    torch.export.save(program, folder / "tour.pt2")
+    done = compile_for_cuda(folder / "tour.pt2", folder / "tour.so")
+    assert done.returncode == 0, done.stderr
+    return folder / "tour.so"
+
+
+def assert_like_eager(results, eager, ids):
+    with torch.no_grad():
+        for got, want in zip(results, eager(ids.cpu()), strict=True):
+            torch.testing.assert_close(got.cpu(), want, rtol=0.04, atol=0.25 if want.is_floating_point() else 0)
+
+
+def test_a_library_links_no_cuda_library(path):
+    needed = subprocess.run(["ldd", path], capture_output=True, text=True, check=True).stdout
+    assert "libc.so" in needed
+    assert "libcu" not in needed
+
+
+@pytest.mark.skipif(torch.cuda.is_available() or bool(shutil.which("nvidia-smi")), reason="there is a GPU")
+def test_loading_without_a_gpu_says_what_is_missing(path):
+    with pytest.raises(ingot.Error, match=r"libcuda|CUDA cannot"):
+        ingot.load(path)
+
+
+@pytest.mark.parametrize("architecture", ["75", "ninety"])
+def test_an_unusable_architecture_is_named(tmp_path, architecture):
+    done = compile_for_cuda(MLP, tmp_path / "mlp.so", "--cuda-arch", architecture)
+    assert done.returncode in (1, 2)
+    assert architecture in done.stderr
+    assert not (tmp_path / "mlp.so").exists()
+
+
+@needs_gpu
+def test_replays_follow_new_addresses_shapes_and_streams(path):
+    model, eager = ingot.load(path), tour()
+    streams = [torch.cuda.default_stream(), torch.cuda.Stream()]
+    calls = []
+    for turn, length in enumerate([9, 9, 9, 70, 9, 70, 70, 10, 9, 10, 10]):
+        with torch.cuda.stream(streams[turn // 4 % 2]):
+            ids = torch.randint(50, (length + 1,), device="cuda")[turn % 2 :][:length]
+            calls.append((model(ids), ids))
+    torch.cuda.synchronize()
+    for results, ids in calls:
+        assert_like_eager(results, eager, ids)
+
+
+@needs_gpu
+def test_a_bad_index_is_refused_and_changes_nothing_even_in_a_replay(path):
+    model, eager = ingot.load(path), tour()
+    ids = torch.arange(9, device="cuda")
+    for _ in range(3):
+        assert_like_eager(model(ids), eager, ids)
+        with pytest.raises(ingot.Error, match="56"):
+            model(ids * 7)
+    assert_like_eager(model(ids), eager, ids)
+
+
+@needs_gpu
+def test_a_call_can_be_part_of_the_callers_graph(path):
+    model, eager = ingot.load(path), tour()
+    ids = torch.arange(9, device="cuda")
+    assert_like_eager(model(ids), eager, ids)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = model(ids)
+    for _ in range(2):
+        ids += 5
+        graph.replay()
+        assert_like_eager(results, eager, ids)
+
+
+@needs_gpu
+def test_code_for_the_oldest_architecture_runs_on_this_gpu(path):
+    """A later generation compiles the PTX."""
+    oldest = path.with_name("oldest.so")
+    assert compile_for_cuda(path.with_suffix(".pt2"), oldest, "--cuda-arch", "80").returncode == 0
+    model, eager = ingot.load(oldest), tour()
+    for length in (9, 3000):
+        ids = torch.randint(50, (length,), device="cuda")
+        assert_like_eager(model(ids), eager, ids)
+
+
+@needs_gpu
+def test_the_command_line_runs_a_library(tmp_path):
+    assert compile_for_cuda(MLP, tmp_path / "mlp.so").returncode == 0
+    subprocess.run(["ingot", "bench", tmp_path / "mlp.so"], check=True)
