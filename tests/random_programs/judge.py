@@ -80,6 +80,16 @@ def admits(exported: torch.export.ExportedProgram, declared: Any, size: int) -> 
     return bounds is None or bool((bounds.lower <= 2 or size >= bounds.lower) and size <= bounds.upper)
 
 
+def pytorch_refuses(exported: torch.export.ExportedProgram, inputs: Inputs) -> bool:
+    """Decomposing takes sizes of 2 or more for granted, and may leave a graph that is invalid for smaller ones."""
+    module = exported.module(check_guards=False)
+    try:
+        module(inputs)
+    except (RuntimeError, IndexError):
+        return True
+    return False
+
+
 def difference(actual: list[torch.Tensor], expected: list[torch.Tensor], program: Program) -> str | None:
     names = [*program.outputs, *(leaf.name for leaf in program.inputs)]
     for name, got, want in zip(names, actual, expected, strict=True):
@@ -103,6 +113,8 @@ def replay(batch: Batch, exported: torch.export.ExportedProgram, library: Path) 
         try:
             actual = model(ours)
         except ingot.Error as error:
+            if pytorch_refuses(exported, [inputs_at(*pair) for pair in zip(batch.programs, chosen, strict=True)]):
+                continue
             raise RuntimeError(f"A, B = {sizes}: {error}") from None
         for number, (program, got, want) in enumerate(zip(batch.programs, actual, expected, strict=True)):
             if got is None:
