@@ -47,7 +47,7 @@ def test_results_past_the_cache_are_streamed_whole(tmp_path):
 
 
 def test_layers_of_different_widths_share_their_code(tmp_path):
-    widths = (80, 96, 128, 112, 144)
+    widths = (80, 96, 48, 112, 64)
     layers = [
         nn.Sequential(nn.Linear(a, b), nn.GELU(), nn.LayerNorm(b)) for a, b in zip(widths, widths[1:], strict=False)
     ]
