@@ -95,3 +95,14 @@ def test_a_bad_index_is_refused_before_an_earlier_write(tmp_path):
     with pytest.raises(ingot.Error, match="index 4 is out of bounds"):
         model(place, table, torch.tensor([4]))
     assert_like_eager(model, module, place, table, torch.tensor([3]))
+
+
+def test_a_slice_that_comes_out_short_is_broadcast(tmp_path):
+    def weigh(x, w):
+        return x[:2] * w, w - x[:2]
+
+    model = compiled(tmp_path, weigh, (torch.randn(5, 3), torch.randn(2, 3)), ({0: AUTO}, None))
+    for rows in (1, 2, 7):
+        assert_like_eager(model, weigh, torch.randn(rows, 3), torch.randn(2, 3))
+    with pytest.raises(ingot.Error, match="cannot be broadcast"):
+        model(torch.randn(0, 3), torch.randn(2, 3))
