@@ -13,42 +13,32 @@ bool stretches(Builder& builder, Expr size, Expr other) {
   const bool is_one =
       builder.proves(size == 1) ||
       (example.is_null() ? size.range().high <= 1 && other.range().high > 1 : example.is_true());
-  if (is_one) builder.require(size == 1, {"a size of {} cannot be broadcast to {}", {size, other}});
+  if (is_one) {
+    builder.require(size == 1 || (size == 0 && other == 0),
+                    {"a size of {} cannot be broadcast to {}", {size, other}});
+  }
   return is_one;
 }
 
-// Export takes every dynamic size to be at least 2, so it records no guard for a slice such as x[:2] being
-// shorter. Such a size is stretched or not as each call has it.
-bool may_stretch(Builder& builder, Expr size, Expr other) {
-  if (!other.is(2) || size.is_constant() || size.range().high != 2 || builder.proves(size == 2)) return false;
-  builder.require(size > 0, {"a size of {} cannot be broadcast to 2", {size}});
-  return true;
-}
-
-// For each axis of `x`, 1 if it follows its axis of `shape` and 0 if it is stretched along it.
-Exprs followed_axes(Tensor x, const Shape& shape) {
+// For each axis of `x`, whether it follows its axis of `shape`, rather than being stretched along it.
+std::vector<bool> followed_axes(Tensor x, const Shape& shape) {
   const int extra = static_cast<int>(shape.size()) - x.rank();
-  if (extra < 0) {
+  if (extra < 0)
     throw UserError("a tensor of rank {} cannot be broadcast to rank {}", x.rank(), shape.size());
-  }
-  Builder& builder = x.builder();
-  Exprs followed;
+  std::vector<bool> followed;
   for (int i = 0; i < x.rank(); ++i) {
-    if (stretches(builder, x.size(i), shape[extra + i])) {
-      followed.emplace_back(0);
-    } else if (may_stretch(builder, x.size(i), shape[extra + i])) {
-      followed.push_back(x.size(i) - 1);
-    } else {
-      builder.require_equal(x.size(i), shape[extra + i], "sizes that are broadcast together");
-      followed.emplace_back(1);
-    }
+    followed.push_back(!stretches(x.builder(), x.size(i), shape[extra + i]));
+    if (followed.back())
+      x.builder().require_equal(x.size(i), shape[extra + i], "sizes that are broadcast together");
   }
   return followed;
 }
 
-Index broadcast_index(const Index& index, const Exprs& followed) {
+Index broadcast_index(const Index& index, const std::vector<bool>& followed) {
   Index source(index.end() - std::ssize(followed), index.end());
-  for (size_t i = 0; i < followed.size(); ++i) source[i] = source[i] * followed[i];
+  for (size_t i = 0; i < followed.size(); ++i) {
+    if (!followed[i]) source[i] = 0;
+  }
   return source;
 }
 
@@ -69,9 +59,9 @@ Shape broadcast_shapes(Builder& builder, const Shape& a, const Shape& b) {
   for (size_t i = 0; i < b.size(); ++i) {
     Expr& size = shape[a.size() - b.size() + i];
     if (b[i].is(1)) continue;
-    if (stretches(builder, size, b[i]) || may_stretch(builder, size, b[i])) {
+    if (stretches(builder, size, b[i])) {
       size = b[i];
-    } else if (!stretches(builder, b[i], size) && !may_stretch(builder, b[i], size)) {
+    } else if (!stretches(builder, b[i], size)) {
       size = builder.require_equal(size, b[i], "sizes that are broadcast together");
     }
   }
@@ -79,7 +69,7 @@ Shape broadcast_shapes(Builder& builder, const Shape& a, const Shape& b) {
 }
 
 Tensor broadcast_to(Tensor x, const Shape& shape) {
-  const Exprs followed = followed_axes(x, shape);
+  const std::vector<bool> followed = followed_axes(x, shape);
   return view(x, shape, [&](const Index& index) { return broadcast_index(index, followed); });
 }
 
@@ -87,7 +77,7 @@ Tensor elementwise(const Tensors& operands, const std::function<Expr(const Exprs
   Builder& builder = operands.at(0).builder();
   Shape shape;
   for (const Tensor operand : operands) shape = broadcast_shapes(builder, shape, operand.shape());
-  std::vector<Exprs> followed;
+  std::vector<std::vector<bool>> followed;
   for (const Tensor operand : operands) followed.push_back(followed_axes(operand, shape));
   return builder.map(shape, [&](const Index& index) {
     Exprs elements;

@@ -138,7 +138,7 @@ class Generator:
         if error or kind == Kind.ROUNDED or not all(map(is_exact, results)):
             error = max(error, PRECISION.get(results[0].dtype, 0.0))
             self.errors |= dict.fromkeys(self.sharing(self.runs[0], results[0]), error)
-        scale = max(float(result.abs().max()) for result in results if result.numel()) if error else 0.0
+        scale = max(float(result.double().abs().max()) for result in results if result.numel()) if error else 0.0
         self.kinds[name] = kind
         self.statements.append(Statement(name, expression, error * max(scale, 1.0)))
 
