@@ -84,7 +84,6 @@ Tensor reinterpreted(Tensor x, DType type) {
 }
 
 void add_conversions(Registry& registry) {
-  // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): each schema is wider than a line.
   registry.add(
       {"to.dtype(Tensor(a) self, ScalarType dtype, bool non_blocking=False, bool copy=False, "
        "MemoryFormat? memory_format=None) -> Tensor(a)",
