@@ -113,6 +113,11 @@ Argument read_memory_format(const Json& value) {
 
 std::string read_device(const Json& value) { return text_of(value.at("type")); }
 
+bool is_ordering(std::string_view target) {
+  return target == "_operator.le" || target == "_operator.lt" || target == "_operator.ge" ||
+         target == "_operator.gt";
+}
+
 // PyTorch passes an integer beyond int64 as a double, or as an unsigned value that only uint64 tensors use.
 Argument read_integer(const Json& value) {
   if (value.is_boolean()) return boolean(value.get<bool>());
@@ -187,6 +192,11 @@ ExportedNode GraphReader::read_node(const Json& json) {
   for (const Json& input : json.at("inputs")) {
     node.input_names.push_back(text_of(input.at("name")));
     node.inputs.push_back(read_argument(input.at("arg")));
+    // Export multiplies "no upper bound" like any number. As a float, such a bound compares just the same.
+    const Json& bound = optional_field(input.at("arg"), "as_int");
+    if (is_ordering(node.target) && bound.is_number() && node.inputs.back().as<Unsupported>() != nullptr) {
+      node.inputs.back() = real_of(bound);
+    }
   }
   node.outputs = read_arguments(json.at("outputs"));
   node.stack_trace = optional_text(optional_field(json, "metadata"), "stack_trace");

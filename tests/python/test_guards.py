@@ -139,3 +139,9 @@ def test_strides_of_the_example_are_not_demanded(tmp_path):
     model = compiled(tmp_path, function, (torch.randn(9, 12)[1:, ::2],), [{0: DYNAMIC, 1: DYNAMIC}])
     for x in torch.randn(3, 5), torch.randn(4, 7).t():
         assert_like_eager(model, function, x)
+
+
+def test_a_bound_beyond_int64_is_no_bound(tmp_path):
+    function = lambda x: ((x > 0).nonzero() > 1).nonzero()
+    model = compiled(tmp_path, function, (torch.randn(4, 5, 3),), [{0: DYNAMIC, 1: DYNAMIC}])
+    assert_like_eager(model, function, torch.randn(6, 2, 3))
