@@ -109,8 +109,8 @@ class HostPrinter {
       std::string bytes = "0L";
       for (const Expr size : program_.arena_slots[slot])
         bytes = format("max({}, {})", bytes, printer_.scalar(size + 127));
-      out_.line("if (__builtin_add_overflow(slots[{}], {} & -128, &slots[{}])) return overflowed(call);", slot,
-                bytes, slot + 1);
+      out_.line("if (__builtin_add_overflow(slots[{}], {} & -128, &slots[{}])) return overflowed(call);",
+                slot, bytes, slot + 1);
     }
     out_.line("char* const arena = rt::reserve(call, 0, slots[{}]);", program_.arena_slots.size());
     out_.line("if (!arena) return false;");
