@@ -52,6 +52,7 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
     options.begin_stage("reading " + source.path);
     Graph graph = pt2::import_program(source.path, options.warn, import_options(options));
     remove_dead_code(graph);
+    recognise_attention(graph);
     share_repeated_heads(graph);
     check_before_writing(graph);
     device.lower(graph);

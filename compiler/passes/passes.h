@@ -17,6 +17,9 @@ std::vector<bool> find_static_nodes(const Graph& graph);
 // Moves guards and checks above the writes to state and inputs that they do not depend on.
 void check_before_writing(Graph& graph);
 
+// Makes one Attention of two products around a softmax.
+void recognise_attention(Graph& graph);
+
 // Gives attention each key and value head once, where the model repeats them.
 void share_repeated_heads(Graph& graph);
 
