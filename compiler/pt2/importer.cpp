@@ -2,6 +2,7 @@
 #include "compiler/pt2/importer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/pt2/inputs.h"
 #include "compiler/pt2/interpreter.h"
@@ -42,12 +43,16 @@ class Importer {
         builder_(graph),
         inputs_(program.graph.inputs.size()) {}
 
-  void run() {
+  void run(const Warn& warn) {
     add_user_inputs();
     add_weights();
     const auto originals = storages();
     std::vector<GraphOutput> intermediates;
-    Interpreter interpreter(program_.graph, survey_, builder_, symbols_);
+    bool has_warned = false;
+    const Warn warn_once = [&](const std::string& text) {
+      if (!std::exchange(has_warned, true)) warn(text);
+    };
+    Interpreter interpreter(program_.graph, survey_, builder_, symbols_, warn_once);
     if (options_.returns_intermediates) interpreter.note_tensors_in(intermediates);
     const Slots outputs = interpreter.run(inputs_);
     if (outputs.size() != program_.output_roles.size()) throw UserError("the graph's outputs are nested");
@@ -195,7 +200,7 @@ Graph import_program(const std::string& path, const Warn& warn, const ImportOpti
     Archive archive(file);
     const ExportedProgram program = archive.program();
     Graph graph;
-    Importer(archive, program, options, graph).run();
+    Importer(archive, program, options, graph).run(warn);
     if (!program.guards && has_dynamic_input(graph)) {
       warn(fmt::format(
           "{} has dynamic sizes and comes from PyTorch before 2.9, which does not save its guards. If the "

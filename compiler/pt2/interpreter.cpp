@@ -118,7 +118,8 @@ Slots Interpreter::run(const Slots& inputs) {
 
 Slots Interpreter::run_subgraph(const ExportedGraph& graph, const Slots& inputs,
                                 std::optional<bool> is_autocast) const {
-  return Interpreter(graph, survey_, builder_, symbols_, is_autocast.value_or(is_autocast_)).run(inputs);
+  return Interpreter(graph, survey_, builder_, symbols_, warn_, is_autocast.value_or(is_autocast_))
+      .run(inputs);
 }
 
 Slot Interpreter::slot_of(const Argument& argument) const {
@@ -290,7 +291,26 @@ void Interpreter::check_result(const TensorMeta& meta, Tensor result) {
     throw UserError("ingot's result would be {}, but the file records {}",
                     describe(name_of(result.dtype()), ours), describe(meta.dtype, theirs));
   }
-  for (size_t i = 0; i < meta.sizes.size(); ++i) symbols_.learn(meta.sizes[i], result.shape()[i]);
+  for (size_t i = 0; i < meta.sizes.size(); ++i) {
+    symbols_.learn(meta.sizes[i], result.shape()[i]);
+    warn_if_baked_in(meta.sizes[i], result.shape()[i]);
+  }
+}
+
+// Tracing takes dynamic sizes to be 2 or more. Where the model read a size that is constant only then, the
+// file holds a bare number, which nothing tells from any other.
+void Interpreter::warn_if_baked_in(const Recorded& recorded, Expr size) const {
+  if (!recorded.formula.empty() || size.is_constant()) return;
+  const Expr least = rewrite(size, [](Expr part) {
+    const bool is_input_size = part.op() == Op::symbol && !part.example().is_null();
+    return is_input_size ? integer(std::max<int64_t>(part.range().low, 1), part.dtype()) : Expr();
+  });
+  if (!least.is_constant() || same(least, recorded.example)) return;
+  const std::string& source = builder_.origin()->source;
+  warn_(
+      fmt::format("export took the size {} to be always {}. If the model uses that size as a number, an "
+                  "input with a size of 1 may give a wrong result, as it does in the exported module{}",
+                  to_string(size), to_string(recorded.example), source.empty() ? "" : "\n  at " + source));
 }
 
 }  // namespace ingot::pt2

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/pt2/aliasing.h"
+#include "compiler/pt2/importer.h"
 #include "compiler/pt2/survey.h"
 #include "compiler/pt2/symbols.h"
 
@@ -11,11 +12,12 @@ namespace ingot::pt2 {
 class Interpreter {
  public:
   Interpreter(const ExportedGraph& graph, const Survey& survey, Builder& builder, Symbols symbols,
-              bool is_autocast = false)
+              const Warn& warn, bool is_autocast = false)
       : graph_(graph),
         survey_(survey),
         builder_(builder),
         symbols_(std::move(symbols)),
+        warn_(warn),
         is_autocast_(is_autocast) {}
 
   // Gives a slot for each leaf of the graph's outputs.
@@ -48,11 +50,13 @@ class Interpreter {
   Alias alias_of(const Argument& argument) const;
   void bind_results(const ExportedNode& node, const Slots& results);
   void check_result(const TensorMeta& meta, Tensor result);
+  void warn_if_baked_in(const Recorded& recorded, Expr size) const;
 
   const ExportedGraph& graph_;
   const Survey& survey_;
   Builder& builder_;
   Symbols symbols_;  // A copy, since what a subgraph learns is not valid after it.
+  const Warn& warn_;
   bool is_autocast_;
   std::vector<GraphOutput>* noted_ = nullptr;
   VmapLevels vmap_;

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import sympy
 import torch
 
 import ingot
@@ -14,6 +15,8 @@ from harness import isolated
 from program import SIZES, Program
 
 UNEXPORTABLE = "PyTorch cannot export it"
+MISRECORDED = "export recorded sizes that are wrong for an input with a size of 0 or 1"
+NO_FAULT = (None, UNEXPORTABLE, MISRECORDED)
 Inputs = list[list[torch.Tensor]]  # For each program.
 Verdicts = list[str | None]  # None is a pass.
 
@@ -80,6 +83,37 @@ def admits(exported: torch.export.ExportedProgram, declared: Any, size: int) -> 
     return bounds is None or bool((bounds.lower <= 2 or size >= bounds.lower) and size <= bounds.upper)
 
 
+class SizeAudit(torch.fx.Interpreter):
+    """Runs an export in PyTorch, and notes whether any tensor has another size than the export records."""
+
+    def __init__(self, exported: torch.export.ExportedProgram) -> None:
+        super().__init__(exported.module(check_guards=False))
+        self.values: dict[Any, int] = {}
+        self.is_faithful = True
+
+    def run_node(self, node: torch.fx.Node) -> Any:
+        result, recorded = super().run_node(node), node.meta.get("val")
+        if isinstance(result, torch.Tensor) and isinstance(recorded, torch.Tensor):
+            for declared, size in zip(recorded.shape, result.shape, strict=False):
+                formula = sympy.sympify(declared).subs(self.values)
+                if formula.is_Symbol:
+                    self.values[formula] = size
+                elif formula.is_number and formula != size:
+                    self.is_faithful = False
+        return result
+
+
+def is_misrecorded(batch: Batch, exported: torch.export.ExportedProgram, sizes: tuple[int, int], actual: Any) -> bool:
+    """Tracing takes sizes to be 2 or more. Where that made it record a wrong size, the file is not the program, and
+    ingot may refuse the call (`actual` is None) or must agree with the exported module."""
+    if min(sizes) >= 2 or len(batch.programs) > 1:
+        return False
+    (program,) = batch.programs
+    audit, inputs = SizeAudit(exported), inputs_at(program, sizes)
+    (expected,) = audit.run([inputs])
+    return not audit.is_faithful and (actual is None or difference(actual, [*expected, *inputs], program) is None)
+
+
 def pytorch_refuses(exported: torch.export.ExportedProgram, inputs: Inputs) -> bool:
     """Decomposing takes sizes of 2 or more for granted, and may leave a graph that is invalid for smaller ones."""
     module = exported.module(check_guards=False)
@@ -115,13 +149,18 @@ def replay(batch: Batch, exported: torch.export.ExportedProgram, library: Path) 
         except ingot.Error as error:
             if pytorch_refuses(exported, [inputs_at(*pair) for pair in zip(batch.programs, chosen, strict=True)]):
                 continue
+            if is_misrecorded(batch, exported, sizes, None):
+                verdicts[0] = verdicts[0] or MISRECORDED
+                continue
             raise RuntimeError(f"A, B = {sizes}: {error}") from None
         for number, (program, got, want) in enumerate(zip(batch.programs, actual, expected, strict=True)):
             if got is None:
                 verdicts[number] = UNEXPORTABLE
-            elif want is not None and chosen[number] == sizes and verdicts[number] is None:
-                wrong = difference([*got, *ours[number]], [*want, *inputs[number]], program)
-                verdicts[number] = wrong and f"A, B = {sizes}: {wrong}"
+            elif want is not None and chosen[number] == sizes and verdicts[number] in NO_FAULT:
+                results = [*got, *ours[number]]
+                if wrong := difference(results, [*want, *inputs[number]], program):
+                    is_excused = is_misrecorded(batch, exported, sizes, results)
+                    verdicts[number] = MISRECORDED if is_excused else f"A, B = {sizes}: {wrong}"
     return verdicts
 
 
@@ -143,10 +182,13 @@ def judge_together(programs: list[Program], folder: Path, core: bool) -> Verdict
 
 def judge(programs: list[Program], folder: Path, core: bool) -> Verdicts:
     outcome = judge_together(programs, folder, core)
-    if not isinstance(outcome, str):
-        return outcome
     if len(programs) == 1:
-        return [outcome]
+        return [outcome] if isinstance(outcome, str) else outcome
+    if not isinstance(outcome, str):
+        for number, verdict in enumerate(outcome):  # Only an export of its own tells whether it is misrecorded.
+            if verdict not in NO_FAULT and judge([programs[number]], folder, core) == [MISRECORDED]:
+                outcome[number] = MISRECORDED
+        return outcome
     half = len(programs) // 2
     verdicts = judge(programs[:half], folder, core) + judge(programs[half:], folder, core)
     if not any(verdicts):  # Programs can fail together only, since they share kernels and memory.
@@ -158,6 +200,6 @@ def shrink(program: Program, verdict: str, folder: Path, core: bool) -> tuple[Pr
     """A failing program of which no simpler form fails."""
     for candidate in program.simpler():
         (outcome,) = judge([candidate], folder, core)
-        if outcome not in (None, UNEXPORTABLE):
+        if outcome not in NO_FAULT:
             return shrink(candidate, str(outcome), folder, core)
     return program, verdict

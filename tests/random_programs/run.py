@@ -15,7 +15,9 @@ sys.path.append(str(Path(__file__).parents[1] / "acceptance"))
 import torch
 
 from generate import generate
-from judge import UNEXPORTABLE, judge, shrink
+from judge import MISRECORDED, NO_FAULT, UNEXPORTABLE, judge, shrink
+
+COUNTED_AS = {None: "passed", UNEXPORTABLE: "skipped", MISRECORDED: "misrecorded"}
 
 
 def parse_options() -> argparse.Namespace:
@@ -35,8 +37,8 @@ def run(options: argparse.Namespace, folder: Path) -> Counter[str]:
     for start in range(0, len(seeds), options.batch):
         programs = [generate(seed) for seed in seeds[start : start + options.batch]]
         for program, verdict in zip(programs, judge(programs, folder, options.core), strict=True):
-            count["passed" if verdict is None else "skipped" if verdict == UNEXPORTABLE else "failed"] += 1
-            if verdict is None or verdict == UNEXPORTABLE:
+            count[COUNTED_AS.get(verdict, "failed")] += 1
+            if verdict is None or verdict in NO_FAULT:
                 continue
             if not options.no_shrink:
                 program, verdict = shrink(program, verdict, folder, options.core)
@@ -56,7 +58,7 @@ def main() -> int:
     gc.set_threshold(200_000)  # Otherwise export spends much of its time collecting.
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         count = run(options, Path(folder))
-    print(f"{count['passed']} passed, {count['failed']} failed, {count['skipped']} skipped")
+    print(", ".join(f"{count[word]} {word}" for word in ("passed", "failed", "skipped", "misrecorded")))
     return 0 if count["passed"] and not count["failed"] else 1
 
 
