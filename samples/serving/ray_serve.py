@@ -7,9 +7,17 @@ POST a JSON object with a nested list for each input. The answer has one for eac
 import argparse
 import asyncio
 import json
+import os
+import site
 import tempfile
 from pathlib import Path
 from typing import Any
+
+# ruff: noqa: E402
+JOINS_CLUSTER = os.getenv("RAY_ADDRESS", "") not in ("", "local")
+if not JOINS_CLUSTER:  # Ray reads these when it is imported.
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On any system, this keeps the node on loopback.
 
 import numpy as np
 import ray
@@ -65,6 +73,15 @@ class Replica:
         )
 
 
+def prepare_private_ray(home: str) -> dict[str, Any]:
+    """The options that start a Ray on this machine which contacts no other."""
+    # Without this file Ray asks the clouds' metadata services where it is, even with its statistics off.
+    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    os.environ |= {"PYTHONUSERBASE": site.getuserbase(), "HOME": home}  # The user's packages stay in reach.
+    # It would ask them about any TPU that it found, too.
+    return {"address": "local", "include_dashboard": False, "resources": {"TPU": 0}}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path)
@@ -76,7 +93,9 @@ def main() -> None:
     options = parser.parse_args()
     ServedModel(str(options.library))  # A bad file fails here, and not in a replica.
 
-    ray.init(include_dashboard=False, runtime_env={"working_dir": str(Path(__file__).parent)})
+    home = tempfile.TemporaryDirectory()  # It lasts until the script ends.
+    placement = {} if JOINS_CLUSTER else prepare_private_ray(home.name)
+    ray.init(runtime_env={"working_dir": str(Path(__file__).parent)}, **placement)
     serve.start(http_options={"host": options.host, "port": options.port})
     deployment = serve.deployment(
         Replica,

@@ -11,4 +11,10 @@ if ! cmp -s samples/serving/requirements.txt "$prefix/complete"; then
   "$prefix/bin/python" -m pip install -q pytest -r samples/serving/requirements.txt
   cp samples/serving/requirements.txt "$prefix/complete"
 fi
-PYTHONPATH=$PWD/build/python exec "$prefix/bin/python" -m pytest -q tests/serving "$@"
+
+# Ray's replicas listen on every interface, so where the system allows it the test gets a network of only loopback.
+confined=()
+if unshare --map-root-user --net ip link set lo up 2>/dev/null; then
+  confined=(unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh)
+fi
+PYTHONPATH=$PWD/build/python exec "${confined[@]}" "$prefix/bin/python" -m pytest -q tests/serving "$@"

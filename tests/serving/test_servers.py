@@ -92,16 +92,8 @@ def test_ray_serve(library, port, client):
         (value,) = response.json().values()
         return value
 
-    with tempfile.TemporaryDirectory() as home:  # Ray's socket paths must be short.
-        # Without this file Ray asks the clouds' metadata services where it is, even with its statistics off.
-        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        environment = {
-            "HOME": home,
-            "RAY_TMPDIR": home,
-            "RAY_ADDRESS": "local",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps the node on loopback.
-        }
+    with tempfile.TemporaryDirectory() as scratch:  # Ray's socket paths must be short.
+        environment = {"RAY_TMPDIR": scratch, "RAY_ADDRESS": ""}
         arguments = [library, "--port", port, "--replicas", min(2, len(os.sched_getaffinity(0)))]
         with serving("ray_serve.py", arguments, lambda: client.post(url, json={}).status_code == 400, environment):
             check_concurrent_requests(ask, np.zeros((2, 5)), "x.1 is 5 but must be 4")
