@@ -1,36 +1,51 @@
 /* A busy server's life. Usage: stress LOADS LIBRARY...
- * The libraries take turns at computing 2 * x and 3 * x. It prints how many kilobytes the loads added. */
+ * Each library maps rows of `width` floats to rows as wide, and LIBRARY.rows holds `known_rows` inputs and
+ * then PyTorch's outputs for them. It prints how many kilobytes the loads added. */
 #define _GNU_SOURCE
+#include <math.h>
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "host.h"
 
-enum { caller_count = 8, most_libraries = 32, threaded_size = 1 << 17 };
+enum { caller_count = 8, most_libraries = 32, width = 64, known_rows = 7, threaded_rows = 256 };
 
 static const IngotModelOptions three_threads = {.size = sizeof three_threads, .threads = 3};
 static char** paths;
 static int library_count;
 static Loaded models[most_libraries];
+static struct {
+  float inputs[known_rows][width], outputs[known_rows][width];
+} known[most_libraries];
 
-static float scale_of(int library) { return library % 2 == 0 ? 2.0f : 3.0f; }
-
-static void check_call(Loaded loaded, IngotContext* context, float scale, int64_t size) {
-  float* x = malloc(2 * size * sizeof(float));
-  const IngotTensor input = floats(x, &size), output = floats(x + size, &size);
-  const IngotCall call = {
-      .size = sizeof call, .inputs = &input, .input_count = 1, .outputs = &output, .output_count = 1};
-  for (int64_t i = 0; i < size; ++i) x[i] = (float)(i + size);
-  CHECK(loaded.api->call(context, &call) == INGOT_OK);
-  for (int64_t i = 0; i < size; ++i) CHECK(x[size + i] == scale * x[i]);
-  free(x);
+static void read_known_rows(int library) {
+  char path[4096];
+  snprintf(path, sizeof path, "%s.rows", paths[library]);
+  FILE* file = fopen(path, "rb");
+  CHECK(file != NULL && fread(&known[library], sizeof known[library], 1, file) == 1);
+  fclose(file);
 }
 
-static void check_model(Loaded loaded, float scale, int64_t size) {
+static void check_call(Loaded loaded, IngotContext* context, int library, int64_t rows) {
+  int64_t shape[2] = {rows, width};
+  float *x = malloc(rows * width * sizeof(float)), *y = malloc(rows * width * sizeof(float));
+  IngotTensor input = floats(x, shape), output = floats(y, shape);
+  const IngotCall call = {
+      .size = sizeof call, .inputs = &input, .input_count = 1, .outputs = &output, .output_count = 1};
+  input.ndim = output.ndim = 2;
+  for (int64_t i = 0; i < rows * width; ++i) x[i] = known[library].inputs[i / width % known_rows][i % width];
+  CHECK(loaded.api->call(context, &call) == INGOT_OK);
+  for (int64_t i = 0; i < rows * width; ++i)
+    CHECK(fabsf(y[i] - known[library].outputs[i / width % known_rows][i % width]) < 1e-4f);
+  free(x);
+  free(y);
+}
+
+static void check_model(Loaded loaded, int library, int64_t rows) {
   IngotContext* context = create_context(loaded, NULL);
-  check_call(loaded, context, scale, size / 100 + 1);
-  check_call(loaded, context, scale, size);
+  check_call(loaded, context, library, 1);
+  check_call(loaded, context, library, rows);
   loaded.api->context_destroy(context);
 }
 
@@ -43,7 +58,7 @@ static void with_callers(void* (*caller)(void*), void (*meanwhile)(void)) {
 
 static void* call_every_model(void* number) {
   for (int i = 0; i < library_count; ++i) {
-    check_model(models[i], scale_of(i), (i + (intptr_t)number) % 4 == 0 ? threaded_size + i : 1000 + i);
+    check_model(models[i], i, (i + (intptr_t)number) % 4 == 0 ? threaded_rows + i : 2 + i);
   }
   return NULL;
 }
@@ -55,7 +70,7 @@ static void fork_children(void) {
     const pid_t child = fork();
     CHECK(child >= 0);
     if (child == 0) {
-      check_model(models[i], scale_of(i), threaded_size);
+      check_model(models[i], i, threaded_rows);
       CHECK(process_status("Threads: %ld") >= three_threads.threads);
       unload(models[i]);
       unload(models[i + 1]);
@@ -65,12 +80,10 @@ static void fork_children(void) {
   }
 }
 
-static void do_nothing(void) {}
-
 /* The version that serves now. An old one is unloaded by its last user. */
 typedef struct {
   Loaded loaded;
-  float scale;
+  int library;
   int users;
 } Version;
 static Version* current;
@@ -93,7 +106,7 @@ static void serve(int library) {
   if (library >= 0) {
     next = malloc(sizeof *next);
     pthread_mutex_lock(&loader_lock);
-    *next = (Version){load(paths[library], &three_threads), scale_of(library), 1};
+    *next = (Version){load(paths[library], &three_threads), library, 1};
     pthread_mutex_unlock(&loader_lock);
   }
   pthread_mutex_lock(&current_lock);
@@ -110,7 +123,7 @@ static void* call_current_version(void* number) {
     if (version != NULL) __atomic_add_fetch(&version->users, 1, __ATOMIC_RELAXED);
     pthread_mutex_unlock(&current_lock);
     if (version == NULL) return NULL;
-    check_model(version->loaded, version->scale, number == NULL ? threaded_size : 2000);
+    check_model(version->loaded, version->library, number == NULL ? threaded_rows : 9);
     let_go(version);
     __atomic_add_fetch(&calls_served, 1, __ATOMIC_RELAXED);
   }
@@ -128,7 +141,7 @@ static void swap_versions(void) {
 static void load_and_unload(int times) {
   for (int i = 0; i < times; ++i) {
     const Loaded loaded = load(paths[i % library_count], &three_threads);
-    check_model(loaded, scale_of(i % library_count), i % 50 == 0 ? threaded_size : 1000);
+    check_model(loaded, i % library_count, i % 50 == 0 ? threaded_rows : 3);
     unload(loaded);
   }
 }
@@ -138,8 +151,9 @@ int main(int count, char** words) {
   library_count = count - 2;
   CHECK(library_count > 4 && library_count <= most_libraries);
 
+  for (int i = 0; i < library_count; ++i) read_known_rows(i);
   for (int i = 0; i < library_count; ++i) models[i] = load(paths[i], &three_threads);
-  with_callers(call_every_model, getenv("STRESS_WITHOUT_FORK") != NULL ? do_nothing : fork_children);
+  with_callers(call_every_model, fork_children);
   for (int i = 0; i < library_count; ++i) unload(models[i]);
 
   serve(0);
