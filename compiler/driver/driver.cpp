@@ -5,7 +5,6 @@
 #include <filesystem>
 
 #include "compiler/aten/registry.h"
-#include "compiler/driver/external_weights.h"
 #include "compiler/driver/library.h"
 #include "compiler/passes/passes.h"
 #include "compiler/pt2/importer.h"
@@ -25,23 +24,12 @@ CpuLevel level_named(const std::string& name) {
   throw UserError("there is no CPU level '{}'; choose x86-64-v3 or x86-64-v4", name);
 }
 
-pt2::ImportOptions import_options(const CompileOptions& options) {
-  if (options.device != "cpu" && (options.has_external_weights || !options.custom_operators.empty())) {
-    throw UserError("external weights and custom operators work only with --device cpu");
-  }
-  return {options.has_external_weights, options.custom_operators, options.returns_intermediates};
-}
+// The signature needs only the places of the prepared weights.
+enum class Wanted : uint8_t { signature, everything };
 
-void add_preparation(Library& library, const ExternalWeights& external, const Device& device) {
-  Graph graph = external.preparation();
-  device.lower(graph);
-  Program program = schedule(graph, device.schedule_target());
-  library.entries.push_back({"prepare", std::move(graph), std::move(program)});
-  library.supplied.weights = external.layout();
-}
-
-Library build(const std::vector<Source>& sources, Device& device, const CompileOptions& options) {
-  ExternalWeights external;
+Library build(const std::vector<Source>& sources, Device& device, const CompileOptions& options,
+              Wanted wanted) {
+  SharedPreparation preparation(options.has_external_weights);
   Target target = device.schedule_target();
   target.fuses = options.fuse;
   Library library;
@@ -50,25 +38,28 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
       throw UserError("two programs are named '{}'; name each as NAME=FILE", source.name);
     }
     options.begin_stage("reading " + source.path);
-    Graph graph = pt2::import_program(source.path, options.warn, import_options(options));
+    Graph graph = pt2::import_program(
+        source.path, options.warn,
+        {options.has_external_weights, options.custom_operators, options.returns_intermediates});
     remove_dead_code(graph);
     recognise_attention(graph);
     share_repeated_heads(graph);
     check_before_writing(graph);
     device.lower(graph);
-    options.begin_stage("preparing weights");
-    if (options.has_external_weights) {
-      external.take_over(graph);
-    } else {
-      prepare_weights(graph, options);
-    }
+    preparation.take_over(graph);
     if (!options.source_folder.empty())
       emit_source(options, fmt::format("graph_{}.txt", library.entries.size()), to_string(graph));
     options.begin_stage("scheduling");
     Program program = schedule(graph, target);
     library.entries.push_back({source.name, std::move(graph), std::move(program)});
   }
-  if (options.has_external_weights) add_preparation(library, external, device);
+  if (options.has_external_weights) {
+    library.entries.push_back(schedule_preparation(preparation, device));
+    library.supplied.weights = preparation.layout();
+  } else {
+    library.weights.size = preparation.layout().bytes;
+    if (wanted == Wanted::everything) prepare_weights(preparation, library.weights, options);
+  }
   options.begin_stage("generating source");
   generate(library, device, options);
   return library;
@@ -77,6 +68,12 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
 }  // namespace
 
 std::unique_ptr<Device> make_device(const CompileOptions& options) {
+  if (options.device == "cuda" && options.has_external_weights) {
+    throw UserError("external weights work only with --device cpu; a CUDA library holds its weights");
+  }
+  if (options.device == "cuda" && !options.custom_operators.empty()) {
+    throw UserError("custom operators work only with --device cpu");
+  }
   if (options.device == "cuda") return make_cuda_device(options.cuda_architectures);
   if (options.device != "cpu") throw UserError("there is no device '{}'", options.device);
   std::vector<CpuLevel> levels;
@@ -95,7 +92,7 @@ void emit_source(const CompileOptions& options, const std::string& name, const s
 void compile_to_file(const std::vector<Source>& sources, const CompileOptions& options,
                      const std::string& output_path) {
   const auto device = make_device(options);
-  const Library library = build(sources, *device, options);
+  const Library library = build(sources, *device, options, Wanted::everything);
   options.begin_stage("compiling");
   const toolchain::Code code = device->compile(library.wrapper, options);
   options.begin_stage("linking");
@@ -103,7 +100,7 @@ void compile_to_file(const std::vector<Source>& sources, const CompileOptions& o
 }
 
 std::string signature_of(const std::vector<Source>& sources, const CompileOptions& options) {
-  return build(sources, *make_device(options), options).signature;
+  return build(sources, *make_device(options), options, Wanted::signature).signature;
 }
 
 struct LoadedProgram::Parts {
@@ -120,7 +117,7 @@ LoadedProgram::LoadedProgram(const std::vector<Source>& sources, const CompileOp
   if (best != local.cpu_levels.end()) local.cpu_levels = {std::string(*best)};
 
   const auto device = make_device(local);
-  const Library library = build(sources, *device, local);
+  const Library library = build(sources, *device, local, Wanted::everything);
   options.begin_stage("compiling");
   parts_ = std::make_unique<Parts>(
       Parts{toolchain::LoadedCode(device->compile(library.wrapper, local), library.weights)});

@@ -1,6 +1,5 @@
 // Puts several entry points into one library, sharing weights by content and state by name.
 #include <algorithm>
-#include <unordered_map>
 
 #include "compiler/driver/library.h"
 #include "compiler/support/error.h"
@@ -11,33 +10,29 @@ namespace {
 
 class WeightLayout {
  public:
-  // What the library holds comes after the `prepared_bytes` that are made when a model is created.
-  WeightLayout(toolchain::Weights& weights, uint64_t prepared_bytes)
-      : weights_(weights), prepared_bytes_(prepared_bytes) {}
+  // External weights come before those that the library holds.
+  WeightLayout(toolchain::Weights& weights, uint64_t external_bytes)
+      : weights_(weights), external_bytes_(external_bytes) {}
 
   uint64_t offset_of(const Buffer& buffer) {
-    return buffer.prepared_at ? *buffer.prepared_at : prepared_bytes_ + store(buffer.data);
+    return buffer.prepared_at ? *buffer.prepared_at : external_bytes_ + store(buffer.data);
   }
 
  private:
   uint64_t store(const Bytes& data) {
-    // Hashing the ends is enough to tell weights apart, and leaves the rest of a mapped file unread.
-    constexpr size_t sample = 1024;
-    const std::string_view bytes = data.view();
-    const uint64_t head = hash_content(bytes.substr(0, sample), bytes.size());
-    auto& alike = pieces_[hash_content(bytes.substr(bytes.size() - std::min(bytes.size(), sample)), head)];
-    for (const toolchain::WeightPiece& piece : alike) {
-      if (piece.bytes.view() == bytes) return piece.offset;
+    const size_t number = contents_.number_of(data);
+    if (number == offsets_.size()) {
+      offsets_.push_back(aligned_for_weights(weights_.size));
+      weights_.pieces.push_back({offsets_.back(), data});
+      weights_.size = offsets_.back() + data.size();
     }
-    const uint64_t offset = (weights_.size + 127) / 128 * 128;  // A GPU's cache line.
-    weights_.size = offset + bytes.size();
-    alike.push_back(weights_.pieces.emplace_back(toolchain::WeightPiece{offset, data}));
-    return offset;
+    return offsets_[number];
   }
 
   toolchain::Weights& weights_;
-  uint64_t prepared_bytes_;
-  std::unordered_map<uint64_t, std::vector<toolchain::WeightPiece>> pieces_;
+  uint64_t external_bytes_;
+  ContentNumbers contents_;
+  std::vector<uint64_t> offsets_;  // By content.
 };
 
 uint64_t place_of_state(std::vector<codegen::StateBuffer>& state, const Buffer& buffer,

@@ -5,6 +5,7 @@
 
 #include "compiler/codegen/wrapper.h"
 #include "compiler/driver/driver.h"
+#include "compiler/driver/shared_preparation.h"
 #include "compiler/schedule/schedule.h"
 #include "compiler/toolchain/link.h"
 
@@ -57,7 +58,18 @@ void generate(Library& library, Device& device, const CompileOptions& options);
 std::string signature_json(const Library& library, const Device& device, size_t kernel_count,
                            const CompileOptions& options);
 
-// Computes, in this process, the constants that depend only on weights.
-void prepare_weights(Graph& graph, const CompileOptions& options);
+ScheduledEntry schedule_preparation(const SharedPreparation& preparation, const Device& device);
+
+// Runs, in this process, the preparation of weights that the library holds, and adds the results to
+// `weights`.
+void prepare_weights(const SharedPreparation& preparation, toolchain::Weights& weights,
+                     const CompileOptions& options);
+
+// Each weight starts on a GPU's cache line.
+inline uint64_t aligned_for_weights(uint64_t offset) { return (offset + 127) / 128 * 128; }
+
+inline uint64_t bytes_of(const Node& weight) {
+  return (product(weight.shape) * byte_size(weight.dtype)).as_int().value_or(0);
+}
 
 }  // namespace ingot

@@ -5,7 +5,6 @@
 #include <cstdlib>
 
 #include "compiler/driver/library.h"
-#include "compiler/passes/passes.h"
 #include "compiler/support/error.h"
 #include "compiler/toolchain/jit.h"
 #include "runtime/include/ingot.h"
@@ -21,23 +20,21 @@ IngotDataType abi_type(DType type) {
 }
 
 // Room for all results, in one piece of huge pages: small ones take longer to fault in than to fill.
-std::vector<Bytes> allocate_results(const Graph& graph) {
+std::vector<Bytes> allocate_results(const SharedPreparation& preparation) {
   constexpr size_t huge_page = size_t{2} << 20;
-  std::vector<std::pair<size_t, size_t>> places;
-  size_t total = 0;
-  for (const GraphOutput& output : graph.outputs) {
-    const Node& node = graph[output.node];
-    places.emplace_back(total, (product(node.shape) * byte_size(node.dtype)).as_int().value_or(0));
-    if (__builtin_add_overflow(total, (places.back().second + 63) / 64 * 64, &total)) throw std::bad_alloc();
-  }
+  const size_t total = preparation.layout().bytes;
   const std::shared_ptr<void> memory(std::aligned_alloc(huge_page, (total / huge_page + 1) * huge_page),
                                      std::free);
   if (memory == nullptr)
     throw UserError("there is not enough memory for the model's {} bytes of constants", total);
   madvise(memory.get(), total, MADV_HUGEPAGE);
   const Bytes all(memory, {static_cast<const char*>(memory.get()), total});
+  const Graph& graph = preparation.graph();
   std::vector<Bytes> results;
-  for (const auto& [offset, size] : places) results.push_back(all.slice(offset, size));
+  for (const GraphOutput& output : graph.outputs) {
+    results.push_back(
+        all.slice(preparation.layout().output_offsets[results.size()], bytes_of(graph[output.node])));
+  }
   return results;
 }
 
@@ -45,14 +42,14 @@ void* place_of_result(void* results, int32_t index, const IngotTensor* /*descrip
   return const_cast<char*>(static_cast<std::vector<Bytes>*>(results)->at(index).data());
 }
 
-std::vector<Bytes> run(const IngotApi& api, const Preparation& preparation) {
-  const Graph& graph = preparation.graph;
+std::vector<Bytes> run(const IngotApi& api, const SharedPreparation& preparation) {
+  const Graph& graph = preparation.graph();
   std::deque<std::vector<int64_t>> shapes;
   std::vector<IngotTensor> inputs;
   for (const GraphInput& input : graph.inputs) {
     std::vector<int64_t>& sizes = shapes.emplace_back();
     for (const Expr size : graph[input.node].shape) sizes.push_back(size.as_int().value_or(0));
-    inputs.push_back({const_cast<char*>(preparation.arguments[inputs.size()].data()),
+    inputs.push_back({const_cast<char*>(preparation.arguments()[inputs.size()].data()),
                       {INGOT_DEVICE_CPU, 0},
                       static_cast<int32_t>(sizes.size()),
                       abi_type(graph[input.node].dtype),
@@ -60,7 +57,7 @@ std::vector<Bytes> run(const IngotApi& api, const Preparation& preparation) {
                       nullptr,
                       0});
   }
-  std::vector<Bytes> results = allocate_results(graph);
+  std::vector<Bytes> results = allocate_results(preparation);
   IngotCall call{};
   call.size = sizeof call;
   call.inputs = inputs.data();
@@ -86,15 +83,21 @@ std::vector<Bytes> run(const IngotApi& api, const Preparation& preparation) {
 
 }  // namespace
 
-void prepare_weights(Graph& graph, const CompileOptions& options) {
-  Preparation preparation = split_off_preparation(graph);
-  if (preparation.results.empty()) return;
+ScheduledEntry schedule_preparation(const SharedPreparation& preparation, const Device& device) {
+  Graph graph = preparation.graph();
+  device.lower(graph);
+  Program program = schedule(graph, device.schedule_target());
+  return {"prepare", std::move(graph), std::move(program)};
+}
+
+void prepare_weights(const SharedPreparation& preparation, toolchain::Weights& weights,
+                     const CompileOptions& options) {
+  if (preparation.graph().outputs.empty()) return;
+  options.begin_stage("preparing weights");
   // Sums depend on the vector width, so every builder uses the same level.
   const auto device = make_cpu_device({toolchain::CpuLevel::v3}, /*runs_once=*/true);
-  device->lower(preparation.graph);
   Library library;
-  library.entries.push_back(
-      {"prepare", preparation.graph, schedule(preparation.graph, device->schedule_target())});
+  library.entries.push_back(schedule_preparation(preparation, *device));
   CompileOptions own;
   if (!options.source_folder.empty()) own.source_folder = options.source_folder + "/prepare";
   generate(library, *device, own);
@@ -103,7 +106,7 @@ void prepare_weights(Graph& graph, const CompileOptions& options) {
 
   const std::vector<Bytes> results = run(*api, preparation);
   for (size_t i = 0; i < results.size(); ++i) {
-    std::get<prim::Constant>(graph.nodes[preparation.results[i]].primitive).data = results[i];
+    weights.pieces.push_back({preparation.layout().output_offsets[i], results[i]});
   }
 }
 

@@ -128,6 +128,13 @@ def test_the_command_line_takes_a_weights_file(external, tmp_path):
     )
 
 
+@pytest.mark.parametrize("options", [{"weights": "external"}, {"custom_ops": ["sample::halve"]}])
+def test_cuda_refuses_both_by_name(options, tmp_path):
+    with pytest.raises(ingot.Error, match="(external weights|custom operators) work only with --device cpu"):
+        ingot.compile(export(torch.nn.Linear(2, 2), (torch.ones(2),)), tmp_path / "m.so", device="cuda", **options)
+    assert not (tmp_path / "m.so").exists()
+
+
 def mix(
     parts: list[Tensor], gain: float, mode: str, axes: list[int], bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
