@@ -165,6 +165,35 @@ void load_transposed(const T* from, i64 stride, i64 rows, i64 columns, T* tile) 
   }
 }
 
+// to[row * stride + column] = tile[column * tile_size + row]
+template <class T>
+void store_transposed(const T* tile, i64 rows, i64 columns, T* to, i64 stride, bool streams) {
+  const i64 full_rows = rows / lanes * lanes;
+  const i64 full_columns = columns / lanes * lanes;
+  for (i64 row = 0; row < full_rows && full_columns > 0; row += lanes) {
+    T* const first = to + row * stride;
+    if (streams && (reinterpret_cast<u64>(first) | stride * sizeof(T)) % 64 == 0) {
+      alignas(64) T band[lanes * tile_size];
+      for (i64 j = 0; j < full_columns; j += lanes)
+        transpose_tile(tile + j * tile_size + row, tile_size, band + j, tile_size);
+      for (i64 i = 0; i < lanes; ++i) {
+        for (i64 j = 0; j < full_columns; j += lanes)
+          stream(raw(first + i * stride + j), load(raw(band + i * tile_size + j), Full{}), Full{});
+      }
+      continue;
+    }
+    for (i64 j = 0; j < full_columns; j += lanes) {
+      for (i64 i = 0; i < lanes; ++i) fetch_ahead(first + (tile_size + i) * stride + j);
+      transpose_tile(tile + j * tile_size + row, tile_size, first + j, stride);
+    }
+  }
+  for (i64 column = full_rows == rows ? full_columns : 0; column < columns; ++column) {
+#pragma clang loop vectorize(disable) unroll_count(4)
+    for (i64 row = column < full_columns ? full_rows : 0; row < rows; ++row)
+      to[row * stride + column] = tile[column * tile_size + row];
+  }
+}
+
 // The failed check of a kernel with the lowest number, and its value at the first point that was found.
 class Failure {
  public:

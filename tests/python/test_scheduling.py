@@ -46,6 +46,19 @@ def test_results_past_the_cache_are_streamed_whole(tmp_path):
         assert_like_eager(model, large, torch.randn(rows, columns), torch.randn(columns))
 
 
+def test_transposes_of_any_type_and_size(tmp_path):
+    def turned(x, y, row):
+        results = (x + y).t(), (x * row).t(), (x > y).t(), x.t().half(), x.t().double(), x.t() + y.t().flip(1)
+        return [result.contiguous() for result in results]
+
+    def arguments(rows, columns):
+        return torch.randn(rows, columns), torch.randn(rows, columns), torch.randn(rows, 1)
+
+    model = compiled(tmp_path, turned, arguments(9, 70), ({0: AUTO, 1: AUTO}, {0: AUTO, 1: AUTO}, {0: AUTO}))
+    for sizes in (2, 1024), (131, 3), (67, 200), (2048, 2100):
+        assert_like_eager(model, turned, *arguments(*sizes))
+
+
 def test_layers_of_different_widths_share_their_code(tmp_path):
     widths = (80, 96, 48, 112, 64)
     layers = [

@@ -10,12 +10,33 @@ namespace {
 using fmt::format;
 using Form = Kernel::Form;
 
+// Whether a transposing kernel's loads all suit vectors along its tile, so that only its result needs
+// turning.
+bool computes_before_turning(const Kernel& kernel) {
+  if (kernel.form != Form::transposing) return false;
+  const Statement& store = kernel.stages[0].statements[0];
+  const auto stride_is = [](Expr offset, Expr axis, int64_t stride) {
+    const Expr found = offset.has_load() ? Expr() : stride_along(offset, axis);
+    return !found.is_null() && found.is(stride);
+  };
+  const auto suits = [&](Expr read) {
+    return !contains(read, kernel.tile.axis) || stride_is(read.subscripts()[0], kernel.tile.axis, 1);
+  };
+  if (store.kind != Statement::Kind::store || store.combine || !store.mask.is_true()) return false;
+  if (!stride_is(store.offset, kernel.column.axis, 1)) return false;
+  const Expr stride = stride_along(store.offset, kernel.tile.axis);
+  return !stride.is_null() && !stride.has_axis() &&
+         std::ranges::all_of(collect(store.value, Op::load), suits);
+}
+
 // An item is a row and, where there are columns, a segment of them, or else a tile.
 class LaunchPrinter {
  public:
   LaunchPrinter(const Routine& routine, SourceText& out)
       : routine_(routine), kernel_(*kernel_of(routine.step)), out_(out), printer_(out) {
     if (kernel_.form == Form::across && kernel_.column.extent.is(1)) kernel_.form = Form::along_rows;
+    turns_result_ = computes_before_turning(kernel_);
+    if (turns_result_) std::swap(kernel_.tile, kernel_.column);
     const bool accumulates = !statements_of(kernel_, Statement::Kind::accumulate).empty();
     segment_ = kernel_.form == Form::transposing ? tile_size : accumulates ? 512 : 4096;
     segments_ = ceil_div(kernel_.column.extent, segment_);
@@ -36,7 +57,17 @@ class LaunchPrinter {
     const std::vector<BufferId> streamed = print_streaming_choice();
     printer_.open("for (i64 item = begin; item < end; ++item)");
     name_item();
-    if (kernel_.form == Form::transposing) load_tiles();
+    std::string turn;
+    if (kernel_.form == Form::transposing) {
+      for (const Expr each : corner_) printer_.name(each, each.name());
+      if (turns_result_) {
+        turn = store_in_tile(!streamed.empty());
+      } else {
+        load_tiles();
+      }
+      printer_.open("for (i64 tile = tile_begin; tile < tile_end; ++tile)");
+      printer_.name(kernel_.tile.axis, "tile");
+    }
     StagePrinter stages(kernel_, printer_);
     stages.may_stream = [&](BufferId id) { return std::ranges::find(streamed, id) != streamed.end(); };
     if (kernel_.form == Form::along_rows) {
@@ -45,6 +76,7 @@ class LaunchPrinter {
       stages.print_across_columns(segment_, known_multiple(kernel_.column.extent));
     }
     if (kernel_.form == Form::transposing) printer_.close();
+    if (turns_result_) out_.line("{}", turn);
     printer_.close();
     if (!streamed.empty()) out_.line("if (streams) finish_streams();");
     printer_.close("}\n");
@@ -124,36 +156,57 @@ class LaunchPrinter {
 
   void name_item() {
     out_.line("i64 row = item;");
-    if (kernel_.form == Form::transposing) name_range("tile", kernel_.tile, tiles_, tile_size);
+    // Successive tiles continue the rows that transposed loads read.
+    if (kernel_.form == Form::transposing && !turns_result_)
+      name_range("tile", kernel_.tile, tiles_, tile_size);
     if (kernel_.form != Form::along_rows) name_range("column", kernel_.column, segments_, segment_);
+    if (turns_result_) name_range("tile", kernel_.tile, tiles_, tile_size);
     printer_.name(kernel_.row.axis, "row");
   }
 
-  // Brings each transposed load's tile into a local array, and opens the loop over the tile's rows.
+  void declare_tile(BufferId tile, DType type) {
+    printer_.name_buffer(tile, format("tile{}", -tile));
+    out_.line("alignas(64) {} {}[tile_size * tile_size];", source_name_of(type), printer_.pointer(tile));
+  }
+
+  Expr offset_in_tile() const {
+    return (kernel_.tile.axis - corner_[0]) * tile_size + kernel_.column.axis - corner_[1];
+  }
+
+  // The address of the tile's corner in a buffer, and the stride along the result's rows or the operand's.
+  std::vector<std::string> place_of(BufferId buffer, Expr offset) {
+    const Exprs axes{kernel_.tile.axis, kernel_.column.axis};
+    auto place = printer_.scalars(Exprs{substitute(offset, axes, corner_), stride_along(offset, axes[1])});
+    place[0] = format("{} + {}", printer_.pointer(buffer), place[0]);
+    return place;
+  }
+
+  // Brings each transposed load's tile into a local array.
   void load_tiles() {
     constexpr int most_tiles = 8;
-    const Exprs axes{kernel_.tile.axis, kernel_.column.axis};
-    const Exprs corner{symbol("tile_begin", DType::index), symbol("column_begin", DType::index)};
-    for (const Expr each : corner) printer_.name(each, each.name());
     BufferId tile = -1;
     Expr& value = kernel_.stages[0].statements[0].value;
     value = rewrite(value, [&](Expr part) {
       if (part.op() != Op::load || -tile > most_tiles || !is_transposed(part, kernel_.tile, kernel_.column))
         return Expr();
-      const Expr offset = part.subscripts()[0];
-      const auto place =
-          printer_.scalars(Exprs{substitute(offset, axes, corner), stride_along(offset, axes[1])});
-      --tile;
-      printer_.name_buffer(tile, format("tile{}", -tile));
-      out_.line("alignas(64) {} {}[tile_size * tile_size];", source_name_of(part.dtype()),
+      const auto place = place_of(part.source(), part.subscripts()[0]);
+      declare_tile(--tile, part.dtype());
+      out_.line("load_transposed({}, tile_end - tile_begin, column_end - column_begin, {});", listed(place),
                 printer_.pointer(tile));
-      out_.line("load_transposed({} + {}, {}, tile_end - tile_begin, column_end - column_begin, {});",
-                printer_.pointer(part.source()), place[0], place[1], printer_.pointer(tile));
-      const Expr within = (axes[0] - corner[0]) * tile_size + axes[1] - corner[1];
-      return load(tile, part.dtype(), {&within, 1});
+      return load(tile, part.dtype(), Exprs{offset_in_tile()});
     });
-    printer_.open("for (i64 tile = tile_begin; tile < tile_end; ++tile)");
-    printer_.name(axes[0], "tile");
+  }
+
+  // Sends the result to a local array, and returns the line that takes it from there to its place.
+  std::string store_in_tile(bool may_stream) {
+    constexpr BufferId tile = -2;
+    Statement& store = kernel_.stages[0].statements[0];
+    const auto place = place_of(store.buffer, store.offset);
+    declare_tile(tile, routine_.buffers.at(store.buffer).dtype);
+    store.buffer = tile;
+    store.offset = offset_in_tile();
+    return format("store_transposed({}, column_end - column_begin, tile_end - tile_begin, {}, {});",
+                  printer_.pointer(tile), listed(place), may_stream ? "streams" : "false");
   }
 
   void print_refusals() {
@@ -174,6 +227,8 @@ class LaunchPrinter {
   Kernel kernel_;
   SourceText& out_;
   Printer printer_;
+  bool turns_result_ = false;  // Then the kernel's tile and column are swapped.
+  Exprs corner_{symbol("tile_begin", DType::index), symbol("column_begin", DType::index)};
   int64_t segment_ = 1;
   Expr segments_;
   Expr tiles_;

@@ -94,7 +94,7 @@ int StagePrinter::open_loops(const Stage& stage, std::span<const Loop> loops, Ex
 }
 
 // A kernel that passes over its data several times leaves memory idle during all passes but the first, and
-// the hardware cannot foresee where a tile is stored. So the costliest stage fetches for the next item.
+// the hardware cannot foresee where the next tile lies. So the costliest stage fetches for the next item.
 std::vector<std::pair<BufferId, Expr>> StagePrinter::accesses_to_fetch(const Stage& stage) const {
   std::vector<std::pair<BufferId, Expr>> accesses;
   const auto add = [&](BufferId buffer, Expr offset, Expr axis, int64_t distance) {
@@ -104,7 +104,12 @@ std::vector<std::pair<BufferId, Expr>> StagePrinter::accesses_to_fetch(const Sta
     accesses.emplace_back(buffer, offset + stride * distance);
   };
   if (kernel_.form == Kernel::Form::transposing) {
-    add(stage.statements[0].buffer, stage.statements[0].offset, kernel_.tile.axis, tile_size);
+    const Statement& store = stage.statements[0];
+    if (store.buffer >= 0) add(store.buffer, store.offset, kernel_.tile.axis, tile_size);
+    for (const Expr read : store.buffer >= 0 ? Exprs() : collect(store.value, Op::load)) {
+      if (contains(read, kernel_.tile.axis))
+        add(read.source(), read.subscripts()[0], kernel_.column.axis, tile_size);
+    }
   }
   std::vector<const Stage*> passes;
   for (const Stage& each : kernel_.stages) {
