@@ -148,8 +148,9 @@ bool matmul(rt::Call* call, const Input& left, const Input& right, const Result&
     return pack_panels(matrix_of(factors, index).from(depth.begin, part.begin), depth.size(), part.size(),
                        buffer);
   };
-  return multiply(call, {count, height, left.sizes[3], columns},
-                  {left_part, right_part, left_part.is_buffered, true}, result);
+  Products products{count, height, left.sizes[3], columns};
+  if (count == 1 && !left_part.is_buffered) products.whole_left = {rows.data, rows.strides[2]};
+  return multiply(call, products, {left_part, right_part, left_part.is_buffered, true}, result);
 }
 
 bool matmul_packed(rt::Call* call, const Input& left, const f32* packed, i64 columns, const Result& result,

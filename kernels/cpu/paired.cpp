@@ -148,6 +148,14 @@ INGOT_INLINE void add_pair(const f32* left, const Step<vectors>& first, const St
   }
 }
 
+template <int vectors>
+INGOT_INLINE void prefetch_step_of(const char* first_panel, i64 panel_stride) {
+#pragma unroll
+  for (i64 panel = 0; panel * panel_width < i64{vectors} * lanes; ++panel) {
+    __builtin_prefetch(first_panel + panel * panel_stride * sizeof(f32), 0, 2);
+  }
+}
+
 // `strip.left` is a prepared slice, and `pair_sums` are those of the strip's columns.
 template <int vectors>
 [[gnu::noinline]] void multiply_paired_strip(const Strip& strip, const f32* pair_sums, i64 upcoming_depth) {

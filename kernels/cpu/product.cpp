@@ -37,6 +37,45 @@ Blocking choose_blocking(const rt::Call* call, const Products& products, bool bu
   return {grid, depth};
 }
 
+Tasks tasks_for(const Products& products, const Grid& grid, i64 buffer_floats, const Result& result) {
+  const i64 result_floats = grid.rows.longest() * whole_lines(grid.columns.longest());
+  return {products.count * grid.rows.parts * grid.columns.parts, grid.threads,
+          whole_lines(buffer_floats) + (result.data == nullptr ? result_floats : 0), products.kept_floats};
+}
+
+i64 left_floats_for(const Blocking& blocking, const Sources& sources) {
+  return sources.buffers_left ? blocking.grid.rows.longest() * buffered_stride(blocking.depth.longest()) : 0;
+}
+
+// Each band of rows would otherwise fetch a large right operand from far away, and pack it again.
+bool suits_packing_first(const Products& products) {
+  constexpr i64 most_floats = i64{16} << 20;
+  const i64 floats = products.depth * round_up(products.columns, panel_width);
+  return products.rows > 2 * most_block_rows && floats > right_block_floats &&
+         products.count * floats <= most_floats;
+}
+
+bool pack_and_multiply(rt::Call* call, Products products, const Sources& sources, const Result& result) {
+  const i64 floats = products.depth * round_up(products.columns, panel_width);
+  products.kept_floats = products.count * floats;
+  const Blocking blocking = choose_blocking(call, products, false);
+  f32* packed =
+      scratch_for(call, tasks_for(products, blocking.grid, left_floats_for(blocking, sources), result));
+  if (packed == nullptr) return false;
+  const Split parts = Split::at_most(256, products.columns, panel_width);
+  const auto pack = [&](i64 task, f32*) {
+    const i64 index = task / parts.parts;
+    const Range columns = parts[task % parts.parts];
+    sources.right(index, {0, products.depth}, columns,
+                  packed + index * floats + columns.begin * products.depth);
+  };
+  const auto right = [&](i64 index, Range depth, Range columns, f32*) {
+    return packed_part(packed + index * floats, products.depth, depth, columns);
+  };
+  return run_tasks(call, {products.count * parts.parts, blocking.grid.threads, 0}, pack) &&
+         multiply(call, products, {sources.left, right, sources.buffers_left, false}, result);
+}
+
 }  // namespace
 
 void Grid::balance(i64 count) {
@@ -71,12 +110,9 @@ void deliver(Operand block, Range rows, Range columns, i64 width, const Result& 
 bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, i64 buffer_floats,
                     const Result& result, Callback<void(const Block&, f32*)> compute) {
   const i64 stride = whole_lines(grid.columns.longest());
-  const i64 result_floats = result.data == nullptr ? grid.rows.longest() * stride : 0;
   const i64 width = products.side_by_side ? products.count * products.columns : products.columns;
   const bool is_large = products.count * products.rows * products.columns >= Lookahead::least_floats;
-  const Tasks tasks{products.count * grid.rows.parts * grid.columns.parts, grid.threads,
-                    whole_lines(buffer_floats) + result_floats};
-  return run_tasks(call, tasks, [&](i64 task, f32* buffer) {
+  return run_tasks(call, tasks_for(products, grid, buffer_floats, result), [&](i64 task, f32* buffer) {
     // Products side by side read the same rows of their input, so they run one after the other.
     const i64 band = task / grid.columns.parts;
     const i64 index = products.side_by_side ? band % products.count : band / grid.rows.parts;
@@ -134,8 +170,11 @@ void multiply_block(Operand left, Operand right, i64 depth, const Block& block, 
 
 bool multiply(rt::Call* call, const Products& products, const Sources& sources, const Result& result) {
   if (products.count == 0 || products.rows == 0 || products.columns == 0) return true;
-  const auto [grid, depth] = choose_blocking(call, products, sources.buffers_right);
-  const i64 left_floats = sources.buffers_left ? grid.rows.longest() * buffered_stride(depth.longest()) : 0;
+  if (sources.buffers_right && suits_packing_first(products))
+    return pack_and_multiply(call, products, sources, result);
+  const Blocking blocking = choose_blocking(call, products, sources.buffers_right);
+  const auto& [grid, depth] = blocking;
+  const i64 left_floats = left_floats_for(blocking, sources);
   const i64 right_floats = sources.buffers_right ? depth.longest() * grid.columns.longest() : 0;
   const auto compute = [&](const Block& block, f32* buffer) {
     for (i64 part = 0; part < depth.parts; ++part) {

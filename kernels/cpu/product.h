@@ -18,6 +18,7 @@ struct Products {
   i64 count, rows, depth, columns;
   bool side_by_side = false;
   Operand whole_left{};  // For prefetching, if there is one product and its left lies in dense rows.
+  i64 kept_floats = 0;   // At the start of the scratch block, which their blocks leave alone.
 
   // The multiply-adds that take as long, at the full rate.
   [[nodiscard]] f64 work() const {

@@ -88,44 +88,77 @@ constexpr i64 panel_offset(i64 vector, i64 panel_stride) {
   return vector * lanes / panel_width * panel_stride + vector * lanes % panel_width;
 }
 
-template <int vectors>
-INGOT_INLINE void prefetch_step_of(const char* first_panel, i64 panel_stride) {
-#pragma unroll
-  for (i64 panel = 0; panel * panel_width < i64{vectors} * lanes; ++panel) {
-    __builtin_prefetch(first_panel + panel * panel_stride * sizeof(f32), 0, 2);
-  }
-}
-
+// The state of one tile on its way through the depth.
 template <Operands operands, int rows, int vectors>
-void multiply_tiles(const Strip& strip, const TileRun& run) {
-  constexpr bool is_packed = operands == Operands::packed;
-  constexpr i64 right_step = is_packed ? panel_width : tile_columns;
-  constexpr int unrolled = rows * vectors >= least_sums && vectors <= 2 ? 4 : 1;
-  const i64 row_stride = operands == Operands::transposed_left ? 1 : strip.left_stride;
-  const i64 left_step = operands == Operands::transposed_left ? strip.left_stride : 1;
-  const i64 panel_stride = is_packed ? strip.panel_stride : panel_width;
-  const i64 prefetch_step = run.prefetch_step;
-  const char* prefetch = run.prefetch;
-#pragma nounroll
-  for (i64 tile = 0; tile < run.tiles; ++tile) {
-    const i64 row = run.first_row + tile * rows;
-    const f32* left = strip.left + row * row_stride;
-    const f32* right = strip.right;
-    Sums<rows, vectors> sums{};
-#pragma unroll unrolled
-    for (i64 k = strip.depth; k > 0; --k, left += left_step, right += right_step, prefetch += prefetch_step) {
+struct TileWalk {
+  static constexpr bool is_packed = operands == Operands::packed;
+  static constexpr i64 right_step = is_packed ? panel_width : tile_columns;
+
+  const f32* left;
+  const f32* right;
+  const char* prefetch;
+  i64 left_stride, panel_stride, prefetch_step;
+  Sums<rows, vectors> sums{};
+
+  // Takes `steps` steps, and prefetches one line of each panel for every `period` of them.
+  template <int steps, int period>
+  INGOT_INLINE void advance() {
+    const i64 row_stride = operands == Operands::transposed_left ? 1 : left_stride;
+    const i64 left_step = operands == Operands::transposed_left ? left_stride : 1;
+    // Hiding where the lower rows begin leaves each address one base and one scaled index.
+    const f32* lower = left + 3 * row_stride;
+    if (operands != Operands::transposed_left) asm("" : "+r"(lower));
+#pragma unroll
+    for (i64 k = 0; k < steps; ++k) {
       Floats factors[vectors];
 #pragma unroll
-      for (i64 j = 0; j < vectors; ++j) factors[j] = load(right + panel_offset(j, panel_stride), Full{});
-      if (is_packed) prefetch_step_of<vectors>(prefetch, panel_stride);
+      for (i64 j = 0; j < vectors; ++j)
+        factors[j] = load(right + k * right_step + panel_offset(j, panel_stride), Full{});
+#pragma unroll
+      for (i64 panel = k % period; is_packed && panel * panel_width < i64{vectors} * lanes; panel += period)
+        __builtin_prefetch(prefetch + panel * panel_stride * sizeof(f32), 0, 2);
+      if (k % period == period - 1) prefetch += period * prefetch_step;
 #pragma unroll
       for (i64 i = 0; i < rows; ++i) {
-        const Floats factor = left[i * row_stride];
+        const Floats factor = (i < 3 ? left : lower)[i % 3 * row_stride + k * left_step];
 #pragma unroll
         for (i64 j = 0; j < vectors; ++j) sums.at[i][j] = fma(factor, factors[j], sums.at[i][j]);
       }
     }
-    store_tile(sums, strip, strip.out + row * strip.out_stride);
+    left += steps * left_step;
+    right += steps * right_step;
+  }
+};
+
+// A core that issues four operations a cycle has few to spare beside its FMAs. So the loop is unrolled, and
+// where several tiles share a line's prefetch, it is issued less often.
+template <Operands operands, int rows, int vectors>
+void multiply_tiles(const Strip& strip, const TileRun& run) {
+  using Walk = TileWalk<operands, rows, vectors>;
+  constexpr int unrolled = 4;
+  constexpr bool is_unrolled = rows * vectors >= least_sums && vectors == tile_vectors;
+  constexpr bool may_be_sparse = is_unrolled && Walk::is_packed && rows >= tile_rows - 1;
+  const bool is_sparse = may_be_sparse && run.prefetch_step * unrolled <= line_floats * i64{sizeof(f32)};
+  const i64 row_stride = operands == Operands::transposed_left ? 1 : strip.left_stride;
+  const char* prefetch = run.prefetch;
+#pragma nounroll
+  for (i64 tile = 0; tile < run.tiles; ++tile) {
+    const i64 row = run.first_row + tile * rows;
+    Walk walk{strip.left + row * row_stride,
+              strip.right,
+              prefetch,
+              strip.left_stride,
+              Walk::is_packed ? strip.panel_stride : panel_width,
+              run.prefetch_step};
+    i64 rest = strip.depth;
+#pragma nounroll
+    for (; is_sparse && rest >= unrolled; rest -= unrolled) walk.template advance<unrolled, unrolled>();
+#pragma nounroll
+    for (; is_unrolled && rest >= unrolled; rest -= unrolled) walk.template advance<unrolled, 1>();
+#pragma nounroll
+    for (; rest > 0; --rest) walk.template advance<1, 1>();
+    prefetch = walk.prefetch;
+    store_tile(walk.sums, strip, strip.out + row * strip.out_stride);
     if (strip.lookahead != nullptr) strip.lookahead->step();
   }
 }

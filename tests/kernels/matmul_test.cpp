@@ -80,6 +80,7 @@ TEST_CASE("matmul is right across blocks") {
   const Case cases[] = {
       {1, 1, 301, 1030, 275},
       {1, 1, 301, 530, 275, transposed, transposed},
+      {2, 1, 290, 300, 230, transposed},
       {3, 2, 61, 900, 70, spaced, shared},
       {1, 1, 1, 5000, 1100},
       {1, 1, 2, 2100, 1100, {}, transposed},
