@@ -61,7 +61,8 @@ class HostPrinter {
       if (const auto* bind = each.as<prim::Bind>()) declare(bind->symbol);
       const auto* allocate = each.as<step::Allocate>();
       if (allocate != nullptr && std::ranges::find(allocated, allocate->buffer) == allocated.end()) {
-        out_.line("void* buffer_{} = nullptr;", allocated.emplace_back(allocate->buffer));
+        // Finding registers for thousands of these would take time quadratic in the program's length.
+        out_.line("void* volatile buffer_{} = nullptr;", allocated.emplace_back(allocate->buffer));
       }
     });
   }

@@ -71,6 +71,8 @@ void configure(clang::CompilerInstance& compiler, const Source& source) {
   if (const auto precompiled = precompiled_headers_for(source)) {
     options += fmt::format(" -include-pch {}", precompiled->name);
   }
+  // Each early return would pass through the ends of all lifetimes, which is quadratic in a long function.
+  if (source.optimisation != Optimisation::full) options += " -disable-lifetime-markers";
   llvm::BumpPtrAllocator memory;
   llvm::StringSaver saver(memory);
   llvm::SmallVector<const char*> arguments;
