@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <span>
 
 namespace ingot::python {
 namespace {
@@ -194,16 +195,29 @@ void* Result::allocate_plain(const IngotTensor& description, size_t bytes) {
   return data;
 }
 
-void* Result::allocate_object(const Framework& framework, const IngotTensor& description,
-                              const std::string& name) {
+PyObject* Result::maker_for(const Framework& framework, const IngotTensor& description) {
+  const std::span sizes(description.shape, description.ndim);
+  if (maker_.framework == &framework && maker_.type.code == description.dtype.code &&
+      maker_.type.bits == description.dtype.bits && std::ranges::equal(maker_.shape, sizes)) {
+    return maker_.function.get();
+  }
   const Object shape = own(PyTuple_New(description.ndim));
   for (int axis = 0; axis < description.ndim; ++axis) {
     PyTuple_SetItem(shape.get(), axis, own(PyLong_FromLongLong(description.shape[axis])).release());
   }
   const int device = description.device.device_type == INGOT_DEVICE_CPU ? -1 : description.device.device_id;
   const Object place = own(Py_BuildValue("iii", description.dtype.code, description.dtype.bits, device));
-  static PyObject* const empty = PyUnicode_InternFromString("empty");
-  object_ = own(PyObject_CallMethodObjArgs(framework.adapter, empty, shape.get(), place.get(), nullptr));
+  static PyObject* const maker = PyUnicode_InternFromString("maker");
+  maker_ = {own(PyObject_CallMethodObjArgs(framework.adapter, maker, shape.get(), place.get(), nullptr)),
+            &framework,
+            description.dtype,
+            {sizes.begin(), sizes.end()}};
+  return maker_.function.get();
+}
+
+void* Result::allocate_object(const Framework& framework, const IngotTensor& description,
+                              const std::string& name) {
+  object_ = own(PyObject_CallNoArgs(maker_for(framework, description)));
   IngotTensor tensor{};
   View().of_tensor(object_.get(), name, true, tensor);
   object_data_ = static_cast<char*>(tensor.data) + tensor.byte_offset;

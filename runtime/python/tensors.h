@@ -67,11 +67,20 @@ class Result {
   void clear();
 
  private:
+  PyObject* maker_for(const Framework& framework, const IngotTensor& description);
+
   struct Free {
     void operator()(ManagedTensor* tensor) const { tensor->release(tensor); }
   };
   std::unique_ptr<ManagedTensor, Free> plain_;
   Object object_;
+  // What makes the framework's tensors of the kind last asked for, which the next call is likely to repeat.
+  struct Maker {
+    Object function;
+    const Framework* framework = nullptr;
+    IngotDataType type{};
+    std::vector<int64_t> shape;
+  } maker_;
   void* object_data_ = nullptr;
 };
 

@@ -32,7 +32,8 @@ class Adapter(Protocol):
     def export(self, tensor: Any) -> Any:
         """A form that the extension can read, of a tensor that it cannot read directly."""
 
-    def empty(self, shape: tuple[int, ...], place: Place) -> Any: ...
+    def maker(self, shape: tuple[int, ...], place: Place) -> Callable[[], Any]:
+        """A function that gives a new tensor, not initialised."""
 
     def dense(self, tensor: Any) -> Any:
         """The tensor, or a copy of it, in row-major order in host memory."""
@@ -51,8 +52,8 @@ class Torch:
     def export(self, tensor: Any) -> Any:
         return self.torch.utils.dlpack.to_dlpack(tensor)
 
-    def empty(self, shape: tuple[int, ...], place: Place) -> Any:
-        return self.maker_of(shape, place)()
+    def maker(self, shape: tuple[int, ...], place: Place) -> Callable[[], Any]:
+        return self.maker_of(shape, place)
 
     def new_maker(self, shape: tuple[int, ...], place: Place) -> Callable[[], Any]:
         dtype, device = getattr(self.torch, dtype_name(place)), "cpu" if place[2] < 0 else f"cuda:{place[2]}"
@@ -82,7 +83,7 @@ class NumPy:
     def export(self, tensor: Any) -> Any:
         return tensor.view("uint16") if tensor.dtype.name == "bfloat16" else None
 
-    def empty(self, shape: tuple[int, ...], place: Place) -> Any:
+    def maker(self, shape: tuple[int, ...], place: Place) -> Callable[[], Any]:
         dtype = self.dtypes.get(place)
         if dtype is None:
             if place[2] >= 0:
@@ -90,7 +91,7 @@ class NumPy:
             if dtype_name(place) == "bfloat16":
                 importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
             dtype = self.dtypes[place] = self.numpy.dtype(dtype_name(place))
-        return self.numpy.empty(shape, dtype)
+        return functools.partial(self.numpy.empty, shape, dtype)
 
     def dense(self, tensor: Any) -> Any:
         return self.numpy.asarray(tensor, order="C")

@@ -44,7 +44,7 @@ class State(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         buffer, device = self._buffers[name], self._library.device
         adapter = _frameworks.default_adapter(is_cuda=device >= 0)
-        tensor = adapter.empty(tuple(buffer["shape"]), _frameworks.place_of(buffer["dtype"], device))
+        tensor = adapter.maker(tuple(buffer["shape"]), _frameworks.place_of(buffer["dtype"], device))()
         self._native.transfer(name, tensor, True)
         return tensor
 

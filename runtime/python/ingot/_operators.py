@@ -35,7 +35,7 @@ class Operator:
             return [self.value_of(next(rest), rest, tensors) for _ in range(item_count)]
         if kind in (NONE, TEXT):
             return None if kind == NONE else str(memory, "utf-8")
-        tensor = self.adapter.empty(shape, place)
+        tensor = self.adapter.maker(shape, place)()
         self.adapter.bytes_of(tensor)[:] = memory
         if kind == NUMBER:
             return tensor.item()
