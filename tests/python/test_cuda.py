@@ -61,6 +61,19 @@ def assert_like_eager(results, eager, ids):
             torch.testing.assert_close(got.cpu(), want, rtol=0.04, atol=0.25 if want.is_floating_point() else 0)
 
 
+def test_a_check_of_an_input_runs_before_other_work(tmp_path):
+    class Loss(nn.Module):
+        def forward(self, scores, targets):
+            return F.cross_entropy(scores, targets, reduction="none")
+
+    program = torch.export.export(Loss(), (torch.randn(4, 99), torch.arange(4)))
+    torch.export.save(program, tmp_path / "loss.pt2")
+    done = compile_for_cuda(tmp_path / "loss.pt2", tmp_path / "loss.so", "--emit-source", tmp_path)
+    assert done.returncode == 0, done.stderr
+    kernels = (tmp_path / "kernels.cu").read_text().split("__global__")[1:]
+    assert [("fail_check" in kernel, "reduce" in kernel) for kernel in kernels] == [(True, False), (False, True)]
+
+
 def test_a_library_links_no_cuda_library(path):
     needed = subprocess.run(["ldd", path], capture_output=True, text=True, check=True).stdout
     assert "libc.so" in needed
