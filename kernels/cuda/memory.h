@@ -47,7 +47,6 @@ INGOT_INLINE void write(T* to, Value<T> value) {
 struct Whole {
   bool is_live;
   INGOT_INLINE bool has(int /*lane*/) const { return is_live; }
-  INGOT_INLINE bool has_any(int /*first*/, int /*end*/) const { return is_live; }
   INGOT_INLINE bool has_all(int /*first*/, int /*end*/) const { return is_live; }
   INGOT_INLINE Whole where(bool mask) const { return {is_live && mask}; }
 };
@@ -55,7 +54,6 @@ struct Part {
   u32 bits;
   INGOT_INLINE static u32 between(int first, int end) { return ~0U << first & ~(~0U << end); }
   INGOT_INLINE bool has(int lane) const { return (bits & 1U << lane) != 0; }
-  INGOT_INLINE bool has_any(int first, int end) const { return (bits & between(first, end)) != 0; }
   INGOT_INLINE bool has_all(int first, int end) const { return (~bits & between(first, end)) == 0; }
   INGOT_INLINE Part where(bool mask) const { return {mask ? bits : 0}; }
 };
@@ -117,10 +115,11 @@ INGOT_INLINE void load_piece(u32* to, const void* from) {
   }
 }
 
+// Only smaller pieces may go to shared memory.
 template <int bytes>
 INGOT_INLINE void store_piece(void* to, const u32* from) {
   if constexpr (bytes == 16) {
-    *static_cast<uint4*>(to) = {from[0], from[1], from[2], from[3]};
+    store_global(to, from[0], from[1], from[2], from[3]);
   } else if constexpr (bytes == 8) {
     *static_cast<uint2*>(to) = {from[0], from[1]};
   } else {
@@ -132,19 +131,16 @@ INGOT_INLINE void store_piece(void* to, const u32* from) {
 // Whether an address is known to be aligned to a piece, or is tested when the kernel runs.
 enum Alignment : u8 { aligned, unaligned };
 
-// An aligned piece is read whole if any lane of it is live: it cannot cross the end of a page, and dead
-// lanes are unspecified.
+// Dead lanes are not read, and hold zero.
 template <int lanes, Alignment alignment, class T, class Span>
 INGOT_INLINE Pack<T, lanes> load(const T* from, Span span) {
   using P = Pack<T, lanes>;
   P pack{};
-  if (alignment == aligned || reinterpret_cast<u64>(from) % P::piece_bytes == 0) {
+  if (span.has_all(0, lanes) && (alignment == aligned || reinterpret_cast<u64>(from) % P::piece_bytes == 0)) {
 #pragma unroll
-    for (int lane = 0; lane < lanes; lane += P::piece_lanes) {
-      if (span.has_any(lane, lane + P::piece_lanes))
-        load_piece<P::piece_bytes>(pack.words + lane * sizeof(T) / 4, from + lane);
-    }
-  } else {
+    for (int lane = 0; lane < lanes; lane += P::piece_lanes)
+      load_piece<P::piece_bytes>(pack.words + lane * sizeof(T) / 4, from + lane);
+  } else if constexpr (alignment == unaligned || is_same<Span, Part>) {
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
       if (span.has(lane)) pack.put(lane, from[lane]);
@@ -170,7 +166,7 @@ INGOT_INLINE void store(T* to, const Value<T> (&values)[lanes], Span span) {
 #pragma unroll
     for (int lane = 0; lane < lanes; lane += P::piece_lanes)
       store_piece<P::piece_bytes>(to + lane, pack.words + lane * sizeof(T) / 4);
-  } else {
+  } else if constexpr (lanes == 1 || alignment == unaligned || is_same<Span, Part>) {
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
       if (span.has(lane)) write(to + lane, values[lane]);

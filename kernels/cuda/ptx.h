@@ -74,17 +74,28 @@ INGOT_INLINE f32 unpack_half(u32 pair, int which) {
   }
 }
 
+// The compiler would split a plain assignment where it loses track of the alignment.
+INGOT_INLINE void store_global(void* to, u32 a, u32 b, u32 c, u32 d) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "r"(a), "r"(b),
+               "r"(c), "r"(d)
+               : "memory");
+}
+
 INGOT_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 INGOT_INLINE u32 shared_address(const void* pointer) {
   return static_cast<u32>(__cvta_generic_to_shared(pointer));
 }
 
-// Keeps a pointer in registers, where the compiler would compute it again in each turn of a loop.
+// Keeps a pointer or an integer in registers, where the compiler would compute it again for each use.
 template <class T>
-INGOT_INLINE T* pinned(T* pointer) {
-  asm volatile("" : "+l"(pointer));
-  return pointer;
+INGOT_INLINE T pinned(T value) {
+  if constexpr (sizeof value == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+  return value;
 }
 
 // Starts a copy of 16 bytes to shared memory, or of zeros, for which `from` may be anything.

@@ -86,36 +86,67 @@ class Team {
     return is_across ? threadIdx.x >> __ffs(teams_) - 1 : threadIdx.x & width_ - 1;
   }
 
+  // Among the lanes of a warp that differ only in the bits from `first` on and below `end`.
   template <class Reducer, class T, int count>
-  INGOT_INLINE void reduce_in_block(T (&values)[count]) const {
-    const u32 step = is_across ? teams_ : 1;
+  INGOT_INLINE static void combine_lanes(T (&values)[count], u32 first, u32 end) {
 #pragma unroll
     for (int distance = 1; distance < warp_size; distance *= 2) {
-      if (distance < step || distance >= step * width_) continue;
+      if (distance < first || distance >= end) continue;
 #pragma unroll
       for (int i = 0; i < count; ++i) values[i] = Reducer::combine(values[i], exchange(values[i], distance));
     }
+  }
+
+  template <class Reducer, class T, int count>
+  INGOT_INLINE void reduce_in_block(T (&values)[count]) const {
+    const u32 step = is_across ? teams_ : 1;
+    combine_lanes<Reducer>(values, step, step * width_);
     if (width_ == 1 || step * width_ <= warp_size) return;
 
-    constexpr int per_warp = is_across ? warp_size : 1;
-    __shared__ T totals[count][is_across ? across_threads : warp_size];
+    if constexpr (is_across) {
+      combine_columns<Reducer>(values);
+    } else {
+      combine_warps<Reducer>(values);
+    }
+  }
+
+  template <class Reducer, class T, int count>
+  INGOT_INLINE void combine_warps(T (&values)[count]) const {
+    __shared__ T totals[count][warp_size];
     const u32 warp = threadIdx.x / warp_size;
-    const u32 warps = step * width_ / warp_size;
-    const u32 column = is_across ? slot() : 0;
+    const u32 warps = width_ / warp_size;
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      if (threadIdx.x % warp_size < step) totals[i][warp * per_warp + column] = values[i];
+      if (threadIdx.x % warp_size == 0) totals[i][warp] = values[i];
     }
     __syncthreads();
-    const u32 first = (warp & ~(warps - 1)) * per_warp + column;
 #pragma unroll
-    for (int i = 0; i < count; ++i) values[i] = totals[i][first];
-    for (u32 other = 1; other < warps; ++other) {
+    for (int i = 0; i < count; ++i) values[i] = totals[i][warp ^ (threadIdx.x & warps - 1)];
+    combine_lanes<Reducer>(values, 1, warps);
+  }
+
+  // Each warp combines one of the values, where every thread doing all would be bound by shared memory.
+  template <class Reducer, class T, int count>
+  INGOT_INLINE void combine_columns(T (&values)[count]) const {
+    constexpr int warps = across_threads / warp_size;
+    static_assert(count <= warps);
+    __shared__ T parts[count][warps][warp_size];
+    __shared__ T totals[count][warp_size];
+    const u32 warp = threadIdx.x / warp_size;
+    const u32 lane = threadIdx.x % warp_size;
 #pragma unroll
-      for (int i = 0; i < count; ++i)
-        values[i] = Reducer::combine(values[i], totals[i][first + other * per_warp]);
+    for (int i = 0; i < count; ++i) parts[i][warp][lane] = values[i];
+    __syncthreads();
+    if (warp < count) {
+      T total = parts[warp][0][lane];
+#pragma unroll
+      for (int other = 1; other < warps; ++other) total = Reducer::combine(total, parts[warp][other][lane]);
+      totals[warp][lane] = total;
     }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < count; ++i) values[i] = totals[i][lane];
   }
 
   u32 width_;   // Members in each block: a power of two.

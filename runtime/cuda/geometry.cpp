@@ -12,9 +12,10 @@ i64 clamp(i64 value, i64 low, i64 high) { return value < low ? low : (value > hi
 i64 power_of_two_above(i64 value) { return value <= 1 ? 1 : i64{2} << (63 - __builtin_clzl(value - 1)); }
 
 // Several steps for each thread amortise the exchange, but only once the GPU is full.
-i64 width_along(i64 items, i64 length, i64 full) {
+i64 width_along(i64 items, i64 length, i64 full, Reading reading) {
   constexpr i64 steps_when_full = 4;
-  constexpr i64 widest = 512;
+  // Narrow teams wait less for each other, but wide ones finish a row while it is still in the cache.
+  const i64 widest = reading == Reading::rows_once ? clamp(power_of_two_above(full / items), 128, 512) : 512;
   const i64 busy = clamp(full / items, ceil_div(length, steps_when_full), length);
   return clamp(power_of_two_above(busy), 1, widest);
 }
@@ -43,12 +44,13 @@ i64 most_partial_bytes(rt::Call* call) {
          static_cast<i64>(sizeof(u64));
 }
 
-bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, bool is_across, Teams& teams) {
+bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, Reading reading, Teams& teams) {
+  const bool is_across = reading == Reading::across;
   teams = {{kernel, across_threads, 0}, 1, 1, nullptr};
   if (items <= 0) return true;
   const i64 full = multiprocessors(call) * threads_per_multiprocessor;
-  teams.width =
-      static_cast<i32>(is_across ? width_across(items, length, full) : width_along(items, length, full));
+  teams.width = static_cast<i32>(is_across ? width_across(items, length, full)
+                                           : width_along(items, length, full, reading));
   Launch& launch = teams.launch;
   if (!is_across) launch.threads = teams.width > 128 ? teams.width : 128;
   const i64 per_block = launch.threads / teams.width;

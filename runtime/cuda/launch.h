@@ -88,8 +88,9 @@ struct Teams {
   i32 splits;
   void* partials;
 };
+enum class Reading : u8 { across, rows_once, rows_repeatedly };
 i64 most_partial_bytes(rt::Call* call);  // What teams may take from the front of rt::scratch.
-bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, bool is_across, Teams& teams);
+bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, Reading reading, Teams& teams);
 
 // `kernel` is made from kernels/cuda/scan.h.
 bool scan(rt::Call* call, int kernel, const void* in, void* out, i64 rows, i64 length);

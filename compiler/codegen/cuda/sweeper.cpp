@@ -65,18 +65,19 @@ Expr Sweeper::stand_in(Expr read, const std::string& text, Expr lane) {
 // With registers in place of the loads that have them, and the other loads made only where they are live.
 Expr Sweeper::prepared(Expr expr, const Walk& walk) {
   return rewrite(expr, [&](Expr part) {
-    if (part.op() != Op::load) return Expr();
+    if (part.op() != Op::load && !packs_.contains(key_of(part, walk))) return Expr();
     const auto [known, is_new] = stand_ins_.try_emplace(key_of(part, walk));
     if (!is_new) return known->second;
+    if (const auto pack = packs_.find(key_of(part, walk)); pack != packs_.end()) {
+      return known->second = stand_in(part, pack->second + "[trip][lane]", walk.lane());
+    }
     if (const auto given = provided_.find(part.source()); given != provided_.end()) {
       return known->second =
                  stand_in(part, given->second.text, given->second.differs_by_lane ? walk.lane() : 0);
     }
-    if (const auto pack = packs_.find(key_of(part, walk)); pack != packs_.end()) {
-      return known->second = stand_in(part, pack->second + "[trip][lane]", walk.lane());
-    }
     const Expr offset = prepared(part.subscripts()[0], walk);
-    const Expr is_live = varies(part, walk) ? is_lane_live(walk) : walk.is_live;
+    const Expr is_live =
+        varies(part, walk) && !shared_.contains(part.source()) ? is_lane_live(walk) : walk.is_live;
     return known->second =
                load(part.source(), part.dtype(), {&offset, 1}, prepared(part.mask(), walk) && is_live);
   });
@@ -145,7 +146,13 @@ void Sweeper::preload(const Statements& statements, const Walk& walk,
   printer_.close();
 }
 
-void Sweeper::print_in_lane(const Statement& statement, Expr original_mask) {
+// Whether a trip accumulates in any case, which takes one choice afterwards in place of one for each lane.
+bool Sweeper::is_undone_if_dead(const Statement& statement, const Walk& walk) const {
+  return statement.kind == Kind::accumulate && statement.mask.is_true() && walk.lanes > 1 &&
+         walk.start.is_null() && !provided_.at(statement.buffer).differs_by_lane;
+}
+
+void Sweeper::print_in_lane(const Statement& statement, Expr original_mask, const Walk& walk) {
   const std::string condition = statement.mask.is_true()
                                     ? "span.has(lane)"
                                     : format("span.has(lane) && {}", printer_.scalar(statement.mask));
@@ -162,6 +169,7 @@ void Sweeper::print_in_lane(const Statement& statement, Expr original_mask) {
         is_dot ? format("fma({}, {})", listed(printer_.scalars(value.operands())), total)
                : format("{}::combine({}, {})", reducer_name(statement.combine.value_or(Reducer::sum)), total,
                         printer_.scalar(value));
+    if (is_undone_if_dead(statement, walk)) return out_.line("{} = {};", total, next);
     // A branch skips all of a trip's columns at once.
     if (provided_.at(statement.buffer).differs_by_lane)
       return out_.line("if ({}) {} = {};", condition, total, next);
@@ -175,11 +183,17 @@ void Sweeper::print_in_lane(const Statement& statement, Expr original_mask) {
   out_.line("if ({}) {}({} + {});", condition, function, printer_.pointer(statement.buffer), arguments);
 }
 
-void Sweeper::sweep(const Statements& statements, const Walk& walk) {
+void Sweeper::sweep(const Statements& statements, const Walk& walk, Expr kept) {
   preload(statements, walk, [](BufferId) { return true; });
+  std::string keeper;
+  if (!kept.is_null() && !packs_.contains(key_of(walk.placed(kept), walk))) {
+    keeper = format("x{}", pack_count_++);
+    out_.line("{} {}[{}][{}];", register_type(kept.dtype()), keeper, walk.trips, walk.lanes);
+  }
   open_trips(walk);
   Statements ready = placed(statements, walk);
   std::vector<std::string> stores(ready.size());  // Of whole packs.
+  std::vector<std::string> undoings;
   for (size_t i = 0; i < ready.size(); ++i) {
     Statement& statement = ready[i];
     if (statement.kind == Kind::store && !statement.combine &&
@@ -191,6 +205,11 @@ void Sweeper::sweep(const Statements& statements, const Walk& walk) {
       out_.line("{} y{}[{}];", register_type(statement.value.dtype()), i, walk.lanes);
     }
     for (Expr* expr : {&statement.offset, &statement.value, &statement.mask}) *expr = prepared(*expr, walk);
+    if (is_undone_if_dead(statement, walk)) {
+      const std::string& total = provided_.at(statement.buffer).text;
+      out_.line("const auto before{} = {};", i, total);
+      undoings.push_back(format("{0} = select(span.is_live, {0}, before{1});", total, i));
+    }
     if (walk.lanes > 1) printer_.hoist(Exprs{statement.value, statement.mask}, Exprs{walk.lane()});
   }
 
@@ -199,9 +218,11 @@ void Sweeper::sweep(const Statements& statements, const Walk& walk) {
   for (const Statement& statement : ready) {
     for (const Expr read : loads_of({statement})) printer_.scalar(read);
   }
+  if (!keeper.empty())
+    out_.line("{}[trip][lane] = {};", keeper, printer_.scalar(prepared(walk.placed(kept), walk)));
   for (size_t i = 0; i < ready.size(); ++i) {
     if (stores[i].empty()) {
-      print_in_lane(ready[i], statements[i].mask);
+      print_in_lane(ready[i], statements[i].mask, walk);
     } else {
       out_.line("y{}[lane] = {};", i, printer_.scalar(unrounded(ready[i].value)));
     }
@@ -210,7 +231,9 @@ void Sweeper::sweep(const Statements& statements, const Walk& walk) {
   for (const std::string& store : stores) {
     if (!store.empty()) out_.add_line(store);
   }
+  for (const std::string& undoing : undoings) out_.add_line(undoing);
   printer_.close();
+  if (!keeper.empty()) packs_[key_of(walk.placed(kept), walk)] = keeper;
 }
 
 }  // namespace ingot::codegen::cuda

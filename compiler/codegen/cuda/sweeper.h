@@ -23,7 +23,8 @@ class Sweeper {
   // Loads ahead of `sweep` what it can from the buffers that are ready. Later sweeps over an equal walk
   // reuse the registers.
   void preload(const Statements& statements, const Walk& walk, const std::function<bool(BufferId)>& is_ready);
-  void sweep(const Statements& statements, const Walk& walk);
+  // They also reuse `kept`, a part of some statement's value, if it is not null.
+  void sweep(const Statements& statements, const Walk& walk, Expr kept = {});
 
  private:
   struct Provided {
@@ -43,7 +44,8 @@ class Sweeper {
   std::string first_address(BufferId buffer, Expr offset, const Walk& walk);
   std::string alignment(BufferId buffer, Expr offset, const Walk& walk) const;
   std::string span_where(Expr mask);
-  void print_in_lane(const Statement& statement, Expr original_mask);
+  bool is_undone_if_dead(const Statement& statement, const Walk& walk) const;
+  void print_in_lane(const Statement& statement, Expr original_mask, const Walk& walk);
 
   const Sizes& sizes_;
   Printer& printer_;

@@ -4,6 +4,8 @@
 #include <bit>
 
 #include "compiler/codegen/cuda/kernel_frame.h"
+#include "compiler/graph/compose.h"
+#include "compiler/schedule/estimate.h"
 #include "compiler/schedule/nest.h"
 
 namespace ingot::codegen::cuda {
@@ -16,6 +18,7 @@ using Kind = Statement::Kind;
 constexpr int across_threads = 256;
 constexpr int widest_team = 512;
 constexpr int usual_trips = 4;
+constexpr int64_t longest_for_eight = 64;  // Steps that a team across of that many keeps in registers.
 
 struct Layout {
   int width = 0;  // Of a team, or 0 if the host chooses it for each call.
@@ -62,14 +65,12 @@ class Plan {
       : kernel_(job.kernel),
         sizes_(job.source.routine()),
         is_across_(kernel_.form == Kernel::Form::across),
-        lanes_(is_across_
-                   ? lanes_for(sizes_, statements_like(nullptr), innermost_of({kernel_.row, kernel_.column}))
-                   : 1),
-        items_(sizes_, {kernel_.row, kernel_.column}, lanes_, {}, false) {
+        lanes_(is_across_ ? lanes_across() : 1),
+        items_(sizes_, {kernel_.row, kernel_.column}, lanes_, {}, Ends::as_they_lie) {
     for (const Stage& stage : kernel_.stages) {
       const std::vector<Statement> alike = statements_like(&stage);
       const int lanes = is_across_ ? 1 : lanes_for(sizes_, alike, innermost_of(stage.loops));
-      steps_.emplace_back(sizes_, stage.loops, lanes, alike);
+      steps_.emplace_back(sizes_, stage.loops, lanes, alike, Ends::apart);
       if (!stage.loops.empty()) longest_ = max(longest_, steps_.back().count());
     }
   }
@@ -77,6 +78,16 @@ class Plan {
   bool is_across() const { return is_across_; }
   const Steps& items() const { return items_; }
   const Steps& steps(size_t stage) const { return steps_[stage]; }
+
+  // A cuda::Reading.
+  std::string_view reading() const {
+    if (is_across_) return "across";
+    int passes = 0;
+    for (size_t stage = 0; stage < kernel_.stages.size(); ++stage) {
+      if (!kernel_.stages[stage].loops.empty() && !find_running_sum(kernel_.stages, stage)) ++passes;
+    }
+    return passes > 1 ? "rows_repeatedly" : "rows_once";
+  }
 
   // The most steps of any stage, as far as the host can tell.
   Expr typical_length() const {
@@ -91,7 +102,6 @@ class Plan {
     const int64_t most = longest_.range().high;
     if (is_across_) {
       constexpr int64_t longest_for_one = 27;
-      constexpr int64_t longest_for_eight = 64;
       if (most <= longest_for_one) return Layout{1, false};
       return most <= longest_for_eight ? std::optional(Layout{8, true}) : std::nullopt;
     }
@@ -131,6 +141,18 @@ class Plan {
   }
 
  private:
+  // Long loops take no more lanes than their own loads need, which leaves more items to share out.
+  int lanes_across() const {
+    const Loop inner = innermost_of({kernel_.row, kernel_.column});
+    const int most = lanes_for(sizes_, statements_like(nullptr), inner);
+    int needed = 0;
+    for (const Stage& stage : kernel_.stages) {
+      if (product(extents_of(stage.loops)).range().high > longest_for_eight)
+        needed = std::max(needed, lanes_for(sizes_, stage.statements, inner));
+    }
+    return needed == 0 ? most : std::min(most, needed);
+  }
+
   // Stages with equal loops take equal walks. Null stands for all stages.
   std::vector<Statement> statements_like(const Stage* model) const {
     std::vector<Statement> all;
@@ -198,8 +220,9 @@ class TeamPrinter {
     if (layout_.width != 0) return;
     const std::string sizes =
         listed(source_.host().scalars(Exprs{plan_.items().count(), plan_.typical_length()}));
+    const std::string_view reading = layout_.is_resident ? "rows_repeatedly" : plan_.reading();
     source_.host().out().line("Teams teams;");
-    source_.call(format("plan_teams(call, {}, {}, {}, teams)", frame_.place(), sizes, plan_.is_across()));
+    source_.call(format("plan_teams(call, {}, {}, Reading::{}, teams)", frame_.place(), sizes, reading));
   }
 
   void join_team() {
@@ -208,8 +231,9 @@ class TeamPrinter {
     if (layout_.width != 0) arguments = format("{}, {}", layout_.width, threads());
     out_.line("Team<{}> team({});", plan_.is_across(), arguments);
     constexpr int64_t plenty = int64_t{1} << 40;
-    item_ = plan_.items().extend({}, frame_.define("item", "team.item()", plenty));
-    member_ = frame_.define("member", "team.member()", layout_.width == 0 ? INT32_MAX : layout_.width - 1);
+    item_ = plan_.items().extend({}, frame_.define("item", "pinned(team.item())", plenty));
+    member_ = frame_.define("member", layout_.width == 0 ? "pinned(u32(team.member()))" : "team.member()",
+                            layout_.width == 0 ? INT32_MAX : layout_.width - 1);
     size_ = layout_.width == 0 ? frame_.define("size", "team.size()", INT32_MAX) : Expr(layout_.width);
   }
 
@@ -286,28 +310,73 @@ class TeamPrinter {
       device_.open("if (team.member() == 0)");
       Sweeper(sweeper_).sweep(stage.statements, item_);  // A copy, since its loads are gone after the block.
       device_.close();
-    } else if (layout_.is_resident) {
-      sweeper_.sweep(stage.statements, walk_of(number, member_));
     } else {
-      const Walk walk = open_rounds(number);
-      Sweeper(sweeper_).sweep(stage.statements, walk);
-      device_.close();
+      const auto sweep = [&](const Walk& walk) { Sweeper(sweeper_).sweep(stage.statements, walk); };
+      print_ends(number, sweep);
+      if (layout_.is_resident) {
+        sweeper_.sweep(stage.statements, walk_of(number, member_), worth_keeping(number));
+      } else {
+        print_rounds(number, sweep);
+      }
     }
     for (const std::string& ending : endings) out_.add_line(ending);
   }
 
-  std::string step_count(size_t stage) {
-    return device_.scalar(select(item_.is_live, item_walk(stage).placed(plan_.steps(stage).count()), 0));
+  // The dearest value that the next stage with these loops computes too. NVRTC does not see that itself.
+  Expr worth_keeping(size_t number) const {
+    constexpr int most_registers = 32;
+    const Stage& stage = stages_[number];
+    const auto next = std::find_if(
+        stages_.begin() + static_cast<ptrdiff_t>(number) + 1, stages_.end(),
+        [&](const Stage& later) { return same(extents_of(later.loops), extents_of(stage.loops)); });
+    if (next == stages_.end() || plan_.is_across() ||
+        plan_.trips(number, layout_) * plan_.steps(number).lanes() > most_registers)
+      return {};
+    std::set<Expr, ExprOrder> needed;
+    for (const Statement& statement : next->statements)
+      visit(statement.value, [&](Expr part) { needed.insert(part); });
+    const std::vector<BufferId> written = written_buffers_of(source_.routine().step);
+    const auto may_change = [&](Expr read) { return std::ranges::count(written, read.source()) > 0; };
+    Expr dearest;
+    int cost = 2;  // Of widening a load.
+    for (const Statement& statement : stage.statements) {
+      visit(statement.value, [&](Expr part) {
+        if (!needed.contains(part) || compute_type(part.dtype()) != DType::f32 || cost_of(part) <= cost ||
+            !contains(part, innermost_of(stage.loops).axis) ||
+            std::ranges::any_of(collect(part, Op::load), may_change))
+          return;
+        dearest = part;
+        cost = cost_of(part);
+      });
+    }
+    return dearest;
   }
 
-  Walk open_rounds(size_t stage) {
+  using Body = std::function<void(const Walk&)>;
+
+  void print_ends(size_t stage, const Body& body) {
+    const Steps& steps = plan_.steps(stage);
+    if (!steps.has_ends_apart()) return;
+    const Walk item = item_walk(stage);
+    const std::string count = device_.scalar(steps.end_points(item));
+    const std::string first = device_.scalar(member_);
+    const std::string stride = device_.scalar(size_);
+    out_.line("#pragma unroll 1");
+    device_.open(format("for (int next = {}; next < int({}); next += {})", first, count, stride));
+    body(steps.extend_to_end_point(item, frame_.define("point", "next", INT32_MAX)));
+    device_.close();
+  }
+
+  void print_rounds(size_t stage, const Body& body) {
     const Expr stride = size_ * plan_.trips(stage, layout_);
-    const std::string count = step_count(stage);
+    const std::string count =
+        device_.scalar(select(item_.is_live, item_walk(stage).placed(plan_.steps(stage).count()), 0));
     const std::string header = format("for (i64 done = 0; done * {} + {} < {}; ++done)",
                                       device_.scalar(stride), device_.scalar(member_), count);
     out_.line("#pragma unroll 1");
     device_.open(header);
-    return walk_of(stage, frame_.define("rounds", "done", INT32_MAX) * stride + member_);
+    body(walk_of(stage, frame_.define("rounds", "done", INT32_MAX) * stride + member_));
+    device_.close();
   }
 
   // Each thread sums against its own largest value so far, and corrects its sum whenever that changes.
@@ -321,22 +390,26 @@ class TeamPrinter {
     const Expr reference = symbol("reference", DType::f32);
     terms.value = exp(running.score - reference);
 
-    const Walk walk = open_rounds(number);
-    Sweeper inner = sweeper_;
-    out_.line("const f32 old_peak = {};", peak);
-    inner.sweep(stages_[number].statements, walk);
-    out_.line("const f32 reference = finite_or_zero({});", peak);
-    out_.line("{} *= exp(old_peak - reference);", sum);
-    device_.name(reference, "reference");
-    inner.sweep({terms}, walk);
-    device_.close();
+    const auto advance = [&](const Walk& walk) {
+      Sweeper inner = sweeper_;
+      out_.line("const f32 old_peak = {};", peak);
+      inner.sweep(stages_[number].statements, walk);
+      out_.line("const f32 reference = finite_or_zero({});", peak);
+      out_.line("{} *= exp(old_peak - reference);", sum);
+      device_.name(reference, "reference");
+      inner.sweep({terms}, walk);
+    };
+    print_rounds(number, advance);
+    print_ends(number, advance);
 
     device_.open("");
     out_.line("const f32 own_peak = {};", peak);
     out_.add_line(find_peak);
     for (const Expr local : collect(running.shift, Op::load)) device_.name(local, peak);
     const std::string shift = device_.scalar(running.shift);
-    out_.line("if (team.member() < {}) {} *= exp(own_peak - {});", step_count(number), sum, shift);
+    // A row that is empty must sum to zero, whatever its shift.
+    const Expr has_terms = item_walk(number).placed(product(extents_of(stages_[number].loops))) > 0;
+    out_.line("if ({}) {} *= exp(own_peak - {});", device_.scalar(has_terms), sum, shift);
     device_.close();
     out_.add_line(add_up);
   }

@@ -16,6 +16,7 @@ enum Level : uint16_t { lane_level = 900, trip_level };
 
 constexpr int piece_bytes = 16;
 constexpr int most_lanes = 8;
+constexpr int64_t shortest_ragged_row = 64;  // In a shorter one, the ends would be most of the work.
 
 // The first store along `axis`, or else the first load.
 Expr main_offset_of(const std::vector<Statement>& statements, Expr axis) {
@@ -78,21 +79,54 @@ int Sizes::trailing_zeros(Expr value) const {
 }
 
 Steps::Steps(const Sizes& sizes, const std::vector<Loop>& loops, int lanes,
-             const std::vector<Statement>& statements, bool may_shift)
+             const std::vector<Statement>& statements, Ends ends)
     : inner_(innermost_of(loops)), lanes_(lanes), is_whole_(sizes.is_multiple(inner_.extent, lanes)) {
   std::ranges::copy_if(loops, std::back_inserter(outer_),
                        [](const Loop& loop) { return !loop.extent.is(1); });
   if (!outer_.empty()) outer_.pop_back();
-  const Expr offset = may_shift ? main_offset_of(statements, inner_.axis) : Expr();
-  if (offset.is_null() || sizes.is_multiple(offset, lanes)) return;
-  main_offset_ = offset;
-  slack_ = select(is_always_aligned(offset, lanes), 0, lanes - 1);
-  is_whole_ = false;
+  const Expr offset = ends == Ends::as_they_lie ? Expr() : main_offset_of(statements, inner_.axis);
+  if (!offset.is_null() && !sizes.is_multiple(offset, lanes)) {
+    main_offset_ = offset;
+    slack_ = select(is_always_aligned(offset, lanes), 0, lanes - 1);
+    is_whole_ = false;
+  }
+  has_ends_apart_ = ends == Ends::apart && !is_whole_ && outer_.empty() &&
+                    inner_.extent.range().high >= shortest_ragged_row;
 }
 
-Expr Steps::count() const { return product(extents_of(outer_)) * ceil_div(inner_.extent + slack_, lanes_); }
+Expr Steps::count() const {
+  if (has_ends_apart_) return inner_.extent / lanes_;
+  return product(extents_of(outer_)) * ceil_div(inner_.extent + slack_, lanes_);
+}
+
+Steps::Pieces Steps::whole_pieces(const Walk& walk) const {
+  const Expr first = main_offset_.is_null() ? Expr(0) : -walk.placed(main_offset_) % lanes_;
+  return {first, max(walk.placed(inner_.extent) - first, 0) / lanes_};
+}
+
+Expr Steps::end_points(const Walk& walk) const {
+  return select(walk.is_live, walk.placed(inner_.extent) - whole_pieces(walk).count * lanes_, 0);
+}
+
+Walk Steps::extend_to_end_point(Walk walk, Expr point) const {
+  const Pieces pieces = whole_pieces(walk);
+  walk.axes.push_back(inner_.axis);
+  walk.positions.push_back(point + select(point < pieces.first, 0, pieces.count * lanes_));
+  walk.is_live = boolean(true);
+  return walk;
+}
 
 Walk Steps::extend(Walk walk, Expr step) const {
+  if (has_ends_apart_) {
+    const Pieces pieces = whole_pieces(walk);
+    const Expr start = pieces.first + step * lanes_;
+    if (!main_offset_.is_null()) walk.aligned_offset = walk.placed(main_offset_) + start;
+    walk.is_live = walk.is_live && step < pieces.count;
+    walk.lanes = lanes_;
+    walk.axes.push_back(inner_.axis);
+    walk.positions.push_back(start + walk.lane());
+    return walk;
+  }
   Shape shape = joined(extents_of(outer_), {ceil_div(inner_.extent + slack_, lanes_)});
   for (Expr& extent : shape) extent = walk.placed(extent);
   // Nothing is assumed of the outermost digit, since the step may lie past the last.
@@ -139,8 +173,6 @@ int lanes_for(const Sizes& sizes, const std::vector<Statement>& statements, cons
     if (is_contiguous(read.subscripts()[0], loop.axis)) note(byte_size(read.dtype()));
   }
   int lanes = std::min(piece_bytes / narrowest, most_lanes);
-  // In a short row, partial trips would be most of the work.
-  constexpr int64_t shortest_ragged_row = 64;
   while (loop.extent.range().high < shortest_ragged_row && !sizes.is_multiple(loop.extent, lanes)) lanes /= 2;
   return lanes;
 }

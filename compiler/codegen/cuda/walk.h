@@ -36,22 +36,41 @@ class Sizes {
   const Routine& routine_;
 };
 
+// What becomes of a row that does not start or end with an aligned piece of its main access.
+enum class Ends : uint8_t {
+  as_they_lie,
+  masked,  // The row starts early, and its first and last steps are partly live.
+  apart,   // Steps cover its whole pieces, and the rest are single points. Short or many rows are masked.
+};
+
 // Loops cut into steps of `lanes` points along the innermost.
 class Steps {
  public:
-  // Loops may have extent 1. With `may_shift`, rows start early if that aligns `statements`' main access.
+  // Loops may have extent 1.
   Steps(const Sizes& sizes, const std::vector<Loop>& loops, int lanes,
-        const std::vector<Statement>& statements, bool may_shift = true);
+        const std::vector<Statement>& statements, Ends ends);
 
-  Expr count() const;
+  int lanes() const { return lanes_; }
+  Expr count() const;  // Or more, where the ends are apart.
   // Adds these loops to a walk that is at step `step`.
   Walk extend(Walk walk, Expr step) const;
 
+  bool has_ends_apart() const { return has_ends_apart_; }
+  Expr end_points(const Walk& walk) const;
+  Walk extend_to_end_point(Walk walk, Expr point) const;
+
  private:
+  struct Pieces {
+    Expr first;  // The position in the row.
+    Expr count;
+  };
+  Pieces whole_pieces(const Walk& walk) const;
+
   std::vector<Loop> outer_;
   Loop inner_;
   int lanes_;
   bool is_whole_;
+  bool has_ends_apart_ = false;
   Expr main_offset_ = {};  // At the row's start, if rows are shifted.
   Expr slack_ = 0;         // The largest shift.
 };

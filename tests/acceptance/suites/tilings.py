@@ -59,7 +59,7 @@ def transposes() -> Case:
     def turn(x, y):
         return (x + 1).t().contiguous(), y + x.t()
 
-    calls = [(torch.randn(n, 72), torch.randn(72, n)) for n in (9, 1, 64, 131)]
+    calls = [(torch.randn(n, 72), torch.randn(72, n)) for n in (9, 1, 64, 112, 131, 337)]
     return Case(Fn(turn), calls, ({0: AUTO}, {1: AUTO}))
 
 
