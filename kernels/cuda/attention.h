@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/math.h"
 #include "kernels/cuda/team.h"
+#include "kernels/cuda/warp_group.h"
 
 namespace ingot::cuda {
 
@@ -62,22 +63,26 @@ class Attender {
     }
   }
 
-  // A tile of rows in shared memory. The padding spreads the rows of a matrix over the banks.
   template <int width>
-  struct Rows {
+  struct Rows : OperandTile<T, tile, width> {
     static constexpr int steps = (width + 15) / 16;
-    T rows[tile][16 * steps + 8];
 
     // With `is_keys`, rows are placed so that the 16 scores that a lane gets belong to consecutive keys.
     template <bool is_keys>
     INGOT_INLINE void start_load(const T* from, i64 stride, int first, int count) {
+      const u32 row = threadIdx.x / 8;
+      const u32 column = threadIdx.x % 8 * 8;
+      constexpr int rows_at_once = attention_tiled_threads / 8;
+      constexpr int advance = is_keys ? 4 : rows_at_once;
+      const int source = first + (is_keys ? row % 8 / 2 * 16 + row / 8 * 2 + row % 2 : row);
+      from = pinned(from + source * stride + column);
 #pragma unroll
-      for (int turn = 0; turn < steps; ++turn) {
-        const u32 piece = turn * attention_tiled_threads + threadIdx.x;
-        const u32 row = piece / (2 * steps);
-        const u32 column = piece % (2 * steps) * 8;
-        const int source = first + (is_keys ? row % 8 / 2 * 16 + row / 8 * 2 + row % 2 : row);
-        start_copy(&rows[row][column], from + source * stride + column, source < count && column < width);
+      for (int turn = 0; turn < tile / rows_at_once; ++turn, from += advance * stride) {
+#pragma unroll
+        for (int slab = 0; slab < width; slab += 64) {
+          start_copy(this->at(row, column) + slab * tile + turn * rows_at_once * 64, from + slab,
+                     source + turn * advance < count && slab + column < width);
+        }
       }
     }
   };
@@ -85,51 +90,73 @@ class Attender {
   // What one query may see of 16 consecutive keys.
   struct Veil {
     Part span;
-    Pack<typename Choice<is_same<Mask, NoMask>, bool, Mask>::Type, 16> mask;
+    Pack<typename Choice<is_same<Mask, NoMask>, bool, Mask>::Type, 16> mask = {};
 
     INGOT_INLINE Veil(const Attention& problem, const Head& head, int query, int key) {
       const int end = is_causal ? min<int>(problem.keys, query + 1) : problem.keys;
-      span = part_within<16>(key, end).where(key < end && query < static_cast<int>(problem.queries));
+      span =
+          Part{Part::between(0, min(max(end - key, 0), 16))}.where(query < static_cast<int>(problem.queries));
       if constexpr (!is_same<Mask, NoMask>)
         mask = load<16, unaligned>(head.mask + query * problem.mask.strides[2] + key, span);
     }
 
-    // Only the last tile has keys past the end.
-    INGOT_INLINE void apply(f32 (&scores)[tile / 8][4], int half, f32 scale, bool is_last) const {
+    INGOT_INLINE bool shows_any() const {
+      return (mask.words[0] | mask.words[1] | mask.words[2] | mask.words[3]) != 0;
+    }
+    INGOT_INLINE bool shows_all() const {
+      if constexpr (!is_same<Mask, bool>) return span.has_all(0, 16);
+      return (mask.words[0] & mask.words[1] & mask.words[2] & mask.words[3]) == 0x01010101;
+    }
+
+    INGOT_INLINE void apply(f32 (&scores)[tile / 8][4], int half, f32 scale) const {
 #pragma unroll
       for (int i = 0; i < 16; ++i) {
         f32& score = scores[i / 2][2 * half + i % 2];
         if constexpr (has_bias) {
           score = fma(score, scale, static_cast<f32>(mask[i]));
         } else {
-          score = is_same<Mask, NoMask> || mask[i] ? score * scale : minus_infinity();
+          score *= scale;
         }
       }
-      if (!is_last) return;
+      if (__all_sync(~0U, shows_all())) return;
 #pragma unroll
       for (int i = 0; i < 16; ++i) {
-        if (!span.has(i)) scores[i / 2][2 * half + i % 2] = minus_infinity();
+        if (is_same<Mask, bool> ? !mask[i] : !span.has(i)) scores[i / 2][2 * half + i % 2] = minus_infinity();
       }
     }
   };
 
   // One warp's 16 queries. A lane holds parts of two: "halves" 0 and 1, which are 8 rows apart.
   struct Warp {
-    u32 query[Rows<features>::steps][4];
-    f32 sums[2 * Rows<value_features>::steps][4] = {};
+    static constexpr int value_steps =
+        has_warp_groups ? (value_features + 63) / 64 * 4 : Rows<value_features>::steps;
+    f32 sums[2 * value_steps][4] = {};
     f32 peaks[2] = {minus_infinity(), minus_infinity()};
     f32 totals[2] = {};
     int lane = threadIdx.x % warp_size;
 
-    INGOT_INLINE void score(const Rows<features>& keys, f32 (&scores)[tile / 8][4]) const {
+    INGOT_INLINE static u32 first_row() { return threadIdx.x / warp_size * 16; }
+
+    INGOT_INLINE void score(Rows<features>& queries, Rows<features>& keys, f32 (&scores)[tile / 8][4]) const {
+      constexpr int depth = 16 * Rows<features>::steps;
+      if constexpr (has_warp_groups) {
+        settle(scores);
 #pragma unroll
-      for (int step = 0; step < Rows<features>::steps; ++step) {
+        for (int k = 0; k < depth; k += 64)
+          start_group_products<T>(scores, queries.at(0, k), keys.at(0, k), min(depth - k, 64));
+        await_group_products(scores);
+      } else {
 #pragma unroll
-        for (int pair = 0; pair < tile / 16; ++pair) {
-          u32 key[4];
-          load_matrices(key, &keys.rows[16 * pair + lane / 16 * 8 + lane % 8][16 * step + lane / 8 % 2 * 8]);
-          multiply_add<T>(scores[2 * pair], query[step], key);
-          multiply_add<T>(scores[2 * pair + 1], query[step], key + 2);
+        for (int k = 0; k < depth; k += 16) {
+          u32 query[4];
+          load_matrices(query, queries.at(first_row() + lane % 16, k + lane / 16 * 8));
+#pragma unroll
+          for (int pair = 0; pair < tile / 16; ++pair) {
+            u32 key[4];
+            load_matrices(key, keys.at(lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * 8) + 16 * pair * 64);
+            multiply_add<T>(scores[2 * pair], query, key);
+            multiply_add<T>(scores[2 * pair + 1], query, key + 2);
+          }
         }
       }
     }
@@ -153,20 +180,24 @@ class Attender {
       }
     }
 
-    INGOT_INLINE void accumulate(const Rows<value_features>& values, const f32 (&weights)[tile / 8][4]) {
+    INGOT_INLINE void accumulate(Rows<value_features>& values, const f32 (&weights)[tile / 8][4]) {
+      u32 packed[tile / 16][4];
 #pragma unroll
-      for (int step = 0; step < tile / 16; ++step) {
-        u32 packed[4];
+      for (int i = 0; i < tile / 4; ++i)
+        packed[i / 4][i % 4] = pack_halves<T>(weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]);
+      if constexpr (has_warp_groups) {
+        start_held_products<T>(sums, packed, values.at(0, 0));
+        await_group_products(sums);
+      } else {
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-          packed[i] =
-              pack_halves<T>(weights[2 * step + i / 2][i % 2 * 2], weights[2 * step + i / 2][i % 2 * 2 + 1]);
+        for (int step = 0; step < tile / 16; ++step) {
 #pragma unroll
-        for (int pair = 0; pair < Rows<value_features>::steps; ++pair) {
-          u32 value[4];
-          load_matrices<true>(value, &values.rows[16 * step + lane % 16][16 * pair + lane / 16 * 8]);
-          multiply_add<T>(sums[2 * pair], packed, value);
-          multiply_add<T>(sums[2 * pair + 1], packed, value + 2);
+          for (int pair = 0; pair < value_steps; ++pair) {
+            u32 value[4];
+            load_matrices<true>(value, values.at(lane % 16, 16 * pair + lane / 16 * 8) + 16 * step * 64);
+            multiply_add<T>(sums[2 * pair], packed[step], value);
+            multiply_add<T>(sums[2 * pair + 1], packed[step], value + 2);
+          }
         }
       }
     }
@@ -184,7 +215,7 @@ class Attender {
   };
 
   struct Tiles {
-    Rows<features> query, keys[2];
+    Rows<features> queries, keys[2];
     Rows<value_features> values[2];
   };
 };
@@ -199,42 +230,51 @@ INGOT_INLINE void Attender<T, Mask, features, value_features, is_causal>::tiled(
   const int first_query = (query_tiles - 1 - blockIdx.x % query_tiles) * tile;  // Causal: the longest first.
   const int keys = is_causal ? min<int>(problem.keys, first_query + tile) : problem.keys;
   const auto start_loads = [&](int first) {
+    const u32 turn = static_cast<u32>(first) / tile % 2;
     if (first < keys) {
-      tiles.keys[first / tile % 2].template start_load<true>(head.key, problem.key.strides[2], first, keys);
-      tiles.values[first / tile % 2].template start_load<true>(head.value, problem.value.strides[2], first,
-                                                               keys);
+      tiles.keys[turn].template start_load<true>(head.key, problem.key.strides[2], first, keys);
+      tiles.values[turn].template start_load<true>(head.value, problem.value.strides[2], first, keys);
     }
     end_copy_group();
   };
+  Warp warp;
+  const int my_query = first_query + warp.first_row() + warp.lane / 4;
+  const auto veil_at = [&](int first, int half) {
+    return Veil(problem, head, my_query + 8 * half, first + warp.lane % 4 * 16);
+  };
+  const f32 scale = problem.scale * unit;
+
   begin_kernel();
   if (keys > 0)
-    tiles.query.template start_load<false>(head.query, problem.query.strides[2], first_query, queries);
+    tiles.queries.template start_load<false>(head.query, problem.query.strides[2], first_query, queries);
   start_loads(0);
-
-  Warp warp;
-  const int warp_row = threadIdx.x / warp_size * 16;
-  const int my_query = first_query + warp_row + warp.lane / 4;
-  const f32 scale = problem.scale * unit;
+  start_loads(tile);
+  Veil next_veils[] = {veil_at(0, 0), veil_at(0, 1)};
+#pragma unroll 1
   for (int first = 0; first < keys; first += tile) {
-    start_loads(first + tile);
-    const int my_key = first + warp.lane % 4 * 16;
-    const Veil veils[] = {Veil(problem, head, my_query, my_key), Veil(problem, head, my_query + 8, my_key)};
-    await_copies<1>();
-    __syncthreads();
-#pragma unroll
-    for (int step = 0; first == 0 && step < Rows<features>::steps; ++step) {
-      load_matrices(warp.query[step],
-                    &tiles.query.rows[warp_row + warp.lane % 16][16 * step + warp.lane / 16 * 8]);
+    const Veil veils[] = {next_veils[0], next_veils[1]};
+    first == 0 ? await_copies<1>() : await_copies<0>();
+    if constexpr (has_warp_groups) show_to_warp_groups();
+    bool is_seen = true;
+    if constexpr (is_same<Mask, bool>) {
+      // The warp's own vote only tells the compiler that its lanes stay together.
+      is_seen = __any_sync(~0U, __syncthreads_or(veils[0].shows_any() || veils[1].shows_any()));
+    } else {
+      __syncthreads();
     }
+    if (first > 0) start_loads(first + tile);
+    next_veils[0] = veil_at(first + tile, 0);
+    next_veils[1] = veil_at(first + tile, 1);
+    if (!is_seen) continue;
+    const u32 turn = static_cast<u32>(first) / tile % 2;
     f32 scores[tile / 8][4] = {};
-    warp.score(tiles.keys[first / tile % 2], scores);
+    warp.score(tiles.queries, tiles.keys[turn], scores);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      veils[half].apply(scores, half, scale, /*is_last=*/first + tile >= keys);
+      veils[half].apply(scores, half, scale);
       warp.weigh(scores, half);
     }
-    warp.accumulate(tiles.values[first / tile % 2], scores);
-    __syncthreads();
+    warp.accumulate(tiles.values[turn], scores);
   }
 #pragma unroll
   for (int half = 0; half < 2; ++half) {

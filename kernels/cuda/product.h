@@ -63,14 +63,6 @@ struct Patches {
   }
 };
 
-// An operand's tile in shared memory, as slabs of 64 along the depth. The 16-byte pieces of each row are
-// permuted so that eight rows spread over all banks, which is also the layout that warp groups read.
-template <class T, int count, int depth>
-struct OperandTile {
-  T slabs[depth / 64][count][64];
-  INGOT_INLINE T* at(u32 row, u32 k) { return &slabs[k / 64][row][(k ^ row * 8) % 64]; }
-};
-
 // One thread's share of copying an operand's tiles.
 template <class T, int count, int depth>
 class TileLoader {
@@ -155,18 +147,29 @@ class Multiplier {
     spill(sums);
   }
 
-  INGOT_INLINE static Pack<f32, 8> sums(u32 trip) {
-    const u32 piece = threadIdx.x + trip * Tiling::threads;
-    const u32 row = piece / (tile_columns / 8) % tile_rows;
-    const u32 column = piece % (tile_columns / 8) * 8;
-    Pack<f32, 8> sum = load<8, aligned>(&shared_memory<Spilled>()[0][row][column], Whole{true});
+  template <int trips>
+  struct Pieces {
+    f32 values[trips][8];
+    INGOT_INLINE const f32* operator[](int trip) const { return values[trip]; }
+  };
+
+  template <int trips>
+  INGOT_INLINE static Pieces<trips> sums(u32 first_trip) {
+    Pieces<trips> pieces;
 #pragma unroll
-    for (int slice = 1; slice < slices; ++slice) {
-      const Pack<f32, 8> part = load<8, aligned>(&shared_memory<Spilled>()[slice][row][column], Whole{true});
+    for (int trip = 0; trip < trips; ++trip) {
+      const u32 piece = threadIdx.x + (first_trip + trip) * Tiling::threads;
+      const u32 row = piece / (tile_columns / 8) % tile_rows;
+      const u32 column = piece % (tile_columns / 8) * 8;
+      f32(&sum)[8] = pieces.values[trip];
 #pragma unroll
-      for (int lane = 0; lane < 8; ++lane) sum.put(lane, sum[lane] + part[lane]);
+      for (int slice = 0; slice < slices; ++slice) {
+        const auto part = load<8, aligned>(&shared_memory<Spilled>()[slice][row][column], Whole{true});
+#pragma unroll
+        for (int lane = 0; lane < 8; ++lane) sum[lane] = slice == 0 ? part[lane] : sum[lane] + part[lane];
+      }
     }
-    return sum;
+    return pieces;
   }
 
  private:

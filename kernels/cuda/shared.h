@@ -57,7 +57,7 @@ struct Attention {
 constexpr int attention_tile = 64;  // Queries for a block, and keys for a step.
 constexpr int attention_tiled_threads = 128;
 constexpr int attention_shared_bytes(int features, int value_features) {
-  const auto pitch = [](int width) { return (width + 15) / 16 * 16 + 8; };
+  const auto pitch = [](int width) { return (width + 63) / 64 * 64; };
   return attention_tile * (3 * pitch(features) + 2 * pitch(value_features)) * 2;
 }
 

@@ -11,6 +11,14 @@ constexpr bool has_warp_groups = true;
 constexpr bool has_warp_groups = false;
 #endif
 
+// An operand's tile in shared memory, as slabs of 64 along the depth. The 16-byte pieces of each row are
+// permuted so that eight rows spread over all banks, which is also the layout that warp groups read.
+template <class T, int count, int depth>
+struct OperandTile {
+  T slabs[(depth + 63) / 64][count][64];
+  INGOT_INLINE T* at(u32 row, u32 k) { return &slabs[k / 64][row][(k ^ row * 8) % 64]; }
+};
+
 // Each thread calls this between its writes to shared memory and the barrier before the products.
 INGOT_INLINE void show_to_warp_groups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -35,7 +43,19 @@ INGOT_INLINE u64 describe_slab(const void* slab) {
                  " {" INGOT_FIRST_SIXTEEN ", " INGOT_NEXT_SIXTEEN "}, %32, %33, 1, 1, 1, 0, 0;"        \
                  : INGOT_SIXTEEN(0), INGOT_SIXTEEN(4) : "l"(left), "l"(right));                        \
   }
+#define INGOT_HELD_PRODUCT(type)                                                                       \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                             \
+               " {" INGOT_FIRST_SIXTEEN ", " INGOT_NEXT_SIXTEEN "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;" \
+               : INGOT_SIXTEEN(0), INGOT_SIXTEEN(4)                                                    \
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right));
 // clang-format on
+
+// The compiler moves no use of the sums across this.
+template <int groups>
+INGOT_INLINE void settle(f32 (&sums)[groups][4]) {
+#pragma unroll
+  for (int group = 0; group < groups; ++group) asm volatile("" : INGOT_FOUR(group)::"memory");
+}
 
 template <class Half, int columns>
 INGOT_INLINE void start_group_product(f32 (*sums)[4], u64 left, u64 right) {
@@ -46,14 +66,15 @@ INGOT_INLINE void start_group_product(f32 (*sums)[4], u64 left, u64 right) {
   }
 }
 
-// Starts sums[64 x 8 * groups] += left[64 x 64] x right[8 * groups x 64]. Each warp holds 16 of the rows,
-// laid out as for multiply_add.
+// Starts sums[64 x 8 * groups] += left[64 x depth] x right[8 * groups x depth], for a depth of up to 64. Each
+// warp holds 16 of the rows, laid out as for multiply_add.
 template <class Half, int groups>
-INGOT_INLINE void start_group_products(f32 (&sums)[groups][4], const Half* left, const Half* right) {
+INGOT_INLINE void start_group_products(f32 (&sums)[groups][4], const Half* left, const Half* right,
+                                       int depth = 64) {
   constexpr int at_once = groups < 8 ? groups : 8;
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (int piece = 0; piece < 8; piece += 2) {
+  for (int piece = 0; piece < depth / 8; piece += 2) {
 #pragma unroll
     for (int group = 0; group < groups; group += at_once) {
       start_group_product<Half, 8 * at_once>(sums + group, describe_slab(left) + piece,
@@ -63,11 +84,36 @@ INGOT_INLINE void start_group_products(f32 (&sums)[groups][4], const Half* left,
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
+template <class Half>
+INGOT_INLINE void start_held_product(f32 (*sums)[4], const u32 (&left)[4], u64 right) {
+  if constexpr (is_same<Half, f16>) {
+    INGOT_HELD_PRODUCT("f16")
+  } else {
+    INGOT_HELD_PRODUCT("bf16")
+  }
+}
+
+// Likewise sums[64 x 8 * groups] += left[64 x 64] x right[64 x 8 * groups], with `left` held in registers as
+// four operands of multiply_add. `right` is whole slabs of 64 rows.
+template <class Half, int groups>
+INGOT_INLINE void start_held_products(f32 (&sums)[groups][4], u32 (&left)[4][4], const Half* right) {
+#pragma unroll
+  for (auto& part : left) asm volatile("" : "+r"(part[0]), "+r"(part[1]), "+r"(part[2]), "+r"(part[3]));
+  settle(sums);
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+#pragma unroll
+    for (int group = 0; group < groups; group += 8)
+      start_held_product<Half>(sums + group, left[step], describe_slab(right) + 64 * group + 128 * step);
+  }
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
 template <int groups>
 INGOT_INLINE void await_group_products(f32 (&sums)[groups][4]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-#pragma unroll
-  for (int group = 0; group < groups; ++group) asm volatile("" : INGOT_FOUR(group)::"memory");
+  settle(sums);
 }
 
 #undef INGOT_FOUR
@@ -75,5 +121,6 @@ INGOT_INLINE void await_group_products(f32 (&sums)[groups][4]) {
 #undef INGOT_FIRST_SIXTEEN
 #undef INGOT_NEXT_SIXTEEN
 #undef INGOT_GROUP_PRODUCT
+#undef INGOT_HELD_PRODUCT
 
 }  // namespace ingot::cuda

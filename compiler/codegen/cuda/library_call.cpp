@@ -51,6 +51,7 @@ void print_attention(RoutineSource& source, const step::LibraryCall& call, const
       format("Attender<{}, {}, {}, {}>::{}(problem);", source_name_of(type_of(source, call.result)),
              attention.mask ? source_name_of(type_of(source, operands[3])) : "NoMask", features,
              attention.is_causal, is_single ? "single" : "tiled"));
+  if (!is_single) source.include("kernels/cuda/warp_group.h");
 
   const auto view = [&](const Operand& operand) {
     const std::string strides = listed(host.scalars(operand.strides));

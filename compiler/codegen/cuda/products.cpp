@@ -175,6 +175,7 @@ class ProductPrinter {
     const KernelJob job{source_, epilogue(), {}};
     Printer& device = source_.device();
     source_.include("kernels/cuda/product.h");
+    source_.include("kernels/cuda/warp_group.h");
     KernelFrame frame(job, format("{}, 2", Tiling::threads));
     if (!frame.is_weight(call_.operands[1].buffer)) frame.await_inputs();
     const std::string arguments = listed({patches(channels, axes), device_address(call_.operands[1]),
@@ -212,7 +213,7 @@ class ProductPrinter {
     const bool is_early = trips < most_trips;
     const std::vector<Statement> all = statements();
     // A product that is also stored as it is has one rounding for all its readers.
-    const std::string sum = is_early ? "product.sums(trip)[lane]" : "product.sums(first + trip)[lane]";
+    const std::string sum = "sums[trip][lane]";
     Sweeper& sweeper = frame.sweeper();
     sweeper.provide(block(), all.size() > 1 ? format("round_to<{}>({})", source_name_of(type_), sum) : sum,
                     true);
@@ -222,12 +223,13 @@ class ProductPrinter {
       sweeper.preload(all, walk, [&](BufferId id) { return frame.is_weight(id); });
       frame.await_inputs();
       sweeper.preload(all, walk, [&](BufferId id) { return id != block(); });
-      device.out().line("product.multiply();");
+      device.out().line("product.multiply();\nconst auto sums = product.sums<{}>(0);", trips);
       return sweeper.sweep(all, walk);
     }
     frame.await_inputs();
     device.out().line("product.multiply();\n#pragma unroll 1");
     device.open(format("for (int round = 0; round < {}; round += {})", trips, most_trips));
+    device.out().line("const auto sums = product.sums<{}>(round);", most_trips);
     sweeper.sweep(all,
                   walk_over_tile(frame, kernel, tiling, most_trips, frame.define("first", "round", trips)));
     device.close();

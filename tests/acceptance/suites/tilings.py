@@ -130,3 +130,22 @@ def attention() -> Case:
         return torch.randn(2, 2, queries, 40), torch.randn(2, 1, keys, 40), visible
 
     return Case(Fn(attend), [call(5, 9), call(1, 1), call(70, 131)], ({2: AUTO}, {2: AUTO}, BOTH))
+
+
+@case
+def attention_behind_a_mask() -> Case:
+    """Features fill one slab, or reach into a second, and the mask hides whole tiles of keys."""
+
+    def attend(x, visible):
+        narrow = x[..., :64]
+        return (
+            F.scaled_dot_product_attention(narrow, narrow.cos(), x, visible),
+            F.scaled_dot_product_attention(x, x.sin(), narrow, is_causal=True),
+        )
+
+    def call(heads, length):
+        place = torch.arange(length)
+        visible = (place // 64 % 2 == 1) | (place == length - 1)
+        return torch.randn(1, heads, length, 80), visible.expand(length, length).clone()
+
+    return Case(Fn(attend), [call(3, 70), call(2, 200)], ({1: AUTO, 2: AUTO}, BOTH))
