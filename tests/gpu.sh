@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs every test that needs a GPU, on the build in build/. INGOT_PYTHON names an interpreter whose PyTorch has
 # CUDA, and that has torchvision, transformers and pytest. JOBS limits the cases run at once.
+# compute-sanitizer must be on the PATH.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 python=${INGOT_PYTHON:-python3}
@@ -12,9 +13,18 @@ if ! "$python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; 
 fi
 
 status=0
-check() { "$python" tests/acceptance/check.py --device cuda --jobs "${JOBS:-4}" "$@" || status=1; }
+accept() { "$python" "tests/acceptance/$1.py" --device cuda --jobs "${JOBS:-4}" "${@:2}" || status=1; }
+
+# Comparing the largest kernels' results takes up to 15 GB for each, so few of them run beside the rest.
+(
+  for dtype in float32 bfloat16 float16; do JOBS=2 accept check kernels --dtype "$dtype"; done
+  exit "$status"
+) &
+kernels=$!
 "$python" -m pytest -q tests/python/test_cuda.py || status=1
-check symbolic field tilings kernels models
-check tilings kernels models --dtype bfloat16
-check tilings kernels models --dtype float16
+accept check models symbolic field tilings
+for dtype in bfloat16 float16; do accept check models tilings --dtype "$dtype"; done
+accept sanitize kernels symbolic
+accept sanitize kernels tilings --dtype bfloat16
+wait "$kernels" || status=1
 exit "$status"
