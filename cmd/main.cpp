@@ -70,6 +70,7 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, cons
       ->delimiter(',')
       ->transform(spelled_with("sm_"))
       ->capture_default_str();
+  command.add_flag("--tf32", options.allows_tf32, "Let a GPU multiply float32 matrices in TF32");
   command.add_option("--emit-source", options.source_folder, "Keep the generated source and the IR here")
       ->type_name("DIR");
   command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give each operator its own kernel");

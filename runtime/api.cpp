@@ -109,6 +109,12 @@ constinit const IngotApi api{
           return with_context(handle,
                               [&](Context& context) { write_state(context, object_of(state), name, from); });
         },
+    .context_wait =
+        [](IngotContext* handle) {
+          return with_context(handle, [](Context& context) {
+            if (const auto synchronize = context.model->device->synchronize) synchronize(context);
+          });
+        },
 };
 
 }  // namespace

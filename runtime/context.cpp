@@ -12,6 +12,7 @@ bool set_up(Context& context, const IngotContextOptions* given) {
   if (!read_sized(given, &options, sizeof options, "IngotContextOptions", context.report)) return false;
   const bool is_limited = options.memory_limit != 0 && options.memory_limit < no_limit;
   context.memory_limit = is_limited ? static_cast<i64>(options.memory_limit) : no_limit;
+  context.defers_checks = options.defer_checks != 0;
 
   int input_count = 0;
   int output_sizes = 0;

@@ -42,6 +42,7 @@ struct Context : Call {
   Model* model;
   void* device_data;  // The device's own.
   void* stream;
+  bool defers_checks;
 
   // The running call.
   const IngotCall* request;

@@ -63,20 +63,23 @@ class CudaDevice : public Device {
   codegen::Backend& backend() override { return backend_; }
 
   toolchain::Code compile(toolchain::Source wrapper, const CompileOptions& options) override {
-    const std::string kernels = backend_.device_source();
     const toolchain::Source launches{"launches.cpp", backend_.host_source(), wrapper.level,
                                      wrapper.optimisation};
-    emit_source(options, "kernels.cu", kernels);
+    emit_source(options, "kernels.cu", backend_.device_source());
     emit_source(options, launches.name, launches.text);
 
-    const toolchain::DeviceCode code =
-        toolchain::compile_cuda(kernels, architectures_, backend_.uses_warp_groups());
+    std::vector<toolchain::DeviceSource> sources;
+    for (const auto& part : backend_.parts()) sources.push_back({part.source(), part.uses_warp_groups()});
+    const std::vector<toolchain::DeviceCode> parts = toolchain::compile_cuda(sources, architectures_);
     std::vector<codegen::CudaBackend::Image> images;
-    for (const toolchain::Cubin& cubin : code.cubins)
-      images.push_back({cubin.architecture, false, cubin.code.view()});
-    images.push_back({architectures_.back(), true, code.ptx});
-    const toolchain::Source module{"module.cpp", backend_.module_source(images), wrapper.level,
-                                   wrapper.optimisation};
+    for (const int architecture : architectures_) images.push_back({architecture, false, {}});
+    images.push_back({architectures_.back(), true, {}});
+    for (const toolchain::DeviceCode& part : parts) {
+      for (size_t i = 0; i < part.cubins.size(); ++i) images[i].parts.push_back(part.cubins[i].code.view());
+      images.back().parts.push_back(part.ptx);
+    }
+    const toolchain::Source module{"module.cpp", backend_.module_source(images, options.allows_tf32),
+                                   wrapper.level, wrapper.optimisation};
     return {toolchain::compile(std::vector{std::move(wrapper), launches, module}), /*uses_cuda=*/true};
   }
 

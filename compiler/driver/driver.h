@@ -18,6 +18,7 @@ struct CompileOptions {
   std::string device = "cpu";  // Or "cuda".
   std::vector<std::string> cpu_levels = {"x86-64-v3", "x86-64-v4"};
   std::vector<std::string> cuda_architectures = {"sm_80", "sm_90"};
+  bool allows_tf32 = false;   // A GPU may round the operands of float32 products to 10 bits.
   std::string source_folder;  // Where to keep the generated source and the IR, if not empty.
   bool fuse = true;
   bool has_external_weights = false;          // The host gives the state dict when it creates a model.

@@ -135,26 +135,32 @@ void require_cuda() {
   nvrtc();
 }
 
-DeviceCode compile_cuda(const std::string& source, std::span<const int> architectures,
-                        bool uses_warp_groups) {
+std::vector<DeviceCode> compile_cuda(std::span<const DeviceSource> sources,
+                                     std::span<const int> architectures) {
   INGOT_ASSERT(!architectures.empty());
   require_cuda();
   require_known(architectures);
   const size_t newest = std::ranges::max_element(architectures) - architectures.begin();
-  DeviceCode code{.cubins = std::vector<Cubin>(architectures.size())};
-  const auto is_specific = [&](size_t index) { return uses_warp_groups && architectures[index] == 90; };
+  std::vector<DeviceCode> codes(sources.size(), {.cubins = std::vector<Cubin>(architectures.size())});
   // The PTX for one generation's own instructions runs on no later one, so it takes one more compilation.
-  for_each_in_parallel(architectures.size() + (is_specific(newest) ? 1 : 0), [&](size_t index) {
-    if (index == architectures.size()) {
-      code.ptx = nvrtc().ptx.text_of(compile_for("compute_90", source).get());
+  const size_t targets = architectures.size() + 1;
+  for_each_in_parallel(sources.size() * targets, [&](size_t job) {
+    const DeviceSource& source = sources[job / targets];
+    DeviceCode& code = codes[job / targets];
+    const size_t target = job % targets;
+    const auto is_specific = [&](size_t index) {
+      return source.uses_warp_groups && architectures[index] == 90;
+    };
+    if (target == architectures.size()) {
+      if (is_specific(newest)) code.ptx = nvrtc().ptx.text_of(compile_for("compute_90", source.text).get());
       return;
     }
-    const auto program =
-        compile_for(fmt::format("sm_{}{}", architectures[index], is_specific(index) ? "a" : ""), source);
-    code.cubins[index] = {architectures[index], Bytes(nvrtc().cubin.of(program.get()))};
-    if (index == newest && !is_specific(index)) code.ptx = nvrtc().ptx.text_of(program.get());
+    const auto program = compile_for(
+        fmt::format("sm_{}{}", architectures[target], is_specific(target) ? "a" : ""), source.text);
+    code.cubins[target] = {architectures[target], Bytes(nvrtc().cubin.of(program.get()))};
+    if (target == newest && !is_specific(target)) code.ptx = nvrtc().ptx.text_of(program.get());
   });
-  return code;
+  return codes;
 }
 
 }  // namespace ingot::toolchain

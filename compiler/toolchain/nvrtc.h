@@ -22,10 +22,14 @@ struct DeviceCode {
 // Throws a UserError that says what is missing, unless this machine can compile for CUDA.
 void require_cuda();
 
-// `source` may include "kernels/...". Multiplications and additions are not contracted. An architecture
-// that NVRTC does not know is a UserError; source that does not compile is an InternalError. With
-// `uses_warp_groups`, sm_90 gets the instructions that only Hopper has.
-DeviceCode compile_cuda(const std::string& source, std::span<const int> architectures,
-                        bool uses_warp_groups = false);
+struct DeviceSource {
+  std::string text;               // It may include "kernels/...".
+  bool uses_warp_groups = false;  // If so, sm_90 gets the instructions that only Hopper has.
+};
+
+// Compiles each source by itself, in parallel. Multiplications and additions are not contracted. An
+// architecture that NVRTC does not know is a UserError; source that does not compile is an InternalError.
+std::vector<DeviceCode> compile_cuda(std::span<const DeviceSource> sources,
+                                     std::span<const int> architectures);
 
 }  // namespace ingot::toolchain

@@ -56,4 +56,21 @@ bool await_verdict(Session& session) {
   return session.context->report.refuse(check.text, values + 1 - shown, check.value_count + shown);
 }
 
+bool deliver_owed_verdict(Session& session) {
+  rt::Report& report = session.context->report;
+  if (session.is_caller_capturing) {
+    return report.fail(INGOT_REFUSED,
+                       "the previous call's checks are deferred; wait for them before a stream captures");
+  }
+  session.owes_verdict = false;
+  const bool has_passed = await_verdict(session);
+  discard_queue(session);
+  if (has_passed) return true;
+  const rt::Report cause = report;
+  report.clear();
+  const bool is_midway = cause.status() == INGOT_REFUSED && session.context->has_written;
+  return report.fail(is_midway ? INGOT_FAILED_MIDWAY : cause.status(), "the previous call failed: %s",
+                     cause.text());
+}
+
 }  // namespace ingot::cuda

@@ -44,17 +44,21 @@ bool load_kernels(Gpu& gpu, Report& report) {
   gpu.overlaps_launches = image->architecture >= 90;
   gpu.multiprocessors = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   gpu.kernels = rt::allocate_zeroed<CUfunction>(module.kernel_count);
-  if (gpu.kernels == nullptr) return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
+  gpu.parts = rt::allocate_zeroed<CUmodule>(module.part_count);
+  if (gpu.kernels == nullptr || gpu.parts == nullptr)
+    return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
 
   const Driver& driver = gpu.driver;
   const char* what = "load the model's kernels";
-  if (!driver.check(driver.cuModuleLoadData(&gpu.code, image->code), what, report)) return false;
+  for (int part = 0; part < module.part_count; ++part) {
+    if (!driver.check(driver.cuModuleLoadData(&gpu.parts[part], image->parts[part]), what, report))
+      return false;
+  }
   const int most_shared = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   for (int index = 0; index < module.kernel_count; ++index) {
     CUfunction& kernel = gpu.kernels[index];
-    if (!driver.check(driver.cuModuleGetFunction(&kernel, gpu.code, module.kernel_names[index]), what,
-                      report))
-      return false;
+    const auto [name, part] = module.kernels[index];
+    if (!driver.check(driver.cuModuleGetFunction(&kernel, gpu.parts[part], name), what, report)) return false;
     int fixed = 0;
     driver.cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel);
     driver.cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most_shared - fixed);
@@ -82,11 +86,14 @@ void close_model(Model& model) {
     {
       const Current current(gpu);
       if (gpu.weights != 0) gpu.driver.cuMemFree(gpu.weights);
-      if (gpu.code != nullptr) gpu.driver.cuModuleUnload(gpu.code);
+      for (int part = 0; gpu.parts != nullptr && part < module.part_count; ++part) {
+        if (gpu.parts[part] != nullptr) gpu.driver.cuModuleUnload(gpu.parts[part]);
+      }
     }
     gpu.driver.cuDevicePrimaryCtxRelease(gpu.device);
   }
   free(static_cast<void*>(gpu.kernels));
+  free(static_cast<void*>(gpu.parts));
   free(&gpu);
 }
 
@@ -150,15 +157,19 @@ bool open_context(Context& context) {
   return false;
 }
 
+void restore_callers_context(const Session& session) {
+  CUcontext popped = nullptr;
+  if (session.has_pushed_context) session.driver().cuCtxPopCurrent(&popped);
+}
+
 void leave(Context& context) {
   Session& session = session_of(&context);
   if (context.report.status() == INGOT_OK) {
-    flush(session);
+    flush(session, context.defers_checks ? Verdict::deferred : Verdict::awaited);
   } else {
     discard_queue(session);
   }
-  CUcontext popped = nullptr;
-  if (session.has_pushed_context) session.driver().cuCtxPopCurrent(&popped);
+  restore_callers_context(session);
 }
 
 bool enter(Context& context) {
@@ -180,7 +191,9 @@ bool enter(Context& context) {
     driver.cuCtxSynchronize();
   session.stream = stream;
   session.has_stream = true;
-  return true;
+  if (!session.owes_verdict || deliver_owed_verdict(session)) return true;
+  restore_callers_context(session);
+  return false;
 }
 
 bool synchronize(Context& context) {

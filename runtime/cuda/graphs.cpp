@@ -23,7 +23,7 @@ constexpr i64 most_graphs = 64;
 
 u64 key_of(const Session& session, const Command* commands, i64 count) {
   u64 key = count;
-  const auto mix = [&key](u64 value) { key = (key ^ key >> 29 ^ value) * 0x9e3779b97f4a7c15; };
+  const auto mix = [&key](u64 value) { key = mixed(key, value); };
   for (const Command* command = commands; command != commands + count; ++command) {
     mix(command->launch.blocks ^ static_cast<u64>(command->launch.kernel) << 32 ^
         static_cast<u64>(command->launch.threads) << 52);

@@ -12,20 +12,27 @@ namespace ingot::cuda {
 struct Image {
   int architecture;  // 90 for sm_90.
   bool is_ptx;
-  const void* code;
+  const void* const* parts;
+};
+
+struct NamedKernel {
+  const char* name;
+  int part;
 };
 
 struct Module {
   const Image* images;  // Cubins before PTX.
   int image_count;
-  const char* const* kernel_names;
+  int part_count;  // Of each image.
+  const NamedKernel* kernels;
   int kernel_count;
+  bool allows_tf32;
 };
 
 extern const Module module;      // Defined by generated code.
 extern const rt::Device device;  // For Program::device.
 
-// The runtime's own kernels come first in Module::kernel_names.
+// The runtime's own kernels come first in Module::kernels.
 enum BuiltInKernel : u8 { copy_kernel, publish_kernel };
 
 struct Launch {

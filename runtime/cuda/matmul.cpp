@@ -112,8 +112,10 @@ cublasOperation_t describe(const Blas& blas, const MatrixProduct& product, const
 bool make_plan(const Blas& blas, const MatrixProduct& product, Plan& plan, rt::Report& report) {
   const Element element = element_of(product);
   const bool is_double = element.type == CUDA_R_64F;
+  const cublasComputeType_t single =
+      element.type == CUDA_R_32F && module.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   blas.cublasLtMatmulDescInit_internal(&plan.operation, sizeof plan.operation,
-                                       is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                       is_double ? CUBLAS_COMPUTE_64F : single,
                                        is_double ? CUDA_R_64F : CUDA_R_32F);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
     blas.cublasLtMatmulDescSetAttribute(&plan.operation, attribute, static_cast<const void*>(&value),

@@ -4,8 +4,6 @@
 namespace ingot::cuda {
 namespace {
 
-// A graph launches faster than two kernels do.
-constexpr i64 shortest_graph = 2;
 constexpr i64 most_blocks = 0x7fffffff;
 
 bool launch_on(Session& session, const Launch& shape, void** parameters, CUstream stream) {
@@ -32,8 +30,21 @@ bool launch_on(Session& session, const Launch& shape, void** parameters, CUstrea
       "launch a kernel");
 }
 
+// A graph launches faster than even one kernel, unless it must be patched. A long kernel gains more by
+// overlapping with the next.
+bool gains_from_a_graph(Session& session, const Command& lone) {
+  constexpr i64 most_threads = 1 << 20;
+  if (lone.library != nullptr || lone.launch.blocks * lone.launch.threads > most_threads) return false;
+  u64 digest = lone.launch.kernel;
+  for (int word = 0; word < lone.word_count; ++word)
+    digest = mixed(digest, session.words[lone.first_word + word]);
+  const bool is_repeat = digest == session.last_lone_kernel;
+  session.last_lone_kernel = digest;
+  return is_repeat;
+}
+
 bool submit_run(Session& session, const Command* commands, i64 count) {
-  if (count >= shortest_graph && !session.is_caller_capturing) {
+  if (!session.is_caller_capturing && (count > 1 || gains_from_a_graph(session, *commands))) {
     const Replay outcome = replay(session, commands, count);
     if (outcome != Replay::unavailable) return outcome == Replay::done;
   }
@@ -113,13 +124,19 @@ bool issue_publication(Session& session, CUstream stream) {
   return launch_on(session, {publish_kernel, 1, 1}, parameters, stream);
 }
 
-bool flush(Session& session) {
+bool flush(Session& session, Verdict verdict) {
   bool has_checks = false;
   for (const Command& command : session.commands) has_checks |= command.then_publishes;
   const bool is_submitted = submit(session);
   if (has_checks && !is_submitted) {  // Nobody knows how far the work got.
     session.driver().cuStreamSynchronize(session.stream);
     session.published = session.mailbox->published;
+  }
+  if (has_checks && is_submitted && verdict == Verdict::deferred) {
+    session.commands.clear();
+    session.words.clear();
+    session.owes_verdict = true;
+    return true;
   }
   const bool has_passed = is_submitted && (!has_checks || await_verdict(session));
   discard_queue(session);

@@ -13,7 +13,7 @@ struct Gpu {
   Driver driver;
   CUdevice device;
   CUcontext primary;
-  CUmodule code;
+  CUmodule* parts;
   CUfunction* kernels;
   CUdeviceptr weights;
   int multiprocessors;
@@ -81,10 +81,12 @@ struct Session {
   List<Check> checks;
   List<rt::Shown> check_values;
   bool next_kernel_checks;
-  u32 published;  // What the mailbox shows once all launched work is done.
+  bool owes_verdict;  // `checks` are the previous call's, which did not wait for them.
+  u32 published;      // What the mailbox shows once all launched work is done.
 
   List<Graph*> graphs;
   u64 graph_clock;
+  u64 last_lone_kernel;  // A digest of its parameters.
 
   void* blas;  // Made by the first product.
   void (*close_blas)(Session& session);
@@ -102,18 +104,22 @@ inline Session& session_of(rt::Call* call) {
   return *static_cast<Session*>(static_cast<rt::Context*>(call)->device_data);
 }
 
+inline u64 mixed(u64 hash, u64 value) { return (hash ^ hash >> 29 ^ value) * 0x9e3779b97f4a7c15; }
+
 // queue.cpp
 bool enqueue(Session& session, Command command, const void* parameters, int bytes);
 bool enqueue_copy(Session& session, const Copy& copy);
 void** addresses_of_words(Session& session, const Command& command);  // Null if there is no memory.
 bool issue(Session& session, const Command& command, CUstream stream);
 bool issue_publication(Session& session, CUstream stream);
-// Hands all queued work to the stream. If any of it checks something, waits for the verdict.
-bool flush(Session& session);
+// Hands all queued work to the stream. If any of it checks something, waits for the verdict or owes it.
+enum class Verdict : u8 { awaited, deferred };
+bool flush(Session& session, Verdict verdict = Verdict::awaited);
 void discard_queue(Session& session);
 
 // checks.cpp
 bool await_verdict(Session& session);
+bool deliver_owed_verdict(Session& session);
 
 // graphs.cpp
 enum class Replay : u8 { done, unavailable, failed };

@@ -59,8 +59,9 @@ PyObject* new_model(PyTypeObject* type, PyObject* arguments, PyObject* /*keyword
     IngotContextOptions context_options{};
     PyObject* weights = nullptr;
     PyObject* operators = nullptr;
-    if (PyArg_ParseTuple(arguments, "yiikOO!", &path, &options.threads, &options.device_id,
-                         &context_options.memory_limit, &weights, &PyDict_Type, &operators) == 0) {
+    if (PyArg_ParseTuple(arguments, "yiikkOO!", &path, &options.threads, &options.device_id,
+                         &context_options.memory_limit, &context_options.defer_checks, &weights, &PyDict_Type,
+                         &operators) == 0) {
       throw Raised{};
     }
     const host::Model model = create_model(path, options, weights, operators);
@@ -79,6 +80,23 @@ PyObject* describe(PyObject* self, PyObject* /*unused*/) {
 PyObject* cancel(PyObject* self, PyObject* /*unused*/) {
   for (const auto& workplace : Box<Model>::open(self)->workplaces) workplace->is_cancelled = 1;
   return none().release();
+}
+
+PyObject* wait(PyObject* self, PyObject* /*unused*/) {
+  return guarded([&] {
+    Model& model = *Box<Model>::open(self);
+    std::deque<Lease> leases;
+    while (!std::ranges::all_of(model.workplaces, &Workplace::is_lent)) leases.emplace_back(model);
+    for (const Lease& lease : leases) {
+      const host::Context& context = lease.workplace().context;
+      if (!INGOT_API_HAS(&context.api(), context_wait)) break;
+      context.check([&] {
+        const WithoutGil unlocked;
+        return context.api().context_wait(context.get());
+      }());
+    }
+    return none();
+  });
 }
 
 PyObject* new_state(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
@@ -184,8 +202,10 @@ void Lease::use_current_stream(const Framework* framework) const {
 }
 
 Object create_model_type() {
-  static PyMethodDef methods[] = {
-      {"describe", describe, METH_NOARGS, nullptr}, {"cancel", cancel, METH_NOARGS, nullptr}, {}};
+  static PyMethodDef methods[] = {{"describe", describe, METH_NOARGS, nullptr},
+                                  {"cancel", cancel, METH_NOARGS, nullptr},
+                                  {"wait", wait, METH_NOARGS, nullptr},
+                                  {}};
   return Box<Model>::create_type("ingot._native.Model", new_model, {Py_tp_methods, methods});
 }
 

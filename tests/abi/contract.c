@@ -147,7 +147,7 @@ static void test_states(const char* path) {
   CHECK(api->state_write(context, state, "total", &input) == INGOT_OK);
   CHECK(api->call(context, &call) == INGOT_OK && y[1] == 4);
   CHECK(api->state_read(context, other, "total", &view) == INGOT_OK && seen[1] == 22);
-  CHECK(api->state_reset(context, other) == INGOT_OK);
+  CHECK(api->state_reset(context, other) == INGOT_OK && api->context_wait(context) == INGOT_OK);
   CHECK(api->state_read(context, other, "total", &view) == INGOT_OK && seen[1] == 20);
   CHECK(api->state_read(context, other, "sum", &view) == INGOT_REFUSED && says("no buffer called 'sum'"));
   api->state_destroy(other);

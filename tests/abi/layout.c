@@ -52,6 +52,7 @@ AT(IngotOperatorCall, message_capacity, 40);
 
 AT(IngotContextOptions, size, 0);
 AT(IngotContextOptions, memory_limit, 8);
+AT(IngotContextOptions, defer_checks, 16);
 
 AT(IngotStepRecord, size, 0);
 AT(IngotStepRecord, step, 8);
@@ -96,3 +97,4 @@ AT(IngotApi, state_reset, 144);
 AT(IngotApi, state_copy, 152);
 AT(IngotApi, state_read, 160);
 AT(IngotApi, state_write, 168);
+AT(IngotApi, context_wait, 176);

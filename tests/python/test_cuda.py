@@ -109,6 +109,15 @@ def test_replays_follow_new_addresses_shapes_and_streams(path):
 
 
 @needs_gpu
+def test_a_lone_kernel_follows_addresses_that_stay_or_change(tmp_path):
+    ingot.compile(torch.export.export(nn.ReLU(), (torch.randn(99),)), tmp_path / "relu.so", device="cuda")
+    model, inputs = ingot.load(tmp_path / "relu.so"), torch.empty(2, 128, device="cuda")
+    for which in [0, 0, 0, 0, 0, 1, 0, 1, 1, 1, 1, 0]:
+        x = inputs[which, :99].normal_()
+        assert torch.equal(model(x).cpu(), x.cpu().relu())
+
+
+@needs_gpu
 def test_a_bad_index_is_refused_and_changes_nothing_even_in_a_replay(path):
     model, eager = ingot.load(path), tour()
     ids = torch.arange(9, device="cuda")
@@ -117,6 +126,32 @@ def test_a_bad_index_is_refused_and_changes_nothing_even_in_a_replay(path):
         with pytest.raises(ingot.Error, match="56"):
             model(ids * 7)
     assert_like_eager(model(ids), eager, ids)
+
+
+@needs_gpu
+def test_a_deferred_check_is_reported_once_by_the_next_call_or_by_wait(path):
+    model, eager = ingot.load(path, defer_checks=True), tour()
+    ids = torch.arange(9, device="cuda")
+    for report in (model.wait, lambda: model(ids)) * 2:
+        assert_like_eager(model(ids), eager, ids)
+        model(ids * 7)
+        with pytest.raises(ingot.Error, match=r"previous call.*56"):
+            report()
+    assert_like_eager(model(ids), eager, ids)
+    model.wait()
+
+
+@needs_gpu
+def test_products_are_in_tf32_only_when_asked(tmp_path):
+    torch.manual_seed(0)
+    layer, x = nn.Linear(512, 512, bias=False), torch.randn(512, 512)
+    program, exact = torch.export.export(layer, (x,)), x.double() @ layer.weight.double().t()
+
+    def error(tf32):
+        ingot.compile(program, tmp_path / "layer.so", device="cuda", tf32=tf32)
+        return (ingot.load(tmp_path / "layer.so")(x.cuda()).cpu() - exact).norm() / exact.norm()
+
+    assert error(tf32=False) < 1e-5 < error(tf32=True) < 2e-3
 
 
 @needs_gpu

@@ -205,15 +205,17 @@ TEST_CASE("CUDA source compiles without a GPU") {
   }
   const std::string source = R"(#include "kernels/types.h"
       extern "C" __global__ void step(ingot::f32* x) { x[0] = x[1] * x[2] + x[3]; })";
-  const DeviceCode code = compile_cuda(source, std::vector{90, 80});
+  const auto compiled = [](const std::string& text, const std::vector<int>& architectures) {
+    return compile_cuda(std::vector<DeviceSource>{{text}}, architectures).at(0);
+  };
+  const DeviceCode code = compiled(source, {90, 80});
   REQUIRE(code.cubins.size() == 2);
   CHECK(code.cubins[1].architecture == 80);
   CHECK(is_elf(code.cubins[1].code.view()));
   CHECK(code.ptx.find(".target sm_90") != std::string::npos);
   CHECK(code.ptx.find("fma") == std::string::npos);
-  CHECK_THROWS_WITH_AS(compile_cuda(source, std::vector{11}), doctest::Contains("sm_11"), UserError);
-  CHECK_THROWS_WITH_AS(compile_cuda("nonsense", std::vector{90}), doctest::Contains("model.cu"),
-                       InternalError);
+  CHECK_THROWS_WITH_AS(compiled(source, {11}), doctest::Contains("sm_11"), UserError);
+  CHECK_THROWS_WITH_AS(compiled("nonsense", {90}), doctest::Contains("model.cu"), InternalError);
 }
 
 }  // namespace

@@ -39,6 +39,7 @@ def compile(
     device: str = "cpu",
     cpu: Sequence[str] = (),
     cuda_arch: Sequence[str] = (),
+    tf32: bool = False,
     emit_source: str | os.PathLike[str] | None = None,
     fuse: bool = True,
     weights: str = "embedded",
@@ -51,6 +52,8 @@ def compile(
             options.append(f"{flag}={values if isinstance(values, str) else ','.join(values)}")
     if emit_source is not None:
         options.append(f"--emit-source={os.fspath(emit_source)}")
+    if tf32:
+        options.append("--tf32")
     if not fuse:
         options.append("--no-fuse")
     programs = program if isinstance(program, Mapping) else {"forward": program}

@@ -149,6 +149,10 @@ class Model(Entry):
         """Makes the calls that other threads are running on these weights raise an Error."""
         self._library.native.cancel()
 
+    def wait(self) -> None:
+        """Waits for the GPU to finish the calls that have returned, and raises if a deferred check failed."""
+        self._library.native.wait()
+
     @property
     def signature(self) -> dict[str, Any]:
         return self._library.signature
@@ -176,6 +180,7 @@ def load(
     *,
     device: int | None = None,
     memory_limit: int | None = None,
+    defer_checks: bool = False,
     weights: Weights = None,
     operators: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Model:
@@ -184,6 +189,7 @@ def load(
     `threads` defaults to the processors that the process may use, and `device` to torch's current CUDA device.
     `memory_limit` bounds the bytes of one call's workspace and outputs. `weights` is a state dict or a safetensors
     file, for a library with external weights. `operators` has a function for each custom operator, by name.
+    With `defer_checks`, a CUDA call does not wait for its checks on data: the next call or `wait` reports them.
     """
     for name, value, end in (("threads", threads, 2**31), ("memory_limit", memory_limit, 2**63)):
         if value is not None and not 0 < value < end:
@@ -191,6 +197,6 @@ def load(
     device = _frameworks.current_device() if device is None else device
     functions = {name: Operator(function) for name, function in (operators or {}).items()}
     native = _native.Model(
-        os.fsencode(path), threads or 0, device, memory_limit or 0, native_weights(weights), functions
+        os.fsencode(path), threads or 0, device, memory_limit or 0, defer_checks, native_weights(weights), functions
     )
     return Model(State(Library(native, device, functions)))
