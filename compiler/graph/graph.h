@@ -139,7 +139,7 @@ struct Convolution {
     packed,     // `weight` is [groups, panels, window..., channels / groups, panel]. `derived` may be its
                 // Pairing.
     winograd,   // Likewise, and `derived` is [transformed elements, panels, channels, panel].
-    depthwise,  // `weight` is [1, window..., channels].
+    depthwise,  // `weight` is [channels / groups, window..., channels].
   };
   NodeId input;
   NodeId weight;

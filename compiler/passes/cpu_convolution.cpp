@@ -71,7 +71,19 @@ int winograd_tile(const Planar& conv) {
   return tiles(2) >= least_tiles ? 2 : 0;
 }
 
-Tensor depthwise(const Planar& conv) {
+// Whether the groups are so narrow that several fit in one vector of the depthwise kernel.
+bool has_narrow_groups(const Shape& weight, int64_t groups) {
+  const int64_t width = weight[1].as_int().value_or(0);
+  const bool is_square = weight[0].is(groups * width) && (width == 2 || width == 4 || width == 8);
+  return groups > 1 && weight.size() <= 4 && (width == 1 || is_square);
+}
+
+Tensor depthwise(Planar conv) {
+  if (conv.weight.size(1).is(1)) {  // Each of a channel's filters gets a copy of it.
+    const Expr filters = conv.weight.size(0);
+    conv.input = view(conv.input, with(conv.input.shape(), 1, filters),
+                      [&](const Index& i) { return with(i, 1, i[1] / max(filters / conv.groups, 1)); });
+  }
   const Tensor weight = stored(cast(move_axis(conv.weight, 0, 3), DType::f32));
   prim::Convolution lowered{conv.input.id(), weight.id(), conv.window, conv.groups};
   lowered.method = prim::Convolution::Method::depthwise;
@@ -100,8 +112,8 @@ Tensor lower_convolution_for_cpu(Tensor result, bool has_constant_weights) {
   const auto& given = std::get<prim::Convolution>(result.node().primitive);
   const Tensor weight = builder.tensor(given.weight);
   const bool has_lone_channels = given.groups > 1 && weight.size(1).is(1);
-  const bool is_depthwise = has_lone_channels && weight.size(0).is(given.groups) && result.rank() <= 4;
-  if (compute_type(result.dtype()) != DType::f32 || has_lone_channels != is_depthwise) {
+  const bool is_depthwise = has_narrow_groups(weight.shape(), given.groups);
+  if (compute_type(result.dtype()) != DType::f32 || (has_lone_channels && !is_depthwise)) {
     return composed_convolution(result);
   }
   Planar conv{cast(builder.tensor(given.input), DType::f32), weight, given.window, given.groups,

@@ -66,9 +66,10 @@ struct WinogradWeights {
 bool winograd_convolution(rt::Call* call, const View<const f32>& input, const WinogradWeights& weights,
                           i64 filters, const Window& window, const Result& result);
 
-// The same with one filter for each channel, and dense `weights` [window row, window column, channel].
+// The same with one filter for each channel, in groups of 1, 2, 4 or 8 `neighbours`, and dense `weights`
+// [neighbour, window row, window column, channel].
 bool depthwise_convolution(rt::Call* call, const View<const f32>& input, const f32* weights,
-                           const Window& window, const Result& result);
+                           const Window& window, const Result& result, i64 neighbours = 1);
 
 // All views are [batch, heads, positions, features] with unit feature stride. `key` and `value` may have
 // fewer heads, each shared by consecutive query heads. A query that may see no key gives zeros.

@@ -27,6 +27,10 @@ LAYERS = {
     "groups": (lambda: nn.Conv2d(32, 48, 3, groups=2), (32, 13, 14), "convolution"),
     "depthwise": (lambda: nn.Conv2d(19, 19, (3, 5), 2, 2, groups=19), (19, 9, 20), "depthwise_convolution"),
     "depthwise line": (lambda: nn.Conv1d(9, 9, 4, padding=3, dilation=2, groups=9), (9, 30), "depthwise_convolution"),
+    "multiplier": (lambda: nn.Conv2d(7, 21, 3, groups=7), (7, 9, 12), "depthwise_convolution"),
+    "groups of 8": (lambda: nn.Conv2d(40, 40, 3, 1, 1, groups=5), (40, 9, 20), "depthwise_convolution"),
+    "groups of 4": (lambda: nn.Conv2d(12, 12, 3, 2, 1, groups=3), (12, 9, 20), "depthwise_convolution"),
+    "groups of 2": (lambda: nn.Conv1d(22, 22, 5, dilation=2, groups=11), (22, 30), "depthwise_convolution"),
     "volume": (lambda: nn.Conv3d(4, 6, (3, 2, 3), (2, 1, 2), (2, 0, 1), (2, 1, 1), 2), (4, 7, 5, 6), "convolution"),
     "volume in tiles": (lambda: nn.Conv3d(6, 16, 3, padding=1), (6, 3, 12, 12), "winograd_convolution"),
 }

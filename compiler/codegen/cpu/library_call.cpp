@@ -138,7 +138,8 @@ class CallPrinter {
     const std::string input = view(call_.operands[0], {0, 2, 3, 1}), weights = address(call_.operands[1]);
     const std::string filters = printer_.scalar(output[1]);
     if (conv.method == Method::depthwise) {
-      return format("depthwise_convolution(call, {})", listed({input, weights, geometry, result()}));
+      return format("depthwise_convolution(call, {})", listed({input, weights, geometry, result(),
+                                                               printer_.scalar(call_.operands[1].sizes[0])}));
     }
     if (conv.method == Method::winograd) {
       const int tile = call_.operands[2].sizes[0].is(16) ? 2 : 4;
