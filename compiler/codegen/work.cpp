@@ -11,7 +11,8 @@ Expr number(double value) { return real(value, DType::f64); }
 
 // A loop's length, or a typical one where that differs from point to point.
 Expr trips_of(Expr extent) {
-  if (extent.has_load()) return number(estimate(extent));
+  constexpr double typical_of_data = 32;
+  if (extent.has_load()) return number(typical_of_data);
   return cast(rewrite(extent, [](Expr part) { return part.op() == Op::axis ? Expr(0) : Expr(); }),
               DType::f64);
 }

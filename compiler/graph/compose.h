@@ -7,6 +7,8 @@ namespace ingot {
 
 using Axes = std::vector<int>;
 
+Axes identity_order(size_t rank);
+
 // Subscripts.
 
 Expr flatten_index(const Index& index, const Shape& shape);  // Row-major.
@@ -49,7 +51,11 @@ Tensor pick(Tensor x, int axis, Expr position);                            // Li
 Tensor stored(Tensor x);
 
 // A guess at the axis along which `x` will be contiguous: the last, unless it comes from a convolution.
+int likely_contiguous_axis(const Graph& graph, const Node& node);
 int likely_contiguous_axis(Tensor x);
+
+// What `x` is a chain of views of, or else `x`.
+Tensor base_of(Tensor x);
 
 // The subscripts in `base` of element `index` of `part`, if `part` is `base` or a chain of views of it.
 std::optional<Index> index_in(Tensor base, Tensor part, const Index& index);

@@ -8,12 +8,6 @@
 namespace ingot {
 namespace {
 
-Axes identity_order(int rank) {
-  Axes order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
 Exprs part_of(const Exprs& list, size_t skip_front, size_t skip_back) {
   return {list.begin() + static_cast<ptrdiff_t>(skip_front), list.end() - static_cast<ptrdiff_t>(skip_back)};
 }
@@ -40,6 +34,12 @@ int contiguous_axis_within(const Graph& graph, const Node& node, int depth) {
 }
 
 }  // namespace
+
+Axes identity_order(size_t rank) {
+  Axes order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
 
 Expr flatten_index(const Index& index, const Shape& shape) {
   Expr flat = 0;
@@ -152,9 +152,16 @@ Tensor stored(Tensor x) {
   return x.builder().append(prim::Map{x.at(axes_of(x.shape())), true}, x.shape(), x.dtype());
 }
 
-int likely_contiguous_axis(Tensor x) {
+int likely_contiguous_axis(const Graph& graph, const Node& node) {
   constexpr int farthest = 24;
-  return contiguous_axis_within(x.builder().graph(), x.node(), farthest);
+  return contiguous_axis_within(graph, node, farthest);
+}
+
+int likely_contiguous_axis(Tensor x) { return likely_contiguous_axis(x.builder().graph(), x.node()); }
+
+Tensor base_of(Tensor x) {
+  while (is_view(x.node())) x = x.builder().tensor(std::get<prim::Map>(x.node().primitive).value.source());
+  return x;
 }
 
 std::optional<Index> index_in(Tensor base, Tensor part, const Index& index) {

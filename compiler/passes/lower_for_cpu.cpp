@@ -60,8 +60,7 @@ class CpuLowering {
   std::optional<Tensor> shared_weight(Tensor right) const {
     if (!right.size(-2).is_constant() || !right.size(-1).is_constant()) return std::nullopt;
     const Index axes = axes_of(right.shape());
-    Tensor base = right;
-    while (is_view(base.node())) base = right.builder().tensor(base.node().as<prim::Map>()->value.source());
+    const Tensor base = base_of(right);
     if (!is_static(base.id())) return std::nullopt;
     const Expr element = base.at(index_in(base, right, axes).value_or(Index()));
     const Index matrix_axes(axes.end() - 2, axes.end());

@@ -26,8 +26,7 @@ Tensor padded_to_pieces(Tensor x, int axis) {
 // Equal to `x`, and in memory with its axes in `order`. A constant that lies so already is not copied.
 Tensor stored_in_order(Tensor x, const Axes& order) {
   const Tensor arranged = permute(x, order);
-  Tensor base = x;
-  while (is_view(base.node())) base = x.builder().tensor(base.node().as<prim::Map>()->value.source());
+  const Tensor base = base_of(x);
   const Index axes = axes_of(arranged.shape());
   if (base.node().is<prim::Constant>() && same(base.shape(), arranged.shape()) &&
       same(index_in(base, arranged, axes).value_or(Index()), axes)) {

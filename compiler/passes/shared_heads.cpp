@@ -8,9 +8,7 @@ namespace {
 
 // The element of whatever `x` is a view of.
 Expr element_behind(Tensor x, const Index& index) {
-  Tensor base = x;
-  while (is_view(base.node()))
-    base = x.builder().tensor(std::get<prim::Map>(base.node().primitive).value.source());
+  const Tensor base = base_of(x);
   return base.at(index_in(base, x, index).value_or(Index()));
 }
 

@@ -2,8 +2,8 @@
 #include "compiler/pt2/interpreter.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "compiler/graph/compose.h"
 #include "compiler/pt2/origin.h"
 #include "compiler/support/error.h"
 
@@ -41,8 +41,7 @@ bool has_parameter(const aten::Operator& op, std::string_view name) {
 
 // The arguments with which `as_strided` and its kin see a tensor's storage: see aten/strided.cpp.
 void describe_storage(const Storage& storage, const Symbols& symbols, NamedValues& values) {
-  std::vector<int> order(storage.base.rank());
-  std::iota(order.begin(), order.end(), 0);
+  Axes order = identity_order(storage.base.rank());
   Values strides;
   Expr start = 0;
   if (const TensorMeta* meta = storage.meta; meta != nullptr && meta->strides.size() == order.size()) {

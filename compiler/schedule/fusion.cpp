@@ -50,8 +50,6 @@ Kernel transposing_kernel(Nest nest, size_t position) {
   return kernel;
 }
 
-Expr local_of(const Statement& reduction) { return load(reduction.buffer, reduction.value.dtype(), {}); }
-
 }  // namespace
 
 Group::Group(Form form, Expr rows, Expr columns)

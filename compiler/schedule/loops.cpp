@@ -28,7 +28,14 @@ Exprs polynomials_of(const Nest& nest) {
   return found;
 }
 
-bool splits_one_loop(Nest& nest, std::vector<Loop>& loops) {
+// A loop, and a length at which cutting it would remove a division.
+struct Period {
+  size_t loop;
+  Expr length;
+};
+
+std::vector<Period> periods_of(const Nest& nest, const std::vector<Loop>& loops) {
+  std::vector<Period> periods;
   for (const Expr root : nest.expressions()) {
     Exprs divisions = collect(root, Op::floor_div);
     std::ranges::copy(collect(root, Op::mod), std::back_inserter(divisions));
@@ -37,24 +44,37 @@ bool splits_one_loop(Nest& nest, std::vector<Loop>& loops) {
       if (division.dtype() != DType::index || divisor.has_axis() || divisor.has_load() ||
           divisor.range().low < 0)
         continue;
-      for (auto loop = loops.begin(); loop != loops.end(); ++loop) {
-        const Expr stride = stride_along(division.operand(0), loop->axis);
-        if (stride.is_null() || stride.is(0) || loop->extent.has_axis() || loop->extent.has_load()) continue;
-        const Expr period = exact_quotient(divisor, stride);
-        const Expr repeats = period.is_null() ? period : exact_quotient(loop->extent, period);
-        if (repeats.is_null() || repeats.is(1) || period.is(1) || period.range().low < 0) continue;
-        // A very short innermost loop would waste most of each vector.
-        if (loop + 1 == loops.end() && period.range().high < 4) continue;
-        const Loop whole = *loop;
-        const Loop outer = nest.new_loop(repeats);
-        const Loop inner = *loop = nest.new_loop(period);
-        loops.insert(loop, outer);
-        nest.substitute({whole.axis}, {outer.axis * period + inner.axis});
-        return true;
+      for (size_t i = 0; i < loops.size(); ++i) {
+        const auto [axis, extent] = loops[i];
+        const Expr stride = stride_along(division.operand(0), axis);
+        if (stride.is_null() || stride.is(0) || extent.has_axis() || extent.has_load()) continue;
+        const Expr length = exact_quotient(divisor, stride);
+        const Expr repeats = length.is_null() ? length : exact_quotient(extent, length);
+        if (!repeats.is_null() && !repeats.is(1) && !length.is(1) && length.range().low >= 0)
+          periods.push_back({i, length});
       }
     }
   }
-  return false;
+  return periods;
+}
+
+bool splits_one_loop(Nest& nest, std::vector<Loop>& loops) {
+  std::vector<Period> periods = periods_of(nest, loops);
+  const auto leaves_fewer_than = [&](int64_t count) {
+    return [&, count](const Period& each) {
+      return each.loop + 1 == loops.size() && each.length.range().high < count;
+    };
+  };
+  // A very short innermost loop would waste most of each vector. So would a short one that still gathers.
+  if (std::ranges::any_of(periods, leaves_fewer_than(4))) std::erase_if(periods, leaves_fewer_than(16));
+  if (periods.empty()) return false;
+  const auto [position, length] = periods.front();
+  const Loop whole = loops[position];
+  const Loop outer = nest.new_loop(exact_quotient(whole.extent, length));
+  const Loop inner = loops[position] = nest.new_loop(length);
+  loops.insert(loops.begin() + static_cast<ptrdiff_t>(position), outer);
+  nest.substitute({whole.axis}, {outer.axis * length + inner.axis});
+  return true;
 }
 
 bool are_contiguous(const Exprs& polynomials, const Loop& outer, const Loop& inner) {

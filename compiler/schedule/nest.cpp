@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/expr/index_algebra.h"
+#include "compiler/graph/compose.h"
 #include "compiler/schedule/estimate.h"
 
 namespace ingot {
@@ -70,15 +71,9 @@ void sort_reduced_loops(Nest& nest) {
   std::ranges::sort(nest.reduced, {}, reach);
 }
 
-std::vector<int> in_order(size_t rank) {
-  std::vector<int> order(rank);
-  for (size_t i = 0; i < rank; ++i) order[i] = static_cast<int>(i);
-  return order;
-}
-
 // Scatters that cannot collide may run in the order of their target's memory.
 std::vector<int> scatter_order(const prim::Scatter& scatter, Expr offset) {
-  std::vector<int> order = in_order(scatter.domain.size());
+  std::vector<int> order = identity_order(scatter.domain.size());
   if (!scatter.is_unique || offset.has_load()) return order;
   const Index axes = axes_of(scatter.domain);
   std::ranges::sort(order, {}, [&](int i) { return std::pair(-estimate_stride(offset, axes[i]), i); });
@@ -161,7 +156,7 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
                  .mask = !placement.flattened(check->condition),
                  .message = with_source(check->message, node.origin.get()),
                  .shows_value = !check->shown.is_null()};
-    open_loops(nest, check->domain, in_order(check->domain.size()));
+    open_loops(nest, check->domain, identity_order(check->domain.size()));
   } else if (const auto* scatter = node.as<prim::Scatter>()) {
     Index index;
     for (const Expr subscript : scatter->index) index.push_back(placement.flattened(subscript));

@@ -1,25 +1,18 @@
 #include "compiler/schedule/placement.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "compiler/expr/index_algebra.h"
+#include "compiler/graph/compose.h"
 #include "compiler/schedule/estimate.h"
 
 namespace ingot {
 namespace {
 
-using Order = std::vector<int>;
 using Kind = Buffer::Kind;
 using Role = Copy::Role;
 
-Order row_major(size_t rank) {
-  Order order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
-Order with_innermost(Order order, std::optional<int> axis) {
+Axes with_innermost(Axes order, std::optional<int> axis) {
   if (axis) {
     std::erase(order, *axis);
     order.push_back(*axis);
@@ -28,19 +21,19 @@ Order with_innermost(Order order, std::optional<int> axis) {
 }
 
 // Axes by falling stride in `offset`. Those that it does not move along keep their places.
-Order order_along(Expr offset, const Index& axes) {
+Axes order_along(Expr offset, const Index& axes) {
   std::vector<std::pair<double, int>> moving;
   for (int i = 0; i < std::ssize(axes); ++i) {
     if (const double stride = estimate_stride(offset, axes[i]); stride > 0) moving.emplace_back(-stride, i);
   }
   auto sorted = moving;
   std::ranges::sort(sorted);
-  Order order = row_major(axes.size());
+  Axes order = identity_order(axes.size());
   for (size_t i = 0; i < moving.size(); ++i) order[moving[i].second] = sorted[i].second;
   return order;
 }
 
-Exprs dense_strides(const Shape& shape, const Order& order) {
+Exprs dense_strides(const Shape& shape, const Axes& order) {
   Exprs strides(shape.size());
   Expr stride = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
@@ -50,7 +43,7 @@ Exprs dense_strides(const Shape& shape, const Order& order) {
   return strides;
 }
 
-bool is_dense(const Operand& view, const Order& order) {
+bool is_dense(const Operand& view, const Axes& order) {
   const Exprs strides = dense_strides(view.sizes, order);
   for (size_t i = 0; i < strides.size(); ++i) {
     if (view.sizes[i].range().high > 1 && !same(view.strides[i], strides[i])) return false;
@@ -63,6 +56,7 @@ class Placer {
   Placer(const Graph& graph, const Copies& copies) : graph_(graph), copies_(copies) {
     for (const NodeId id : all_nodes(graph, graph.body)) times_.emplace(id, times_.size());
     note_last_reads();
+    for (const auto& [id, time] : times_) note_broadcasts(graph[id]);
   }
 
   Placement run() {
@@ -85,16 +79,31 @@ class Placer {
     }
   }
 
-  void place_in(NodeId id, BufferId buffer, const Order& order) {
+  // A table that a much larger map goes through again and again is best laid out as that map runs.
+  void note_broadcasts(const Node& reader) {
+    const auto* map = reader.as<prim::Map>();
+    if (map == nullptr || reader.shape.empty()) return;
+    const Expr moving = axes_of(reader.shape)[likely_contiguous_axis(graph_, reader)];
+    if (moving.is_constant()) return;
+    for (const Expr read : collect(map->value, Op::load)) {
+      if (4 * estimate_product(graph_[read.source()].shape) > estimate_product(reader.shape)) continue;
+      for (int axis = 0; axis < std::ssize(read.subscripts()); ++axis) {
+        const Expr stride = stride_along(read.subscripts()[axis], moving);
+        if (!stride.is_null() && stride.is(1)) wanted_innermost_.emplace(read.source(), axis);
+      }
+    }
+  }
+
+  void place_in(NodeId id, BufferId buffer, const Axes& order) {
     const Shape& shape = graph_[id].shape;
     result_.places[id] = {buffer, 0, shape, dense_strides(shape, order)};
     result_.orders[id] = order;
   }
 
-  void place_in_new(NodeId id, Buffer buffer, const std::optional<Order>& order = {}) {
+  void place_in_new(NodeId id, Buffer buffer, const std::optional<Axes>& order = {}) {
     buffer.dtype = graph_[id].dtype;
     buffer.shape = graph_[id].shape;
-    const Order chosen = order.value_or(row_major(buffer.shape.size()));
+    const Axes chosen = order.value_or(identity_order(buffer.shape.size()));
     result_.buffers.push_back(std::move(buffer));
     place_in(id, static_cast<BufferId>(result_.buffers.size() - 1), chosen);
   }
@@ -105,7 +114,7 @@ class Placer {
   }
 
   // The layout of the load that covers most of the tensor, so that its kernel runs along memory.
-  Order natural_order(const Node& node) const {
+  Axes natural_order(const Node& node) const {
     const Index axes = axes_of(node.shape);
     Expr best = 0;
     std::pair<ptrdiff_t, double> best_rank;
@@ -139,7 +148,7 @@ class Placer {
   static bool meets(Operand& view, DType type, const Demand& demand) {
     if (demand.also_accepts != nullptr && demand.also_accepts(view, type)) return true;
     if (demand.only_if != nullptr && !demand.only_if(view, type)) return false;
-    const Order order = with_innermost(row_major(view.sizes.size()), demand.innermost_axis);
+    const Axes order = with_innermost(identity_order(view.sizes.size()), demand.innermost_axis);
     if (demand.is_dense) {
       if (!is_dense(view, order)) return false;
       view.strides = dense_strides(view.sizes, order);
@@ -180,7 +189,7 @@ class Placer {
 
   bool is_already_in(const Operand& view, NodeId destination) {
     return view.buffer == buffer_of(destination) && view.offset.is(0) &&
-           is_dense(view, row_major(view.sizes.size()));
+           is_dense(view, identity_order(view.sizes.size()));
   }
 
   bool can_share(Operand& view, NodeId id, const Copy& copy) {
@@ -201,10 +210,10 @@ class Placer {
     } else if (copy.role == Role::output) {
       place_in_new(id, {.kind = Kind::output, .position = copy.position});
     } else if (copy.role == Role::first_value || copy.role == Role::update) {
-      place_in(id, buffer_of(copy.partner), row_major(node.shape.size()));
+      place_in(id, buffer_of(copy.partner), identity_order(node.shape.size()));
     } else {
       const bool is_row_major = copy.demand.is_dense || copy.role == Role::next_value;
-      const Order order = is_row_major ? row_major(node.shape.size()) : natural_order(node);
+      const Axes order = is_row_major ? identity_order(node.shape.size()) : natural_order(node);
       place_in_new(id, {}, with_innermost(order, copy.demand.innermost_axis));
     }
   }
@@ -240,11 +249,14 @@ class Placer {
       result_.places[id] = result_.places.at(scatter->target);
     } else if (const auto* map = node.as<prim::Map>();
                (map != nullptr && !map->is_stored) || node.is<prim::Reduce>()) {
-      place_in_new(id, {}, natural_order(node));
+      const auto wanted = wanted_innermost_.find(id);
+      const bool is_wanted = map != nullptr && wanted != wanted_innermost_.end();
+      place_in_new(id, {},
+                   with_innermost(natural_order(node), is_wanted ? wanted->second : std::optional<int>()));
     } else if (node.is<prim::Convolution>()) {
-      place_in_new(id, {}, with_innermost(row_major(node.shape.size()), 1));  // Channels last.
+      place_in_new(id, {}, with_innermost(identity_order(node.shape.size()), 1));  // Channels last.
     } else if (node.is<prim::Attention>()) {
-      place_in_new(id, {}, Order{0, 2, 1, 3});  // Heads side by side, as the next product wants them.
+      place_in_new(id, {}, Axes{0, 2, 1, 3});  // Heads side by side, as the next product wants them.
     } else if (map != nullptr || is_library_call(node)) {
       place_in_new(id, {});
     }
@@ -264,6 +276,7 @@ class Placer {
   std::map<NodeId, size_t> times_;
   std::map<NodeId, size_t> last_read_;
   std::map<NodeId, const Block*> owners_;
+  std::map<NodeId, int> wanted_innermost_;
 };
 
 }  // namespace

@@ -54,6 +54,9 @@ struct Statement {
   bool shows_value = false;
 };
 
+// The finished value of an `accumulate`.
+Expr local_of(const Statement& accumulate);
+
 // Statements under shared loops, outermost first. Extents may depend on the kernel's axes, and may hold
 // loads.
 struct Stage {

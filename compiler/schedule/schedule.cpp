@@ -27,6 +27,8 @@ void forget_unit_batches(Operand& matrices) {
   }
 }
 
+bool is_same_for_all_keys(const Operand& mask, DType /*type*/) { return mask.strides[3].is(0); }
+
 class Scheduler {
  public:
   Scheduler(const Graph& graph, const Copies& copies, const Target& target)
@@ -238,7 +240,8 @@ class Scheduler {
 
 Target cpu_target() {
   return {.demand = [](const Node& call, int operand) -> Demand {
-    if (call.is<prim::Attention>()) return operand < 3 ? Demand{.innermost_axis = 3} : Demand{};
+    if (call.is<prim::Attention>())
+      return {.innermost_axis = 3, .also_accepts = operand < 3 ? nullptr : is_same_for_all_keys};
     if (call.is<prim::Convolution>() && operand == 0) return {.innermost_axis = 1};
     const auto* matmul = call.as<prim::Matmul>();
     return {.is_dense = matmul == nullptr || (operand > 0 && matmul->panel_width > 0)};

@@ -25,8 +25,6 @@ int cost_of(const Stage& stage) {
   return cost;
 }
 
-Expr local_of(const Statement& accumulate) { return load(accumulate.buffer, accumulate.value.dtype(), {}); }
-
 std::vector<const Statement*> accumulations_of(const Stage& stage) {
   std::vector<const Statement*> all;
   for (const Statement& statement : stage.statements) {
