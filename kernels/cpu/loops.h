@@ -165,6 +165,16 @@ void load_transposed(const T* from, i64 stride, i64 rows, i64 columns, T* tile) 
   }
 }
 
+// While a transposition fits in the caches, its tiles follow the result's rows, so that threads do not write
+// beside each other. Beyond that they follow the operands' rows, and fetch ahead.
+INGOT_INLINE bool are_tiles_far(i64 matrices, i64 down, i64 across) { return matrices * down * across > 128; }
+
+// The number that tile `item` has when counted down the operands, if `item` counts across them.
+INGOT_INLINE i64 along_operands(i64 item, i64 down, i64 across) {
+  const i64 within = item % (down * across);
+  return item - within + within % across * down + within / across;
+}
+
 // to[row * stride + column] = tile[column * tile_size + row]
 template <class T>
 void store_transposed(const T* tile, i64 rows, i64 columns, T* to, i64 stride, bool streams) {
@@ -183,7 +193,7 @@ void store_transposed(const T* tile, i64 rows, i64 columns, T* to, i64 stride, b
       continue;
     }
     for (i64 j = 0; j < full_columns; j += lanes) {
-      for (i64 i = 0; i < lanes; ++i) fetch_ahead(first + (tile_size + i) * stride + j);
+      for (i64 i = 0; i < lanes; ++i) fetch_ahead(first + (lanes + i) * stride + j);
       transpose_tile(tile + j * tile_size + row, tile_size, first + j, stride);
     }
   }

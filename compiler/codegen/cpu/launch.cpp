@@ -156,11 +156,13 @@ class LaunchPrinter {
 
   void name_item() {
     out_.line("i64 row = item;");
-    // Successive tiles continue the rows that transposed loads read.
-    if (kernel_.form == Form::transposing && !turns_result_)
-      name_range("tile", kernel_.tile, tiles_, tile_size);
+    if (turns_result_) {
+      const auto sizes = printer_.scalars(Exprs{kernel_.row.extent, tiles_, segments_});
+      out_.line("const bool is_far = are_tiles_far({});", listed(sizes));
+      out_.line("if (is_far) row = along_operands(item, {}, {});", sizes[1], sizes[2]);
+    }
+    if (kernel_.form == Form::transposing) name_range("tile", kernel_.tile, tiles_, tile_size);
     if (kernel_.form != Form::along_rows) name_range("column", kernel_.column, segments_, segment_);
-    if (turns_result_) name_range("tile", kernel_.tile, tiles_, tile_size);
     printer_.name(kernel_.row.axis, "row");
   }
 

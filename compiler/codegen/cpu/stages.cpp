@@ -25,6 +25,11 @@ int cost_of(const Stage& stage) {
   return cost;
 }
 
+// A local array has a negative number.
+bool stores_in_tile(const Kernel& kernel) {
+  return kernel.form == Kernel::Form::transposing && kernel.stages[0].statements[0].buffer < 0;
+}
+
 std::vector<const Statement*> accumulations_of(const Stage& stage) {
   std::vector<const Statement*> all;
   for (const Statement& statement : stage.statements) {
@@ -102,11 +107,12 @@ std::vector<std::pair<BufferId, Expr>> StagePrinter::accesses_to_fetch(const Sta
     accesses.emplace_back(buffer, offset + stride * distance);
   };
   if (kernel_.form == Kernel::Form::transposing) {
+    constexpr int64_t rows_ahead = 8;
     const Statement& store = stage.statements[0];
-    if (store.buffer >= 0) add(store.buffer, store.offset, kernel_.tile.axis, tile_size);
-    for (const Expr read : store.buffer >= 0 ? Exprs() : collect(store.value, Op::load)) {
-      if (contains(read, kernel_.tile.axis))
-        add(read.source(), read.subscripts()[0], kernel_.column.axis, tile_size);
+    if (!stores_in_tile(kernel_)) add(store.buffer, store.offset, kernel_.tile.axis, tile_size);
+    for (const Expr read : stores_in_tile(kernel_) ? collect(store.value, Op::load) : Exprs()) {
+      if (contains(read, kernel_.column.axis))
+        add(read.source(), read.subscripts()[0], kernel_.tile.axis, rows_ahead);
     }
   }
   std::vector<const Stage*> passes;
@@ -157,7 +163,8 @@ void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::st
   printer_.name(axis, "column");
   printer_.vectorise(axis);
   for (const auto& [buffer, offset] : accesses_to_fetch(stage)) {
-    printer_.out().line("fetch_ahead({} + {});", printer_.pointer(buffer), printer_.scalar(offset));
+    const std::string address = format("{} + {}", printer_.pointer(buffer), printer_.scalar(offset));
+    printer_.out().line("{}fetch_ahead({});", stores_in_tile(kernel_) ? "if (is_far) " : "", address);
   }
 }
 
