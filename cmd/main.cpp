@@ -2,6 +2,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <csignal>
 #include <cstdio>
 #include <new>
 
@@ -74,6 +75,9 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, cons
   command.add_option("--emit-source", options.source_folder, "Keep the generated source and the IR here")
       ->type_name("DIR");
   command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give each operator its own kernel");
+  command.add_flag_callback(
+      "--no-reuse", [&] { options.reuses_memory = false; },
+      "Give each intermediate tensor its own allocation");
   command.add_flag("-v,--verbose", arguments.is_verbose, "Report each stage and its time");
   command.parse_complete_callback([&] { start_logging(arguments.is_verbose); });
   return command;
@@ -183,6 +187,8 @@ int parse_and_run(int count, char** words) {
   arguments.model.compile.begin_stage = show_progress;
 
   CLI::App app("Compiles torch.export programs into self-contained shared libraries.", "ingot");
+  app.ignore_case();
+  app.option_defaults()->ignore_case();
   app.set_version_flag("--version", "ingot " INGOT_VERSION);
   app.require_subcommand(0, 1);
   add_compile(app, arguments);
@@ -214,6 +220,7 @@ int fail(ExitStatus status, const std::string& message) {
 
 int main(int count, char** words) {
   using namespace ingot::cmd;
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then reported like a full disk.
   try {
     return parse_and_run(count, words);
   } catch (const ingot::UserError& error) {
@@ -223,6 +230,8 @@ int main(int count, char** words) {
   } catch (const std::bad_alloc&) {
     return fail(bad_input, "out of memory");
   } catch (const std::exception& error) {
+    if (ferror(stdout) != 0)
+      return fail(bad_input, fmt::format("cannot write the results: {}", strerror(errno)));
     return fail(our_bug, fmt::format("this is a bug in ingot; please report it: {}", error.what()));
   } catch (...) {
     return fail(our_bug, "this is a bug in ingot; please report it");

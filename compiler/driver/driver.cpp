@@ -32,6 +32,7 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
   SharedPreparation preparation(options.has_external_weights);
   Target target = device.schedule_target();
   target.fuses = options.fuse;
+  target.reuses_memory = options.reuses_memory;
   Library library;
   for (const Source& source : sources) {
     if (std::ranges::count(sources, source.name, &Source::name) > 1) {

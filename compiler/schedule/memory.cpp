@@ -101,6 +101,14 @@ void assign_places(Program& program) {
   program.block_count = 1 + blocks.count();
 }
 
+void assign_own_blocks(Program& program) {
+  const LifeFinder finder(program);
+  for (const auto& [id, life] : finder.lives()) {
+    Buffer& buffer = program.buffers[id];
+    if (buffer.kind == Buffer::Kind::workspace) buffer.block = program.block_count++;
+  }
+}
+
 void insert_allocations(const Program& program, Steps& steps, std::set<BufferId>& allocated) {
   for (Step& each : std::exchange(steps, {})) {
     for (const BufferId id : buffers_of(each)) {
@@ -123,8 +131,8 @@ void insert_allocations(const Program& program, Steps& steps, std::set<BufferId>
 
 }  // namespace
 
-void plan_memory(Program& program) {
-  assign_places(program);
+void plan_memory(Program& program, bool reuses) {
+  (reuses ? assign_places : assign_own_blocks)(program);
   std::set<BufferId> allocated;
   insert_allocations(program, program.body, allocated);
   for (BufferId id = 0; id < std::ssize(program.buffers); ++id) {

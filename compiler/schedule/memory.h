@@ -5,8 +5,9 @@
 
 namespace ingot {
 
-// Lets workspace buffers whose lives do not overlap share memory, and adds the Allocate steps.
-void plan_memory(Program& program);
+// Places the workspace buffers, and adds the Allocate steps. If it `reuses` memory, buffers whose lives do
+// not overlap share it.
+void plan_memory(Program& program, bool reuses);
 
 // The arena's size, before its slots are padded.
 Expr arena_bytes(const Program& program);

@@ -46,7 +46,7 @@ class Scheduler {
       if (const Expr value = graph_.outputs[i].scalar; !value.is_null())
         program_.body.push_back({step::Return{i, value}});
     }
-    plan_memory(program_);
+    plan_memory(program_, target_.reuses_memory);
     return std::move(program_);
   }
 

@@ -21,6 +21,7 @@ struct Demand {
 // What the scheduler must know of a back end.
 struct Target {
   bool fuses = true;
+  bool reuses_memory = true;    // Else each workspace buffer has a block of its own, for memory checkers.
   bool has_epilogues = true;    // Matrix products and convolutions can run pointwise code on their results.
   bool has_row_buffers = true;  // Else what a row needs twice goes through the workspace.
   bool splits_joins = true;     // A concatenation becomes a loop for each part, rather than masks.
