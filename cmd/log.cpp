@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <memory>
 
+#include "compiler/support/text.h"
+
 namespace ingot::cmd {
 namespace {
 
@@ -24,9 +26,10 @@ spdlog::logger& logger() {
   return instance;
 }
 
+// Messages quote paths, and names from files.
 void write(spdlog::level::level_enum level, const std::string& message) {
   clear_progress();
-  logger().log(level, spdlog::string_view_t(message));
+  logger().log(level, spdlog::string_view_t(lines_without_controls(message)));
 }
 
 }  // namespace
@@ -43,7 +46,7 @@ void show_progress(const std::string& stage) {
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_time;
     write(spdlog::level::info, fmt::format("{:6.3f} s  {}", elapsed.count(), stage));
   } else if (isatty(STDERR_FILENO) != 0) {
-    fmt::print(stderr, "\r\033[K{}...", stage);
+    fmt::print(stderr, "\r\033[K{}...", without_controls(stage));
     is_progress_shown = true;
   }
 }

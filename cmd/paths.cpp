@@ -1,5 +1,6 @@
 #include "cmd/paths.h"
 
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
+#include "compiler/support/text.h"
 #include "compiler/toolchain/elf.h"
 
 namespace ingot::cmd {
@@ -27,11 +29,17 @@ NamedPath split_named_path(const std::string& argument) {
   return {argument.substr(0, equals), argument.substr(equals + 1)};
 }
 
+bool has_extension(const std::string& path, const char* extension) {
+  const size_t dot = path.rfind('.');
+  return dot != std::string::npos && strcasecmp(&path[dot], extension) == 0;
+}
+
 std::vector<Source> sources_of(const std::vector<std::string>& arguments) {
   std::vector<Source> sources;
   for (const std::string& argument : arguments) {
     auto [name, path] = split_named_path(argument);
     if (name.empty()) name = arguments.size() == 1 ? Source().name : stem_of(path);
+    name = without_controls(name);
     if (std::ranges::count(sources, name, &Source::name) != 0) {
       throw UserError("two entry points are called '{}': give each its own name, as in NAME={}", name, path);
     }

@@ -16,6 +16,8 @@ struct NamedPath {
 // Splits [NAME=]PATH. The path of a file that exists is never split.
 NamedPath split_named_path(const std::string& argument);
 
+bool has_extension(const std::string& path, const char* extension);  // In any letter case.
+
 // An unnamed archive is "forward" when alone, and else is named after its file.
 std::vector<Source> sources_of(const std::vector<std::string>& arguments);
 

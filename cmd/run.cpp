@@ -26,7 +26,7 @@ std::vector<Destination> plan_destinations(const std::vector<std::string>& argum
   for (const std::string& argument : arguments) {
     const auto [name, path] = split_named_path(argument);
     Destination& destination =
-        destinations.emplace_back(Destination{path, path.ends_with(".npy"), std::nullopt});
+        destinations.emplace_back(Destination{path, has_extension(path, ".npy"), std::nullopt});
     if (!name.empty()) destination.position = position_of(name, outputs, "output");
     if (!destination.is_npy) continue;
     const size_t position = name.empty() ? unnamed++ : position_of(name, outputs, "output");

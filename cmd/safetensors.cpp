@@ -12,7 +12,7 @@
 namespace ingot::cmd {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Json = nlohmann::json;
 
 constexpr size_t length_bytes = sizeof(uint64_t);
 

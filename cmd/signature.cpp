@@ -3,7 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cmd/tensors.h"
+#include "compiler/pt2/limits.h"
 #include "compiler/support/error.h"
+#include "compiler/support/text.h"
 
 namespace ingot::cmd {
 namespace {
@@ -17,9 +19,18 @@ auto read_list(const Json& object, const char* key, Read read) {
   return items;
 }
 
+// The commands print these, and a library may come from anyone.
+std::string read_text(const Json& value) { return without_controls(value.get_ref<const std::string&>()); }
+
+int64_t read_integer(const Json& value) {
+  if (!value.is_number_integer())
+    throw UserError("the library's signature is damaged: an integer is expected");
+  return value.get<int64_t>();
+}
+
 std::string read_formula(const Json& value) {
   if (value.is_null()) return "?";
-  return value.is_string() ? value.get<std::string>() : value.dump();
+  return value.is_string() ? read_text(value) : std::to_string(read_integer(value));
 }
 
 Leaf read_leaf(const Json& leaf) {
@@ -28,61 +39,66 @@ Leaf read_leaf(const Json& leaf) {
       find_type([&](const TypeSpelling& row) { return name_of(row.dtype) == dtype; });
   if (spelling == nullptr)
     throw UserError("the library uses the dtype {}, which this ingot does not know", dtype);
-  return {leaf.at("name"),
-          leaf.value("kind", "tensor"),
+  return {read_text(leaf.at("name")),
+          read_text(leaf.value("kind", Json("tensor"))),
           spelling->dtype,
           read_list(leaf, "shape", read_formula),
           read_list(leaf, "example_shape",
-                    [](const Json& size) { return size.is_null() ? 1 : size.get<int64_t>(); }),
+                    [](const Json& size) { return size.is_null() ? 1 : read_integer(size); }),
           leaf.value("mutated", false)};
 }
 
 Dimension read_dimension(const Json& dimension) {
   const auto optional = [&](const char* key) -> std::optional<int64_t> {
     if (!dimension.value(key, Json()).is_number()) return std::nullopt;
-    return dimension.at(key).get<int64_t>();
+    return read_integer(dimension.at(key));
   };
-  return {dimension.at("name"), optional("min"), optional("max"), optional("example")};
+  return {read_text(dimension.at("name")), optional("min"), optional("max"), optional("example")};
 }
 
 auto sourced_reader(const char* key) {
   return [key](const Json& item) {
     const Json source = item.value("source", Json());
-    return Sourced{item.at(key), source.is_string() ? source.get<std::string>() : ""};
+    return Sourced{read_text(item.at(key)), source.is_string() ? read_text(source) : ""};
   };
 }
 
 Entry read_entry(const Json& entry) {
-  return {entry.at("name"),
+  return {read_text(entry.at("name")),
           read_list(entry, "inputs", read_leaf),
           read_list(entry, "outputs", read_leaf),
           read_list(entry, "dimensions", read_dimension),
           read_list(entry, "guards", sourced_reader("rule")),
           read_list(entry, "steps", sourced_reader("name")),
-          entry.at("kernel_count"),
+          read_integer(entry.at("kernel_count")),
           read_formula(entry.at("workspace"))};
 }
 
 }  // namespace
 
 Signature parse_signature(std::string_view text) try {
+  // Copying JSON recurses. Each level of a tree takes two.
+  if (json_depth(text) > 4 * pt2::limits::tree_depth)
+    throw UserError("the library's signature nests too deeply");
   const Json root = Json::parse(text);
   if (root.at("format") != 1) throw UserError("the library was made by a newer ingot");
-  return {root.at("device"),
-          read_list(root, "targets", read_formula),
-          root.at("weights_bytes"),
+  return {read_text(root.at("device")),
+          read_list(root, "targets", read_text),
+          read_integer(root.at("weights_bytes")),
           read_list(root, "external_weights", read_leaf),
-          read_list(root, "custom_operators", read_formula),
+          read_list(root, "custom_operators", read_text),
           read_list(root, "state", read_leaf),
           read_list(root, "entries", read_entry)};
 } catch (const Json::exception& error) {
   throw UserError("the library's signature is damaged: {}", error.what());
 }
 
-std::string indent_json(std::string_view text) { return Json::parse(text).dump(2); }
+std::string indent_json(std::string_view text) {
+  return Json::parse(text).dump(2, ' ', /*ensure_ascii=*/true);
+}
 
 std::string json_string(const std::string& text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return Json(text).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
 }  // namespace ingot::cmd

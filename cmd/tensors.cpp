@@ -50,7 +50,7 @@ std::vector<NamedTensor> read_file(const NamedPath& argument, const std::vector<
   const Bytes file = map_file(path);
   if (is_npy(file.view())) return {{name, parse_npy(file, path)}};
   const bool is_zip = file.view().starts_with("PK\3\4");
-  if (is_zip && (role != "input" || path.ends_with(".npz"))) {
+  if (is_zip && (role != "input" || has_extension(path, ".npz"))) {
     throw UserError("{} is a zip archive, not a .safetensors or .npy file", path);
   }
   std::vector<NamedTensor> tensors = is_zip ? read_samples(path, leaves) : parse_safetensors(file, path);

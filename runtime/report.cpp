@@ -15,7 +15,12 @@ bool Report::claim(IngotStatus status) {
 void Report::append_list(const char* format, va_list arguments) {
   const size_t room = sizeof text_ - length_;
   const int wanted = vsnprintf(text_ + length_, room, format, arguments);
-  if (wanted > 0) length_ += static_cast<size_t>(wanted) < room ? wanted : room - 1;
+  if (wanted <= 0) return;
+  // Names come from files, and hosts print messages.
+  for (const size_t end = length_ + (static_cast<size_t>(wanted) < room ? wanted : room - 1); length_ < end;
+       ++length_) {
+    if (static_cast<u8>(text_[length_]) < ' ' && text_[length_] != '\n') text_[length_] = '?';
+  }
 }
 
 bool Report::fail(IngotStatus status, const char* format, ...) {

@@ -13,6 +13,14 @@
 namespace ingot::rt {
 namespace {
 
+char* write_utf8(u32 code, char* end) {
+  constexpr u8 first_bits[] = {0, 0xc0, 0xe0, 0xf0};
+  int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  *end++ = static_cast<char>(first_bits[more] | code >> 6 * more);
+  while (more-- > 0) *end++ = static_cast<char>(0x80 | (code >> 6 * more & 0x3f));
+  return end;
+}
+
 // Reads a text that ends with a zero. Each function returns false or null at the first thing out of place.
 class HeaderReader {
  public:
@@ -25,14 +33,19 @@ class HeaderReader {
     return true;
   }
 
-  // Only quotes, backslashes and slashes are unescaped: writers leave other printable characters as they are.
+  // An escape is longer than what it stands for, so the text is rewritten in place.
   const char* string() {
     if (!take('"')) return nullptr;
     const char* start = next_;
     char* end = next_;
-    for (; *next_ != '"'; *end++ = *next_++) {
+    while (*next_ != '"') {
       if (*next_ == '\0') return nullptr;
-      if (next_[0] == '\\' && (next_[1] == '"' || next_[1] == '\\' || next_[1] == '/')) ++next_;
+      const char letter = *next_++;
+      if (letter != '\\') {
+        *end++ = letter;
+      } else if (!unescape(end)) {
+        return nullptr;
+      }
     }
     ++next_;
     *end = '\0';
@@ -63,6 +76,41 @@ class HeaderReader {
       if (!read_item()) return false;
     } while (take(','));
     return take(closing);
+  }
+
+  // Reads what follows a backslash, and writes it at `end`.
+  bool unescape(char*& end) {
+    constexpr char letters[] = "\"\\/bfnrt";
+    constexpr char meanings[] = "\"\\/\b\f\n\r\t";
+    for (int index = 0; letters[index] != '\0'; ++index) {
+      if (*next_ != letters[index]) continue;
+      ++next_;
+      *end++ = meanings[index];
+      return true;
+    }
+    u32 code = 0;
+    if (!code_unit(code)) return false;
+    if (code >= 0xd800 && code < 0xdc00 && next_[0] == '\\' && next_[1] == 'u') {  // A surrogate pair.
+      u32 low = 0;
+      ++next_;
+      if (!code_unit(low)) return false;
+      code = 0x10000 + ((code & 0x3ff) << 10 | (low & 0x3ff));
+    }
+    end = write_utf8(code, end);
+    return true;
+  }
+
+  // "u" and four hexadecimal digits.
+  bool code_unit(u32& code) {
+    if (*next_ != 'u') return false;
+    ++next_;
+    for (int digit = 0; digit < 4; ++digit, ++next_) {
+      const bool is_digit = *next_ >= '0' && *next_ <= '9';
+      const int lower = *next_ | 0x20;
+      if (!is_digit && (lower < 'a' || lower > 'f')) return false;
+      code = code * 16 + (is_digit ? *next_ - '0' : lower - 'a' + 10);
+    }
+    return true;
   }
 
   bool integer(i64& value) {

@@ -3,6 +3,7 @@
 #include "compiler/driver/library.h"
 #include "compiler/passes/passes.h"
 #include "compiler/support/error.h"
+#include "compiler/support/text.h"
 
 namespace ingot {
 namespace {
@@ -79,7 +80,7 @@ NodeId SharedPreparation::add_external(const Node& weight, const std::vector<std
     return known->second;
   }
   layout_.inputs.push_back({keys, weight.dtype, weight.shape});
-  return known->second = add_input(weight, keys[0]);
+  return known->second = add_input(weight, without_controls(keys[0]));
 }
 
 NodeId SharedPreparation::add_constant(const Node& weight) {

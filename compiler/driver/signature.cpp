@@ -39,7 +39,10 @@ Json tree_json(const Tree& tree) {
   if (tree.kind == Tree::Kind::leaf) {
     json["position"] = tree.position;
   } else if (tree.kind == Tree::Kind::constant) {
-    json["value"] = Json::parse(tree.json);
+    // JSON lacks the floats that Python writes as bare words.
+    const bool is_word = tree.json == "NaN" || tree.json == "Infinity" || tree.json == "-Infinity";
+    json["value"] = is_word ? Json() : Json::parse(tree.json);
+    if (is_word) json["float"] = tree.json;
   } else {
     if (tree.kind == Tree::Kind::dict) json["keys"] = Json::array();
     for (const std::string& key : tree.keys) json["keys"].push_back(Json::parse(key));

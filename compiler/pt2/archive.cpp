@@ -49,6 +49,8 @@ std::string_view describe_zipped(const Zip& zip) {
   if (has_part("data/aotinductor/")) return "an AOTInductor package";
   if (zip.folder_with("constants.pkl")) return "a TorchScript module";
   if (zip.folder_with("data.pkl")) return "a torch.save checkpoint";
+  if (std::ranges::any_of(zip.names(), [](const std::string& name) { return name.ends_with(".pt2"); }))
+    return "a zip archive with a .pt2 file inside (unzip it)";
   if (zip.folder_with("archive_format")) return "what a failed torch.export.save leaves behind";
   return "a zip archive of something else";
 }
@@ -63,6 +65,7 @@ std::string choose_program(const Zip& zip, const std::string& folder) {
   std::vector<std::string> programs;
   for (const std::string& name : zip.names()) {
     if (!name.starts_with(folder) || !name.ends_with(extension)) continue;
+    if (name.starts_with(folder + "._")) continue;  // macOS keeps a file's attributes in such a twin.
     programs.push_back(name.substr(folder.size(), name.size() - folder.size() - extension.size()));
   }
   if (programs.empty()) refuse(describe_zipped(zip));

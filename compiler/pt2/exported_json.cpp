@@ -6,6 +6,7 @@
 #include "compiler/pt2/exported.h"
 #include "compiler/pt2/limits.h"
 #include "compiler/support/error.h"
+#include "compiler/support/text.h"
 
 namespace ingot::pt2 {
 namespace {
@@ -23,17 +24,13 @@ constexpr int strided_layout = 7;
 // also bounds the nesting, which the functions below follow by recursion.
 std::string standard_json(std::string_view text) {
   constexpr int deepest = 8 * limits::subgraph_depth + 2 * limits::tree_depth;
+  if (json_depth(text) > deepest) throw UserError("the program's JSON nests deeper than {} levels", deepest);
   std::string result;
   size_t copied = 0;
-  int depth = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') {
       for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
-    } else if (c == '[' || c == '{') {
-      if (++depth > deepest) throw UserError("the program's JSON nests deeper than {} levels", deepest);
-    } else if (c == ']' || c == '}') {
-      --depth;
     } else if (c == 'N' || c == 'I' || (c == '-' && text.substr(i).starts_with("-I"))) {
       const std::string_view word = text.substr(i, text.find_first_not_of("-NaInfity", i) - i);
       result += fmt::format("{}\"{}\"", text.substr(copied, i - copied), word);
@@ -407,9 +404,8 @@ std::string to_json(const Argument& constant) {
   if (number->dtype() == DType::boolean) return Json(number->is_true()).dump();
   if (const auto value = number->as_int()) return Json(*value).dump();
   const double value = number->as_float().value_or(NAN);
-  if (std::isnan(value)) throw UserError("a constant argument is NaN, which no call could match");
-  // JSON has no word for infinity, but readers round this to it.
-  if (std::isinf(value)) return value > 0 ? "1e999" : "-1e999";
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
   return Json(value).dump();
 }
 

@@ -182,16 +182,6 @@ bool has_dynamic_input(const Graph& graph) {
   });
 }
 
-// Messages quote names from the file, and are shown on a terminal.
-std::string printable_lines(std::string_view text) {
-  std::string result;
-  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
-    result += printable(text.substr(0, end)) + '\n';
-    text.remove_prefix(end + 1);
-  }
-  return result + printable(text);
-}
-
 }  // namespace
 
 Graph import_program(const std::string& path, const Warn& warn, const ImportOptions& options) {
@@ -209,7 +199,7 @@ Graph import_program(const std::string& path, const Warn& warn, const ImportOpti
     }
     return graph;
   } catch (const UserError& error) {
-    throw UserError("{}: {}", path, printable_lines(error.what()));
+    throw UserError("{}: {}", path, error.what());
   }
 }
 

@@ -84,9 +84,10 @@ Tensor make_constant(const Weight& weight, bool is_external, Builder& builder) {
                  weight);
 }
 
+// State and external weights are found by name, so theirs stay exactly as the module has them.
 Tensor make_state(const Weight& weight, Builder& builder) {
   return builder.state(dense_bytes(weight.tensor, weight.storage), weight.tensor.dtype, weight.shape(),
-                       printable(weight.use->name));
+                       weight.use->name);
 }
 
 // Different views of memory that one of them writes to: the state is that memory, flat.
@@ -114,7 +115,7 @@ void share_state(const Cluster& cluster, Builder& builder) {
 Tensor make_tied(const Weight& weight, const Cluster& cluster, bool is_written, Builder& builder) {
   std::vector<std::string> keys;
   for (const Weight* other : cluster) {
-    if (other->use->is_external && other->is_tied_to(weight)) keys.push_back(printable(other->use->name));
+    if (other->use->is_external && other->is_tied_to(weight)) keys.push_back(other->use->name);
   }
   const Tensor made =
       is_written ? make_state(weight, builder) : make_constant(weight, !keys.empty(), builder);

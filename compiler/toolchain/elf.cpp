@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "compiler/support/error.h"
 #include "runtime/program.h"

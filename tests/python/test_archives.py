@@ -103,6 +103,7 @@ FOREIGN = {
     "TorchScript": lambda path: write_zip(path, "m/data.pkl", "m/constants.pkl"),
     "AOTInductor": lambda path: write_zip(path, "m/archive_format", "m/data/aotinductor/model/m.so"),
     "failed torch.export.save": lambda path: write_zip(path, "m/archive_format"),
+    "unzip it": lambda path: write_zip(path, "download/model.pt2"),
     "something else": lambda path: write_zip(path, "notes.txt"),
 }
 

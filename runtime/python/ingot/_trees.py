@@ -17,6 +17,10 @@ def keys_of(tree: Tree) -> list[Any]:
     return [tuple(key) if isinstance(key, list) else key for key in tree["keys"]]
 
 
+def constant_of(tree: Tree) -> Any:
+    return float(tree["float"]) if "float" in tree else tree["value"]
+
+
 def is_same_constant(value: Any, expected: Any) -> bool:
     if isinstance(expected, list):
         is_sequence = isinstance(value, tuple | list) and len(value) == len(expected)
@@ -49,8 +53,8 @@ def gather(tree: Tree, value: Any, path: str, leaves: list[Any]) -> None:
     if tree["kind"] == "leaf":
         leaves[tree["position"]] = value
     elif tree["kind"] == "constant":
-        if not is_same_constant(value, tree["value"]):
-            raise Error(f"argument {path} is {value!r} but was exported as the constant {tree['value']!r}")
+        if not is_same_constant(value, constant_of(tree)):
+            raise Error(f"argument {path} is {value!r} but was exported as the constant {constant_of(tree)!r}")
     else:
         for child, (key, item) in zip(tree["children"], items_of(tree, value, path), strict=True):
             gather(child, item, f"{path}[{key!r}]", leaves)
@@ -91,7 +95,7 @@ def builder_of(tree: Tree) -> Callable[[Sequence[Any]], Any]:
     if tree["kind"] == "leaf":
         return itemgetter(tree["position"])
     if tree["kind"] == "constant":
-        return lambda _: tree["value"]
+        return lambda _: constant_of(tree)
     children = [builder_of(child) for child in tree["children"]]
     if tree["kind"] == "dict":
         items = list(zip(keys_of(tree), children, strict=True))
