@@ -28,8 +28,13 @@ target_link_libraries(ingot_toolchain PRIVATE ingot_llvm)
 ingot_embed_prebuilt(ingot_toolchain)
 
 ingot_glob(sources cmd/*.cpp)
-add_executable(ingot ${sources})
-target_link_libraries(ingot PRIVATE ingot_driver)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(ingot_commands STATIC ${sources})
+target_link_libraries(ingot_commands PUBLIC ingot_driver)
+ingot_host_code(ingot_commands)
+
+add_executable(ingot cmd/main.cpp)
+target_link_libraries(ingot PRIVATE ingot_commands)
 ingot_host_code(ingot)
 
 include(cmake/python.cmake)

@@ -34,6 +34,26 @@ foreach(level ${ingot_levels})
   ingot_add_test(ingot_kernel_tests_${level})
 endforeach()
 
+# tests/fuzz. ingot_fuzz_quick runs on the ordinary objects, so it costs little to build, but has no coverage to
+# guide it. ingot_fuzz has the parsers compiled again, with coverage and sanitizers, and is built only on request.
+ingot_glob(sources tests/fuzz/*.cpp)
+add_library(ingot_fuzz_harness OBJECT ${sources})
+ingot_host_code(ingot_fuzz_harness)
+set_property(SOURCE tests/fuzz/parsers.cpp PROPERTY COMPILE_OPTIONS -fsanitize-coverage=edge,inline-8bit-counters,pc-table)
+add_executable(ingot_fuzz_quick)
+target_link_options(ingot_fuzz_quick PRIVATE -fsanitize=fuzzer)
+
+ingot_glob(sources compiler/pt2/*.cpp)
+add_executable(ingot_fuzz EXCLUDE_FROM_ALL ${sources} compiler/support/text.cpp compiler/toolchain/elf.cpp
+               cmd/npy.cpp cmd/safetensors.cpp cmd/signature.cpp cmd/tensors.cpp runtime/safetensors.cpp
+               runtime/tensors.cpp runtime/report.cpp)
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+target_compile_options(ingot_fuzz PRIVATE -O1 -fno-inline -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})
+target_link_options(ingot_fuzz PRIVATE ${sanitizers})
+foreach(target ingot_fuzz ingot_fuzz_quick)
+  target_link_libraries(${target} PRIVATE ingot_fuzz_harness ingot_commands ingot_runtime)
+endforeach()
+
 # What tests/lint.sh needs before it can run clang-tidy.
 add_library(ingot_lint MODULE EXCLUDE_FROM_ALL tests/lint/own_code_only.cpp)
 target_include_directories(ingot_lint SYSTEM PRIVATE ${llvm_prefix}/include)
