@@ -4,6 +4,9 @@
 #define PIN(name, condition) typedef char name[(condition) ? 1 : -1]
 #define AT(type, field, offset) PIN(type##_##field, offsetof(type, field) == (offset))
 
+PIN(version, INGOT_ABI_VERSION == 1);
+PIN(codes, INGOT_DEVICE_CPU == 1 && INGOT_DEVICE_CUDA == 2 && INGOT_TYPE_INT == 0 && INGOT_TYPE_UINT == 1 &&
+               INGOT_TYPE_FLOAT == 2 && INGOT_TYPE_BFLOAT == 4 && INGOT_TYPE_BOOL == 6);
 PIN(statuses, INGOT_OK == 0 && INGOT_REFUSED == 1 && INGOT_FAILED_MIDWAY == 2 && INGOT_CANCELLED == 3 &&
                   INGOT_OUT_OF_MEMORY == 4 && INGOT_UNSUITABLE_HARDWARE == 5 && INGOT_DEVICE_ERROR == 6);
 PIN(tensor_size, sizeof(IngotTensor) == 48);
