@@ -130,7 +130,7 @@ def test_the_signature_of_an_entry_point(library):
     assert [each["mutated"] for each in entries["bump"]["inputs"]] == [True, False]
 
 
-COMPILING = "--device --cuda-arch --emit-source --no-fuse --no-reuse -v --verbose"
+COMPILING = "--device --cuda-arch --tf32 --emit-source --no-fuse --no-reuse -v --verbose"
 KEEPING = "--weights --custom-op --cpu"
 CALLING = "--input --weights-file --entry --threads --memory-limit"
 FLAGS = {
@@ -145,7 +145,7 @@ FLAGS = {
 
 @pytest.mark.parametrize("command", FLAGS)
 def test_the_flags_stay_and_are_documented(command):
-    offered = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", output_of("ingot", *command.split(), "--help")))
+    offered = set(re.findall(r"(?<![\w-])--?[a-z][a-z0-9-]*", output_of("ingot", *command.split(), "--help")))
     assert set(FLAGS[command].split()) <= offered
     manual = (ROOT / "docs/cli.md").read_text()
     assert [flag for flag in offered - {"-h"} if not re.search(rf"{flag}(?![\w-])", manual)] == []

@@ -70,6 +70,7 @@ static void use(const IngotApi* api, IngotModel* model) {
   call.output_count = 1;
   CHECK(api->call(context, &call) == INGOT_OK && y[0] == 16 && y[1] == 40 &&
         api->context_has_written(context));
+  CHECK(api->context_wait(context) == INGOT_OK);
   CHECK(api->state_copy(context, copy, state) == INGOT_OK);
 
   call.outputs = NULL;
@@ -114,7 +115,7 @@ int main(int count, char** words) {
   CHECK(library != NULL);
   *(void**)&query = dlsym(library, "ingot_api");
   const IngotApi* api = query(1);
-  CHECK(api != NULL && INGOT_API_HAS(api, state_write) && api->signature()[0] == '{');
+  CHECK(api != NULL && INGOT_API_HAS(api, context_wait) && api->signature()[0] == '{');
   CHECK(api->find_entry("forward") == 0 && api->input_count(0) == 1 && api->output_count(0) == 1);
   CHECK(api->model_create(&options, &model, message, sizeof message) == INGOT_REFUSED && message[0] != '\0');
 

@@ -143,6 +143,9 @@ typedef struct IngotModelOptions {
 typedef struct IngotContextOptions {
   size_t size;
   uint64_t memory_limit; /* Bytes of workspace plus one call's allocated outputs. 0: no limit. */
+  /* 1: a CUDA call does not wait for its checks on data. If one fails, the call's outputs are unspecified,
+   * and the context's next call, state function or `context_wait` reports that in place of its own work. */
+  uint64_t defer_checks;
 } IngotContextOptions;
 
 /* One run of one step of a program. */
@@ -227,6 +230,9 @@ typedef struct IngotApi {
                             const IngotTensor* to);
   IngotStatus (*state_write)(IngotContext* context, IngotState* state, const char* name,
                              const IngotTensor* from);
+
+  /* Waits until the device has done the context's work, and reports a deferred check that failed. */
+  IngotStatus (*context_wait)(IngotContext* context);
 } IngotApi;
 
 /* Whether a library, which may be older than this header, has a function. */
