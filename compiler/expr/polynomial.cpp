@@ -158,6 +158,11 @@ Polynomial operator*(const Polynomial& a, const Polynomial& b) {
   if (a.terms_.size() * b.terms_.size() > most_terms) {
     throw UserError("an expression of sizes has more than {} terms", most_terms);
   }
+  constexpr size_t highest_degree = 256;
+  if (!a.terms_.empty() && !b.terms_.empty() &&
+      a.terms_[0].factors.size() + b.terms_[0].factors.size() > highest_degree) {
+    throw UserError("an expression of sizes multiplies more than {} of them", highest_degree);
+  }
   std::vector<Monomial> terms;
   for (const Monomial& x : a.terms_) {
     for (const Monomial& y : b.terms_) terms.push_back(times(x, y));

@@ -21,16 +21,21 @@ constexpr int strided_layout = 7;
 }
 
 // Python reads and writes NaN and infinities as bare words, which JSON lacks: this puts them in quotes. It
-// also bounds the nesting, which the functions below follow by recursion.
+// also bounds the nesting, which the functions below follow by recursion, and the values, which cost far more
+// memory than their text.
 std::string standard_json(std::string_view text) {
   constexpr int deepest = 8 * limits::subgraph_depth + 2 * limits::tree_depth;
   if (json_depth(text) > deepest) throw UserError("the program's JSON nests deeper than {} levels", deepest);
   std::string result;
   size_t copied = 0;
+  size_t values = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') {
       for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
+    } else if (c == ',' || c == '[' || c == '{') {
+      if (++values > limits::json_values)
+        throw UserError("the program's JSON has more than {} values", limits::json_values);
     } else if (c == 'N' || c == 'I' || (c == '-' && text.substr(i).starts_with("-I"))) {
       const std::string_view word = text.substr(i, text.find_first_not_of("-NaInfity", i) - i);
       result += fmt::format("{}\"{}\"", text.substr(copied, i - copied), word);

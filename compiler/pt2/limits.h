@@ -7,6 +7,7 @@
 namespace ingot::pt2::limits {
 
 constexpr size_t json_bytes = size_t{256} << 20;
+constexpr size_t json_values = 20'000'000;
 constexpr size_t nodes = 500'000;
 constexpr size_t rank = 32;
 constexpr int subgraph_depth = 16;

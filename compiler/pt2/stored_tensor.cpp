@@ -78,10 +78,7 @@ Bytes spanned_bytes(const StoredTensor& tensor, const Bytes& storage) {
   check_bounds(tensor, storage);
   if (tensor.layout.count() == 0) return Bytes(std::string());
   const size_t width = byte_size(tensor.dtype);
-  const Bytes spanned = storage.slice(tensor.layout.offset * width, tensor.layout.span() * width);
-  // Before PyTorch 2.8, and after zipping again, entries are not aligned.
-  const bool is_aligned = reinterpret_cast<uintptr_t>(spanned.data()) % width == 0;
-  return is_aligned ? spanned : Bytes(std::string(spanned.view()));
+  return storage.slice(tensor.layout.offset * width, tensor.layout.span() * width);
 }
 
 Bytes dense_bytes(const StoredTensor& tensor, const Bytes& storage) {

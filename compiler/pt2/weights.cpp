@@ -2,7 +2,9 @@
 #include "compiler/pt2/weights.h"
 
 #include <algorithm>
+#include <set>
 
+#include "compiler/pt2/limits.h"
 #include "compiler/pt2/origin.h"
 #include "compiler/support/error.h"
 
@@ -38,6 +40,23 @@ Weight load(const WeightUse& use, Archive& archive) {
     return {&use, tensor, storage};
   } catch (const UserError& error) {
     throw UserError("cannot read the weight '{}': {}", use.name, error.what());
+  }
+}
+
+// State and external weights are made dense. Many small views with zero strides must not add up to a vast
+// copy.
+void check_expansion(const std::vector<Weight>& weights) {
+  std::set<std::string_view> storages;
+  double stored = 0;
+  double dense = 0;
+  for (const Weight& weight : weights) {
+    if (storages.insert(weight.tensor.storage).second) stored += static_cast<double>(weight.storage.size());
+    if ((weight.use->is_written || weight.use->is_external) && !weight.tensor.layout.is_row_major()) {
+      dense += static_cast<double>(weight.tensor.layout.count() * byte_size(weight.tensor.dtype));
+    }
+  }
+  if (dense > limits::free_bytes + limits::growth * stored) {
+    throw UserError("the weights expand {} bytes to {}, which is above the limit", stored, dense);
   }
 }
 
@@ -146,6 +165,7 @@ std::vector<Alias> declare_weights(const std::vector<WeightUse>& uses, Archive& 
   std::vector<Weight> weights;
   weights.reserve(uses.size());
   for (const WeightUse& use : uses) weights.push_back(load(use, archive));
+  check_expansion(weights);
   for (const Cluster& cluster : find_clusters(weights)) declare_cluster(cluster, builder);
   std::vector<Alias> aliases;
   for (const Weight& weight : weights) {

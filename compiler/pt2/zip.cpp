@@ -184,7 +184,11 @@ Bytes Zip::extract(std::string_view name, const Entry& entry) {
   cursor.take(name_size + cursor.read<uint16_t>());
   const size_t offset = file_.size() - cursor.rest().size();
   const std::string_view data = cursor.take(entry.stored_size);
-  if (entry.method == stored && entry.size == entry.stored_size) return file_.slice(offset, data.size());
+  if (entry.method == stored && entry.size == entry.stored_size) {
+    // Before PyTorch 2.8, and after zipping again, entries are not aligned for the tensors in them.
+    const bool is_aligned = reinterpret_cast<uintptr_t>(data.data()) % alignof(int64_t) == 0;
+    return is_aligned ? file_.slice(offset, data.size()) : Bytes(std::string(data));
+  }
   if (entry.method != stored && entry.method != deflated) {
     throw UserError("entry '{}' uses zip compression method {}; only stored and deflated entries can be read",
                     name, entry.method);

@@ -124,6 +124,10 @@ EDITS = {
     "the file records int32[3, 4]": replacing(GRAPH, '"relu": {"dtype": 7', '"relu": {"dtype": 4'),
     "complex64 are not supported": replacing(GRAPH, '"x": {"dtype": 7', '"x": {"dtype": 10'),
     "nests deeper": replacing(GRAPH, '"guards_code": []', '"guards_code": ' + "[" * 10**5),
+    "more than 20000000 values": replacing(GRAPH, '"guards_code": []', '"x": [' + "[]," * 10**7 + "0]"),
+    "multiplies more than 256": replacing(
+        GRAPH, '"guards_code": []', f'''"guards_code": ["{"(" * 20}L['x'].size()[0]{")**8" * 20} > 3"]'''
+    ),
     "cannot enforce the guard": replacing(GRAPH, '"guards_code": []', '"guards_code": ["open(1)"]'),
     "reaches byte": replacing(WEIGHTS, '"storage_offset": {"as_int": 0}', '"storage_offset": {"as_int": 1}'),
     "no entry": replacing(WEIGHTS, "weight_0", "../../../weight_0"),
@@ -265,6 +269,15 @@ def test_weights_of_any_layout_are_read(tmp_path):
         module.register_buffer(f"b{number}", layout, persistent=number % 2 == 0)
     module.forward = lambda x: [buffer * x for buffer in module.buffers()]
     assert_like_eager(compiled(tmp_path, module, (torch.tensor(2.0),)), module, torch.tensor(3.0))
+
+
+def test_views_that_together_expand_too_far_are_refused(tmp_path):
+    module = torch.nn.Module()
+    for number in range(16):
+        module.register_buffer(f"b{number}", torch.ones(1).expand(2**27))
+    module.forward = lambda x: x + sum(buffer[0] for buffer in module.buffers())
+    done = run("inspect", saved(tmp_path, module, (torch.ones(1),)), "--weights=external")
+    assert done.returncode == 1 and "expand 64 bytes to 8589934592" in done.stderr
 
 
 def test_vast_constant_work_is_left_to_run_time(tmp_path):
