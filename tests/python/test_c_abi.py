@@ -12,7 +12,6 @@ import torch
 from torch import nn
 
 import ingot
-import programs
 
 ROOT = Path(__file__).parents[2]
 HOSTS = ROOT / "tests/abi"
