@@ -65,7 +65,8 @@ class Scheduler {
   void note_nest(Sequence& sequence, size_t position, const Nest& nest) {
     for (const Expr read : nest.loads()) note_read(sequence.steps[position], read.source());
     if (nest.statement.kind != Statement::Kind::store) return;
-    size_t& writer = sequence.last_writer[nest.statement.buffer];
+    size_t& writer = sequence.last_writer.try_emplace(nest.statement.buffer, position).first->second;
+    if (writer != position) pinned_.insert(nest.statement.buffer);  // The parts of a join may not all fuse.
     writer = std::max(writer, position);
   }
 
