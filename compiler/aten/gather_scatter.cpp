@@ -9,6 +9,7 @@ struct Places {
   Shape domain;
   std::function<Index(const Index&)> locate;
   bool is_unique = false;
+  bool folds_in_compute_type = false;  // Eager's scatters do. Its other writes round after each term.
 };
 
 // Eager treats rank 0 as one element along axis 0 throughout this family.
@@ -92,6 +93,10 @@ Reducer reducer_named(std::string_view name) {
 // Folds the values into `x` with the reduction that eager calls `name`.
 Tensor write_reduced(Tensor x, const Places& places, const Element& value, std::string_view name,
                      bool includes_self) {
+  if (places.folds_in_compute_type && is_half(x.dtype())) {
+    const auto rounded = [&](const Index& i) { return cast(value(i), x.dtype()); };
+    return cast(write_reduced(cast(x, DType::f32), places, rounded, name, includes_self), x.dtype());
+  }
   const Reducer reducer = reducer_named(name);
   if (!includes_self) x = write(x, places, constant(identity_of(reducer, x.dtype())));
   const Tensor folded = write(x, places, value, reducer);
@@ -117,7 +122,8 @@ Function scatter(std::string_view reduction = {}) {
   return [reduction](const Call& call) {
     const Tensor index = ranked(call, "index");
     if (index.numel().is(0)) return call.tensor("self");
-    const Places places = element_places(ranked(call, "self"), axis_of(call), index, Negative::refused);
+    Places places = element_places(ranked(call, "self"), axis_of(call), index, Negative::refused);
+    places.folds_in_compute_type = true;
     if (call.has("value")) return write_as_asked(call, places, constant(call.scalar("value")), reduction);
     require_covers(ranked(call, "src"), index, -1);
     return write_as_asked(call, places, elements_of(ranked(call, "src")), reduction);

@@ -207,12 +207,14 @@ const Argument* item_of(const std::vector<const Argument*>& list, size_t positio
 
 void Survey::find_writes(const ExportedGraph& graph, GraphSurvey& result) const {
   Roots roots(graph);
+  DoubtfulLayouts layouts;
   const auto write = [&](const Argument* target) {
     if (const auto root = roots.of(target)) result.written_inputs.insert(*root);
   };
   for (const ExportedNode* node : result.live_nodes) {
     const auto results = leaves_of(node->outputs);
     if (const auto* op = std::get_if<aten::Operator>(&target_of(*node))) {
+      layouts.note(graph, *node, *op);
       const auto written = written_by(*node, *op);
       std::ranges::for_each(written, write);
       std::ranges::for_each(statistics_updated_by(*node), write);

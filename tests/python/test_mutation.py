@@ -145,3 +145,22 @@ def test_written_buffers_are_state_and_others_are_not(core, overlaps, tmp_path):
     for position in 1, 3, 1:
         assert_like_eager(model, module, *call(position))
     torch.testing.assert_close(model.state["norm.running_var"], module.norm.running_var)
+
+
+def test_a_write_that_hangs_on_misrecorded_strides_is_refused(tmp_path):
+    def clear(x, is_contiguous):
+        windows = x[x > 0].unfold(0, 2, 1)
+        doubled = (windows.contiguous() if is_contiguous else windows) * 2
+        doubled.flatten()[1:].zero_()
+        return doubled
+
+    x = torch.tensor([1.0, -1, 2, 3, 4])
+    with pytest.raises(ingot.Error, match=r"Call .contiguous\(\) on the windows"):
+        compiled(tmp_path, lambda x: clear(x, False), (x,))
+    assert_like_eager(compiled(tmp_path, lambda x: clear(x, True), (x,)), lambda x: clear(x, True), x)
+
+
+def test_scatters_add_16_bit_floats_in_float32(tmp_path):
+    function = lambda total, places, terms: total.scatter_add(0, places, terms)
+    args = torch.zeros(2).bfloat16(), torch.zeros(1000, dtype=torch.int64), torch.ones(1000).bfloat16()
+    assert compiled(tmp_path, function, args)(*args).tolist() == [1000, 0]
