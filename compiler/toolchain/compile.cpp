@@ -22,8 +22,7 @@ namespace {
 
 // Generated code is already vectorised and tiled, so most of -O2 would find nothing to do. It is made of
 // thousands of tiny functions, so little is done to each before it is inlined.
-constexpr const char* quick_passes =
-    "function(sroa),always-inline,globaldce,function(sroa,early-cse)";
+constexpr const char* quick_passes = "function(sroa),always-inline,globaldce,function(sroa,early-cse)";
 constexpr const char* full_passes =
     "function(lower-expect,sroa),always-inline,cgscc(inline),globaldce,"
     "function(sroa,simplifycfg,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
