@@ -12,8 +12,8 @@ cmake -S . -B build -G Ninja >/dev/null
 cmake --build build -j "$jobs"
 
 export PATH=$PWD/build/bin:$PATH PYTHONPATH=$PWD/build/python
-log=$(mktemp)
-trap 'rm -f "$log"' EXIT
+log=$(mktemp) suites_log=$(mktemp)
+trap 'rm -f "$log" "$suites_log"' EXIT
 passed=0 failed=0
 
 # The number before the word $1 in the last line of the log that has counts.
@@ -33,8 +33,18 @@ run() {
 }
 
 for program in build/bin/ingot_*tests*; do run "$program"; done
+
+# pytest uses one core, so the acceptance suites run beside it.
+"$INGOT_PYTHON" tests/acceptance/check.py --jobs "$((jobs > 1 ? jobs - 1 : 1))" \
+  symbolic field kernels models.mlp models.minilm >"$suites_log" 2>&1 &
+suites=$! suites_status=0
 run "$INGOT_PYTHON" -m pytest -q
-run "$INGOT_PYTHON" tests/acceptance/check.py --jobs "$jobs" symbolic field kernels models.mlp models.minilm
+wait "$suites" || suites_status=$?
+acceptance_suites() {
+  cat "$suites_log"
+  return "$suites_status"
+}
+run acceptance_suites
 
 echo "$passed passed, $failed failed"
 ((failed == 0))
