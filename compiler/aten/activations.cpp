@@ -52,6 +52,12 @@ Value gelu_of_kind(const Call& call) {
                    [&](const Exprs& v) { return kind == "tanh" ? tanh_gelu(v[0]) : gelu(v[0]); });
 }
 
+Value hard_shrink(const Call& call) {
+  const Tensor x = float_tensor(call, "self");
+  return pointwise(call.builder(), {x, rounded_to(call["lambd"], x.dtype())}, x.dtype(),
+                   [](const Exprs& v) { return choose(abs(v[0]) <= v[1], 0, v[0]); });
+}
+
 Tensor leaky_with(Tensor x, const Value& slope) {
   return pointwise(x.builder(), {x, slope}, x.dtype(), [](const Exprs& v) { return leaky(v[0], v[1]); });
 }
@@ -88,7 +94,7 @@ Value log_sigmoid_with_buffer(const Call& call) {
 
 Function softmax_like(Tensor (*function)(Tensor, int)) {
   return [=](const Call& call) {
-    const bool widens = call.has("half_to_float") && call.flag("half_to_float");
+    const bool widens = call.flag("half_to_float");
     const Tensor x = call.tensor("self");
     const Tensor input = cast(x, call.dtype_or("dtype", widens ? DType::f32 : x.dtype()));
     const DType type = common_type({input}, Domain::floats);
@@ -106,7 +112,7 @@ Value softmax_gradient(const Call& call) {
 
 Tensor dropout(const Call& call) {
   refuse_randomness((!call.has("train") || call.flag("train")) && call.real("p") != 0);
-  return call.tensor("input");
+  return call.tensor(call.has("input") ? "input" : "self");
 }
 
 void add_piecewise_activations(Registry& registry) {
@@ -120,9 +126,7 @@ void add_piecewise_activations(Registry& registry) {
   registry.add("threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor",
                activation(Domain::numbers, {"threshold", "value"},
                           [](const Exprs& v) { return choose(v[0] <= v[1], v[2], v[0]); }));
-  registry.add("hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor",
-               activation(Domain::floats, {"lambd"},
-                          [](const Exprs& v) { return choose(abs(v[0]) <= v[1], 0, v[0]); }));
+  registry.add("hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor", hard_shrink);
   registry.add(
       "softshrink(Tensor self, Scalar lambd=0.5) -> Tensor",
       activation(Domain::floats, {"lambd"}, [](const Exprs& v) { return v[0] - clamp(v[0], -v[1], v[1]); }));
@@ -181,11 +185,7 @@ void add_dropouts(Registry& registry) {
   for (const std::string_view name :
        {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}) {
     registry.add(fmt::format("{}(Tensor(a) input, float p, bool train) -> Tensor(a)", name), dropout);
-    registry.add(fmt::format("{}_(Tensor(a) self, float p, bool train) -> Tensor(a)", name),
-                 [](const Call& call) {
-                   refuse_randomness(call.flag("train") && call.real("p") != 0);
-                   return call.tensor("self");
-                 });
+    registry.add(fmt::format("{}_(Tensor(a) self, float p, bool train) -> Tensor(a)", name), dropout);
   }
   registry.add("native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)",
                [](const Call& call) {

@@ -19,13 +19,25 @@ Shape shape_of(const Value& value) {
 Function scaling(Domain domain, Expr (*formula)(Expr self, Expr other, Expr alpha)) {
   return [=](const Call& call) {
     const DType type = common_type(operands_of(call), domain);
-    return pointwise(call.builder(), {call["self"], call["other"], call["alpha"]}, type,
+    const Values operands{rounded_to(call["self"], type), rounded_to(call["other"], type),
+                          rounded_to(call["alpha"], type)};
+    return pointwise(call.builder(), operands, type,
                      [&](const Exprs& v) { return formula(v[0], v[1], v[2]); });
   };
 }
 
 Expr subtract_scaled(Expr a, Expr b, Expr scale) {
   return scale.as_float() == 1.0 ? a - b : add_scaled(a, b, -scale);
+}
+
+// Eager keeps all the digits of a single number only where it is the second factor or the divisor.
+Tensor scale_by_other(const Call& call, DType type, const Binary& formula) {
+  return pointwise(call.builder(), {rounded_to(call["self"], type), call["other"]}, type,
+                   [&](const Exprs& v) { return formula(v[0], v[1]); });
+}
+
+Value multiply(const Call& call) {
+  return scale_by_other(call, result_type(operands_of(call)), std::multiplies<>());
 }
 
 // Division.
@@ -44,15 +56,26 @@ void refuse_zero_divisor(const Call& call, DType type) {
   builder.check(divisor.shape(), [&](const Index& i) { return divisor.at(i) != 0 || is_empty; }, {}, why);
 }
 
-Tensor divide(const Call& call, const Binary& formula) {
+DType checked_division_type(const Call& call) {
   const DType type = common_type(operands_of(call), Domain::numbers);
   if (is_integer(type)) refuse_zero_divisor(call, type);
-  return pointwise(call.builder(), operands_of(call), type,
-                   [&](const Exprs& v) { return formula(v[0], v[1]); });
+  return type;
+}
+
+Tensor divide(const Call& call, const Binary& formula) {
+  return scale_by_other(call, checked_division_type(call), formula);
 }
 
 Function division(const Binary& formula) {
   return [=](const Call& call) { return divide(call, formula); };
+}
+
+Function modulo(const Binary& formula) {
+  return [=](const Call& call) {
+    const DType type = checked_division_type(call);
+    return pointwise(call.builder(), {rounded_to(call["self"], type), rounded_to(call["other"], type)}, type,
+                     [&](const Exprs& v) { return formula(v[0], v[1]); });
+  };
 }
 
 Expr truncated_remainder(Expr a, Expr b) { return apply(Op::rem, {a, b}); }
@@ -77,8 +100,7 @@ Expr floored_quotient(Expr a, Expr b) {
 
 Value divide_with_mode(const Call& call) {
   if (!call.has("rounding_mode")) {
-    return pointwise(call.builder(), operands_of(call), common_type(operands_of(call), Domain::to_float),
-                     [](const Exprs& v) { return v[0] / v[1]; });
+    return scale_by_other(call, common_type(operands_of(call), Domain::to_float), std::divides<>());
   }
   const std::string& mode = call.string("rounding_mode");
   if (mode == "floor") return divide(call, floored_quotient);
@@ -123,7 +145,6 @@ Tensor raise(Builder& builder, const Value& base, const Value& exponent, DType t
   if (const Expr* number = exponent.as<Expr>(); number != nullptr && is_integer(type)) {
     builder.require(cast(*number, DType::index) >= 0, {"an integer cannot be raised to a negative power"});
   }
-  // Unlike other arithmetic, a power rounds a number to the tensor's type first.
   const auto rounded = [&](Expr v) { return widen(cast(v, type)); };
   return pointwise(builder, {base, exponent}, type,
                    [&](const Exprs& v) { return power(rounded(v[0]), rounded(v[1])); });
@@ -202,8 +223,8 @@ void add_sums_and_products(Registry& registry) {
   add_alike(
       registry, {"_add_relu.Tensor", "_add_relu.Scalar"}, scaled,
       scaling(Domain::numbers, [](Expr a, Expr b, Expr alpha) { return relu(add_scaled(a, b, alpha)); }));
-  add_binary(registry, {"mul.Tensor", "mul.Scalar", "multiply.Tensor", "multiply.Scalar"}, Domain::all,
-             std::multiplies<>());
+  add_alike(registry, {"mul.Tensor", "mul.Scalar", "multiply.Tensor", "multiply.Scalar"}, two_operands,
+            multiply);
   const std::string_view combined = "Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1";
   add_alike(registry, {"addcmul"}, combined, adding_combination(Domain::numbers, std::multiplies<>()));
   add_alike(registry, {"addcdiv"}, combined, adding_combination(Domain::floats, std::divides<>()));
@@ -219,9 +240,9 @@ void add_divisions(Registry& registry) {
             "Tensor self, Tensor other, *, str? rounding_mode", divide_with_mode);
   add_alike(registry, {"floor_divide", "floor_divide.Scalar"}, two_operands, division(floored_quotient));
   add_alike(registry, {"remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor"}, two_operands,
-            division(floored_remainder));
+            modulo(floored_remainder));
   add_alike(registry, {"prims::div"}, two_operands, division(operation(Op::div)));
-  add_alike(registry, {"fmod.Tensor", "fmod.Scalar"}, two_operands, division(truncated_remainder));
+  add_alike(registry, {"fmod.Tensor", "fmod.Scalar"}, two_operands, modulo(truncated_remainder));
   add_alike(registry, {"gcd"}, two_operands, from_common_divisor([](Expr, Expr, Expr gcd) { return gcd; }));
   add_alike(registry, {"lcm"}, two_operands, from_common_divisor([](Expr a, Expr b, Expr gcd) {
               // Eager's narrow integers wrap only after the magnitude is taken.

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "compiler/aten/families.h"
+#include "compiler/graph/requirements.h"
 
 namespace ingot::aten {
 namespace {
@@ -28,13 +29,8 @@ Value assert_tensor(const Call& call) {
 }  // namespace
 
 void require_stated(Builder& builder, Expr condition, std::string_view lead) {
-  Message why{fmt::format("{} {}", lead,
-                          condition.is_constant() ? "a condition that never holds" : to_string(condition))};
-  for (const Expr each : collect(condition, Op::symbol)) {
-    why.text += (why.values.empty() ? ", but " : " and ") + each.name() + " is {}";
-    why.values.push_back(each);
-  }
-  builder.require(condition, std::move(why));
+  const std::string stated = condition.is_constant() ? "a condition that never holds" : to_string(condition);
+  builder.require(condition, with_symbols(fmt::format("{} {}", lead, stated), condition));
 }
 
 void add_assertions(Registry& registry) {

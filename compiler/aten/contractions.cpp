@@ -257,8 +257,8 @@ Value kronecker(const Call& call) {
   const DType type = promote_types(call.tensor("self").dtype(), call.tensor("other").dtype());
   Tensor x = cast(call.tensor("self"), type);
   Tensor y = cast(call.tensor("other"), type);
-  while (x.rank() < y.rank()) x = unsqueeze(x, 0);
-  while (y.rank() < x.rank()) y = unsqueeze(y, 0);
+  x = with_rank(x, y.rank());
+  y = with_rank(y, x.rank());
   Shape shape = x.shape();
   for (int axis = x.rank() - 1; axis >= 0; --axis) {
     shape[axis] = shape[axis] * y.size(axis);
@@ -307,9 +307,8 @@ void add_contractions(Registry& registry) {
   registry.add("bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
                bilinear);
   registry.add(
-      "_trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] "
-      "sumdim, "
-      "int unroll_dim=1) -> Tensor",
+      "_trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, "
+      "int[] sumdim, int unroll_dim=1) -> Tensor",
       trilinear);
   registry.add("linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", vector_dot);
   registry.add("kron(Tensor self, Tensor other) -> Tensor", kronecker);

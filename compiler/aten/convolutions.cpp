@@ -101,7 +101,7 @@ Tensor convolve_transposed(const Call& call, Tensor x, Tensor weight, int64_t gr
                      });
 }
 
-Tensor with_bias(Tensor x, const std::optional<Tensor>& bias) {
+Tensor with_filter_bias(Tensor x, const std::optional<Tensor>& bias) {
   if (!bias) return x;
   require_same_shape(x.builder(), bias->shape(), {x.size(1)}, "the numbers of biases and of filters");
   return x.builder().map(x.shape(),
@@ -126,7 +126,7 @@ Tensor convolution(const Call& call, bool is_transposed) {
   const Tensor sums = is_transposed
                           ? convolve_transposed(call, x, weight, groups, transposed_space(call, x, weight))
                           : convolve(call, x, weight, groups);
-  const Tensor result = with_bias(sums, call.optional_tensor("bias"));
+  const Tensor result = with_filter_bias(sums, call.optional_tensor("bias"));
   return call.tensor("input").rank() == x.rank() ? result : pick(result, 0, 0);
 }
 
@@ -191,7 +191,7 @@ Tensor conv_tbc(const Call& call) {
   const Tensor result =
       call.builder().convolution(permute(call.tensor("self"), {1, 2, 0}),
                                  permute(call.tensor("weight"), {2, 1, 0}), {{1}, {1}, padding, padding}, 1);
-  return permute(with_bias(result, call.tensor("bias")), {2, 0, 1});
+  return permute(with_filter_bias(result, call.tensor("bias")), {2, 0, 1});
 }
 
 Shape window_counts(Builder& builder, const Slides& slides, const Shape& image) {

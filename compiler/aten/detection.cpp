@@ -84,8 +84,8 @@ class RegionAxis {
   }
 
  private:
-  static constexpr int64_t most_samples =
-      std::numeric_limits<int32_t>::max();  // As torchvision counts in int.
+  // torchvision counts them in an int.
+  static constexpr int64_t most_samples = std::numeric_limits<int32_t>::max();
 
   Expr size_, fixed_samples_;
   Tensor start_, bin_;

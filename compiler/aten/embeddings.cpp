@@ -1,5 +1,5 @@
 // Table look-ups: embeddings, bags of them and one-hot rows.
-#include "compiler/aten/shape_operators.h"
+#include "compiler/aten/math_operators.h"
 
 namespace ingot::aten {
 namespace {
@@ -36,13 +36,10 @@ Tensor renormalize_rows(const Call& call) {
   expect_indices(rows);
   check_indices(rows, table.size(0), Negative::wraps);
   const Tensor old = cast(take_at(table, 0, rows, Negative::wraps), DType::f64);
-  const double order = call.real("norm_type");
   const double limit = call.real("max_norm");
-  const bool is_largest = order == std::numeric_limits<double>::infinity();
-  const Tensor terms = elementwise(old, [&](Expr x) { return is_largest ? abs(x) : pow(abs(x), order); });
-  const Tensor totals = reduce(is_largest ? Reducer::max : Reducer::sum, terms, {1}, KeepDim::no);
+  const Tensor norms = vector_norm(old, call.real("norm_type"), {{1}});
   return builder.scatter(table, old.shape(), {}, [&](const Index& i) {
-    const Expr norm = is_largest ? totals.at({i[0]}) : pow(totals.at({i[0]}), 1 / order);
+    const Expr norm = norms.at({i[0]});
     return Write{.index = {subscript(rows.at({i[0]}), table.size(0), Negative::wraps), i[1]},
                  .value = cast(old.at(i) * (limit / (norm + 1e-7)), table.dtype()),
                  .mask = norm > limit};

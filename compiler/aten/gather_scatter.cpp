@@ -66,9 +66,6 @@ Tensor read(Tensor x, const Places& places) {
 }
 
 Tensor write(Tensor x, const Places& places, const Element& value, std::optional<Reducer> combine = {}) {
-  if (combine && x.dtype() == DType::boolean) {
-    combine = combine == Reducer::sum || combine == Reducer::max ? Reducer::max : Reducer::min;
-  }
   return x.builder().scatter(x, places.domain, {combine, places.is_unique}, [&](const Index& i) {
     return Write{places.locate(i), cast(value(i), x.dtype())};
   });
@@ -228,8 +225,8 @@ void add_gather_scatter(Registry& registry) {
                index_fill);
   registry.add("put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor", put);
   registry.add({"max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
-                "max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] "
-                "padding) -> Tensor"},
+                "max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, "
+                "int[3] padding) -> Tensor"},
                [](const Call& call) {
                  return unpool(call.tensor("self"), call.tensor("indices"), call.sizes("output_size"));
                });

@@ -1,5 +1,5 @@
-// Sampling an image at given coordinates, and the coordinates of an affine map.
-#include "compiler/aten/shape_operators.h"
+// Sampling an image at given coordinates: on a grid, such as an affine map's, or under a deformed window.
+#include "compiler/aten/windows.h"
 
 namespace ingot::aten {
 namespace {
@@ -131,6 +131,65 @@ Tensor affine_grid(const Call& call) {
   });
 }
 
+Slide slide_along(const Call& call, char axis, Expr size) {
+  const auto argument = [&](std::string_view name) { return call.integer(fmt::format("{}_{}", name, axis)); };
+  expect(argument("stride") > 0 && argument("dilation") > 0, "strides and dilations must be positive");
+  return {size, argument("stride"), argument("pad"), argument("dilation")};
+}
+
+// What lies under each shifted tap of each window, as [batch, channels, taps, rows, columns].
+Tensor deformed_patches(const Call& call, Tensor x, const Slides& slides) {
+  Builder& builder = call.builder();
+  const int64_t groups = call.integer("offset_groups");
+  expect(groups > 0, "the number of offset groups must be positive");
+  builder.require(x.size(1) % groups == 0, {"{} channels do not divide into {} groups", {x.size(1), groups}});
+  builder.require(x.size(2) > 0 && x.size(3) > 0, {"cannot sample an empty image"});
+  const Shape window{slides[0].size, slides[1].size};
+  const Expr taps = product(window);
+  const Shape shape{x.size(0), x.size(1), taps, slides[0].count(builder, x.size(2)),
+                    slides[1].count(builder, x.size(3))};
+  const auto for_each_tap = [&](std::string_view name, int count) {
+    const Tensor given = cast(call.tensor(name), x.dtype());
+    require_same_shape(builder, given.shape(), {shape[0], groups * taps * count, shape[3], shape[4]},
+                       fmt::format("the actual and needed sizes of the {}", name));
+    return given;
+  };
+  const Tensor offsets = for_each_tap("offset", 2);
+  const bool has_mask = call.flag("use_mask");
+  const Tensor mask = has_mask ? for_each_tap("mask", 1) : Tensor();
+  const Sampler sampler{Sampling::linear, Outside::zeros, false};
+  return builder.map(shape, [&](const Index& i) {
+    const Expr tap = i[1] / max(x.size(1) / groups, 1) * taps + i[2];
+    std::vector<std::vector<Tap>> neighbours;
+    for (int axis = 0; axis < 2; ++axis) {
+      const Expr size = cast(x.size(axis + 2), x.dtype());
+      const Expr unshifted = slides[axis].position(i[axis + 3], unflatten_index(i[2], window)[axis]);
+      const Expr point = cast(unshifted, x.dtype()) + offsets.at({i[0], 2 * tap + axis, i[3], i[4]});
+      neighbours.push_back(sampler.taps(min(max(point, -1), size), size));  // Infinity is outside, not NaN.
+    }
+    const Expr value = blend(x, neighbours, {i[0], i[1]}, boolean(true));
+    return has_mask ? value * mask.at({i[0], tap, i[3], i[4]}) : value;
+  });
+}
+
+// A pointwise convolution of the sampled patches.
+Tensor deformable_convolution(const Call& call) {
+  Builder& builder = call.builder();
+  const Tensor x = call.tensor("input");
+  const Tensor weight = call.tensor("weight");
+  expect(is_float(x.dtype()), "the input must hold floats");
+  expect_rank(x, 4, 4, "input");
+  expect_rank(weight, 4, 4, "weight");
+  const Slides slides{slide_along(call, 'h', weight.size(2)), slide_along(call, 'w', weight.size(3))};
+  const Tensor patches = cast(deformed_patches(call, cast(x, compute_type(x.dtype())), slides), x.dtype());
+  const Expr taps = patches.size(2);
+  const Tensor sums =
+      builder.convolution(reshape(patches, with(without(patches.shape(), 2), 1, x.size(1) * taps)),
+                          reshape(weight, {weight.size(0), weight.size(1) * taps, 1, 1}),
+                          {{1, 1}, {1, 1}, {0, 0}, {0, 0}}, call.integer("groups"));
+  return sums + reshape(cast(call.tensor("bias"), x.dtype()), {weight.size(0), 1, 1});
+}
+
 }  // namespace
 
 void add_grid_sampling(Registry& registry) {
@@ -142,6 +201,11 @@ void add_grid_sampling(Registry& registry) {
   }
   registry.add("affine_grid_generator(Tensor theta, SymInt[] size, bool align_corners) -> Tensor",
                affine_grid);
+  registry.add(
+      "torchvision::deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, "
+      "SymInt stride_h, SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h, SymInt dilation_w, "
+      "SymInt groups, SymInt offset_groups, bool use_mask) -> Tensor",
+      deformable_convolution);
 }
 
 }  // namespace ingot::aten

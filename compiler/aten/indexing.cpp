@@ -103,8 +103,6 @@ Tensor indexed(Tensor x, const Subscripts& subscripts) {
   return x.builder().map(selection.shape(), [&](const Index& i) { return x.at(selection.locate(i)); });
 }
 
-Reducer addition(DType type) { return type == DType::boolean ? Reducer::max : Reducer::sum; }
-
 // x[mask] = number needs no positions, so it stays elementwise.
 std::optional<Tensor> put_by_select(Tensor x, const Subscripts& subscripts, Tensor value, bool accumulates) {
   const auto is_given = [](const std::optional<Tensor>& subscript) { return subscript.has_value(); };
@@ -131,8 +129,7 @@ Tensor index_put(const Call& call) {
   if (const auto result = put_by_select(x, subscripts, given, accumulates)) return *result;
   const Selection selection(x, subscripts);
   const Tensor values = assigned_to(given, selection.shape());
-  const ScatterMode mode{accumulates ? std::optional(addition(x.dtype())) : std::nullopt,
-                         selection.is_unique()};
+  const ScatterMode mode{accumulates ? std::optional(Reducer::sum) : std::nullopt, selection.is_unique()};
   return call.builder().scatter(x, selection.shape(), mode,
                                 [&](const Index& i) { return Write{selection.locate(i), values.at(i)}; });
 }
@@ -153,7 +150,7 @@ Tensor masked_accumulate(const Call& call) {
   const Selection selection(x, call.optional_tensors("indices"), Selection::Bounds::clamped);
   const Tensor mask = broadcast_to(cast(call.tensor("mask"), DType::boolean), selection.shape());
   const Tensor values = assigned_to(cast(call.tensor("values"), x.dtype()), selection.shape());
-  return call.builder().scatter(x, selection.shape(), {addition(x.dtype())}, [&](const Index& i) {
+  return call.builder().scatter(x, selection.shape(), {Reducer::sum}, [&](const Index& i) {
     return Write{selection.locate(i), values.at(i), mask.at(i) && x.numel() > 0};
   });
 }
@@ -198,8 +195,8 @@ void add_indexing(Registry& registry) {
   registry.add("_unsafe_masked_index(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill) -> Tensor",
                masked_index);
   registry.add(
-      "_unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, Tensor?[] indices, Tensor values) -> "
-      "Tensor",
+      "_unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, Tensor?[] indices, "
+      "Tensor values) -> Tensor",
       masked_accumulate);
   registry.add("masked_select(Tensor self, Tensor mask) -> Tensor", masked_select);
   registry.add("masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor", masked_scatter);

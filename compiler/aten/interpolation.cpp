@@ -32,8 +32,7 @@ struct Resize {
   }
 };
 
-// `is_small`: eager's kernel for small images copies or doubles whenever the sizes allow, whatever the
-// factor.
+// Where `is_small`, eager copies or doubles whenever the sizes allow, whatever the factor.
 Tensor resize_nearest(Tensor x, const Resize& resize, bool is_exact, Expr is_small) {
   Builder& builder = x.builder();
   // Only for a power of two is the float arithmetic below sure to be a plain division.
@@ -185,15 +184,12 @@ Runs antialiased_runs(Builder& builder, const Resize& resize, Filter filter, DTy
 Tensor fixed_point_sums(Tensor x, Runs runs) {
   const Expr largest = reduce(Reducer::max, runs.weights, {0, 1}, KeepDim::no).at({});
   const auto power_of_two = [](Expr bits) { return apply(Op::shift_left, {integer(1, DType::i32), bits}); };
-  const Expr bits =
-      x.builder()
-          .reduce(Reducer::sum, {}, {22},
-                  [&](const Index&, const Index& i) {
-                    return cast(
-                        largest * cast(power_of_two(cast(i[0] + 1, DType::i32)), DType::f64) + 0.5 < 32768,
-                        DType::i32);
-                  })
-          .at({});
+  constexpr int most_bits = 22;
+  const Term fits_another_bit = [&](const Index&, const Index& bit) {
+    const Expr unit = cast(power_of_two(cast(bit[0] + 1, DType::i32)), DType::f64);
+    return cast(largest * unit + 0.5 < 32768, DType::i32);
+  };
+  const Expr bits = x.builder().reduce(Reducer::sum, {}, {most_bits}, fits_another_bit).at({});
   runs.weights = elementwise(runs.weights, [&](Expr weight) {
     const Expr half = apply(Op::copysign, {real(0.5, DType::f64), weight});
     return cast(weight * cast(power_of_two(bits), DType::f64) + half, DType::i32);

@@ -4,7 +4,7 @@
 namespace ingot::aten {
 namespace {
 
-// Unlike arithmetic, a comparison rounds a number to the tensor's type first.
+// A comparison rounds a number to the tensor's type first.
 Tensor compare(const Call& call, const Binary& relation) {
   const DType type = result_type({call["self"], call["other"]});
   return elementwise(as_tensor(call.builder(), call["self"], type),

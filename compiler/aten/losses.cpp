@@ -120,15 +120,14 @@ void add_likelihood_losses(Registry& registry) {
       "binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean) -> Tensor",
       binary_cross_entropy);
   registry.add(
-      "binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, Tensor? "
-      "pos_weight=None, "
-      "int reduction=Mean) -> Tensor",
+      "binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, "
+      "Tensor? pos_weight=None, int reduction=Mean) -> Tensor",
       binary_cross_entropy_with_logits);
   registry.add("kl_div(Tensor self, Tensor target, int reduction=Mean, *, bool log_target=False) -> Tensor",
                kl_divergence);
   registry.add(
-      "poisson_nll_loss(Tensor input, Tensor target, bool log_input, bool full, float eps, int reduction) -> "
-      "Tensor",
+      "poisson_nll_loss(Tensor input, Tensor target, bool log_input, bool full, float eps, "
+      "int reduction) -> Tensor",
       poisson_loss);
 }
 

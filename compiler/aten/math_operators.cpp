@@ -24,11 +24,26 @@ bool is_in(Domain domain, DType type) {
 }  // namespace
 
 void add_math_operators(Registry& registry) {
-  for (const auto add_family :
-       {add_activations, add_arithmetic, add_attention, add_bessel_functions, add_class_losses,
-        add_contractions, add_logic, add_losses, add_matrix_products, add_normalisations, add_norms,
-        add_orthogonal_polynomials, add_prims_arithmetic, add_recurrent_layers, add_reductions, add_scans,
-        add_special_functions, add_statistics, add_unary_functions}) {
+  for (const auto add_family : {add_activations,
+                                add_arithmetic,
+                                add_attention,
+                                add_bessel_functions,
+                                add_class_losses,
+                                add_contractions,
+                                add_logic,
+                                add_losses,
+                                add_matrix_products,
+                                add_normalisations,
+                                add_norms,
+                                add_orthogonal_polynomials,
+                                add_prims_arithmetic,
+                                add_quantisation,
+                                add_recurrent_layers,
+                                add_reductions,
+                                add_scans,
+                                add_special_functions,
+                                add_statistics,
+                                add_unary_functions}) {
     add_family(registry);
   }
 }
@@ -55,10 +70,17 @@ void add_unary(Registry& registry, Names names, Domain domain, const Unary& form
 
 void add_binary(Registry& registry, Names names, Domain domain, const Binary& formula) {
   add_alike(registry, names, "Tensor self, Tensor other", [=](const Call& call) {
-    const Values operands{call["self"], call["other"]};
-    return pointwise(call.builder(), operands, common_type(operands, domain),
+    const DType type = common_type({call["self"], call["other"]}, domain);
+    return pointwise(call.builder(), {rounded_to(call["self"], type), rounded_to(call["other"], type)}, type,
                      [&](const Exprs& x) { return formula(x[0], x[1]); });
   });
+}
+
+Value rounded_to(const Value& operand, DType type) {
+  if (!is_half(type)) return operand;
+  if (const Expr* number = operand.as<Expr>()) return cast(*number, type);
+  const Tensor* tensor = operand.as<Tensor>();
+  return tensor != nullptr && tensor->rank() == 0 ? Value(cast(*tensor, type)) : operand;
 }
 
 void require_shape(Tensor x, const Shape& shape, std::string_view name) {
@@ -66,12 +88,6 @@ void require_shape(Tensor x, const Shape& shape, std::string_view name) {
   expect_rank(x, rank, rank, name);
   for (int axis = 0; axis < rank; ++axis) {
     x.builder().require_equal(x.size(axis), shape[axis], fmt::format("size {} of {}", axis, name));
-  }
-}
-
-void require_same_type(Tensor a, Tensor b) {
-  if (a.dtype() != b.dtype()) {
-    throw UserError("the operands need one type, but are {} and {}", name_of(a.dtype()), name_of(b.dtype()));
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "compiler/aten/formulas.h"
 #include "compiler/aten/shape_operators.h"
+#include "compiler/graph/requirements.h"
 
 namespace ingot::aten {
 
@@ -19,6 +20,7 @@ void add_normalisations(Registry& registry);
 void add_norms(Registry& registry);
 void add_orthogonal_polynomials(Registry& registry);
 void add_prims_arithmetic(Registry& registry);
+void add_quantisation(Registry& registry);
 void add_recurrent_layers(Registry& registry);
 void add_reductions(Registry& registry);
 void add_scans(Registry& registry);
@@ -49,8 +51,10 @@ void add_in_double(Registry& registry, Names names, const Unary& formula,
 
 // Arguments.
 
+// A number or rank-0 tensor rounded to `type`, if that is a 16-bit float. `pointwise` does not round them.
+Value rounded_to(const Value& operand, DType type);
+
 void require_shape(Tensor x, const Shape& shape, std::string_view name);
-void require_same_type(Tensor a, Tensor b);
 Tensor float_tensor(const Call& call, std::string_view name);
 void refuse_randomness(bool is_random);
 

@@ -233,8 +233,8 @@ void add_matrix_products(Registry& registry) {
                [](const Call& call) { return chain_product(call.tensors("matrices")); });
   add_alike(registry, {"matrix_power", "linalg_matrix_power"}, "Tensor self, int n", raise_matrix);
   registry.add(
-      "_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? "
-      "out_dtype=None) -> Tensor",
+      "_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, "
+      "ScalarType? out_dtype=None) -> Tensor",
       [](const Call& call) {
         if (call.has("bias")) throw UserError("a grouped product takes no bias");
         const Tensor result = grouped_product(call, call.tensor("self"), call.tensor("mat2"));

@@ -272,9 +272,8 @@ void add_normalisations(Registry& registry) {
       "bool cudnn_enabled=True) -> Tensor",
       [](const Call& call) { return normalise_groups(call, call.integer("num_groups")).result; });
   registry.add(
-      "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, int "
-      "group, "
-      "float eps) -> (Tensor, Tensor, Tensor)",
+      "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, "
+      "int group, float eps) -> (Tensor, Tensor, Tensor)",
       [](const Call& call) { return with_statistics(call, normalise_groups(call, call.integer("group"))); });
   add_batch_norms(registry);
 }

@@ -84,7 +84,7 @@ Tensor pairwise_distance(const Call& call, std::string_view first, std::string_v
   const DType type = common_type({call[first], call[second]}, Domain::to_float);
   const Tensor difference = pointwise(call.builder(), {call[first], call[second], call["eps"]},
                                       compute_type(type), [](const Exprs& v) { return v[0] - v[1] + v[2]; });
-  const KeepDim keep = call.has("keepdim") && call.flag("keepdim") ? KeepDim::yes : KeepDim::no;
+  const KeepDim keep = call.flag("keepdim") ? KeepDim::yes : KeepDim::no;
   return cast(last_axis_norm(difference, call.real("p"), keep), type);
 }
 
@@ -180,7 +180,8 @@ void add_distances(Registry& registry) {
 }  // namespace
 
 Tensor vector_norm(Tensor x, double order, const Reduction& over) {
-  if (std::isinf(order)) {
+  // The norm of one element is its magnitude, even where its power would overflow.
+  if (std::isinf(order) || (order != 0 && reduced_count(x, over.axes).is(1))) {
     return extreme(order > 0 ? Reducer::max : Reducer::min, elementwise(x, [](Expr v) { return abs(v); }),
                    over);
   }

@@ -33,8 +33,7 @@ Tensor rolled(Tensor x, const Exprs& shifts, const Axes& axes) {
 
 Tensor roll(const Call& call) {
   const Tensor x = call.tensor("self");
-  Axes axes;  // They may repeat.
-  for (const int64_t dim : call.integers("dims")) axes.push_back(wrap_axis(dim, x.rank()));
+  const Axes axes = call.axes("dims", x.rank());  // They may repeat.
   if (!axes.empty()) return rolled(x, call.sizes("shifts"), axes);
   return reshape(rolled(flattened(x), call.sizes("shifts"), {0}), x.shape());
 }

@@ -163,8 +163,7 @@ Value run_onednn_layer(const Call& call) {
 void add_cell(Registry& registry, std::string_view name, Cell cell) {
   add_alike(registry, {fmt::format("{}.input", name)},
             "Tensor input, Tensor[] hx, Tensor[] params, bool has_biases, int num_layers, float dropout, "
-            "bool train, "
-            "bool bidirectional, bool batch_first",
+            "bool train, bool bidirectional, bool batch_first",
             [=](const Call& call) { return run_layers(call, cell); });
   add_alike(registry, {fmt::format("{}_cell", name)},
             "Tensor input, Tensor[] hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None",
@@ -179,11 +178,10 @@ void add_recurrent_layers(Registry& registry) {
   add_cell(registry, "rnn_tanh", Cell::tanh);
   add_cell(registry, "rnn_relu", Cell::relu);
   registry.add(
-      "mkldnn_rnn_layer(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor "
-      "hx_, "
-      "Tensor cx_, bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, bool "
-      "has_biases, "
-      "bool bidirectional, bool batch_first, bool train) -> (Tensor, Tensor, Tensor, Tensor)",
+      "mkldnn_rnn_layer(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, "
+      "Tensor hx_, Tensor cx_, bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, "
+      "bool has_biases, bool bidirectional, bool batch_first, bool train) "
+      "-> (Tensor, Tensor, Tensor, Tensor)",
       run_onednn_layer);
 }
 

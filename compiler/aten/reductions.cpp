@@ -218,7 +218,7 @@ Reduction reduction_of(const Call& call, Tensor x, std::string_view name) {
   std::ranges::sort(axes);
   if (std::ranges::adjacent_find(axes) != axes.end()) throw UserError("dim names an axis twice");
   if (axes.empty() || x.rank() == 0) axes = axis_range(0, x.rank());
-  return {axes, call.has("keepdim") && call.flag("keepdim") ? KeepDim::yes : KeepDim::no};
+  return {axes, call.flag("keepdim") ? KeepDim::yes : KeepDim::no};
 }
 
 Tensor sum(Tensor x, const Reduction& over) { return reduce(Reducer::sum, x, over.axes, over.keep); }

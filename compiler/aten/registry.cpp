@@ -1,6 +1,7 @@
 // Looks operators up, and derives the in-place, `_copy` and `out` forms from the plain ones.
 #include "compiler/aten/registry.h"
 
+#include <algorithm>
 #include <array>
 
 #include "compiler/aten/schema.h"
@@ -18,6 +19,9 @@ constexpr auto irregular_forms = std::to_array<std::pair<std::string_view, std::
     {"floor_divide_.Tensor", "floor_divide.default"},
     {"ldexp_.default", "ldexp.Tensor"},
     {"transpose_.default", "transpose.int"},
+    {"arange.start_out", "arange.start_step"},
+    {"max.out", "maximum.default"},
+    {"min.out", "minimum.default"},
     {"div.out_mode", "div.Tensor_mode"},
     {"sum.IntList_out", "sum.dim_IntList"},
     {"mean.out", "mean.dim"},
@@ -29,6 +33,16 @@ std::string plain_name(std::string_view name, std::string regular) {
     if (form == name) return std::string(plain);
   }
   return regular;
+}
+
+// Unless it is told a `dtype`, an operator that takes one computes in the type of its `out`.
+Function in_type_of_out(const Operator& plain) {
+  return [plain](const Call& call) {
+    std::map<std::string, Value, std::less<>> arguments;
+    for (const Parameter& parameter : plain.parameters) arguments[parameter.name] = call[parameter.name];
+    if (!call.has("dtype")) arguments["dtype"] = call.tensor("out").dtype();
+    return plain.function(Call(call.builder(), std::move(arguments)));
+  };
 }
 
 }  // namespace
@@ -99,7 +113,10 @@ std::optional<Operator> Registry::derive_out(std::string_view base, std::string_
   auto plain =
       find_registered(plain_name(fmt::format("{}.{}", base, overload), fmt::format("{}.{}", base, stem)));
   if (!plain && overload == "out") plain = find_registered(fmt::format("{}.Tensor", base));
-  if (plain) plain->parameters.push_back({.name = "out", .default_value = std::nullopt, .is_written = true});
+  if (!plain) return std::nullopt;
+  if (std::ranges::count(plain->parameters, "dtype", &Parameter::name) > 0)
+    plain->function = in_type_of_out(*plain);
+  plain->parameters.push_back({.name = "out", .default_value = std::nullopt, .is_written = true});
   return plain;
 }
 

@@ -11,11 +11,7 @@ Tensor along_dim(const Call& call, Tensor x, const std::function<Tensor(Tensor)>
   return move_axis(function(move_axis(x, axis, x.rank() - 1)), x.rank() - 1, axis);
 }
 
-Tensor running(Reducer reducer, Tensor x) {
-  if (x.dtype() == DType::boolean && reducer == Reducer::sum) reducer = Reducer::max;
-  if (x.dtype() == DType::boolean && reducer == Reducer::product) reducer = Reducer::min;
-  return cast(x.builder().scan(reducer, widen(x)), x.dtype());
-}
+Tensor running(Reducer reducer, Tensor x) { return cast(x.builder().scan(reducer, widen(x)), x.dtype()); }
 
 Function accumulation(Reducer reducer) {
   return [=](const Call& call) {
@@ -95,8 +91,7 @@ Tensor strips(const Call& call) {
   Value widths = call.has("x") ? call["x"] : call["dx"];
   if (const Tensor* given = widths.as<Tensor>()) {
     expect_rank(*given, 1, y.rank(), "x");
-    Tensor x = given->rank() == 1 ? along_axis(*given, axis, y.rank()) : *given;
-    while (x.rank() < y.rank()) x = unsqueeze(x, 0);
+    const Tensor x = given->rank() == 1 ? along_axis(*given, axis, y.rank()) : with_rank(*given, y.rank());
     widths = differences(x, axis);
   }
   const Values operands{of_neighbours(y, axis, std::plus<>()), widths};

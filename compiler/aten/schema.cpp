@@ -35,7 +35,7 @@ std::vector<std::string_view> bracketed_items(std::string_view text) {
 }
 
 template <class T>
-std::optional<T> whole_number(std::string_view text) {
+std::optional<T> parsed_number(std::string_view text) {
   T value{};
   const char* last = std::to_address(text.end());
   const auto [end, error] = std::from_chars(std::to_address(text.begin()), last, value);
@@ -58,9 +58,9 @@ Value parse_item(std::string_view type, std::string_view text) {
   if (text == "True" || text == "False") return boolean(text == "True");
   if (text.starts_with('"') || text.starts_with('\'')) return std::string(text.substr(1, text.size() - 2));
   if (auto value = enumerator(type, text)) return *value;
-  if (const auto value = whole_number<int64_t>(text); value && !type.starts_with("float"))
+  if (const auto value = parsed_number<int64_t>(text); value && !type.starts_with("float"))
     return Expr(*value);
-  if (const auto value = whole_number<double>(text)) return real(*value, DType::f64);
+  if (const auto value = parsed_number<double>(text)) return real(*value, DType::f64);
   throw InternalError(fmt::format("unknown default '{}' in a schema", text));
 }
 
@@ -74,7 +74,7 @@ Value parse_default(std::string_view type, std::string_view text) {
   const size_t bracket = type.find('[');
   if (bracket == npos || value.is_none()) return value;
   // In "int[2] stride=1" the default stands for each item.
-  return std::vector<Value>(whole_number<size_t>(type.substr(bracket + 1, 1)).value_or(1), value);
+  return std::vector<Value>(parsed_number<size_t>(type.substr(bracket + 1, 1)).value_or(1), value);
 }
 
 Parameter parse_parameter(std::string_view text) {

@@ -74,7 +74,7 @@ Tensor narrowed(const Call& call) {
 }
 
 Tensor diagonal(const Call& call) {
-  const Tensor x = call.tensor("self");
+  const Tensor x = call.tensor(call.has("A") ? "A" : "self");
   return diagonal_of(x, call.integer("offset"), call.axis("dim1", x.rank()), call.axis("dim2", x.rank()));
 }
 
@@ -122,6 +122,11 @@ Tensors split_by_lengths(Tensor x, int axis, const Exprs& lengths) {
   Tensors pieces;
   for (size_t at = 0; at < lengths.size(); ++at) pieces.push_back(part_of(x, axis, starts[at], lengths[at]));
   return pieces;
+}
+
+Tensors split_by_sizes(const Call& call) {
+  const Exprs lengths = call.sizes(call.has("split_sizes") ? "split_sizes" : "split_size");
+  return split_by_lengths(call.tensor("self"), cut_axis(call), lengths);
 }
 
 // `count` pieces of `length`, but for the last, which has the rest.
@@ -204,20 +209,17 @@ Tensors unbind(const Call& call) {
 }
 
 void add_splitting(Registry& registry) {
-  registry.add("split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]", split);
-  registry.add("unsafe_split.Tensor(Tensor self, SymInt split_size, int dim=0) -> Tensor[]", split);
-  const Function by_sizes = [](const Call& call) {
-    const Exprs lengths = call.sizes(call.has("split_sizes") ? "split_sizes" : "split_size");
-    return split_by_lengths(call.tensor("self"), cut_axis(call), lengths);
-  };
-  registry.add("split_with_sizes(Tensor(a -> *) self, SymInt[] split_sizes, int dim=0) -> Tensor(a)[]",
-               by_sizes);
-  registry.add({"split.sizes(Tensor(a -> *) self, SymInt[] split_size, int dim=0) -> Tensor(a)[]",
-                "unsafe_split_with_sizes(Tensor self, SymInt[] split_sizes, int dim=0) -> Tensor[]"},
-               by_sizes);
-  registry.add({"chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]",
-                "unsafe_chunk(Tensor self, int chunks, int dim=0) -> Tensor[]"},
-               chunk);
+  // PyTorch's schemas hide that the `unsafe_` forms give views too.
+  for (const char* prefix : {"", "unsafe_"}) {
+    const auto schema = [&](std::string_view name, std::string_view amount) {
+      return fmt::format("{}{}(Tensor(a -> *) self, {}, int dim=0) -> Tensor(a)[]", prefix, name, amount);
+    };
+    registry.add(schema("split.Tensor", "SymInt split_size"), split);
+    registry.add(schema("split_with_sizes", "SymInt[] split_sizes"), split_by_sizes);
+    registry.add(schema("chunk", "int chunks"), chunk);
+  }
+  registry.add("split.sizes(Tensor(a -> *) self, SymInt[] split_size, int dim=0) -> Tensor(a)[]",
+               split_by_sizes);
   registry.add("unbind.int(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]", unbind);
   registry.add({"tensor_split.sections(Tensor(a -> *) self, SymInt sections, int dim=0) -> Tensor(a)[]",
                 "tensor_split.indices(Tensor(a -> *) self, SymInt[] indices, int dim=0) -> Tensor(a)[]"},
@@ -262,24 +264,20 @@ Tensor diagonal_of(Tensor x, int64_t offset, int row_axis, int column_axis) {
 
 void add_slicing(Registry& registry) {
   registry.add(
-      "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt "
-      "step=1) -> Tensor(a)",
+      "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, "
+      "SymInt step=1) -> Tensor(a)",
       sliced);
   registry.add("select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)", selected);
   registry.add("narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)", narrowed);
   registry.add("narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)", narrowed);
   registry.add("diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)", diagonal);
   registry.add("linalg_diagonal(Tensor(a) A, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor(a)",
-               [](const Call& call) {
-                 const Tensor x = call.tensor("A");
-                 return diagonal_of(x, call.integer("offset"), call.axis("dim1", x.rank()),
-                                    call.axis("dim2", x.rank()));
-               });
+               diagonal);
   registry.add("unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)", unfolded);
 
   registry.add(
-      "slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, SymInt "
-      "step=1) -> Tensor",
+      "slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, "
+      "SymInt step=1) -> Tensor",
       scattering(sliced));
   registry.add("select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor",
                scattering(selected));

@@ -177,8 +177,8 @@ void add_sorting(Registry& registry) {
     return rows.sequences(rows.order()).front();
   });
   registry.add(
-      "topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, "
-      "Tensor indices)",
+      "topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True) "
+      "-> (Tensor values, Tensor indices)",
       topk);
   registry.add(
       "kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)",

@@ -91,28 +91,6 @@ Value logit(const Call& call) {
   });
 }
 
-// The values that survive quantisation, and whether each was within range.
-Tensors fake_quantize(const Call& call) {
-  const Tensor x = float_tensor(call, "self");
-  Values operands{x, call["scale"], call["zero_point"]};
-  if (call.has("axis")) {
-    const int axis = call.axis("axis", x.rank());
-    expect_rank(x, 1, any_rank, "self");
-    operands[1] = along_axis(call.tensor("scale"), axis, x.rank());
-    operands[2] = along_axis(call.tensor("zero_point"), axis, x.rank());
-  }
-  const int64_t low = call.integer("quant_min");
-  const int64_t high = call.integer("quant_max");
-  const auto level = [](const Exprs& v) { return apply(Op::round, {v[0] * (1 / v[1])}) + v[2]; };
-  const DType type = compute_type(x.dtype());
-  const Tensor values = pointwise(call.builder(), operands, type, [&](const Exprs& v) {
-    return (choose(level(v) >= low, min(level(v), high), low) - v[2]) * v[1];
-  });
-  const Tensor is_within = pointwise(call.builder(), operands, type,
-                                     [&](const Exprs& v) { return level(v) >= low && level(v) <= high; });
-  return {reshape(cast(values, x.dtype()), x.shape()), reshape(is_within, x.shape())};
-}
-
 void add_signs_and_rounding(Registry& registry) {
   add_unary(registry, {"abs", "absolute"}, Domain::numbers, [](Expr x) { return abs(x); });
   add_unary(registry, {"neg", "negative"}, Domain::numbers, [](Expr x) { return -x; });
@@ -138,18 +116,6 @@ void add_identities(Registry& registry) {
     registry.add(fmt::format("{}(Tensor(a) self) -> Tensor(a)", name),
                  [](const Call& call) { return call["self"]; });
   }
-}
-
-void add_fake_quantisation(Registry& registry) {
-  const std::string tensor = "Tensor self, Tensor scale, Tensor zero_point, int quant_min, int quant_max";
-  const std::string channel =
-      "Tensor self, Tensor scale, Tensor zero_point, int axis, int quant_min, int quant_max";
-  const auto values = [](const Call& call) { return fake_quantize(call)[0]; };
-  add_alike(registry, {"fake_quantize_per_tensor_affine", "fake_quantize_per_tensor_affine.tensor_qparams"},
-            tensor, values);
-  add_alike(registry, {"fake_quantize_per_channel_affine"}, channel, values);
-  add_alike(registry, {"fake_quantize_per_tensor_affine_cachemask"}, tensor, fake_quantize);
-  add_alike(registry, {"fake_quantize_per_channel_affine_cachemask"}, channel, fake_quantize);
 }
 
 void add_elementary_functions(Registry& registry) {
@@ -193,7 +159,6 @@ void add_elementary_functions(Registry& registry) {
 void add_unary_functions(Registry& registry) {
   add_signs_and_rounding(registry);
   add_identities(registry);
-  add_fake_quantisation(registry);
   add_elementary_functions(registry);
 }
 

@@ -1,6 +1,5 @@
 // Views of all of a tensor: reshaping, permuting and broadcasting.
 #include <algorithm>
-#include <numeric>
 
 #include "compiler/aten/shape_operators.h"
 
@@ -44,12 +43,6 @@ Tensor unflatten_axis(Tensor x, int axis, const Shape& sizes) {
   return reshape_axes(x, axis, axis, sizes);
 }
 
-Axes every_axis(Tensor x) {
-  Axes axes(x.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 // The rank cannot change between calls, so a size that may or may not be 1 is guarded.
 Tensor squeezed(Tensor x, const Axes& axes) {
   for (int axis = x.rank() - 1; axis >= 0; --axis) {
@@ -80,7 +73,7 @@ Tensor moved(const Call& call) {
   if (x.rank() == 0) return x;
   Axes order(x.rank(), -1);
   for (size_t at = 0; at < sources.size(); ++at) order[destinations[at]] = sources[at];
-  for (const int axis : every_axis(x)) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
     const auto free = std::ranges::find(order, -1);
     if (free != order.end() && std::ranges::count(sources, axis) == 0) *free = axis;
   }
@@ -125,7 +118,7 @@ void add_reshaping(Registry& registry) {
         "squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)"}) {
     registry.add(schema, [](const Call& call) {
       const Tensor x = call.tensor("self");
-      return squeezed(x, call.has("dim") ? call.axes("dim", x.rank()) : every_axis(x));
+      return squeezed(x, call.has("dim") ? call.axes("dim", x.rank()) : identity_order(x.rank()));
     });
   }
   registry.add("unsqueeze(Tensor(a) self, int dim) -> Tensor(a)", [](const Call& call) {
@@ -153,7 +146,7 @@ void add_permuting(Registry& registry) {
                 "adjoint(Tensor(a) self) -> Tensor(a)", "matrix_H(Tensor(a) self) -> Tensor(a)"},
                swap_last);
   registry.add("numpy_T(Tensor(a) self) -> Tensor(a)", [](const Call& call) {
-    const Axes axes = every_axis(call.tensor("self"));
+    const Axes axes = identity_order(call.tensor("self").rank());
     return permute(call.tensor("self"), {axes.rbegin(), axes.rend()});
   });
   registry.add({"movedim.int(Tensor(a) self, int source, int destination) -> Tensor(a)",

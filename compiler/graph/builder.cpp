@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "compiler/graph/compose.h"
+#include "compiler/graph/requirements.h"
 #include "compiler/support/error.h"
 
 namespace ingot {
@@ -56,12 +57,7 @@ bool Builder::decide(Expr condition, bool otherwise) {
   const Expr example = at_example(condition);
   const bool answer = example.is_null() ? otherwise : example.is_true();
   const Expr assumed = answer ? condition : !condition;
-  Message why{"the model is compiled for " + to_string(assumed)};
-  for (const Expr each : collect(condition, Op::symbol)) {
-    why.text += (why.values.empty() ? ", but " : " and ") + each.name() + " is {}";
-    why.values.push_back(each);
-  }
-  require(assumed, std::move(why));
+  require(assumed, with_symbols("the model is compiled for " + to_string(assumed), condition));
   return answer;
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/graph/compose.h"
+#include "compiler/graph/requirements.h"
 #include "compiler/support/error.h"
 
 namespace ingot {
@@ -9,6 +10,7 @@ namespace {
 
 Expr as_element(Expr value) { return value.dtype() == DType::index ? cast(value, DType::i64) : value; }
 
+// The sum of booleans is "any", and their product "all".
 Reducer for_type(Reducer reducer, DType type) {
   if (type != DType::boolean) return reducer;
   return reducer == Reducer::sum || reducer == Reducer::max ? Reducer::max : Reducer::min;
@@ -16,13 +18,6 @@ Reducer for_type(Reducer reducer, DType type) {
 
 bool is_empty(const Shape& shape) {
   return std::ranges::any_of(shape, [](Expr size) { return size.is(0); });
-}
-
-void require_same_type(Tensor a, Tensor b) {
-  if (a.dtype() != b.dtype()) {
-    throw UserError("the operands must have one type, but are {} and {}", name_of(a.dtype()),
-                    name_of(b.dtype()));
-  }
 }
 
 }  // namespace
@@ -108,6 +103,7 @@ void Builder::check(const Shape& domain, const Element& condition, const Element
 
 Tensor Builder::scan(Reducer reducer, Tensor input) {
   if (input.rank() == 0 || input.size(-1).is(1)) return input;
+  reducer = for_type(reducer, input.dtype());
   return append_once({static_cast<uint32_t>(input.id()), static_cast<uint32_t>(reducer)},
                      prim::Scan{input.id(), reducer}, input.shape(), input.dtype());
 }

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn, special
+from torch.ao.quantization.fx import _decomposed  # noqa: F401 (it defines the quantized_decomposed operators)
 
 import ingot
 from tables import Table, check_limits, check_results, compiled
@@ -34,6 +35,10 @@ def with_holes(rows, columns):
 def scores(rows, classes):
     target = torch.randint(classes, (rows,))
     return torch.randn(rows, classes), torch.rand(rows, classes), target
+
+
+def with_scales(rows):
+    return torch.randn(rows, 5), torch.rand(5).double() / 30 + 0.005, torch.randint(-20, 20, (5,))
 
 
 EDGES = [nan, inf, -inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 0.1, -7.25, 40.0]
@@ -73,6 +78,7 @@ REDUCTIONS = {
     "spread": lambda x: (x.var(1), torch.std_mean(x.nan_to_num(0, 0, 0), 0, correction=0)),
     "exponentials": lambda x: (x.logsumexp(1), x.softmax(0), x.log_softmax(1), (x * 200).logcumsumexp(1)),
     "norms": lambda x: [torch.linalg.vector_norm(x, order, 1) for order in (0, 1, 2, 3.5, inf, -inf, -1)],
+    "norm of one": lambda x: torch.linalg.vector_norm(x[:, 0, None] * 1e25, dim=1),
     "scans": lambda x: (x.cumsum(0), x.cumprod(1), (x > 0).cumsum(1), x.diff(append=x), torch.trapezoid(x, dx=3)),
 }
 LOSSES = {
@@ -101,6 +107,40 @@ PRODUCTS = {
         F.scaled_dot_product_attention(x[None], y[None], y[None, ..., :2], x[:, None, :, 0]),
     ),
 }
+# Whether eager rounds a single number to 16 bits first depends on the operator, and on the side.
+ROUNDING = {
+    "sums": lambda x, s: (x - 4.3, 4.3 - x, x + s, s - x),
+    "products": lambda x, s: (x * 0.3, x * s, s * x, x / 0.3, s / x, x // 0.3),
+    "remainders": lambda x, s: (x % 0.3, x.fmod(0.3), x % s, torch.remainder(7.3, x)),
+    "others": lambda x, s: (torch.xlogy(x, 1.01), F.hardshrink(x.clamp(max=0.1), 0.1)),
+}
+quantized = torch.ops.quantized_decomposed
+INT8 = (-128, 127, torch.int8)
+QUANTISATION = {
+    "tensor": lambda x, scales, zeros: (
+        levels := quantized.quantize_per_tensor(x, 0.013, 5, *INT8),
+        quantized.dequantize_per_tensor(levels, 0.013, 5, *INT8),
+    ),
+    "from data": lambda x, scales, zeros: (
+        levels := quantized.quantize_per_tensor.tensor(x, scales[:1], zeros[:1], *INT8),
+        quantized.dequantize_per_tensor.tensor(levels, scales[:1], zeros[:1], *INT8),
+    ),
+    "channels": lambda x, scales, zeros: (
+        levels := quantized.quantize_per_channel(x, scales, zeros, 1, *INT8),
+        quantized.dequantize_per_channel(levels, scales, zeros, 1, *INT8),
+        quantized.dequantize_per_channel(levels, scales, None, 1, *INT8, out_dtype=torch.float16),
+    ),
+    "fake": lambda x, scales, zeros: (
+        torch.fake_quantize_per_tensor_affine(x, 0.013, 5, -128, 127),
+        torch.fake_quantize_per_tensor_affine(x, scales[:1].float(), zeros[:1].int(), -128, 127),
+        torch.fake_quantize_per_channel_affine(x, scales.float(), zeros.int(), 1, -128, 127),
+        torch.fake_quantize_per_channel_affine(x, scales.float(), zeros / 3, 1, -128, 127),
+    ),
+}
+OUT_FORMS = {
+    "extremes": lambda x: (torch.max(x, -x, out=torch.empty_like(x)), torch.min(x, -x, out=torch.empty_like(x))),
+    "wider": lambda x: (torch.cumsum(x.half(), 0, out=torch.empty_like(x)), torch.arange(1, 9, 3, out=torch.empty(3))),
+}
 SPREAD_OUT = [-19.3, -8.1, -2.7, -0.4, 0.0, 0.003, 0.9, 1.5, 2.0, 3.7, 12.9, 13.1, 25.0]
 # A table, the maker of its arguments, their dynamic axes, the sizes to call it with, and the tolerances.
 TABLES = {
@@ -114,6 +154,9 @@ TABLES = {
         1e-6,
         1e-8,
     ),
+    "rounding": (ROUNDING, lambda: (torch.randn(40).bfloat16() * 5, torch.tensor(4.3)), [(), ()], [()], 0, 0),
+    "quantisation": (QUANTISATION, with_scales, [(), (), ()], [(9,)], 1e-6, 0),
+    "out": (OUT_FORMS, lambda: (torch.randn(40),), [()], [()], 1e-6, 1e-6),
     "special": (SPECIAL, all_pairs(SPREAD_OUT, torch.float64), [(0,), (0,)], [(169,)], 1e-8, 1e-10),
     "oscillating": (OSCILLATING, lambda: (torch.tensor(SPREAD_OUT + EDGES).double(),), [()], [()], 0, 1e-6),
     "reductions": (REDUCTIONS, with_holes, [(0, 1)], [(5, 7), (1, 1), (9, 70)], 1e-5, 1e-7),

@@ -27,6 +27,10 @@ def with_holes(*shape):
     return x
 
 
+def with_shifts(count):
+    return torch.randn(count, 4, 7, 9), torch.randn(count, 36, 7, 9) * 2
+
+
 def boxes(count):
     corners = torch.rand(count, 2) * 12 - 2
     return torch.randn(2, 3, 9, 11), torch.cat([corners, corners + torch.rand(count, 2) * 9], 1), torch.rand(count)
@@ -41,6 +45,7 @@ VIEWS = {
     "turns": lambda x: (x.roll((5, -2), (0, 1)), x.flip(0), x.rot90(3)),
     "padding": lambda x: F.pad(x, (2, 1, 0, 3), value=7),
     "writes": lambda x: (x.slice_scatter(-x[:, ::2], 1, step=2), x.repeat_interleave(3, 1)),
+    "unsafe pieces": lambda x: ((y := x + 1).unsafe_chunk(1)[0][0].zero_(), y),
     "ranges": lambda x: (torch.arange(x.size(0), -4, -3), torch.arange(0.5, x.size(1) + 1, 0.75), torch.eye(*x.shape)),
     "constants": lambda x: (
         torch.arange(0.5, 3.7, dtype=torch.int64),
@@ -66,6 +71,7 @@ INDICES = {
     "distinct": lambda x, i: (i.unique(return_inverse=True, return_counts=True), i.unique_consecutive()),
     "distinct rows": lambda x, i: (x[i] > 0).long().unique(dim=0, return_inverse=True),
     "counts": lambda x, i: (i.bincount(minlength=2), torch.repeat_interleave(i)),
+    "renormalised": lambda x, i: [F.embedding(i, x + 0, max_norm=1, norm_type=p) for p in (0, 2, inf, -inf)],
     "bags": lambda x, i: [F.embedding_bag(i, x, torch.tensor([0, 0]), mode=mode) for mode in ("sum", "mean", "max")],
 }
 ORDER = {
@@ -73,6 +79,12 @@ ORDER = {
     "median": lambda x: (x.median(1).values, x.nanmedian(0).values, x.nanmedian(), x.kthvalue(1).values),
     "quantile": lambda x: x.clamp(min=-1).nanquantile(torch.tensor([0, 0.3, 1]), dim=1),
     "mode": lambda x: (x > 1).long().mode(1).values,
+    # Eager's choice among ties is an accident of its algorithm, but each index must name the value.
+    "ties": lambda x: [
+        (found.values, tied.gather(1, found.indices))
+        for tied in [(x > 1).long()]
+        for found in (tied.mode(1, True), tied.kthvalue(1, 1, True), tied.topk(1))
+    ],
     "search": lambda x: (torch.searchsorted(x.sort(1).values, x), torch.bucketize(x, torch.arange(5.0), right=True)),
     "members": lambda x: (torch.isin(x, x[0]), x.histc(4, 0, 4)),
 }
@@ -95,6 +107,14 @@ IMAGES = {
     ],
     "antialias": lambda x: F.interpolate(x, (3, 7), mode="bicubic", antialias=True),
     "sample": lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), "bilinear", "reflection", align_corners=False),
+}
+DEFORMED = {
+    "masked": lambda x, shifts: torchvision.ops.deform_conv2d(
+        x, shifts, KERNEL, KERNEL[:, 0, 0, 0], padding=1, mask=shifts[:, :18].sigmoid()
+    ),
+    "strided": lambda x, shifts: torchvision.ops.deform_conv2d(
+        x, shifts[:, :12, ::2], KERNEL[:, :, :, :2], stride=(2, 1), padding=(1, 1), dilation=(1, 2)
+    ),
 }
 BYTES = {
     f"{mode} {antialias}": lambda x, mode=mode, antialias=antialias: F.interpolate(
@@ -138,6 +158,7 @@ TABLES = {
     "indices": (INDICES, with_indices, [(0, 1), (0,)], [(7, 3, 9), (1, 1, 1), (4, 5, 0), (33, 17, 50)]),
     "order": (ORDER, lambda *size: (with_holes(*size),), [(0, 1)], [(5, 6), (1, 1), (19, 33)]),
     "images": (IMAGES, lambda n, *size: (torch.randn(n, 4, *size),), [(0, 2, 3)], [(2, 6, 9), (1, 5, 5), (3, 11, 20)]),
+    "deformed": (DEFORMED, with_shifts, [(0,), (0,)], [(2,), (1,), (3,)]),
     "bytes": (BYTES, lambda *size: (torch.randint(256, (2, 3, *size)).byte(),), [(2, 3)], [(16, 9), (7, 40), (3, 13)]),
     "gradients": (GRADIENTS, lambda: (torch.randn(2, 4, 5, 7),), [()], [()]),
     "maxima": (MAXIMA, lambda *size: (with_holes(2, *size),), [(1, 2)], [(6, 9), (5, 5), (11, 20)]),
