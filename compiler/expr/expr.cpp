@@ -43,6 +43,11 @@ Table& table() {
 Expr intern(ExprNode node) {
   Table& all = table();
   if (const auto found = all.index.find(&node); found != all.index.end()) return Expr(*found);
+  // Every walk over an expression recurses.
+  constexpr int deepest = 20'000;
+  for (const Expr operand : node.operands)
+    node.depth = std::max<uint16_t>(node.depth, operand.node()->depth + 1);
+  if (node.depth > deepest) throw UserError("an expression nests deeper than {} levels", deepest);
   node.id = static_cast<uint32_t>(all.nodes.size());
   node.has_axis = node.op == Op::axis || std::ranges::any_of(node.operands, &Expr::has_axis);
   node.has_load = node.op == Op::load || std::ranges::any_of(node.operands, &Expr::has_load);

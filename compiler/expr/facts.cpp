@@ -37,7 +37,7 @@ void Facts::assume(Expr condition) {
 }
 
 void Facts::assume_equal(Expr a, Expr b) {
-  // Replacing only the newer by the older cannot go round in circles.
+  // The newer is replaced by the older, which cannot contain it.
   if (a.is_constant() || (!b.is_constant() && a.id() < b.id())) std::swap(a, b);
   const Interval known = narrowed(a).range();
   assume_nonnegative(a - b);
@@ -52,7 +52,7 @@ void Facts::assume_nonnegative(Expr value) {
   const Exprs atoms = margin.atoms();
   if (atoms.empty()) return;
   const Expr atom = atoms[0];
-  const Expr slope = (value - margin.constant());
+  const Expr slope = value - margin.constant();
   const bool is_lower_bound = same(slope, atom);
   if (atoms.size() == 1 && atom.op() == Op::symbol && (is_lower_bound || same(slope, -atom))) {
     Interval range = narrowed(atom).range();
@@ -89,8 +89,13 @@ bool Facts::proves_nonnegative(Expr value) const {
 
 // `expr`, whose operands are simplified already, or what the facts make of its top operation.
 Expr Facts::decide(Expr expr) const {
-  if (const auto found = replacements_.find(expr); found != replacements_.end())
-    return simplify(found->second);
+  if (const auto found = replacements_.find(expr); found != replacements_.end()) {
+    if (found->second.is_constant() || expr.operands().empty()) return simplify(found->second);
+    // Later facts may turn the replacement back into `expr`, as y == x does after x//2 == y//2.
+    Facts others = *this;
+    others.replacements_.erase(expr);
+    return others.simplify(found->second);
+  }
   const bool is_extreme = expr.dtype() == DType::index && (expr.op() == Op::min || expr.op() == Op::max);
   if (!is_extreme && !compares_indices(expr)) return expr;
   const Expr a = expr.operand(0);

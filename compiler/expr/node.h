@@ -15,6 +15,7 @@ struct ExprNode {
 
   Interval range = {};
   uint32_t id = 0;
+  uint16_t depth = 0;  // Of its operands' nesting.
   bool has_axis = false;
   bool has_load = false;
 };

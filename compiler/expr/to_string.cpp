@@ -62,7 +62,9 @@ class Printer {
   void print_infix(Expr expr, Infix infix) {
     if (expr.op() == Op::mul && is_negative_term(expr)) {
       text_ += '-';
-      return print(-expr, (-expr).op() == Op::mul ? term : atom);
+      // The sign binds tighter than a division that follows it.
+      const Expr positive = -expr;
+      return print(positive, positive.op() == Op::mul && !infix_of(positive.operand(0)) ? term : atom);
     }
     print(expr.operand(0), infix.precedence);
     for (const Expr operand : expr.operands().subspan(1)) {

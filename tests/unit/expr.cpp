@@ -174,6 +174,24 @@ TEST_CASE("facts prove what follows from them and nothing else") {
   CHECK(!facts.proves(u >= 2));
 }
 
+TEST_CASE("facts that lead back to each other do not go round in circles") {
+  const Expr x = symbol("x", DType::index, {.low = 0});
+  const Expr y = symbol("y", DType::index, {.low = 0});
+  const Expr older = y / 2;
+  Facts facts;
+  facts.assume(x / 2 == older);
+  facts.assume(x == y);
+  CHECK(same(facts.simplify(y / 2), x / 2));
+}
+
+TEST_CASE("a negative term is printed as Python would read it") {
+  const Expr half = symbol("x", DType::index) / 2;
+  const Expr y = symbol("y", DType::index);
+  CHECK(to_string(-half) == "-(x//2)");
+  CHECK(to_string(-half * y) == "-(x//2*y)");
+  CHECK(to_string(-2 * half * y) == "-2*(x//2)*y");
+}
+
 TEST_CASE("constants fold as their types compute") {
   CHECK((integer(200, DType::u8) + 100).is(44));
   CHECK((integer(-7, DType::i32) / 2).is(-4));
