@@ -26,8 +26,8 @@ constexpr const char* quick_passes = "function(sroa),always-inline,globaldce,fun
 constexpr const char* full_passes =
     "function(lower-expect,sroa),always-inline,cgscc(inline),globaldce,"
     "function(sroa,simplifycfg,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
-    "loop-mssa(loop-rotate,licm,simple-loop-unswitch),simplifycfg,loop(indvars,loop-deletion,loop-unroll-"
-    "full),"
+    "loop-mssa(loop-rotate,licm,simple-loop-unswitch),simplifycfg,"
+    "loop(indvars,loop-deletion,loop-unroll-full),"
     "loop-unroll<O2;no-runtime;no-partial;no-peeling;no-upperbound>,"  // What is left is `#pragma unroll`.
     "sroa,early-cse<memssa>,correlated-propagation,instcombine<no-verify-fixpoint>,vector-combine,"
     "loop-mssa(licm),dse,adce,div-rem-pairs,simplifycfg)";

@@ -172,22 +172,19 @@ class LoadedCode::Session {
   orc::JITDylib& library_ = session_.createBareJITDylib("model");
 };
 
-LoadedCode::LoadedCode(const Code& code, Bytes weights) {
+LoadedCode::LoadedCode(const Code& code, const Weights& weights) {
   const auto lock = share_llvm();
-  session_ = std::make_unique<Session>(std::move(weights));
+  session_ = std::make_unique<Session>(gather(weights));
   session_->add(code);
 }
 
-LoadedCode::LoadedCode(const Code& code, std::string_view weights)
-    : LoadedCode(code, Bytes(nullptr, weights)) {}
-LoadedCode::LoadedCode(const Code& code, const Weights& weights) : LoadedCode(code, gather(weights)) {}
 LoadedCode::LoadedCode(LoadedCode&&) noexcept = default;
 LoadedCode& LoadedCode::operator=(LoadedCode&&) noexcept = default;
 LoadedCode::~LoadedCode() = default;
 
-void* LoadedCode::symbol(std::string_view name) const {
+void* LoadedCode::api() const {
   const auto lock = own_llvm();
-  return session_->find(name);
+  return session_->find("ingot_api");
 }
 
 }  // namespace ingot::toolchain

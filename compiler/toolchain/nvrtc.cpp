@@ -26,9 +26,8 @@ void* open_nvrtc() {
     }
   }
   throw UserError(
-      "compiling for CUDA needs NVRTC (libnvrtc.so.12 or .13), which was not found; install the CUDA "
-      "toolkit, "
-      "or point CUDA_HOME or LD_LIBRARY_PATH at it");
+      "compiling for CUDA needs NVRTC (libnvrtc.so.12 or .13), which was not found; "
+      "install the CUDA toolkit, or point CUDA_HOME or LD_LIBRARY_PATH at it");
 }
 
 // The part of nvrtc.h that we use, so that building ingot does not need it. Zero is success.
