@@ -122,8 +122,7 @@ void print_json(const Caller& caller, const Latency& latency, const std::optiona
 }  // namespace
 
 void bench(const ModelArguments& model, const CallArguments& call, const BenchArguments& arguments) {
-  for (const auto& read : {model.paths, call.inputs, {call.weights_path}})
-    check_is_not_read(arguments.trace_path, read);
+  check_written_paths({arguments.trace_path}, {model.paths, call.inputs, {call.weights_path}});
   Caller caller(model, call);
   caller.set_inputs(choose_inputs(caller, call, arguments));
   const Latency latency = measure_latency(caller, arguments);

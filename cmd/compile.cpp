@@ -6,7 +6,7 @@
 namespace ingot::cmd {
 
 void compile(const ModelArguments& model, const std::string& output_path) {
-  check_is_not_read(output_path, model.paths);
+  check_written_paths({output_path}, {model.paths});
   compile_to_file(sources_of(model.paths), model.compile, output_path);
   show_progress("done");
   clear_progress();

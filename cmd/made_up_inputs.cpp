@@ -43,11 +43,22 @@ Sizes choose_sizes(const Entry& entry, const std::vector<std::string>& dimension
   return sizes;
 }
 
+// A dimension's name may itself be a formula in parentheses.
+size_t last_outside_parentheses(std::string_view formula, std::string_view sign) {
+  int depth = 0;
+  for (size_t at = formula.size(); at-- > 0;) {
+    if (formula[at] == ')') ++depth;
+    if (formula[at] == '(') --depth;
+    if (depth == 0 && formula.substr(at).starts_with(sign)) return at;
+  }
+  return std::string_view::npos;
+}
+
 // Export derives one input size from another only by sums and products.
 std::optional<int64_t> evaluate(std::string_view formula, const Sizes& sizes) {
   if (const auto found = sizes.find(formula); found != sizes.end()) return found->second;
   for (const std::string_view sign : {" + ", " - ", "*"}) {
-    const size_t at = formula.rfind(sign);
+    const size_t at = last_outside_parentheses(formula, sign);
     if (at == std::string_view::npos) continue;
     const std::optional<int64_t> left = evaluate(formula.substr(0, at), sizes);
     const std::optional<int64_t> right = evaluate(formula.substr(at + sign.size()), sizes);

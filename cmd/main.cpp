@@ -8,6 +8,7 @@
 
 #include "cmd/commands.h"
 #include "cmd/log.h"
+#include "cmd/paths.h"
 #include "compiler/support/error.h"
 #include "runtime/include/ingot.hpp"
 
@@ -117,6 +118,32 @@ void add_call_options(CLI::App& command, CallArguments& call) {
       ->type_name("SIZE");
 }
 
+void warn_of_idle_options(const CLI::App& command, const ModelArguments& model) {
+  const auto warn = [&](std::initializer_list<const char*> flags, const char* when) {
+    for (const char* flag : flags) {
+      const CLI::Option* option = command.get_option_no_throw(flag);
+      if (option != nullptr && option->count() != 0)
+        log_warning(fmt::format("{} has no effect {}", flag, when));
+    }
+  };
+  if (command.get_name() != "compile" && is_library(model.paths)) {
+    warn({"--device", "--cpu", "--cuda-arch", "--tf32", "--weights", "--custom-op", "--emit-source",
+          "--no-fuse", "--no-reuse"},
+         "on a library that is compiled already");
+  } else if (model.compile.device == "cuda") {
+    warn({"--cpu"}, "with --device cuda");
+  } else {
+    warn({"--cuda-arch", "--tf32"}, "without --device cuda");
+  }
+}
+
+void set_action(CLI::App& command, const ModelArguments& model, std::function<void()> action) {
+  command.final_callback([&command, &model, action = std::move(action)] {
+    warn_of_idle_options(command, model);
+    action();
+  });
+}
+
 constexpr const char* library_or_archives = "A compiled library, or .pt2 files";
 
 void add_compile(CLI::App& app, Arguments& arguments) {
@@ -127,7 +154,7 @@ void add_compile(CLI::App& app, Arguments& arguments) {
       ->required()
       ->type_name("FILE");
   add_library_options(command, arguments.model.compile);
-  command.final_callback([&] { compile(arguments.model, arguments.library_path); });
+  set_action(command, arguments.model, [&] { compile(arguments.model, arguments.library_path); });
 }
 
 void add_inspect(CLI::App& app, Arguments& arguments) {
@@ -136,7 +163,7 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
                   library_or_archives, arguments);
   add_library_options(command, arguments.model.compile);
   command.add_flag("--json", arguments.json, "Print the signature as JSON");
-  command.final_callback([&] { inspect(arguments.model, arguments.json); });
+  set_action(command, arguments.model, [&] { inspect(arguments.model, arguments.json); });
 }
 
 void add_run(CLI::App& app, Arguments& arguments) {
@@ -158,7 +185,7 @@ void add_run(CLI::App& app, Arguments& arguments) {
   command.add_option("--atol", options.absolute_tolerance, "Absolute tolerance of --expect")
       ->check(at_least(0))
       ->capture_default_str();
-  command.final_callback([&] { run(arguments.model, arguments.call, options); });
+  set_action(command, arguments.model, [&] { run(arguments.model, arguments.call, options); });
 }
 
 void add_bench(CLI::App& app, Arguments& arguments) {
@@ -178,7 +205,7 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   command.add_flag("--profile", options.profile, "Show each step's time, GFLOP/s, GB/s and source line");
   command.add_option("--trace", options.trace_path, "Write one call as a Chrome trace")->type_name("FILE");
   command.add_flag("--json", options.json, "Print the results as JSON");
-  command.final_callback([&] { bench(arguments.model, arguments.call, options); });
+  set_action(command, arguments.model, [&] { bench(arguments.model, arguments.call, options); });
 }
 
 int parse_and_run(int count, char** words) {

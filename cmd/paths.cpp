@@ -1,10 +1,11 @@
 #include "cmd/paths.h"
 
 #include <strings.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <set>
 
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
@@ -13,6 +14,8 @@
 
 namespace ingot::cmd {
 namespace {
+
+namespace fs = std::filesystem;
 
 std::string stem_of(const std::string& path) {
   const std::string file = path.substr(path.rfind('/') + 1);
@@ -53,14 +56,22 @@ bool is_library(const std::vector<std::string>& arguments) {
   return toolchain::is_elf(map_file(arguments[0]).view());
 }
 
-void check_is_not_read(const std::string& written_path, const std::vector<std::string>& read_arguments) {
-  struct stat written{};
-  if (stat(written_path.c_str(), &written) != 0) return;
-  for (const std::string& argument : read_arguments) {
-    struct stat read{};
-    if (stat(split_named_path(argument).path.c_str(), &read) == 0 && read.st_dev == written.st_dev &&
-        read.st_ino == written.st_ino) {
-      throw UserError("{} is also read by this command: choose another file to write", written_path);
+void check_written_paths(const std::vector<std::string>& written,
+                         std::initializer_list<std::vector<std::string>> read) {
+  std::error_code ignored;  // Opening the file says more.
+  std::set<fs::path> seen;
+  for (const std::string& path : written) {
+    if (path.empty() || fs::is_other(path, ignored)) continue;  // Nothing is lost by writing to a device.
+    const auto is_same_file = [&](const std::string& argument) {
+      return fs::equivalent(path, split_named_path(argument).path, ignored);
+    };
+    if (std::ranges::any_of(read,
+                            [&](const auto& list) { return std::ranges::any_of(list, is_same_file); })) {
+      throw UserError("{} is also read by this command: choose another file to write", path);
+    }
+    const fs::path resolved = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+    if (!resolved.empty() && !seen.insert(resolved).second) {
+      throw UserError("{} would be written twice: give each output a file of its own", path);
     }
   }
 }

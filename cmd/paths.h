@@ -24,7 +24,8 @@ std::vector<Source> sources_of(const std::vector<std::string>& arguments);
 // Whether the arguments name a compiled library, as opposed to archives.
 bool is_library(const std::vector<std::string>& arguments);
 
-// Refuses to write over one of `read_arguments`.
-void check_is_not_read(const std::string& written_path, const std::vector<std::string>& read_arguments);
+// Refuses to write a file twice, or over one that an argument in `read` names. Empty paths are passed over.
+void check_written_paths(const std::vector<std::string>& written,
+                         std::initializer_list<std::vector<std::string>> read);
 
 }  // namespace ingot::cmd

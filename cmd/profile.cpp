@@ -44,11 +44,11 @@ std::string Profile::json() const {
   std::vector<std::string> rows;
   for (size_t step = 0; step < steps_.size(); ++step) {
     const Total& total = totals_[step];
-    rows.push_back(fmt::format(
-        R"({{"name":{},"source":{},"runs_per_call":{},"us_per_call":{:.3f},"gflops_per_second":{:.3f},"gigabytes_per_second":{:.3f}}})",
-        json_string(steps_[step].text), json_string(steps_[step].source), total.runs / calls_,
-        total.nanoseconds / calls_ / 1e3, total.per_nanosecond(total.flops),
-        total.per_nanosecond(total.bytes)));
+    rows.push_back(fmt::format(R"({{"name":{},"source":{},"runs_per_call":{},"us_per_call":{:.3f},)"
+                               R"("gflops_per_second":{:.3f},"gigabytes_per_second":{:.3f}}})",
+                               json_string(steps_[step].text), json_string(steps_[step].source),
+                               total.runs / calls_, total.nanoseconds / calls_ / 1e3,
+                               total.per_nanosecond(total.flops), total.per_nanosecond(total.bytes)));
   }
   return fmt::format("[{}]", fmt::join(rows, ","));
 }
@@ -59,7 +59,8 @@ std::string Profile::chrome_trace() const {
   for (const IngotStepRecord& record : last_call_) {
     const Sourced& step = steps_.at(record.step);
     events.push_back(fmt::format(
-        R"({{"name":{},"ph":"X","pid":0,"tid":0,"ts":{},"dur":{},"args":{{"source":{},"flops":{},"bytes":{}}}}})",
+        R"({{"name":{},"ph":"X","pid":0,"tid":0,"ts":{},"dur":{},)"
+        R"("args":{{"source":{},"flops":{},"bytes":{}}}}})",
         json_string(step.text), microseconds(record.begin_ns - last_call_.front().begin_ns),
         microseconds(record.end_ns - record.begin_ns), json_string(step.source), record.flops, record.bytes));
   }

@@ -25,16 +25,17 @@ std::vector<Destination> plan_destinations(const std::vector<std::string>& argum
   size_t unnamed = 0;
   for (const std::string& argument : arguments) {
     const auto [name, path] = split_named_path(argument);
-    Destination& destination =
-        destinations.emplace_back(Destination{path, has_extension(path, ".npy"), std::nullopt});
-    if (!name.empty()) destination.position = position_of(name, outputs, "output");
-    if (!destination.is_npy) continue;
+    const bool is_npy = has_extension(path, ".npy");
+    if (name.empty() && !is_npy) {
+      destinations.push_back({path, is_npy, std::nullopt});
+      continue;
+    }
     const size_t position = name.empty() ? unnamed++ : position_of(name, outputs, "output");
-    if (position < outputs.size() && spelling_of(outputs[position].dtype).numpy.empty()) {
+    if (is_npy && position < outputs.size() && spelling_of(outputs[position].dtype).numpy.empty()) {
       throw UserError("a .npy file cannot hold {}: write a .safetensors file",
                       name_of(outputs[position].dtype));
     }
-    destination.position = position;
+    destinations.push_back({path, is_npy, position});
   }
   if (unnamed != 0 && unnamed != outputs.size()) {
     throw UserError(
@@ -144,18 +145,18 @@ void dump_intermediates(ModelArguments model, const CallArguments& call, const C
 }  // namespace
 
 void run(const ModelArguments& model, const CallArguments& call, const RunArguments& arguments) {
+  std::vector<std::string> written{arguments.dump_path};
+  for (const std::string& output : arguments.outputs) written.push_back(split_named_path(output).path);
+  check_written_paths(written, {model.paths, call.inputs, arguments.expected, {call.weights_path}});
+  if (!arguments.dump_path.empty() && is_library(model.paths)) {
+    throw UserError("--dump needs the .pt2 file: a library does not keep its intermediate tensors");
+  }
+
   Caller caller(model, call);
   const Entry& entry = caller.entry();
   caller.set_inputs(choose_inputs(caller, call, arguments));
   const auto expected = read_tensors(arguments.expected, entry.outputs, "output");
   const std::vector<Destination> destinations = plan_destinations(arguments.outputs, entry.outputs);
-  for (const auto& read : {model.paths, call.inputs, arguments.expected, {call.weights_path}}) {
-    for (const Destination& destination : destinations) check_is_not_read(destination.path, read);
-    check_is_not_read(arguments.dump_path, read);
-  }
-  if (!arguments.dump_path.empty() && !caller.archive()) {
-    throw UserError("--dump needs the .pt2 file: a library does not keep its intermediate tensors");
-  }
 
   caller.call();
   const std::vector<NamedTensor> outputs = caller.outputs();

@@ -11,6 +11,7 @@
 #include <climits>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 
 #include "compiler/support/error.h"
 
@@ -53,6 +54,10 @@ std::string claim_name_beside(const std::string& path, Create create) {
 }  // namespace
 
 Bytes map_file(const std::string& path) {
+  // A pipe gives its content once, and a command may look at a file several times.
+  thread_local std::map<std::string, Bytes> pipes;
+  if (const auto found = pipes.find(path); found != pipes.end()) return found->second;
+
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail_to_read(path);
   const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { close(descriptor); });
@@ -60,7 +65,7 @@ Bytes map_file(const std::string& path) {
   struct stat status{};
   if (fstat(descriptor, &status) != 0) fail_to_read(path);
   if (S_ISDIR(status.st_mode)) throw UserError("cannot read '{}': it is a folder, not a file", path);
-  if (S_ISFIFO(status.st_mode)) return read_to_end(descriptor, path);
+  if (S_ISFIFO(status.st_mode)) return pipes[path] = read_to_end(descriptor, path);
   if (!S_ISREG(status.st_mode)) throw UserError("cannot read '{}': it is a device, not a file", path);
   if (status.st_size == 0) return {};
 

@@ -9,7 +9,7 @@
 
 namespace ingot {
 
-// The content of a file. Throws a UserError that names the path and the cause.
+// The content of a file or a pipe. Throws a UserError that names the path and the cause.
 Bytes map_file(const std::string& path);
 
 // A file that appears at `path`, whole, on `commit`. Until then an older file there stays as it is, and

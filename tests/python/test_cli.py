@@ -98,6 +98,8 @@ def test_run_writes_what_other_tools_read(folder):
         ("run mlp.so --input extra.safetensors", 1, "no input called 'z': it has x"),
         ("run mlp.so --input x=x.npy --input x=x.npy", 1, "given twice"),
         ("run mlp.so --input x.npy --output x.npy", 1, "also read"),
+        ("run both.so --entry find --input nonzero.pt2 --output c.npy --output ./c.npy", 1, "written twice"),
+        ("run mlp.pt2 --output twice --dump twice", 1, "written twice"),
         ("run mlp.so --input x.npy --expect off.npy", 1, "differs in 1 of 12 elements; the worst, at [0, 3]"),
         ("run mlp.so --input x.npy --expect wide.npy", 1, "is float32[3, 4] but float64[3, 4] is expected"),
         ("run mlp.so --input x.npy --memory-limit 8", 1, "memory limit"),
@@ -109,6 +111,19 @@ def test_run_writes_what_other_tools_read(folder):
 )
 def test_failures(folder, line, status, message):
     assert message in run(folder, line, status).stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ("run mlp.so --input x.npy --no-fuse", "--no-fuse has no effect on a library that is compiled already"),
+        ("inspect mlp.so --device cuda", "--device has no effect on a library that is compiled already"),
+        ("inspect mlp.pt2 --cuda-arch 90", "--cuda-arch has no effect without --device cuda"),
+        ("inspect mlp.pt2 --no-fuse --cpu v3", None),
+    ],
+)
+def test_an_option_without_effect_draws_a_warning(folder, line, warning):
+    assert run(folder, line).stderr == (f"ingot: warning: {warning}\n" if warning else "")
 
 
 def test_unsuitable_hardware_has_its_own_status(folder):

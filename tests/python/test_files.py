@@ -164,6 +164,10 @@ def test_a_kill_while_writing_leaves_the_old_output(heavy, old, tmp_path):
     assert compiler.wait() == -signal.SIGKILL
 
 
+def test_an_archive_may_come_through_a_pipe():
+    assert run("run", "/dev/stdin", input=MLP.read_bytes()).stdout == run("run", MLP).stdout
+
+
 def test_results_that_cannot_be_printed_are_an_error():
     for arguments in (["ops"], ["inspect", MLP]):
         with open("/dev/full", "w") as full:

@@ -2,13 +2,15 @@
 
 import collections
 import dataclasses
+import json
+import subprocess
 
 import pytest
 import torch
 from torch.export import Dim
 
 import ingot
-from exports import assert_like_eager, compiled
+from exports import assert_like_eager, compiled, saved
 
 DYNAMIC = Dim.DYNAMIC
 
@@ -45,6 +47,13 @@ def test_wrong_size_is_refused_by_name(shaped_model, sizes, words):
     with pytest.raises(ingot.Error, match=words):
         shaped_model(*shaped(**sizes))
     assert_like_eager(shaped_model, Shaped(), *shaped(odd=3, batch=1, mask=1, patches=70))
+
+
+def test_bench_sets_a_size_through_the_dimension_that_it_is_derived_from(tmp_path):
+    archive = saved(tmp_path, torch.neg, (torch.ones(9),), [{0: 2 * Dim("half", max=99) + 1}])
+    report = lambda *words: json.loads(subprocess.check_output(["ingot", *words, archive, "--json"]))
+    (dimension,) = report("inspect")["entries"][0]["dimensions"]
+    assert report("bench", "--runs=1", f"--dim={dimension['name']}=10")["inputs"][0]["shape"] == [21]
 
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
