@@ -24,6 +24,16 @@ CpuLevel level_named(const std::string& name) {
   throw UserError("there is no CPU level '{}'; choose x86-64-v3 or x86-64-v4", name);
 }
 
+pt2::ImportOptions import_options(const std::vector<Source>& sources, const CompileOptions& options) {
+  pt2::ImportOptions result{options.has_external_weights, options.custom_operators,
+                            options.returns_intermediates};
+  if (sources.size() == 1) return result;
+  // What one entry point writes, the others must see.
+  for (const Source& source : sources)
+    result.written_elsewhere.merge(pt2::written_weights(source.path, result));
+  return result;
+}
+
 // The signature needs only the places of the prepared weights.
 enum class Wanted : uint8_t { signature, everything };
 
@@ -34,14 +44,10 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
   target.fuses = options.fuse;
   target.reuses_memory = options.reuses_memory;
   Library library;
+  const pt2::ImportOptions importing = import_options(sources, options);
   for (const Source& source : sources) {
-    if (std::ranges::count(sources, source.name, &Source::name) > 1) {
-      throw UserError("two programs are named '{}'; name each as NAME=FILE", source.name);
-    }
     options.begin_stage("reading " + source.path);
-    Graph graph = pt2::import_program(
-        source.path, options.warn,
-        {options.has_external_weights, options.custom_operators, options.returns_intermediates});
+    Graph graph = pt2::import_program(source.path, options.warn, importing);
     remove_dead_code(graph);
     recognise_attention(graph);
     share_repeated_heads(graph);

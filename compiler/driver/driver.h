@@ -8,7 +8,7 @@
 
 namespace ingot {
 
-// One exported program, which becomes the entry point `name`.
+// One exported program, which becomes the entry point `name`. No two in a library have the same name.
 struct Source {
   std::string name = "forward";
   std::string path;

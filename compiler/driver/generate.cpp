@@ -35,31 +35,47 @@ class WeightLayout {
   std::vector<uint64_t> offsets_;  // By content.
 };
 
-uint64_t place_of_state(std::vector<codegen::StateBuffer>& state, const Buffer& buffer,
-                        WeightLayout& layout) {
-  const auto known = std::ranges::find(state, buffer.name, &codegen::StateBuffer::name);
-  if (known == state.end()) {
-    state.push_back({buffer.name, buffer.dtype, buffer.shape, layout.offset_of(buffer)});
-    return state.size() - 1;
+class StateLayout {
+ public:
+  StateLayout(std::vector<codegen::StateBuffer>& state, WeightLayout& weights, const CompileOptions& options)
+      : state_(state), weights_(weights), options_(options) {}
+
+  uint64_t position_of(const Buffer& buffer) {
+    const auto known = std::ranges::find(state_, buffer.name, &codegen::StateBuffer::name);
+    const auto position = static_cast<uint64_t>(known - state_.begin());
+    if (known == state_.end()) {
+      state_.push_back({buffer.name, buffer.dtype, buffer.shape, weights_.offset_of(buffer)});
+      first_values_.push_back(buffer.data);
+    } else if (known->dtype != buffer.dtype || !same(known->shape, buffer.shape)) {
+      throw UserError("the programs share the buffer '{}', but disagree on its type or shape", buffer.name);
+    } else if (first_values_[position].view() != buffer.data.view()) {
+      options_.warn(
+          fmt::format("the programs share the buffer '{}', but hold different values for it: it starts as "
+                      "the first has it",
+                      buffer.name));
+    }
+    return position;
   }
-  if (known->dtype != buffer.dtype || !same(known->shape, buffer.shape)) {
-    throw UserError("the programs share the buffer '{}', but disagree on its type or shape", buffer.name);
-  }
-  return known - state.begin();
-}
+
+ private:
+  std::vector<codegen::StateBuffer>& state_;
+  WeightLayout& weights_;
+  const CompileOptions& options_;
+  std::vector<Bytes> first_values_;
+};
 
 }  // namespace
 
 void generate(Library& library, Device& device, const CompileOptions& options) {
   WeightLayout layout(library.weights, library.supplied.weights ? library.supplied.weights->bytes : 0);
+  StateLayout state(library.state, layout, options);
   codegen::Wrapper wrapper(device.backend());
   for (ScheduledEntry& entry : library.entries) {
     codegen::EntryPoint point{entry.name, &entry.graph, &entry.program, {}};
     for (BufferId id = 0; id < std::ssize(entry.program.buffers); ++id) {
       const Buffer& buffer = entry.program.buffers[id];
       if (buffer.kind == Buffer::Kind::weight) point.places[id] = layout.offset_of(buffer);
-      if (buffer.kind == Buffer::Kind::state)
-        point.places[id] = place_of_state(library.state, buffer, layout);
+      if (buffer.kind == Buffer::Kind::state) point.places[id] = state.position_of(buffer);
     }
     for (const NodeId id : all_nodes(entry.graph, entry.graph.body)) {
       if (const auto* call = entry.graph[id].as<prim::HostCall>())

@@ -20,9 +20,8 @@ class SharedPreparation {
 
   const Graph& graph() const { return graph_; }
   const codegen::PreparedWeights& layout() const { return layout_; }
-  const std::vector<Bytes>& arguments() const {
-    return arguments_;
-  }  // Of the inputs, unless they are external.
+  // The data of the graph's inputs, unless they are external.
+  const std::vector<Bytes>& arguments() const { return arguments_; }
 
  private:
   using Identity = std::vector<int64_t>;  // Equal for nodes with equal values.

@@ -28,9 +28,7 @@ bool is_onnx(std::string_view file) {
 std::string_view describe_unzipped(std::string_view file) {
   if (file.empty()) return "empty";
   if (file.starts_with("\x80\x02\x8a\x0a\x6c\xfc")) return "a torch.save checkpoint";
-  if (file.starts_with("\x7f"
-                       "ELF"))
-    return "a compiled library or program";
+  if (file.starts_with("\177ELF")) return "a compiled library or program";
   if (file.starts_with("\x93NUMPY")) return "a NumPy array";
   if (file.starts_with("GGUF")) return "a GGUF model";
   if (file.starts_with("\x1f\x8b")) return "compressed with gzip";

@@ -99,7 +99,7 @@ class Sources {
 
 // Inputs behave as if copied to the example's layout, so these always hold.
 bool is_about_layout(const std::string& guard) {
-  return std::ranges::any_of(std::array{".stride()", ".storage_offset()", "._base"},
+  return std::ranges::any_of(std::array{".stride()", ".storage_offset()", "._base."},
                              [&](const char* word) { return guard.find(word) != std::string::npos; });
 }
 

@@ -32,6 +32,25 @@ Tree constant_leaf(const Argument& constant) {
   return {.kind = Tree::Kind::constant, .json = to_json(constant)};
 }
 
+size_t mutated_input(const ExportedProgram& program, const Role& mutation) {
+  for (size_t i = 0; i < program.graph.inputs.size(); ++i) {
+    const auto* input = program.graph.inputs[i].as<Reference>();
+    if (input == nullptr) continue;
+    const std::string& name =
+        mutation.kind == Role::Kind::weight_mutation ? program.input_roles[i].target : input->name;
+    if (name == mutation.target) return i;
+  }
+  throw UserError("the program mutates '{}', which is not among its inputs", mutation.target);
+}
+
+std::set<size_t> written_inputs(const ExportedProgram& program, const Survey& survey) {
+  std::set<size_t> written = survey.of(program.graph).written_inputs;
+  for (const Role& role : program.output_roles) {
+    if (role.kind != Role::Kind::user) written.insert(mutated_input(program, role));
+  }
+  return written;
+}
+
 class Importer {
  public:
   Importer(Archive& archive, const ExportedProgram& program, const ImportOptions& options, Graph& graph)
@@ -85,39 +104,25 @@ class Importer {
   }
 
   void add_weights() {
-    const GraphSurvey& survey = survey_.of(program_.graph);
-    std::set<size_t> written = survey.written_inputs;
-    for (const Role& role : program_.output_roles) {
-      if (role.kind != Role::Kind::user) written.insert(mutated_input(role));
-    }
+    const auto& used_names = survey_.of(program_.graph).used_names;
+    const std::set<size_t> written = written_inputs(program_, survey_);
     std::vector<size_t> positions;
     std::vector<WeightUse> uses;
     for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Role& role = program_.input_roles[i];
+      if (role.kind != Role::Kind::weight) continue;
       const Argument& input = program_.graph.inputs[i];
       const bool is_used =
-          input.as<Reference>() != nullptr && survey.used_names.contains(input.as<Reference>()->name);
+          input.as<Reference>() != nullptr && used_names.contains(input.as<Reference>()->name);
       // An unused name may be the only one that a state dict has for a tied weight.
-      const bool is_external = options_.has_external_weights && program_.input_roles[i].is_in_state_dict;
-      if (program_.input_roles[i].kind != Role::Kind::weight ||
-          !(is_used || is_external || written.contains(i)))
-        continue;
+      const bool is_external = options_.has_external_weights && role.is_in_state_dict;
+      if (!is_used && !is_external && !written.contains(i)) continue;
+      const bool is_written = written.contains(i) || options_.written_elsewhere.contains(role.target);
       positions.push_back(i);
-      uses.push_back(
-          {program_.input_roles[i].target, program_.graph.meta_of(input), written.contains(i), is_external});
+      uses.push_back({role.target, program_.graph.meta_of(input), is_written, is_external});
     }
     const std::vector<Alias> aliases = declare_weights(uses, archive_, builder_);
     for (size_t i = 0; i < aliases.size(); ++i) inputs_[positions[i]] = aliases[i];
-  }
-
-  size_t mutated_input(const Role& mutation) const {
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      const auto* input = program_.graph.inputs[i].as<Reference>();
-      if (input == nullptr) continue;
-      const std::string& name =
-          mutation.kind == Role::Kind::weight_mutation ? program_.input_roles[i].target : input->name;
-      if (name == mutation.target) return i;
-    }
-    throw UserError("the program mutates '{}', which is not among its inputs", mutation.target);
   }
 
   // The storages that outlive a call, by the node that each begins as.
@@ -152,12 +157,12 @@ class Importer {
 
   // After `run_decompositions()` the graph is pure, and returns the new values of what the module mutates.
   void apply_mutation_outputs(const Slots& outputs) {
-    std::vector<std::pair<Alias, Tensor>>
-        writes;  // A value may be another target's old one, so read them all first.
+    // A value may be another target's old one, so read them all first.
+    std::vector<std::pair<Alias, Tensor>> writes;
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Role& role = program_.output_roles[i];
       if (role.kind == Role::Kind::user) continue;
-      const auto* target = std::get_if<Alias>(&inputs_[mutated_input(role)]);
+      const auto* target = std::get_if<Alias>(&inputs_[mutated_input(program_, role)]);
       const auto* value = std::get_if<Alias>(&outputs[i]);
       if (target == nullptr || value == nullptr)
         throw UserError("the mutated '{}' is not a tensor", role.target);
@@ -182,13 +187,22 @@ bool has_dynamic_input(const Graph& graph) {
   });
 }
 
-}  // namespace
-
-Graph import_program(const std::string& path, const Warn& warn, const ImportOptions& options) {
+// Gives `read` the archive and its program, and puts the path before any error.
+template <class Read>
+auto read_archive(const std::string& path, Read read) {
   const Bytes file = map_file(path);
   try {
     Archive archive(file);
-    const ExportedProgram program = archive.program();
+    return read(archive, archive.program());
+  } catch (const UserError& error) {
+    throw UserError("{}: {}", path, error.what());
+  }
+}
+
+}  // namespace
+
+Graph import_program(const std::string& path, const Warn& warn, const ImportOptions& options) {
+  return read_archive(path, [&](Archive& archive, const ExportedProgram& program) {
     Graph graph;
     Importer(archive, program, options, graph).run(warn);
     if (!program.guards && has_dynamic_input(graph)) {
@@ -198,9 +212,18 @@ Graph import_program(const std::string& path, const Warn& warn, const ImportOpti
           path));
     }
     return graph;
-  } catch (const UserError& error) {
-    throw UserError("{}: {}", path, error.what());
-  }
+  });
+}
+
+std::set<std::string> written_weights(const std::string& path, const ImportOptions& options) {
+  return read_archive(path, [&](Archive& /*archive*/, const ExportedProgram& program) {
+    std::set<std::string> names;
+    for (const size_t input : written_inputs(program, Survey(program.graph, options.custom_operators))) {
+      const Role& role = program.input_roles[input];
+      if (role.kind == Role::Kind::weight) names.insert(role.target);
+    }
+    return names;
+  });
 }
 
 }  // namespace ingot::pt2

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,9 +17,14 @@ struct ImportOptions {
   bool has_external_weights = false;               // Gives the state dict's tensors their `keys`.
   std::vector<std::string> custom_operators = {};  // "mylib::shrink": each use becomes a HostCall.
   bool returns_intermediates = false;  // Adds the outputs "NUMBER/MODULE/NODE", in the program's order.
+  std::set<std::string> written_elsewhere =
+      {};  // These weights are state even if the program only reads them.
 };
 
 Graph import_program(const std::string& path, const Warn& warn, const ImportOptions& options = {});
+
+// The names of the parameters, buffers and constants that a program writes to.
+std::set<std::string> written_weights(const std::string& path, const ImportOptions& options);
 
 // Row-major data. A Python number has rank 0, and is int64, float64 or boolean.
 struct DenseTensor {

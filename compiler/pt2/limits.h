@@ -14,7 +14,7 @@ constexpr int subgraph_depth = 16;
 constexpr int tree_depth = 64;  // Of nested arguments and results.
 constexpr int formula_depth = 100;
 constexpr size_t formula_bytes = size_t{64} << 10;
-constexpr size_t pickled_objects = 4'000'000;
+constexpr size_t pickle_instructions = 4'000'000;
 constexpr int64_t elements = int64_t{1} << 48;  // Of a tensor, and of its storage.
 
 // Bytes that an archive may make from nothing, by inflating entries or by zero strides: this many, plus

@@ -36,8 +36,8 @@ class Machine {
   const Pickled* run() {
     size_t steps = 0;
     for (auto code = input_.read<Opcode>(); code != Opcode::stop; code = input_.read<Opcode>()) {
-      if (++steps > limits::pickled_objects) {
-        throw UserError("a pickle has more than {} objects", limits::pickled_objects);
+      if (++steps > limits::pickle_instructions) {
+        throw UserError("a pickle has more than {} instructions", limits::pickle_instructions);
       }
       if (!(read_atom(code) || read_container(code) || read_object(code) || read_control(code))) {
         fail(fmt::format("has the unknown opcode {:#x}", static_cast<int>(code)));
@@ -149,8 +149,8 @@ class Machine {
   bool push_text(size_t size) { return push({.kind = Kind::text, .text = std::string(input_.take(size))}); }
 
   bool push_global(std::string_view module, std::string_view name) {
-    constexpr size_t longest =
-        64;  // Longer ones are none that we know, and memoised text costs its user nothing.
+    // No name that we know is longer, and a small pickle could repeat a vast one from its memo.
+    constexpr size_t longest = 64;
     return push({.kind = Kind::global,
                  .text = fmt::format("{}.{}", module.substr(0, longest), name.substr(0, longest))});
   }

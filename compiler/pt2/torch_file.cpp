@@ -58,8 +58,9 @@ StoredTensor rebuild(std::string_view function, const Pickled& arguments) {
 
 }  // namespace
 
-TorchFile::TorchFile(Bytes file)
-    : zip_(std::move(file)),
+// `torch.save` does not compress, and a second inflation would multiply what the outer archive may hold.
+TorchFile::TorchFile(const Bytes& file)
+    : zip_(file, file.size()),
       folder_(zip_.folder_with("data.pkl").value_or("")),
       pickle_(zip_.read(folder_ + "data.pkl").view()) {}
 

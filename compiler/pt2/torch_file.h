@@ -10,7 +10,7 @@ namespace ingot::pt2 {
 
 class TorchFile {
  public:
-  explicit TorchFile(Bytes file);
+  explicit TorchFile(const Bytes& file);
 
   const Pickled& root() const { return pickle_.root(); }
   Bytes storage(const std::string& key) { return zip_.read(folder_ + "data/" + key); }

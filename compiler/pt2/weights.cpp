@@ -77,8 +77,8 @@ std::vector<Cluster> find_clusters(std::vector<Weight>& weights) {
     clusters.back().push_back(weight);
     end = std::max(end, weight->end_byte());
   }
-  std::ranges::sort(clusters, {},
-                    [](const Cluster& cluster) { return cluster[0]; });  // The signature's order.
+  // Back to the order of `weights`, which is the signature's.
+  std::ranges::sort(clusters, {}, [](const Cluster& cluster) { return cluster[0]; });
   return clusters;
 }
 

@@ -98,8 +98,9 @@ uint32_t checksum_of(const Bytes& content) {
 
 }  // namespace
 
-Zip::Zip(Bytes file)
-    : file_(std::move(file)), allowance_(limits::free_bytes + limits::growth * file_.size()) {
+Zip::Zip(const Bytes& file) : Zip(file, limits::free_bytes + limits::growth * file.size()) {}
+
+Zip::Zip(Bytes file, uint64_t allowance) : file_(std::move(file)), allowance_(allowance) {
   const Directory directory = find_directory(file_.view());
   Cursor cursor(file_.view(), directory_name, directory.offset);
   for (uint64_t i = 0; i < directory.count; ++i) {

@@ -13,7 +13,9 @@ namespace ingot::pt2 {
 
 class Zip {
  public:
-  explicit Zip(Bytes file);
+  explicit Zip(const Bytes& file);
+  // All entries together may hold `allowance` bytes.
+  Zip(Bytes file, uint64_t allowance);
 
   std::vector<std::string> names() const;
   bool has(std::string_view name) const { return entries_.contains(name); }

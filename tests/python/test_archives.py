@@ -128,6 +128,12 @@ EDITS = {
     "multiplies more than 256": replacing(
         GRAPH, '"guards_code": []', f'''"guards_code": ["{"(" * 20}L['x'].size()[0]{")**8" * 20} > 3"]'''
     ),
+    "an expression nests deeper than 20000": replacing(
+        GRAPH, '"guards_code": []', f""""guards_code": ["L['x'].size()[0]*1.5{"+1" * 20_000} > 0"]"""
+    ),
+    "'x._based.size().0' is not": replacing(
+        GRAPH, '"guards_code": []', """"guards_code": ["L['x']._based.size()[0]"]"""
+    ),
     "cannot enforce the guard": replacing(GRAPH, '"guards_code": []', '"guards_code": ["open(1)"]'),
     "reaches byte": replacing(WEIGHTS, '"storage_offset": {"as_int": 0}', '"storage_offset": {"as_int": 1}'),
     "no entry": replacing(WEIGHTS, "weight_0", "../../../weight_0"),
@@ -140,6 +146,16 @@ EDITS = {
 @pytest.mark.parametrize("words", EDITS)
 def test_inconsistent_archive_is_refused(words, tmp_path):
     assert words in refusal(rezipped(MLP, tmp_path / "m.pt2", EDITS[words]))
+
+
+def test_an_archive_inside_the_archive_may_not_inflate(tmp_path):
+    def edit(name, content):
+        if not name.endswith("serialized_state_dict.pt"):
+            return content
+        padded = lambda name, content: content + bytes(10**6) if name.endswith(".pkl") else content
+        return rezipped(io.BytesIO(content), io.BytesIO(), padded, compression=zipfile.ZIP_DEFLATED).getvalue()
+
+    assert "too many for an archive" in refusal(rezipped(DATA / "torch-2.6/mlp.pt2", tmp_path / "m.pt2", edit))
 
 
 def test_newer_minor_schema_is_read(tmp_path):
@@ -269,6 +285,32 @@ def test_weights_of_any_layout_are_read(tmp_path):
         module.register_buffer(f"b{number}", layout, persistent=number % 2 == 0)
     module.forward = lambda x: [buffer * x for buffer in module.buffers()]
     assert_like_eager(compiled(tmp_path, module, (torch.tensor(2.0),)), module, torch.tensor(3.0))
+
+
+def tallying(forward, start=10.0):
+    module = torch.nn.Module()
+    module.register_buffer("total", torch.full((2,), start))
+    module.forward = lambda x: forward(module.total, x)
+    return torch.export.export(module, (torch.ones(2),))
+
+
+@pytest.mark.parametrize("weights", ["embedded", "external"])
+def test_an_entry_point_reads_what_another_wrote(weights, tmp_path, capsys):
+    programs = {"read": tallying(torch.mul), "add": tallying(lambda total, x: total.add_(x).clone())}
+    ingot.compile(programs, tmp_path / "m.so", cpu="v3", weights=weights)
+    assert not capsys.readouterr().err
+    model = ingot.load(tmp_path / "m.so", weights=programs["add"].state_dict if weights == "external" else None)
+    x = torch.tensor([1.0, 2.0])
+    assert model.entries["read"](x).tolist() == [10, 20]
+    model.entries["add"](x)
+    assert model.entries["read"](x).tolist() == [11, 24]
+
+
+def test_state_with_two_first_values_draws_a_warning(tmp_path, capsys):
+    add = lambda total, x: total.add_(x).clone()
+    ingot.compile({"a": tallying(add), "b": tallying(add, 0.0)}, tmp_path / "m.so", cpu="v3")
+    assert "'total', but hold different values" in capsys.readouterr().err
+    assert ingot.load(tmp_path / "m.so").entries["b"](torch.ones(2)).tolist() == [11, 11]
 
 
 def test_views_that_together_expand_too_far_are_refused(tmp_path):
