@@ -9,9 +9,6 @@ set(ingot_flags_v4 -O3 -march=x86-64-v4 -mprefer-vector-width=512 -DINGOT_LEVEL=
 
 function(ingot_prebuilt target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;FLAGS")
-  if(NOT arg_SOURCES)
-    ingot_glob(arg_SOURCES nothing)
-  endif()
   add_library(${target} STATIC ${arg_SOURCES})
   target_compile_options(${target} PRIVATE ${ingot_model_flags} ${arg_FLAGS})
   set_property(GLOBAL APPEND PROPERTY ingot_built_files lib${target}.a)
@@ -53,12 +50,16 @@ file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp)
 ingot_prebuilt(ingot_runtime SOURCES ${sources} FLAGS -O2 -march=x86-64)
 
 find_path(INGOT_CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
-if(INGOT_CUDA_INCLUDE)
+# An older or partial toolkit must not break the build for the CPU.
+if(INGOT_CUDA_INCLUDE AND EXISTS ${INGOT_CUDA_INCLUDE}/cublasLt.h)
+  file(STRINGS ${INGOT_CUDA_INCLUDE}/cuda.h has_cuda REGEX "^#define CUDA_VERSION 1[23][0-9][0-9][0-9]")
+endif()
+if(has_cuda)
   file(GLOB sources CONFIGURE_DEPENDS runtime/cuda/*.cpp)
   ingot_prebuilt(ingot_runtime_cuda SOURCES ${sources} FLAGS -O2 -march=x86-64)
   target_include_directories(ingot_runtime_cuda SYSTEM PRIVATE ${INGOT_CUDA_INCLUDE})
 else()
-  message(STATUS "CUDA's headers are missing: this ingot will compile for the CPU only")
+  message(STATUS "The headers of CUDA 12 or 13, with cuBLAS's, are missing: this ingot will compile for the CPU only")
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS kernels/cpu/*.cpp)
@@ -81,7 +82,7 @@ endforeach()
 # Adds the table that compiler/toolchain/embedded.cpp reads: rows of name, begin and end.
 function(ingot_embed_prebuilt target)
   file(GLOB_RECURSE names CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-       kernels/*.h kernels/*.cuh runtime/program.h runtime/cuda/*.h compiler/toolchain/clang_flags.txt)
+       kernels/*.h runtime/program.h runtime/cuda/*.h compiler/toolchain/clang_flags.txt)
   list(TRANSFORM names PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE paths)
 
   get_property(built GLOBAL PROPERTY ingot_built_files)

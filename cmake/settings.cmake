@@ -29,13 +29,9 @@ if(INGOT_SANITIZE)
   string(APPEND CMAKE_EXE_LINKER_FLAGS " -fsanitize=${INGOT_SANITIZE}")
 endif()
 
-# Lists the sources that match, in subfolders too. CMake refuses a library without any.
+# Lists the sources that match, in subfolders too.
 function(ingot_glob result pattern)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${pattern})
-  if(NOT found)
-    set(found ${PROJECT_BINARY_DIR}/empty.cpp)
-    file(CONFIGURE OUTPUT ${found} CONTENT "")
-  endif()
   set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
