@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 cmake/install-dependencies.sh
 cmake -S . -B build -G Ninja >/dev/null
-cmake --build build --target ingot -j "${JOBS:-$(nproc)}"
+cmake --build build --target ingot ingot_python -j "${JOBS:-$(nproc)}"
 mkdir -p build/quickstart
 
 show() {
