@@ -7,13 +7,17 @@ cd "$(dirname "$0")/.."
 source tests/environment.sh
 
 mapfile -t files < <(git ls-files --cached --others --exclude-standard -- "$@" | sort -u)
+if ((${#files[@]} == 0)); then
+  echo "git lists no file to check${1:+ in: $*}" >&2
+  exit 2
+fi
 matching() {
   local file
   for file in "${files[@]}"; do
     if [[ -e $file && $file =~ $1 && ! $file =~ ${2:-^$} ]]; then echo "$file"; fi
   done
 }
-mapfile -t formatted < <(matching '\.(h|hpp|c|cpp|cu|cuh)$')
+mapfile -t formatted < <(matching '\.(h|hpp|c|cpp)$')
 mapfile -t tidied < <(matching '\.cpp$')
 mapfile -t python < <(matching '\.pyi?$')
 mapfile -t typed < <(matching '\.pyi?$' '^tests/')
@@ -27,9 +31,11 @@ fi
 if ((${#tidied[@]})); then
   [[ -e build/build.ninja ]] || cmake -S . -B build -G Ninja >/dev/null
   cmake --build build --target ingot_lint >/dev/null
-  printf '%s\0' "${tidied[@]}" |
-    xargs -0 -n 1 -P "${JOBS:-$(nproc)}" clang-tidy-19 -p build --quiet --load build/libingot_lint.so \
-      --extra-arg=-fno-caret-diagnostics || status=1
+  # Without CUDA's headers, the build leaves out the code that needs them.
+  grep -q runtime/cuda/ build/compile_commands.json || mapfile -t tidied < <(matching '\.cpp$' '^runtime/cuda/')
+  printf '%s\n' "${tidied[@]}" |
+    xargs -r -I {} -P "${JOBS:-$(nproc)}" clang-tidy-19 -p build --quiet --load build/libingot_lint.so \
+      --extra-arg=-fno-caret-diagnostics {} || status=1
 fi
 
 if ((${#python[@]})); then

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds, and runs every test. INGOT_PYTHON may name an interpreter that has
-# PyTorch, torchvision, transformers and tests/requirements.txt. JOBS limits the processes run at once.
+# Installs what is missing, builds, and runs the C++, Python and quick acceptance tests. INGOT_PYTHON may name an
+# interpreter that has PyTorch, torchvision, transformers and tests/requirements.txt. JOBS limits the processes
+# run at once.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source tests/environment.sh
@@ -13,7 +14,8 @@ cmake --build build -j "$jobs"
 
 export PATH=$PWD/build/bin:$PATH PYTHONPATH=$PWD/build/python
 log=$(mktemp) suites_log=$(mktemp)
-trap 'rm -f "$log" "$suites_log"' EXIT
+# Ctrl-C does not reach a job in the background.
+trap 'rm -f "$log" "$suites_log"; jobs -pr | xargs -r kill' EXIT
 passed=0 failed=0
 
 # The number before the word $1 in the last line of the log that has counts.

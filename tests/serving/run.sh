@@ -3,12 +3,12 @@
 # PyTorch, because Triton's wheel needs an older NumPy.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-prefix=${XDG_CACHE_HOME:-$HOME/.cache}/ingot/python-serving
+source tests/environment.sh
+prefix=$cache_folder/python-serving
 
 if ! cmp -s samples/serving/requirements.txt "$prefix/complete"; then
-  cmake/install-dependencies.sh python3-venv
-  /usr/bin/python3 -m venv --clear "$prefix"
-  "$prefix/bin/python" -m pip install -q pytest -r samples/serving/requirements.txt
+  create_venv "$prefix"
+  pip_install "$prefix" pytest -r samples/serving/requirements.txt
   cp samples/serving/requirements.txt "$prefix/complete"
 fi
 
