@@ -37,6 +37,7 @@ struct Copy {
 };
 
 constexpr int most_team_values = 8;  // That a team reduces at once.
+constexpr int widest_team = 512;     // Threads of one block that share a row.
 constexpr int across_threads = 256;  // In a block whose teams lie across a matrix's columns.
 constexpr int scan_lanes = 4;        // Consecutive elements for each thread of a scan.
 

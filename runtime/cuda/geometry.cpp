@@ -15,7 +15,8 @@ i64 power_of_two_above(i64 value) { return value <= 1 ? 1 : i64{2} << (63 - __bu
 i64 width_along(i64 items, i64 length, i64 full, Reading reading) {
   constexpr i64 steps_when_full = 4;
   // Narrow teams wait less for each other, but wide ones finish a row while it is still in the cache.
-  const i64 widest = reading == Reading::rows_once ? clamp(power_of_two_above(full / items), 128, 512) : 512;
+  const i64 widest =
+      reading == Reading::rows_once ? clamp(power_of_two_above(full / items), 128, widest_team) : widest_team;
   const i64 busy = clamp(full / items, ceil_div(length, steps_when_full), length);
   return clamp(power_of_two_above(busy), 1, widest);
 }

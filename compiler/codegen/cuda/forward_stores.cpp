@@ -47,10 +47,8 @@ void forward_stores(Kernel& kernel, const Routine& routine) {
       still_read.insert(part.source());
       return part;
     };
-    for (Statement& statement : stage.statements) {
-      for (Expr* expr : {&statement.offset, &statement.value, &statement.mask})
-        *expr = rewrite_upward(*expr, forwarded);
-    }
+    for (Statement& statement : stage.statements)
+      transform_statement(statement, [&](Expr expr) { return rewrite_upward(expr, forwarded); });
     for (const Statement& statement : stage.statements) {
       if (statement.kind == Statement::Kind::store) stores[statement.buffer].push_back({&stage, &statement});
     }

@@ -45,13 +45,12 @@ void place_row_buffers(KernelJob& job) {
     }
     return job.kernel.row.axis * buffer.count() + offset;
   };
+  const auto moved_load = [&](Expr part) {
+    if (part.op() != Op::load || part.subscripts().empty() || !is_row(part.source())) return part;
+    return with_operands(part, Exprs{part.mask(), moved(part.source(), part.subscripts()[0])});
+  };
   for_each_statement(job.kernel, [&](Statement& statement) {
-    for (Expr* expr : {&statement.offset, &statement.value, &statement.mask}) {
-      *expr = rewrite_upward(*expr, [&](Expr part) {
-        if (part.op() != Op::load || part.subscripts().empty() || !is_row(part.source())) return part;
-        return with_operands(part, Exprs{part.mask(), moved(part.source(), part.subscripts()[0])});
-      });
-    }
+    transform_statement(statement, [&](Expr expr) { return rewrite_upward(expr, moved_load); });
     if (statement.kind == Kind::store && is_row(statement.buffer))
       statement.offset = moved(statement.buffer, statement.offset);
   });
@@ -72,15 +71,13 @@ void place_row_buffers(KernelJob& job) {
 // A local is known by the buffer that it is stored to. It gets a number of its own, which no buffer has.
 void rename_locals(Kernel& kernel) {
   const auto local_of = [](BufferId buffer) { return std::numeric_limits<BufferId>::max() - buffer; };
+  const auto renamed = [&](Expr part) {
+    const bool is_local = part.op() == Op::load && part.subscripts().empty();
+    return is_local ? load(local_of(part.source()), part.dtype(), {}) : Expr();
+  };
   for_each_statement(kernel, [&](Statement& statement) {
     if (statement.kind == Kind::accumulate) statement.buffer = local_of(statement.buffer);
-    for (Expr* expr : {&statement.offset, &statement.value, &statement.mask}) {
-      *expr = rewrite(*expr, [&](Expr part) {
-        return part.op() == Op::load && part.subscripts().empty()
-                   ? load(local_of(part.source()), part.dtype(), {})
-                   : Expr();
-      });
-    }
+    transform_statement(statement, [&](Expr expr) { return rewrite(expr, renamed); });
   });
 }
 

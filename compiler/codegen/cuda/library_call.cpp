@@ -64,11 +64,10 @@ void print_attention(RoutineSource& source, const step::LibraryCall& call, const
               listed(host.scalars(Exprs{shape[1], shape[1] / keys[1], shape[2], keys[2], attention.scale}))});
   const auto counts = host.scalars(Exprs{shape[0] * shape[1], shape[2]});
   host.out().line("const Attention problem{{{}}};", fields);
-  const std::string grid = is_single ? format("across_threads, {} * {}", counts[0], counts[1])
-                                     : format(
-                                           "attention_tiled_threads, {} * (({} + attention_tile - 1) / "
-                                           "attention_tile), attention_shared_bytes({})",
-                                           counts[0], counts[1], features);
+  const std::string tiles = format("{} * (({} + attention_tile - 1) / attention_tile)", counts[0], counts[1]);
+  const std::string grid =
+      is_single ? format("across_threads, {} * {}", counts[0], counts[1])
+                : format("attention_tiled_threads, {}, attention_shared_bytes({})", tiles, features);
   source.call(format("launch(call, {{{}, {}}}, &problem, sizeof problem)", place, grid));
 }
 

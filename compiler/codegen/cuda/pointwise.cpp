@@ -169,9 +169,7 @@ void print_transposing(const KernelJob& job) { Transposer(job).print(); }
 
 void print_pointwise(const KernelJob& job) {
   constexpr int threads = 128;
-  std::vector<Statement> statements;
-  for (const Stage& stage : job.kernel.stages)
-    std::ranges::copy(stage.statements, std::back_inserter(statements));
+  const std::vector<Statement> statements = all_statements(job.kernel);
   const Sizes sizes(job.source.routine());
   const std::vector<Loop> loops{job.kernel.row, job.kernel.column};
   const int lanes = lanes_for(sizes, statements, innermost_of(loops));

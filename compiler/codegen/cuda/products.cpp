@@ -101,11 +101,7 @@ class ProductPrinter {
     return kernel.row.axis * kernel.column.extent + kernel.column.axis;
   }
 
-  std::vector<Statement> statements() const {
-    std::vector<Statement> all;
-    for (const Stage& stage : epilogue().stages) std::ranges::copy(stage.statements, std::back_inserter(all));
-    return all;
-  }
+  std::vector<Statement> statements() const { return all_statements(epilogue()); }
 
   // The epilogue as what cuBLASLt can add by itself, if it does nothing else.
   std::optional<Addends> addends() const {
@@ -143,15 +139,13 @@ class ProductPrinter {
   Kernel separate_epilogue() const {
     Kernel kernel = epilogue();
     const Expr position = position_in(kernel);
+    const auto from_memory = [&](Expr part) {
+      const bool is_product = part.op() == Op::load && part.source() == block();
+      return is_product ? load(block(), type_, {&position, 1}) : Expr();
+    };
     for (Stage& stage : kernel.stages) {
-      for (Statement& statement : stage.statements) {
-        for (Expr* expr : {&statement.offset, &statement.value, &statement.mask}) {
-          *expr = rewrite(*expr, [&](Expr part) {
-            return part.op() == Op::load && part.source() == block() ? load(block(), type_, {&position, 1})
-                                                                     : Expr();
-          });
-        }
-      }
+      for (Statement& statement : stage.statements)
+        transform_statement(statement, [&](Expr expr) { return rewrite(expr, from_memory); });
     }
     return kernel;
   }

@@ -33,9 +33,8 @@ void Sweeper::provide(BufferId source, std::string text, bool differs_by_lane) {
 }
 
 Sweeper::Statements Sweeper::placed(Statements statements, const Walk& walk) {
-  for (Statement& statement : statements) {
-    for (Expr* expr : {&statement.offset, &statement.value, &statement.mask}) *expr = walk.placed(*expr);
-  }
+  for (Statement& statement : statements)
+    transform_statement(statement, [&](Expr expr) { return walk.placed(expr); });
   return statements;
 }
 
@@ -204,7 +203,7 @@ void Sweeper::sweep(const Statements& statements, const Walk& walk, Expr kept) {
           format("store<{}>({}, y{}, {});", alignment(statement.buffer, statement.offset, walk), to, i, span);
       out_.line("{} y{}[{}];", register_type(statement.value.dtype()), i, walk.lanes);
     }
-    for (Expr* expr : {&statement.offset, &statement.value, &statement.mask}) *expr = prepared(*expr, walk);
+    transform_statement(statement, [&](Expr expr) { return prepared(expr, walk); });
     if (is_undone_if_dead(statement, walk)) {
       const std::string& total = provided_.at(statement.buffer).text;
       out_.line("const auto before{} = {};", i, total);

@@ -7,23 +7,23 @@
 #include "compiler/graph/compose.h"
 #include "compiler/schedule/estimate.h"
 #include "compiler/schedule/nest.h"
+#include "kernels/cuda/shared.h"
 
 namespace ingot::codegen::cuda {
 namespace {
 
 using fmt::format;
 using Kind = Statement::Kind;
+using ingot::cuda::across_threads;
+using ingot::cuda::widest_team;
 
-// As in kernels/cuda/shared.h.
-constexpr int across_threads = 256;
-constexpr int widest_team = 512;
 constexpr int usual_trips = 4;
 constexpr int64_t longest_for_eight = 64;  // Steps that a team across of that many keeps in registers.
 
 struct Layout {
   int width = 0;  // Of a team, or 0 if the host chooses it for each call.
-  bool is_resident =
-      false;  // One round of trips covers each stage, so stages share their loads in registers.
+  // One round of trips covers each stage, so stages share their loads in registers.
+  bool is_resident = false;
 };
 
 int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b == 0 ? 0 : 1); }

@@ -183,6 +183,16 @@ Loop innermost_of(const std::vector<Loop>& loops) {
   return found == loops.rend() ? Loop{} : *found;
 }
 
+std::vector<Statement> all_statements(const Kernel& kernel) {
+  std::vector<Statement> all;
+  for (const Stage& stage : kernel.stages) std::ranges::copy(stage.statements, std::back_inserter(all));
+  return all;
+}
+
+void transform_statement(Statement& statement, const std::function<Expr(Expr)>& transform) {
+  for (Expr* expr : {&statement.offset, &statement.value, &statement.mask}) *expr = transform(*expr);
+}
+
 Exprs loads_of(const std::vector<Statement>& statements) {
   Exprs loads;
   std::set<Expr, ExprOrder> seen;

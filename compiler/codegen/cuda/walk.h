@@ -1,5 +1,4 @@
-// How one thread covers its share of some loops: in a few unrolled trips, each of `lanes` neighbouring
-// points.
+// How one thread covers its share of some loops: in a few unrolled trips of `lanes` neighbouring points.
 #pragma once
 
 #include "compiler/codegen/routine.h"
@@ -80,6 +79,12 @@ int lanes_for(const Sizes& sizes, const std::vector<Statement>& statements, cons
 
 // The innermost of the loops that have more than one point, or a loop of one.
 Loop innermost_of(const std::vector<Loop>& loops);
+
+// Of all stages, in order.
+std::vector<Statement> all_statements(const Kernel& kernel);
+
+// Replaces a statement's offset, value and mask.
+void transform_statement(Statement& statement, const std::function<Expr(Expr)>& transform);
 
 // The distinct loads from memory.
 Exprs loads_of(const std::vector<Statement>& statements);
