@@ -38,6 +38,7 @@ class Invocation {
     const IngotCall call = make_call();
     if (!are_tensors_plain()) allocate_known_outputs(call);
     const IngotStatus status = call_without_gil(call);
+    if (status != INGOT_OK && PyErr_Occurred() != nullptr) throw Raised{};  // From a custom operator.
     if (failure_) throw host::Error(INGOT_OUT_OF_MEMORY, *failure_);
     workplace_.context.check(status);
     return collect_results();
@@ -56,6 +57,8 @@ class Invocation {
       }
       const Framework& framework =
           view.of_tensor(value, leaf.name, leaf.is_mutated, workplace_.inputs[index]);
+      if (model_.is_cuda() && !framework.is_torch)
+        refuse(leaf.name + " is a NumPy array, but a CUDA model takes torch tensors");
       if (framework_ == nullptr || framework.is_torch) framework_ = &framework;
     }
     if (framework_ == nullptr) framework_ = &default_framework(model_.is_cuda());

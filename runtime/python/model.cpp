@@ -27,8 +27,7 @@ void for_each_item(PyObject* dict, Use use) {
   }
 }
 
-// `weights` is None, a path as bytes, or a dict of tensors. The caller keeps `operators` alive with the
-// model.
+// `weights` is None, a path as bytes, or a dict of tensors. `operators` must outlive the model.
 host::Model create_model(const char* path, IngotModelOptions options, PyObject* weights,
                          PyObject* operators) {
   std::deque<View> views;

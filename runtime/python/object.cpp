@@ -9,11 +9,13 @@ namespace {
 
 PyObject* error_type = nullptr;
 
+// It raises nothing, since the model's C frames may lie between it and Python.
 std::string text_of(PyObject* value) {
-  const Object text = own(PyObject_Str(value));
-  const char* characters = PyUnicode_AsUTF8AndSize(text.get(), nullptr);
-  if (characters == nullptr) throw Raised{};
-  return characters;
+  const Object text(PyObject_Str(value));
+  const Object bytes(text ? PyUnicode_AsEncodedString(text.get(), "utf-8", "backslashreplace") : nullptr);
+  if (bytes) return PyBytes_AsString(bytes.get());
+  PyErr_Clear();
+  return "(unprintable)";
 }
 
 const char* name_of(IngotStatus status) {

@@ -2,17 +2,16 @@
 
 #include <cstdio>
 
+#include "runtime/python/tensors.h"
+
 namespace ingot::python {
 namespace {
 
 // (memory, shape, (type code, bits, -1)). The memory is valid only during the operator's call.
 Object describe(const IngotTensor& tensor, int access) {
-  Object shape = own(PyTuple_New(tensor.ndim));
+  const Object shape = shape_of(tensor);
   Py_ssize_t bytes = tensor.dtype.bits / 8;
-  for (int axis = 0; axis < tensor.ndim; ++axis) {
-    PyTuple_SetItem(shape.get(), axis, own(PyLong_FromLongLong(tensor.shape[axis])).release());
-    bytes *= tensor.shape[axis];
-  }
+  for (int axis = 0; axis < tensor.ndim; ++axis) bytes *= tensor.shape[axis];
   static char nothing = 0;
   const Object memory =
       own(PyMemoryView_FromMemory(tensor.data == nullptr ? &nothing : static_cast<char*>(tensor.data),
@@ -43,7 +42,8 @@ IngotStatus run_operator(void* function, const IngotOperatorCall* call) {
   try {
     call_function(static_cast<PyObject*>(function), *call);
   } catch (const Raised&) {
-    snprintf(call->message, call->message_capacity, "%s", take_error_text().c_str());
+    if (PyErr_ExceptionMatches(PyExc_Exception) != 0)
+      snprintf(call->message, call->message_capacity, "%s", take_error_text().c_str());
     status = INGOT_REFUSED;
   }
   PyGILState_Release(gil);

@@ -59,10 +59,13 @@ bool read_format(const Py_buffer& buffer, IngotDataType& type) {
   return false;
 }
 
-// DLPack drops the flag by which torch negates lazily. Such a tensor is the imaginary part of a complex one.
+// DLPack drops the flag by which torch negates lazily. Such a tensor is the imaginary part of a complex one,
+// so no two of its elements are neighbours.
 bool may_be_negated(const IngotTensor& tensor) {
-  return tensor.dtype.code == INGOT_TYPE_FLOAT &&
-         (tensor.ndim == 0 || tensor.strides == nullptr || tensor.strides[tensor.ndim - 1] != 1);
+  for (int axis = tensor.ndim - 1; axis >= 0 && tensor.strides != nullptr; --axis) {
+    if (tensor.strides[axis] == 1 && tensor.shape[axis] > 1) return false;
+  }
+  return tensor.dtype.code == INGOT_TYPE_FLOAT;
 }
 
 void prefer_huge_pages(char* data, size_t bytes) {
@@ -87,6 +90,13 @@ void* current_cuda_stream(const Framework* framework, int device) {
     return stream;
   }
   return PyLong_AsVoidPtr(own(PyObject_CallMethod(helpers(), "current_stream", "i", device)).get());
+}
+
+Object shape_of(const IngotTensor& tensor) {
+  Object shape = own(PyTuple_New(tensor.ndim));
+  for (int axis = 0; axis < tensor.ndim; ++axis)
+    PyTuple_SetItem(shape.get(), axis, own(PyLong_FromLongLong(tensor.shape[axis])).release());
+  return shape;
 }
 
 const Framework& View::of_tensor(PyObject* value, const std::string& name, bool is_written,
@@ -201,10 +211,7 @@ PyObject* Result::maker_for(const Framework& framework, const IngotTensor& descr
       maker_.type.bits == description.dtype.bits && std::ranges::equal(maker_.shape, sizes)) {
     return maker_.function.get();
   }
-  const Object shape = own(PyTuple_New(description.ndim));
-  for (int axis = 0; axis < description.ndim; ++axis) {
-    PyTuple_SetItem(shape.get(), axis, own(PyLong_FromLongLong(description.shape[axis])).release());
-  }
+  const Object shape = shape_of(description);
   const int device = description.device.device_type == INGOT_DEVICE_CPU ? -1 : description.device.device_id;
   const Object place = own(Py_BuildValue("iii", description.dtype.code, description.dtype.bits, device));
   static PyObject* const maker = PyUnicode_InternFromString("maker");

@@ -26,6 +26,8 @@ const Framework& default_framework(bool is_cuda);
 
 void* current_cuda_stream(const Framework* framework, int device);
 
+Object shape_of(const IngotTensor& tensor);  // A tuple.
+
 // Keeps what a borrowed IngotTensor points to.
 class View {
  public:

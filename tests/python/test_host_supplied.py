@@ -1,7 +1,6 @@
 """What a host gives when it creates a model: external weights and custom operators."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +11,6 @@ from torch.testing import assert_close
 
 import ingot
 
-INGOT = Path(__file__).parents[2] / "build/bin/ingot"
 ROWS = ({0: Dim.DYNAMIC},)
 
 
@@ -124,7 +122,7 @@ def test_the_command_line_takes_a_weights_file(external, tmp_path):
     save_file({"ids": ids}, tmp_path / "in")
     save_file({"y": network(ids).detach()}, tmp_path / "out")
     subprocess.run(
-        [INGOT, "run", external, "--weights-file=weights", "--input=in", "--expect=out"], cwd=tmp_path, check=True
+        ["ingot", "run", external, "--weights-file=weights", "--input=in", "--expect=out"], cwd=tmp_path, check=True
     )
 
 
@@ -140,7 +138,7 @@ def mix(
 ) -> tuple[Tensor, Tensor, Tensor]:
     assert (mode, axes, bias) == ("süm", [1], None)
     total = (parts[0] + parts[1]) * gain
-    return total.sum(axes).double(), total > 0, total.bfloat16().T.contiguous()
+    return total.double().sum(axes), total > 0, total.bfloat16().T.contiguous()
 
 
 def halve(x: Tensor) -> Tensor:
@@ -177,11 +175,19 @@ def test_custom_operators(mixer, rows):
     assert model.signature["custom_operators"] == ["sample::halve", "sample::mix"]
 
 
+def raising(error):
+    def function(x):
+        raise error
+
+    return function
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (None, "needs a function for the custom operator sample::halve"),
         (lambda x: 1 / 0, "sample::halve failed: ZeroDivisionError"),
+        (raising(OSError("no file \udcff")), r"OSError: no file \\udcff"),
         (lambda x: x.double(), r"result 0 is float64\[2, 3\] but must be float32\[2, 3\]"),
         (lambda x: x.div_(2), "must not mutate its argument 'x'"),
     ],
@@ -191,3 +197,9 @@ def test_a_bad_custom_operator_is_an_error(mixer, function, message):
         ingot.load(mixer, operators={"sample::mix": mix} | ({"sample::halve": function} if function else {}))(
             torch.ones(2, 3)
         )
+
+
+def test_an_interrupt_in_a_custom_operator_stays_an_interrupt(mixer):
+    model = ingot.load(mixer, operators={"sample::mix": mix, "sample::halve": raising(KeyboardInterrupt())})
+    with pytest.raises(KeyboardInterrupt):
+        model(torch.ones(2, 3))

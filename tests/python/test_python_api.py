@@ -58,6 +58,22 @@ def test_numpy_is_answered_with_numpy(model, x):
     np.testing.assert_array_equal(model(x), x * 2, strict=True)
 
 
+def test_a_lazily_negated_input_keeps_its_sign_under_a_new_last_axis(model):
+    step, target = torch.complex(X, X).conj().imag.view(2, 3).unsqueeze(-1), torch.zeros(2, 3, 1)
+    model.entries["bump"](target, step)
+    assert target.flatten().tolist() == (-X).tolist()
+
+
+def test_a_library_without_forward_has_no_default_entry_point(tmp_path):
+    program = programs.scale(2)
+    ingot.compile({"first": program, "second": program}, tmp_path / "model.so", cpu="v3")
+    model = ingot.load(tmp_path / "model.so")
+    for call in (model, model.flat):
+        with pytest.raises(ingot.Error, match=r"entry points \['first', 'second'\]"):
+            call(X)
+    assert_close(model.entries["second"].flat(X), (X * 2,))
+
+
 def test_results_outlive_the_model(library):
     result = ingot.load(library)(X)
     gc.collect()

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from ingot._native import Error
-
 # DLPack's type code, the bits of an element, and the CUDA device or -1.
 Place = tuple[int, int, int]
 
@@ -86,8 +84,6 @@ class NumPy:
     def maker(self, shape: tuple[int, ...], place: Place) -> Callable[[], Any]:
         dtype = self.dtypes.get(place)
         if dtype is None:
-            if place[2] >= 0:
-                raise Error("a CUDA model takes torch tensors, not NumPy arrays")
             if dtype_name(place) == "bfloat16":
                 importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
             dtype = self.dtypes[place] = self.numpy.dtype(dtype_name(place))

@@ -84,16 +84,17 @@ class FlatEntry(_native.Entry):
     """An entry point that takes the signature's inputs in order, and returns a tuple of its outputs."""
 
     _library: Library
-    _names: list[str]
+    _refusal: str
 
-    def __new__(cls, state: State, index: int) -> Self:
-        self = super().__new__(cls, *binding_of(state, index), True, "tuple")
+    def __new__(cls, state: State, index: int, refusal: str | None) -> Self:
+        self = super().__new__(cls, *binding_of(state, index), refusal is None, "tuple")
         self._library = state._library
-        self._names = [leaf["name"] for leaf in state._library.signature["entries"][index]["inputs"]]
+        names = [leaf["name"] for leaf in state._library.signature["entries"][index]["inputs"]]
+        self._refusal = refusal or f"a flat call takes exactly these, by position: {names}"
         return self
 
     def _flatten(self, *_: Any) -> NoReturn:
-        raise Error(f"a flat call takes exactly these, by position: {self._names}")
+        raise Error(self._refusal)
 
 
 class Entry(_native.Entry):
@@ -102,19 +103,23 @@ class Entry(_native.Entry):
     flat: FlatEntry
     _library: Library
     _parameters: Parameters
+    _refusal: str | None  # If set, the answer to every call.
     _unflatten: Callable[[Sequence[Any]], Any]
 
-    def __new__(cls, state: State, index: int, is_callable: bool = True) -> Self:
+    def __new__(cls, state: State, index: int, refusal: str | None = None) -> Self:
         entry = state._library.signature["entries"][index]
         takes_leaves = is_flat_tuple(entry["positional"], len(entry["inputs"])) and not entry["keywords"]["children"]
-        self = super().__new__(cls, *binding_of(state, index), takes_leaves and is_callable, result_form(entry))
+        self = super().__new__(cls, *binding_of(state, index), takes_leaves and not refusal, result_form(entry))
         self._library = state._library
-        self.flat = FlatEntry(state, index)
+        self._refusal = refusal
+        self.flat = FlatEntry(state, index, refusal)
         self._parameters = Parameters(entry)
         self._unflatten = builder_of(entry["results"])
         return self
 
     def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> tuple[Any, ...]:
+        if self._refusal:
+            raise Error(self._refusal)
         return self._parameters.flatten(args, kwargs or {})
 
 
@@ -123,21 +128,15 @@ class Model(Entry):
 
     state: State
     entries: Mapping[str, Entry]
-    _is_callable: bool
 
     def __new__(cls, state: State) -> Self:
         names = [entry["name"] for entry in state._library.signature["entries"]]
         is_callable = len(names) == 1 or "forward" in names
-        self = super().__new__(cls, state, names.index("forward") if "forward" in names else 0, is_callable)
-        self._is_callable = is_callable
+        refusal = None if is_callable else f"the library has the entry points {names}: call model.entries[NAME]"
+        self = super().__new__(cls, state, names.index("forward") if "forward" in names else 0, refusal)
         self.state = state
         self.entries = {name: Entry(state, index) for index, name in enumerate(names)}
         return self
-
-    def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> tuple[Any, ...]:
-        if not self._is_callable:
-            raise Error(f"the library has the entry points {list(self.entries)}: call model.entries[NAME]")
-        return super()._flatten(args, kwargs)
 
     def with_state(self, state: State | None = None) -> "Model":
         """A model that shares this one's weights and threads, with `state` or else a fresh one."""
