@@ -46,8 +46,7 @@ bool copy_on_host(Context& /*context*/, void* to, const void* from, i64 bytes) {
   return true;
 }
 
-// A strided copy as bands of up to `tile` rows, so that a transposed tensor is read and written by cache
-// lines.
+// A strided copy as bands of up to `tile` rows, so that a transposed tensor moves by whole cache lines.
 struct Bands {
   const StridedCopy& copy;
   int row_axis;  // -1 when the last axis is the only one.

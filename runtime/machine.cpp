@@ -34,8 +34,9 @@ u32 saved_registers() {
   return low;
 }
 
+// Enough for /proc/self/cgroup in a Kubernetes pod, where each of a dozen controllers has a long path.
 struct Text {
-  char characters[2048];
+  char characters[4096];
 };
 
 // Empty if the file cannot be read.

@@ -33,8 +33,7 @@ struct Span {
   i64 end;
 };
 
-// What a nonempty tensor covers, leaving out the axes whose stride is a multiple of `period`, if that is not
-// 0.
+// What a nonempty tensor covers. A nonzero `period` leaves out the axes whose strides it divides.
 Span span_of(const IngotTensor& tensor, i64 period) {
   const i64 start = reinterpret_cast<i64>(address_of(tensor));
   Span span{start, start + element_bytes(tensor)};

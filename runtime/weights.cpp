@@ -63,7 +63,7 @@ bool find_inputs(Given given, IngotTensor* inputs, Report& report) {
 // The model's weights become what is prepared, followed by what the library holds.
 bool run_preparation(Model& model, const IngotTensor* inputs, Report& report) {
   const i64 prepared_bytes = ingot_program.external_weights->prepared_bytes;
-  const i64 bytes = prepared_bytes + model.weights_bytes + 1;
+  const i64 bytes = prepared_bytes + model.weights_bytes + 1;  // Never 0, for the allocator.
   model.own_weights = static_cast<char*>(allocate(model, bytes));
   if (model.own_weights == nullptr)
     return report.fail(INGOT_OUT_OF_MEMORY, "cannot allocate %ld bytes of weights", bytes);
