@@ -78,6 +78,10 @@ bool has_narrow_groups(const Shape& weight, int64_t groups) {
   return groups > 1 && weight.size() <= 4 && (width == 1 || is_square);
 }
 
+// The library's vectors run along the filters, and would be nearly empty. Generated loops run along the
+// image.
+bool has_few_channels(Tensor weight) { return (weight.size(0) <= 3 && weight.size(1) <= 4).is_true(); }
+
 Tensor depthwise(Planar conv) {
   if (conv.weight.size(1).is(1)) {  // Each of a channel's filters gets a copy of it.
     const Expr filters = conv.weight.size(0);
@@ -113,7 +117,8 @@ Tensor lower_convolution_for_cpu(Tensor result, bool has_constant_weights) {
   const Tensor weight = builder.tensor(given.weight);
   const bool has_lone_channels = given.groups > 1 && weight.size(1).is(1);
   const bool is_depthwise = has_narrow_groups(weight.shape(), given.groups);
-  if (compute_type(result.dtype()) != DType::f32 || (has_lone_channels && !is_depthwise)) {
+  if (compute_type(result.dtype()) != DType::f32 || (has_lone_channels && !is_depthwise) ||
+      has_few_channels(weight)) {
     return composed_convolution(result);
   }
   Planar conv{cast(builder.tensor(given.input), DType::f32), weight, given.window, given.groups,

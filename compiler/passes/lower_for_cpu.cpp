@@ -12,6 +12,13 @@ namespace {
 
 bool computes_in_float32(Tensor x) { return compute_type(x.dtype()) == DType::f32; }
 
+// Whether the result is a batch of products so small that starting each would take longer than computing it.
+bool has_tiny_matrices(Tensor result, Tensor left) {
+  constexpr int64_t most_multiplications = 128;
+  return result.rank() > 2 &&
+         (result.size(-2) * result.size(-1) * left.size(-1) <= most_multiplications).is_true();
+}
+
 Tensor with_two_batch_axes(Tensor x) {
   while (x.rank() < 4) x = unsqueeze(x, 0);
   const Shape& shape = x.shape();
@@ -35,9 +42,10 @@ class CpuLowering {
 
  private:
   bool is_static(NodeId id) const { return id < std::ssize(is_static_) && is_static_[id]; }
+
   Tensor lower(Tensor result, const prim::Matmul& matmul) {
-    if (!computes_in_float32(result)) return composed_matmul(result);
     Builder& builder = result.builder();
+    if (!computes_in_float32(result)) return composed_matmul(result);
     const Tensor left = with_two_batch_axes(cast(builder.tensor(matmul.left), DType::f32));
     Tensor right = builder.tensor(matmul.right);
     prim::Matmul lowered{left.id(), -1};
@@ -49,6 +57,8 @@ class CpuLowering {
       }
       lowered = known->second;
       lowered.left = left.id();
+    } else if (has_tiny_matrices(result, left)) {
+      return composed_matmul(result);
     } else {
       lowered.right = with_two_batch_axes(cast(right, DType::f32)).id();
     }

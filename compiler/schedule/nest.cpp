@@ -35,11 +35,12 @@ void open_loops(Nest& nest, const Shape& domain, const std::vector<int>& order) 
   nest.substitute(from, to);
 }
 
-// The number of loads that vectors along `loop` would have to gather.
+// The number of loads that vectors along `loop` would have to gather. A stride of -1 or 2 takes only a
+// shuffle.
 int gathers_along(const Nest& nest, const Loop& loop) {
   return static_cast<int>(std::ranges::count_if(nest.loads(), [&](Expr read) {
     const Expr stride = stride_along(read.subscripts()[0], loop.axis);
-    return stride.is_null() || !(stride.is(0) || stride.is(1));
+    return stride.is_null() || !stride.is_constant() || !(stride >= -1 && stride <= 2).is_true();
   }));
 }
 

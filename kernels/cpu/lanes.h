@@ -96,9 +96,9 @@ INGOT_INLINE u32 lane_bits(Mask mask) {
 }
 INGOT_INLINE bool any(Mask mask) { return lane_bits(mask) != 0; }
 INGOT_INLINE bool all(Mask mask) { return lane_bits(mask) == (1U << lanes) - 1; }
-INGOT_INLINE int first_true(Mask mask) {
-  return __builtin_ctz(lane_bits(mask) | 1U << lanes);
-}  // Or `lanes`.
+
+// `lanes` if there is none.
+INGOT_INLINE int first_true(Mask mask) { return __builtin_ctz(lane_bits(mask) | 1U << lanes); }
 
 INGOT_INLINE bool both(bool a, bool b) { return a && b; }
 INGOT_INLINE bool either(bool a, bool b) { return a || b; }

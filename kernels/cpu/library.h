@@ -2,6 +2,7 @@
 // model pays no compile time for them. Strides count elements. Each returns false if the call has failed.
 #pragma once
 
+#include "kernels/cpu/agreed_sizes.h"
 #include "kernels/cpu/packing.h"
 #include "runtime/program.h"
 
@@ -16,7 +17,7 @@ struct Epilogue {
                 i64 column_begin, i64 column_end);
   const void* closure;
   // Arrays laid out like the dense result that `apply` reads or writes, or null. They are only prefetched.
-  const f32* streams[3];
+  const f32* streams[most_streams];
 };
 
 // A dense row-major result goes to `data`, or through `epilogue` when `data` is null.

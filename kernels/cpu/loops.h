@@ -1,6 +1,7 @@
 // The loops and accumulators that generated kernels are built from.
 #pragma once
 
+#include "kernels/cpu/agreed_sizes.h"
 #include "kernels/cpu/transpose.h"
 #include "kernels/cpu/vector.h"
 #include "runtime/program.h"
@@ -142,8 +143,6 @@ class ColumnAccumulator {
   Vector<T> parts_[most_vectors];
   Vector<T> totals_[cascades ? most_vectors : 1];
 };
-
-constexpr i64 tile_size = 64;
 
 // tile[row * tile_size + column] = from[column * stride + row]
 template <class T>

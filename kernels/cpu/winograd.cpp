@@ -12,8 +12,8 @@ constexpr i64 most_block_tiles = 72;
 constexpr i64 most_block_filters = 512;
 constexpr i64 least_running_terms = 32;
 constexpr i64 most_running_sums = 8;
-constexpr i64 least_channels_per_tile =
-    4;  // Larger weights come from further away, so more tiles share them.
+// Larger weights come from further away, so more tiles share them.
+constexpr i64 least_channels_per_tile = 4;
 
 constexpr f32 a = winograd_inner_point, b = winograd_outer_point;
 

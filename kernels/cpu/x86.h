@@ -36,6 +36,10 @@ INGOT_INLINE void store_all(T* to, Vec<T> value) {
 
 INGOT_INLINE void finish_streams() { __builtin_ia32_sfence(); }
 
+// AVX2 has no masks for lanes of one or two bytes.
+template <class T>
+constexpr bool has_masked_loads = lanes == 16 || sizeof(T) >= 4;
+
 #ifdef __AVX512F__
 
 template <class T>
@@ -89,7 +93,6 @@ INGOT_INLINE Vec<f32> scale(Vec<f32> x, Vec<f32> n, Vec<u32> /*biased*/) {
 
 #else
 
-// AVX2 has no masks for lanes of one or two bytes.
 template <class T>
 [[gnu::noinline]] static Vec<T> load_each(const T* from, u32 bits) {
   T values[lanes] = {};

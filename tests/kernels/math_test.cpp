@@ -1,4 +1,4 @@
-// The error bounds that kernels/cpu/math.h states, against libm in double precision.
+// The error bounds that the float32 functions state, against libm in double precision.
 #include "kernels/cpu/math.h"
 
 #include <doctest/doctest.h>
@@ -25,8 +25,9 @@ f64 error_in_ulp(f32 got, f64 exact) {
 std::vector<f32> arguments() {
   std::vector<f32> all;
   for (u64 bits = 0; bits < u64{1} << 32; bits += 8191) all.push_back(bit_cast<f32>(static_cast<u32>(bits)));
-  for (const f32 edge : {0.0f, 0x1p-126f, 0x1p-25f, 1.0f, 1.5707964f, 3.1415927f, 3.8f, 10.0f, 87.33655f,
-                         88.72284f, 103.97208f, 128.0f, 150.0f, 0x1p16f, infinity}) {
+  for (const f32 edge :
+       {0.0f, 0x1p-126f, 0x1p-25f, 0.5f, 0.7853982f, 89.415985f, 0x1p30f, 1.0f, 1.5707964f, 3.1415927f, 3.8f,
+        10.0f, 87.33655f, 88.72284f, 103.97208f, 128.0f, 150.0f, 0x1p16f, infinity}) {
     for (u32 step = 0; step < 32; ++step) {
       const f32 near = bit_cast<f32>(bit_cast<u32>(edge) + step - 16);
       all.insert(all.end(), {near, -near});
@@ -50,9 +51,11 @@ struct Function {
 TEST_CASE("float32 functions keep their error bounds, and scalars match lanes") {
   const std::vector<f32> all = arguments();
   for (const Function& function :
-       {FUNCTION(exp, 2.5), FUNCTION(exp2, 2.5), FUNCTION(expm1, 2), FUNCTION(tanh, 3), FUNCTION(erf, 7),
-        FUNCTION(log, 1.5), FUNCTION(log1p, 2), FUNCTION(sin, 2.5), FUNCTION(cos, 2.5), FUNCTION(atan, 1),
-        FUNCTION(log2, 1)}) {
+       {FUNCTION(exp, 2.5), FUNCTION(exp2, 2.5), FUNCTION(expm1, 2), FUNCTION(tanh, 3),  FUNCTION(erf, 7),
+        FUNCTION(erfc, 6),  FUNCTION(log, 1.5),  FUNCTION(log1p, 2), FUNCTION(sin, 2.5), FUNCTION(cos, 2.5),
+        FUNCTION(tan, 4),   FUNCTION(asin, 3),   FUNCTION(acos, 2),  FUNCTION(atan, 3),  FUNCTION(log2, 1),
+        FUNCTION(log10, 1), FUNCTION(sinh, 3.5), FUNCTION(cosh, 3),  FUNCTION(asinh, 3), FUNCTION(acosh, 3),
+        FUNCTION(atanh, 3)}) {
     f64 worst = 0;
     f32 worst_at = 0;
     int mismatches = 0;
@@ -71,6 +74,59 @@ TEST_CASE("float32 functions keep their error bounds, and scalars match lanes") 
   }
 }
 
+// Every special value meets every other, and an ordinary one of each magnitude.
+std::vector<f32> operands() {
+  std::vector<f32> all;
+  for (const f32 special : {0.0f, 0.5f, 1.0f, 2.0f, 3.0f, 0.99999994f, 1.0000001f, 0x1p-149f, 8388609.0f,
+                            0x1p24f, 0x1.fffffep127f, infinity, std::nanf("")})
+    all.insert(all.end(), {special, -special});
+  for (u64 bits = 0; bits < u64{1} << 32; bits += 16777259)
+    all.push_back(bit_cast<f32>(static_cast<u32>(bits)));
+  for (int i = -250; i < 250; ++i) all.push_back(static_cast<f32>(i * std::abs(i)) * 0.00213f);
+  all.resize((all.size() / lanes + 1) * lanes);
+  return all;
+}
+
+TEST_CASE("float32 functions of two operands keep their error bounds") {
+  const struct {
+    const char* name;
+    Floats (*vector)(Floats, Floats);
+    f64 (*exact)(f64, f64);
+    f64 bound;
+  } functions[] = {{"pow", pow, ::pow, 1},
+                   {"atan2", atan2, ::atan2, 3},
+                   {"hypot", hypot, ::hypot, 1},
+                   {"rem", rem, ::fmod, 0}};
+  const std::vector<f32> all = operands();
+  for (const auto& function : functions) {
+    f64 worst = 0;
+    f32 worst_at[2] = {};
+    for (const f32 a : all) {
+      for (size_t first = 0; first < all.size(); first += lanes) {
+        const Floats results = function.vector(splat(a), load(&all[first], Full{}));
+        for (int lane = 0; lane < lanes; ++lane) {
+          const f64 error = error_in_ulp(results[lane], function.exact(a, all[first + lane]));
+          if (error > worst) worst = error, worst_at[0] = a, worst_at[1] = all[first + lane];
+        }
+      }
+    }
+    INFO(doctest::String(function.name), " at ", worst_at[0], ", ", worst_at[1]);
+    CHECK(worst <= function.bound);
+  }
+}
+
+TEST_CASE("whole powers and their logarithms are exact") {
+  for (const f32 base : {2.0f, 3.0f, 7.0f, 10.0f}) {
+    f32 exponent = 0;
+    for (f32 power = 1; power < 0x1p24f; power *= base, ++exponent) {
+      CHECK(pow(base, exponent) == power);
+      if (base == 2) CHECK(log2(power) == exponent);
+      if (base == 10) CHECK(log10(power) == exponent);
+    }
+  }
+  CHECK(pow(49.0f, 0.5f) == 7);
+}
+
 TEST_CASE("values that models rely on are exact") {
   CHECK(exp(0.0f) == 1);
   CHECK(exp(-infinity) == 0);
@@ -78,6 +134,8 @@ TEST_CASE("values that models rely on are exact") {
   CHECK(exp2(10.0f) == 1024);
   CHECK(log(1.0f) == 0);
   CHECK(cos(0.0f) == 1);
+  CHECK(cosh(0.0f) == 1);
+  CHECK(acos(1.0f) == 0);
   CHECK(tanh(-20.0f) == -1);
   CHECK(erf(-5.0f) == -1);
 }

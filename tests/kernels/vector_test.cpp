@@ -47,6 +47,12 @@ T* fill(T* to, i64 count) {
   return to;
 }
 
+template <class T>
+T lane_of(Vec<T> x, int lane) {
+  return x[lane];
+}
+bool lane_of(Mask x, int lane) { return x.bits[lane] != 0; }
+
 // Whether lane i holds sample(first + i * step) where `mask` is set, and zero elsewhere.
 template <class T>
 bool holds_samples(Vector<T> x, Mask mask, i64 first = 0, i64 step = 1) {
@@ -72,6 +78,9 @@ TEST_CASE_TEMPLATE("dead and masked lanes touch no memory", T, bool, i8, u16, f1
     CHECK(holds_samples<T>(load(from, span), live(span)));
     CHECK(holds_samples<T>(load(from, span, odd), both(live(span), odd)));
     CHECK(holds_samples<T>(load_strided(from, 1, live(span)), live(span)));
+    CHECK(holds_samples<T>(load_strided(from + count - 1, -1, live(span)), live(span), count - 1, -1));
+    const Mask half = lt(2 * lane_index(), splat(count));
+    CHECK(holds_samples<T>(load_strided(from, 2, half), half, 0, 2));
     store(to, samples, span, odd);
     CHECK(holds_samples<T>(load(to, span), both(live(span), odd)));
     stream(to, samples, span);

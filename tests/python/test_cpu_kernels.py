@@ -17,7 +17,7 @@ def linear(change=lambda weight: None):
     return layer
 
 
-# Each row is a layer, the sizes of its input after the batch, and the library's kernel for it.
+# Each row is a layer, the sizes of its input after the batch, and the library's kernel for it, if any.
 LAYERS = {
     "paired": (linear, (20, 300), "matmul_packed"),
     "selection": (lambda: linear(nn.init.eye_), (20, 300), "matmul_packed"),
@@ -33,6 +33,8 @@ LAYERS = {
     "groups of 2": (lambda: nn.Conv1d(22, 22, 5, dilation=2, groups=11), (22, 30), "depthwise_convolution"),
     "volume": (lambda: nn.Conv3d(4, 6, (3, 2, 3), (2, 1, 2), (2, 0, 1), (2, 1, 1), 2), (4, 7, 5, 6), "convolution"),
     "volume in tiles": (lambda: nn.Conv3d(6, 16, 3, padding=1), (6, 3, 12, 12), "winograd_convolution"),
+    "few filters": (lambda: nn.Conv2d(4, 3, 3, (1, 2), 1), (4, 9, 37), None),
+    "few lone filters": (lambda: nn.Conv2d(3, 3, 5, padding=2, groups=3), (3, 9, 21), None),
 }
 
 
@@ -63,7 +65,7 @@ def built(tmp_path_factory):
 def test_each_layer_has_its_kernel(built):
     _, _, source = built
     for _, _, kernel in LAYERS.values():
-        assert f"!{kernel}(call" in source
+        assert kernel is None or f"!{kernel}(call" in source
 
 
 @pytest.mark.parametrize("batch", [0, 1, 3])

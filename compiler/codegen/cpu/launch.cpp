@@ -70,6 +70,7 @@ class LaunchPrinter {
     }
     StagePrinter stages(kernel_, printer_);
     stages.may_stream = [&](BufferId id) { return std::ranges::find(streamed, id) != streamed.end(); };
+    if (turns_result_) stages.fetches_operands_when = "is_far";
     if (kernel_.form == Form::along_rows) {
       stages.print_along_row();
     } else {

@@ -31,14 +31,13 @@ void print_epilogue(const Routine& routine, const Kernel& kernel, BufferId block
 
 // The arrays that an epilogue goes through in step with the product, which the library prefetches.
 std::vector<BufferId> streams_of(const Kernel& epilogue, const Routine& routine) {
-  constexpr size_t most_streams = 3;  // As in kernels/cpu/library.h.
   const Expr dense = epilogue.row.axis * epilogue.column.extent + epilogue.column.axis;
   std::vector<BufferId> streams;
   const auto consider = [&](BufferId id, Expr offset) {
     const Buffer& buffer = routine.buffers.at(id);
     const bool is_stream =
         same(offset, dense) && buffer.dtype == DType::f32 && std::ranges::count(routine.pointers, id) > 0;
-    if (is_stream && streams.size() < most_streams && std::ranges::count(streams, id) == 0)
+    if (is_stream && streams.size() < cpu::most_streams && std::ranges::count(streams, id) == 0)
       streams.push_back(id);
   };
   for (const Statement* store : statements_of(epilogue, Statement::Kind::store)) {

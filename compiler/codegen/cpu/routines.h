@@ -2,10 +2,11 @@
 #pragma once
 
 #include "compiler/codegen/routine.h"
+#include "kernels/cpu/agreed_sizes.h"
 
 namespace ingot::codegen {
 
-constexpr int64_t tile_size = 64;  // As in kernels/cpu/loops.h.
+using cpu::tile_size;
 
 void print_launch(const Routine& routine, SourceText& out);
 
@@ -26,6 +27,9 @@ class StagePrinter {
 
   // Whether the variable `streams` says if stores to this buffer should bypass the cache.
   std::function<bool(BufferId)> may_stream = [](BufferId) { return false; };
+
+  // Set where a transposing kernel stores in a local tile: the condition for fetching its operands ahead.
+  std::string fetches_operands_when;
 
  private:
   std::vector<std::pair<BufferId, Expr>> accesses_to_fetch(const Stage& stage) const;

@@ -25,11 +25,6 @@ int cost_of(const Stage& stage) {
   return cost;
 }
 
-// A local array has a negative number.
-bool stores_in_tile(const Kernel& kernel) {
-  return kernel.form == Kernel::Form::transposing && kernel.stages[0].statements[0].buffer < 0;
-}
-
 std::vector<const Statement*> accumulations_of(const Stage& stage) {
   std::vector<const Statement*> all;
   for (const Statement& statement : stage.statements) {
@@ -44,6 +39,28 @@ bool needs_cascade(const Statement& accumulate, const Stage& stage, int64_t most
   for (const Loop& loop : stage.loops) terms *= static_cast<double>(loop.extent.range().high);
   return accumulate.combine == Reducer::sum && is_float(accumulate.value.dtype()) &&
          terms > static_cast<double>(most_terms);
+}
+
+// Where a fold goes through rows of a table that data picks, the hardware cannot foresee them.
+std::vector<std::pair<BufferId, Expr>> rows_looked_up_later(const Stage& stage, Expr lane_axis) {
+  constexpr int64_t steps_ahead = 8;
+  std::vector<std::pair<BufferId, Expr>> rows;
+  if (stage.loops.empty() || same(stage.loops.back().axis, lane_axis)) return rows;
+  const auto [step, steps] = stage.loops.back();
+  const auto uses = [](Expr axis) { return [axis](Expr index) { return contains(index, axis); }; };
+  for (const Statement* accumulate : accumulations_of(stage)) {
+    for (const Expr read : collect(accumulate->value, Op::load)) {
+      if (read.subscripts().empty() || step.is_constant()) continue;
+      const Expr offset = read.subscripts()[0];
+      const Exprs indices = collect(offset, Op::load);
+      if (std::ranges::none_of(indices, uses(step)) || std::ranges::any_of(indices, uses(lane_axis)))
+        continue;
+      // The index is read at a step that the loop takes anyway, so it is in bounds.
+      rows.emplace_back(read.source(),
+                        substitute(offset, Exprs{step}, Exprs{min(step + steps_ahead, steps - 1)}));
+    }
+  }
+  return rows;
 }
 
 std::string identity_text(const Statement& accumulate) {
@@ -109,8 +126,9 @@ std::vector<std::pair<BufferId, Expr>> StagePrinter::accesses_to_fetch(const Sta
   if (kernel_.form == Kernel::Form::transposing) {
     constexpr int64_t rows_ahead = 8;
     const Statement& store = stage.statements[0];
-    if (!stores_in_tile(kernel_)) add(store.buffer, store.offset, kernel_.tile.axis, tile_size);
-    for (const Expr read : stores_in_tile(kernel_) ? collect(store.value, Op::load) : Exprs()) {
+    const bool stores_in_tile = !fetches_operands_when.empty();
+    if (!stores_in_tile) add(store.buffer, store.offset, kernel_.tile.axis, tile_size);
+    for (const Expr read : stores_in_tile ? collect(store.value, Op::load) : Exprs()) {
       if (contains(read, kernel_.column.axis))
         add(read.source(), read.subscripts()[0], kernel_.tile.axis, rows_ahead);
     }
@@ -159,13 +177,17 @@ void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::st
     loop = format("for_each_aligned_vector({} + {}, streams, ", printer_.pointer(store->buffer),
                   printer_.scalar(store->offset - axis));
   }
+  auto accesses = rows_looked_up_later(stage, axis);
+  for (const auto& [buffer, offset] : accesses) printer_.hoist({&offset, 1}, {&axis, 1});
   printer_.open(format("{}{}, [&](i64 column, auto span) INGOT_BODY", loop, range));
   printer_.name(axis, "column");
   printer_.vectorise(axis);
-  for (const auto& [buffer, offset] : accesses_to_fetch(stage)) {
-    const std::string address = format("{} + {}", printer_.pointer(buffer), printer_.scalar(offset));
-    printer_.out().line("{}fetch_ahead({});", stores_in_tile(kernel_) ? "if (is_far) " : "", address);
-  }
+  std::ranges::copy(accesses_to_fetch(stage), std::back_inserter(accesses));
+  const std::string condition =
+      fetches_operands_when.empty() ? "" : format("if ({}) ", fetches_operands_when);
+  for (const auto& [buffer, offset] : accesses)
+    printer_.out().line("{}fetch_ahead({} + {});", condition, printer_.pointer(buffer),
+                        printer_.scalar(offset));
 }
 
 void StagePrinter::print_check(const Statement& check, bool is_vectorised) {

@@ -1,0 +1,11 @@
+// Sizes on which the code generator and the kernels must agree.
+#pragma once
+
+#include "kernels/types.h"
+
+namespace ingot::cpu {
+
+constexpr i64 tile_size = 64;    // Each side of a transposing kernel's tile.
+constexpr int most_streams = 3;  // The arrays that the library prefetches for an epilogue.
+
+}  // namespace ingot::cpu
