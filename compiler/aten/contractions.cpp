@@ -103,7 +103,7 @@ class Contraction {
   static Factor summed_to(const Factor& factor, const Labels& kept) {
     Axes axes;
     for (const int label : except(factor.labels, kept)) axes.push_back(position_of(factor.labels, label));
-    return {sum(factor.tensor, {axes}), among(factor.labels, kept)};
+    return {axes.empty() ? factor.tensor : sum(factor.tensor, {axes}), among(factor.labels, kept)};
   }
 
   Factor take(int64_t position) {
@@ -296,7 +296,7 @@ Value cross(const Call& call) {
 }  // namespace
 
 void add_contractions(Registry& registry) {
-  registry.add("einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", einsum);
+  registry.add("einsum(str equation, Tensor(a)[] tensors, *, int[]? path=None) -> Tensor(a)", einsum);
   registry.add("tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
                [](const Call& call) {
                  const Tensor x = call.tensor("self");

@@ -198,7 +198,7 @@ void add_joining(Registry& registry) {
                  return meshgrid(call.tensors("tensors"),
                                  call.has("indexing") && call.string("indexing") == "xy");
                });
-  registry.add("cartesian_prod(Tensor[] tensors) -> Tensor", [](const Call& call) {
+  registry.add("cartesian_prod(Tensor(a)[] tensors) -> Tensor(a)", [](const Call& call) {
     const Tensors columns = each(meshgrid(call.tensors("tensors"), false), flattened);
     return columns.size() == 1 ? columns.front() : stack(columns, 1);
   });

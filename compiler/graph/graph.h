@@ -58,8 +58,8 @@ struct Constant {
   Bytes data;
   std::string name;
   std::vector<std::string> keys = {};
-  std::optional<uint64_t> prepared_at =
-      {};  // Its place in the weights, if it is made when a model is created.
+  // Instead of `data`: its offset among the prepared weights.
+  std::optional<uint64_t> prepared_at = {};
 };
 
 // A buffer that calls change, as it is when the call begins. Its first value is like a Constant.
@@ -74,8 +74,8 @@ struct State {
 // concatenation and iota.
 struct Map {
   Expr value;
-  bool is_stored =
-      false;  // Never recomputed in its readers: its point is the order of its elements in memory.
+  // Never recomputed in its readers: its point is the order of its elements in memory.
+  bool is_stored = false;
 };
 
 // Each element folds `value` over axes_of(extents, rank). The extents may depend on the element's axes.

@@ -6,18 +6,10 @@
 
 #include "compiler/aten/conversions.h"
 #include "compiler/pt2/formula.h"
-#include "compiler/pt2/origin.h"
 #include "compiler/support/error.h"
 
 namespace ingot::pt2 {
 namespace {
-
-// These return a view if they can, and otherwise a copy.
-bool may_copy(std::string_view name) {
-  constexpr auto names = std::to_array<std::string_view>(
-      {"reshape", "reshape_as", "flatten", "ravel", "contiguous", "to", "type_as", "cpu", "cuda"});
-  return std::ranges::find(names, name.substr(0, name.find('.'))) != names.end();
-}
 
 bool is_set(const ExportedNode& node, std::string_view flag) {
   const Argument* value = node.input(flag);
@@ -31,21 +23,27 @@ bool lies_alike(const TensorMeta* input, const TensorMeta* result) {
          example_layout(*input).merged() == example_layout(*result).merged();
 }
 
+// Whether an einsum's result keeps every label of its operand.
+bool sums_nothing(std::string_view equation) {
+  const size_t arrow = equation.find("->");
+  const std::string_view operand = equation.substr(0, arrow);
+  return std::ranges::all_of(operand, [&](char label) {
+    if (arrow != std::string_view::npos)
+      return label == ' ' || equation.find(label, arrow) != std::string_view::npos;
+    return label == ' ' || label == '.' || std::ranges::count(operand, label) == 1;
+  });
+}
+
+// These combine a list of tensors, and give a view of a lone one if there is nothing to compute.
+bool combines(const ExportedNode& node, std::string_view name, size_t operands) {
+  if (name == "cartesian_prod.default") return operands != 1;
+  if (name != "einsum.default") return false;
+  const Argument* equation = node.input("equation");
+  const auto* text = equation == nullptr ? nullptr : equation->as<std::string>();
+  return operands != 1 || text == nullptr || !sums_nothing(*text);
+}
+
 bool has_example(const Recorded& recorded) { return !recorded.example.is_null(); }
-
-bool has_size_from_data(const TensorMeta* meta) {
-  return meta != nullptr && !std::ranges::all_of(meta->sizes, has_example);
-}
-
-bool has_equal_strides(const TensorMeta& meta) {
-  const StridedLayout layout = example_layout(meta);
-  std::set<int64_t> seen;
-  for (size_t axis = 0; axis < layout.sizes.size(); ++axis) {
-    const int64_t stride = layout.strides[axis];
-    if (layout.sizes[axis] > 1 && stride != 0 && !seen.insert(stride).second) return true;
-  }
-  return false;
-}
 
 }  // namespace
 
@@ -117,6 +115,12 @@ std::vector<const Argument*> statistics_updated_by(const ExportedNode& node) {
   return updated;
 }
 
+bool may_copy(std::string_view name) {
+  constexpr auto names = std::to_array<std::string_view>(
+      {"reshape", "reshape_as", "flatten", "ravel", "contiguous", "to", "type_as", "cpu", "cuda"});
+  return std::ranges::find(names, name.substr(0, name.find('.'))) != names.end();
+}
+
 const Argument* aliased_by(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op,
                            size_t position, const Argument& result) {
   const auto parameter = std::ranges::find_if(op.parameters, &aten::Parameter::is_aliased);
@@ -124,34 +128,11 @@ const Argument* aliased_by(const ExportedGraph& graph, const ExportedNode& node,
   const Argument* input = argument_for(node, op, parameter - op.parameters.begin());
   if (input == nullptr) return nullptr;
   if (const auto* list = input->as<Arguments>())
-    return position < list->size() ? &(*list)[position] : nullptr;
+    return position < list->size() && !combines(node, op.name, list->size()) ? &(*list)[position] : nullptr;
   // A lifted constant stands for a tensor that eager makes anew on each call.
   if (op.name == "lift_fresh.default") return nullptr;
   if (!may_copy(op.name)) return input;
   return !is_set(node, "copy") && lies_alike(graph.meta_of(*input), graph.meta_of(result)) ? input : nullptr;
-}
-
-void DoubtfulLayouts::note(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op) {
-  const auto is_doubtful = [&](const Argument* argument) {
-    return argument->as<Reference>() != nullptr && names_.contains(argument->as<Reference>()->name);
-  };
-  if (is_reshaped_ && std::ranges::any_of(written_by(node, op), is_doubtful)) {
-    throw UserError(
-        "{}: the file does not tell which tensors see this write, since its target comes from overlapping "
-        "windows of a size that depends on data. Call .contiguous() on the windows\n  at {}",
-        operator_name(node), source_line(node.stack_trace));
-  }
-  const auto inputs = leaves_of(node.inputs);
-  const auto overlaps = [&](const Argument* input) {
-    return has_size_from_data(graph.meta_of(*input)) && has_equal_strides(*graph.meta_of(*input));
-  };
-  const bool inherits = std::ranges::any_of(inputs, is_doubtful);
-  const bool computes = std::ranges::none_of(op.parameters, &aten::Parameter::is_aliased);
-  if (!inherits && !(computes && std::ranges::any_of(inputs, overlaps))) return;
-  is_reshaped_ = is_reshaped_ || may_copy(op.name);
-  for (const Argument* result : leaves_of(node.outputs)) {
-    if (has_size_from_data(graph.meta_of(*result))) names_.insert(result->as<Reference>()->name);
-  }
 }
 
 StridedLayout example_layout(const TensorMeta& meta) {

@@ -2,8 +2,6 @@
 // now, a write replaces that tensor, and a view taken earlier is derived again when it is next read.
 #pragma once
 
-#include <set>
-
 #include "compiler/aten/registry.h"
 #include "compiler/pt2/exported.h"
 
@@ -49,20 +47,12 @@ std::vector<const Argument*> written_by(const ExportedNode& node, const aten::Op
 // The running statistics that a normalisation updates in training, which its schema does not declare.
 std::vector<const Argument*> statistics_updated_by(const ExportedNode& node);
 
+// Whether the operator returns a view if it can, and otherwise a copy.
+bool may_copy(std::string_view name);
+
 // The input whose memory a node's result shares in eager, or null. `position` counts leaves of its outputs.
 const Argument* aliased_by(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op,
                            size_t position, const Argument& result);
-
-// Export may record other strides than eager's for what is computed from overlapping windows whose number
-// depends on data. Throws if those strides would decide where a write lands.
-class DoubtfulLayouts {
- public:
-  void note(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op);
-
- private:
-  std::set<std::string_view> names_;
-  bool is_reshaped_ = false;
-};
 
 // The strides of the export example. A size from data counts as some number above 1.
 StridedLayout example_layout(const TensorMeta& meta);

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "compiler/pt2/aliasing.h"
+#include "compiler/pt2/doubtful_layouts.h"
 #include "compiler/pt2/origin.h"
 #include "compiler/pt2/python_numbers.h"
 #include "compiler/support/error.h"
@@ -95,6 +96,34 @@ std::string_view reported_name(const ExportedNode& node) {
       may_decompose ? "Saving `program.run_decompositions()` instead may replace some. " : "");
 }
 
+// Which input of a graph each name is a view of.
+class Roots {
+ public:
+  explicit Roots(const ExportedGraph& graph) {
+    for (size_t i = 0; i < graph.inputs.size(); ++i) {
+      if (const auto* input = graph.inputs[i].as<Reference>()) roots_[input->name] = i;
+    }
+  }
+
+  std::optional<size_t> of(const Argument* argument) const {
+    const auto* reference = argument == nullptr ? nullptr : argument->as<Reference>();
+    const auto found = reference == nullptr ? roots_.end() : roots_.find(reference->name);
+    return found == roots_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  void share(const Argument& result, const Argument* input) {
+    const auto* reference = result.as<Reference>();
+    if (const auto root = of(input); root && reference != nullptr) roots_[reference->name] = *root;
+  }
+
+ private:
+  std::unordered_map<std::string_view, size_t> roots_;
+};
+
+const Argument* item_of(const std::vector<const Argument*>& list, size_t position) {
+  return position < list.size() ? list[position] : nullptr;
+}
+
 }  // namespace
 
 std::vector<const ExportedGraph*> subgraphs_of(const ExportedNode& node) {
@@ -172,38 +201,6 @@ void Survey::find_live_nodes(const ExportedGraph& graph, GraphSurvey& result) co
   }
   std::ranges::reverse(result.live_nodes);
 }
-
-namespace {
-
-// Which input of a graph each name is a view of.
-class Roots {
- public:
-  explicit Roots(const ExportedGraph& graph) {
-    for (size_t i = 0; i < graph.inputs.size(); ++i) {
-      if (const auto* input = graph.inputs[i].as<Reference>()) roots_[input->name] = i;
-    }
-  }
-
-  std::optional<size_t> of(const Argument* argument) const {
-    const auto* reference = argument == nullptr ? nullptr : argument->as<Reference>();
-    const auto found = reference == nullptr ? roots_.end() : roots_.find(reference->name);
-    return found == roots_.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  void share(const Argument& result, const Argument* input) {
-    const auto* reference = result.as<Reference>();
-    if (const auto root = of(input); root && reference != nullptr) roots_[reference->name] = *root;
-  }
-
- private:
-  std::unordered_map<std::string_view, size_t> roots_;
-};
-
-const Argument* item_of(const std::vector<const Argument*>& list, size_t position) {
-  return position < list.size() ? list[position] : nullptr;
-}
-
-}  // namespace
 
 void Survey::find_writes(const ExportedGraph& graph, GraphSurvey& result) const {
   Roots roots(graph);

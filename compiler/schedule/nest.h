@@ -6,9 +6,8 @@
 namespace ingot {
 
 struct Nest {
-  std::vector<Loop> loops;  // Outermost first. None has extent 1.
-  std::vector<Loop>
-      reduced;  // Inside them; `statement.combine` folds the value over these before it is stored.
+  std::vector<Loop> loops;    // Outermost first. None has extent 1.
+  std::vector<Loop> reduced;  // Inside them. `statement.combine` folds the value over these.
   Statement statement;
   bool is_reduction = false;
   bool is_serial = false;

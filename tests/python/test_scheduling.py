@@ -128,3 +128,30 @@ def test_short_slices_broadcast_only_as_they_did_at_export(tmp_path):
 def test_a_join_whose_parts_run_in_different_kernels(tmp_path):
     function = lambda x: F.pad(x[None], (1, 1), mode="replicate").var([1, 0, 2], correction=0)
     assert_like_eager(compiled(tmp_path, function, (torch.randn(3, 3),)), function, torch.randn(3, 3))
+
+
+def test_transposed_indices_are_checked(tmp_path):
+    def looked_up(x, indices):
+        return x.gather(0, indices.t())
+
+    x = torch.randn(50, 70)
+    model = compiled(tmp_path, looked_up, (x, torch.randint(50, (70, 90))))
+    indices = torch.randint(50, (70, 90))
+    assert_like_eager(model, looked_up, x, indices)
+    indices[69, 3] = 50
+    with pytest.raises(ingot.Error, match="50"):
+        model(x, indices)
+
+
+def test_short_strides_tiny_products_and_bags(tmp_path):
+    def mixed(x, matrices, ids):
+        pooled = F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x.double(), 2)
+        turned = x.flip(-1), (x > 0).flip(-1), x.half()[..., 1::2] + 1
+        return *pooled, *turned, matrices @ matrices.mT, F.embedding_bag(ids, x[0, 0], torch.tensor([0, 1, 1, 13]))
+
+    def inputs(batch, width):
+        return torch.randn(batch, 3, 9, width), torch.randn(batch, 5, 3, 4), torch.randint(9, (30,))
+
+    model = compiled(tmp_path, mixed, inputs(2, 40), ({0: AUTO, 3: Dim.AUTO}, {0: AUTO}, None))
+    for batch, width in (1, 8), (3, 70):
+        assert_like_eager(model, mixed, *inputs(batch, width))
