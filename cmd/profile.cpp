@@ -27,7 +27,9 @@ std::string Profile::table() const {
     nanoseconds += totals_[step].nanoseconds;
     width = std::max(width, steps_[step].text.size());
   }
-  std::ranges::stable_sort(order, std::greater(), [&](size_t step) { return totals_[step].nanoseconds; });
+  std::ranges::sort(order, {}, [&](size_t step) {
+    return std::pair(-static_cast<double>(totals_[step].nanoseconds), step);
+  });
   std::string text = fmt::format("{:>10} {:>6} {:>8} {:>7}  {:{}}  source\n", "us/call", "share", "GFLOP/s",
                                  "GB/s", "step", width);
   for (const size_t step : order) {

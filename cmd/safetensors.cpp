@@ -64,9 +64,11 @@ std::vector<NamedTensor> parse_safetensors(const Bytes& file, const std::string&
 
 void write_safetensors(const std::vector<NamedTensor>& tensors, const std::string& path) {
   // With the widest elements first, every tensor is aligned.
-  std::vector<NamedTensor> ordered = tensors;
-  std::ranges::stable_sort(ordered, std::greater(),
-                           [](const NamedTensor& item) { return byte_size(item.tensor.dtype); });
+  std::vector<NamedTensor> ordered;
+  for (int width = 8; width > 0; width /= 2) {
+    std::ranges::copy_if(tensors, std::back_inserter(ordered),
+                         [&](const NamedTensor& item) { return byte_size(item.tensor.dtype) == width; });
+  }
   std::vector<std::string> fields;
   size_t offset = 0;
   for (const auto& [name, tensor] : ordered) {
