@@ -25,6 +25,14 @@ Tensor matmul_by_reduction(Tensor left, Tensor right) {
   return cast(sums, left.dtype());
 }
 
+bool are_tiny_matrices(Tensor left, Tensor right) {
+  constexpr int64_t most_multiplications = 128;
+  return left.rank() > 2 &&
+         (left.size(-2) * left.size(-1) * right.size(-1) <= most_multiplications).is_true();
+}
+
+bool has_few_channels(Tensor weight) { return (weight.size(0) <= 3 && weight.size(1) <= 4).is_true(); }
+
 Tensor composed_matmul(Tensor result) {
   const auto& matmul = std::get<prim::Matmul>(result.node().primitive);
   return matmul_by_reduction(result.builder().tensor(matmul.left), result.builder().tensor(matmul.right));

@@ -14,4 +14,11 @@ Tensor composed_attention(Tensor result, const std::function<Tensor(Tensor, Tens
 
 Tensor matmul_by_reduction(Tensor left, Tensor right);
 
+// Whether these are batches of matrices so small that starting each product would take longer than computing
+// it.
+bool are_tiny_matrices(Tensor left, Tensor right);
+
+// Whether a convolution would leave a kernel's tile of channels and filters nearly empty.
+bool has_few_channels(Tensor weight);
+
 }  // namespace ingot

@@ -78,10 +78,6 @@ bool has_narrow_groups(const Shape& weight, int64_t groups) {
   return groups > 1 && weight.size() <= 4 && (width == 1 || is_square);
 }
 
-// The library's vectors run along the filters, and would be nearly empty. Generated loops run along the
-// image.
-bool has_few_channels(Tensor weight) { return (weight.size(0) <= 3 && weight.size(1) <= 4).is_true(); }
-
 Tensor depthwise(Planar conv) {
   if (conv.weight.size(1).is(1)) {  // Each of a channel's filters gets a copy of it.
     const Expr filters = conv.weight.size(0);

@@ -12,13 +12,6 @@ namespace {
 
 bool computes_in_float32(Tensor x) { return compute_type(x.dtype()) == DType::f32; }
 
-// Whether the result is a batch of products so small that starting each would take longer than computing it.
-bool has_tiny_matrices(Tensor result, Tensor left) {
-  constexpr int64_t most_multiplications = 128;
-  return result.rank() > 2 &&
-         (result.size(-2) * result.size(-1) * left.size(-1) <= most_multiplications).is_true();
-}
-
 Tensor with_two_batch_axes(Tensor x) {
   while (x.rank() < 4) x = unsqueeze(x, 0);
   const Shape& shape = x.shape();
@@ -57,7 +50,7 @@ class CpuLowering {
       }
       lowered = known->second;
       lowered.left = left.id();
-    } else if (has_tiny_matrices(result, left)) {
+    } else if (are_tiny_matrices(builder.tensor(matmul.left), right)) {
       return composed_matmul(result);
     } else {
       lowered.right = with_two_batch_axes(cast(right, DType::f32)).id();

@@ -44,7 +44,8 @@ Tensor with_one_batch_axis(Tensor x) {
 
 Tensor multiply(Tensor left, Tensor right) {
   // One row reads each weight once, which a generated reduction does as fast, and with fusion.
-  if (!is_float(left.dtype()) || left.size(-2).range().high <= 1) return matmul_by_reduction(left, right);
+  if (!is_float(left.dtype()) || left.size(-2).range().high <= 1 || are_tiny_matrices(left, right))
+    return matmul_by_reduction(left, right);
   const Tensor rows = with_one_batch_axis(left);
   const Tensor product = left.builder().append(prim::Matmul{rows.id(), with_one_batch_axis(right).id()},
                                                with(rows.shape(), 2, right.size(-1)), left.dtype());
@@ -102,9 +103,10 @@ Tensor convolution_on_tensor_cores(Tensor result, const prim::Convolution& conv)
 }
 
 Tensor lower_convolution(Tensor result, const prim::Convolution& conv) {
-  const Expr channels = result.builder().tensor(conv.weight).size(1);
+  const Tensor weight = result.builder().tensor(conv.weight);
+  const Expr channels = weight.size(1);
   constexpr int64_t fewest_channels_for_a_product = 16;
-  if (!is_float(result.dtype()) || channels.is(0) ||
+  if (!is_float(result.dtype()) || channels.is(0) || has_few_channels(weight) ||
       (conv.groups > 1 && channels.range().high < fewest_channels_for_a_product)) {
     return composed_convolution(result);
   }

@@ -34,13 +34,19 @@ bool sums_nothing(std::string_view equation) {
   });
 }
 
-// These combine a list of tensors, and give a view of a lone one if there is nothing to compute.
-bool combines(const ExportedNode& node, std::string_view name, size_t operands) {
-  if (name == "cartesian_prod.default") return operands != 1;
-  if (name != "einsum.default") return false;
+// These combine a list of tensors, and give a view of a lone one if there is nothing to compute or convert.
+bool combines(const ExportedGraph& graph, const ExportedNode& node, std::string_view name) {
+  if (name != "einsum.default" && name != "cartesian_prod.default") return false;
+  std::vector<const TensorMeta*> tensors;
+  for (const Arguments* side : {&node.inputs, &node.outputs}) {
+    for (const Argument* leaf : leaves_of(*side)) {
+      if (const TensorMeta* meta = graph.meta_of(*leaf)) tensors.push_back(meta);
+    }
+  }
+  if (tensors.size() != 2 || tensors[0]->dtype != tensors[1]->dtype) return true;
   const Argument* equation = node.input("equation");
   const auto* text = equation == nullptr ? nullptr : equation->as<std::string>();
-  return operands != 1 || text == nullptr || !sums_nothing(*text);
+  return text != nullptr && !sums_nothing(*text);
 }
 
 bool has_example(const Recorded& recorded) { return !recorded.example.is_null(); }
@@ -115,6 +121,10 @@ std::vector<const Argument*> statistics_updated_by(const ExportedNode& node) {
   return updated;
 }
 
+bool may_alias(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op) {
+  return std::ranges::any_of(op.parameters, &aten::Parameter::is_aliased) && !combines(graph, node, op.name);
+}
+
 bool may_copy(std::string_view name) {
   constexpr auto names = std::to_array<std::string_view>(
       {"reshape", "reshape_as", "flatten", "ravel", "contiguous", "to", "type_as", "cpu", "cuda"});
@@ -123,12 +133,12 @@ bool may_copy(std::string_view name) {
 
 const Argument* aliased_by(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op,
                            size_t position, const Argument& result) {
+  if (!may_alias(graph, node, op)) return nullptr;
   const auto parameter = std::ranges::find_if(op.parameters, &aten::Parameter::is_aliased);
-  if (parameter == op.parameters.end()) return nullptr;
   const Argument* input = argument_for(node, op, parameter - op.parameters.begin());
   if (input == nullptr) return nullptr;
   if (const auto* list = input->as<Arguments>())
-    return position < list->size() && !combines(node, op.name, list->size()) ? &(*list)[position] : nullptr;
+    return position < list->size() ? &(*list)[position] : nullptr;
   // A lifted constant stands for a tensor that eager makes anew on each call.
   if (op.name == "lift_fresh.default") return nullptr;
   if (!may_copy(op.name)) return input;

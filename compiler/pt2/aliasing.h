@@ -47,6 +47,9 @@ std::vector<const Argument*> written_by(const ExportedNode& node, const aten::Op
 // The running statistics that a normalisation updates in training, which its schema does not declare.
 std::vector<const Argument*> statistics_updated_by(const ExportedNode& node);
 
+// Whether the node rearranges or converts its operand, rather than computing new values.
+bool may_alias(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op);
+
 // Whether the operator returns a view if it can, and otherwise a copy.
 bool may_copy(std::string_view name);
 

@@ -41,7 +41,7 @@ void DoubtfulLayouts::note(const ExportedGraph& graph, const ExportedNode& node,
     return has_size_from_data(graph.meta_of(*input)) && has_equal_strides(*graph.meta_of(*input));
   };
   const bool inherits = std::ranges::any_of(inputs, is_doubtful);
-  const bool computes = std::ranges::none_of(op.parameters, &aten::Parameter::is_aliased);
+  const bool computes = !may_alias(graph, node, op);
   if (!inherits && !(computes && std::ranges::any_of(inputs, overlaps))) return;
   is_reshaped_ = is_reshaped_ || may_copy(op.name);
   for (const Argument* result : leaves_of(node.outputs)) {

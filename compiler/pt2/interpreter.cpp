@@ -85,8 +85,7 @@ void autocast(Value& value, DType type) {
 void autocast(const aten::Operator& op, const TensorMeta* result, NamedValues& values) {
   const auto type = result == nullptr ? std::nullopt : dtype_named(result->dtype);
   if (!type || compute_type(*type) != DType::f32) return;
-  if (std::ranges::any_of(op.parameters, [](const auto& each) { return each.is_aliased || each.is_written; }))
-    return;
+  if (std::ranges::any_of(op.parameters, &aten::Parameter::is_written)) return;
   // Normalisations take float32 weights beside a 16-bit input, as they are.
   if (is_half(*type) && op.name.find("_norm") != std::string::npos) return;
   for (auto& entry : values) autocast(entry.second, *type);
@@ -204,7 +203,7 @@ Slots Interpreter::call_operator(const ExportedNode& node, const aten::Operator&
   }
   if (const Argument* self = node.input("self"); self != nullptr && has_parameter(op, "storage")) {
     describe_storage(alias_of(*self).storage(), symbols_, arguments);
-  } else if (is_autocast_ && !outputs.empty()) {
+  } else if (is_autocast_ && !outputs.empty() && !may_alias(graph_, node, op)) {
     autocast(op, graph_.meta_of(*outputs[0]), arguments);
   }
   const aten::Call call(builder_, with_defaults(op, std::move(arguments)));

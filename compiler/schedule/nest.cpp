@@ -35,6 +35,15 @@ void open_loops(Nest& nest, const Shape& domain, const std::vector<int>& order) 
   nest.substitute(from, to);
 }
 
+// A check of broadcast values need not look at each of them again and again.
+void drop_repeating_loops(Nest& check) {
+  const Exprs exprs = check.expressions();
+  std::erase_if(check.loops, [&](const Loop& loop) {
+    return loop.extent.range().low > 0 &&
+           std::ranges::none_of(exprs, [&](Expr expr) { return contains(expr, loop.axis); });
+  });
+}
+
 // The number of loads that vectors along `loop` would have to gather. A stride of -1 or 2 takes only a
 // shuffle.
 int gathers_along(const Nest& nest, const Loop& loop) {
@@ -158,6 +167,7 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
                  .message = with_source(check->message, node.origin.get()),
                  .shows_value = !check->shown.is_null()};
     open_loops(nest, check->domain, identity_order(check->domain.size()));
+    drop_repeating_loops(nest);
   } else if (const auto* scatter = node.as<prim::Scatter>()) {
     Index index;
     for (const Expr subscript : scatter->index) index.push_back(placement.flattened(subscript));

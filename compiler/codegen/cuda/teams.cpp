@@ -109,6 +109,7 @@ class Plan {
       return std::nullopt;
     constexpr int64_t threads_of_a_gpu = 1 << 17;
     const bool is_small = items_.count().range().high <= threads_of_a_gpu / most;
+    if (!is_small && has_short_rows()) return Layout{1, true};
     const int64_t wanted =
         std::max(is_small ? most : divide_up(most, usual_trips), std::min<int64_t>(most, 16));
     return Layout{std::min(static_cast<int>(std::bit_ceil(static_cast<uint64_t>(wanted))), widest_team),
@@ -141,6 +142,14 @@ class Plan {
   }
 
  private:
+  // Such a row takes one thread less time than a team would spend on its exchange.
+  bool has_short_rows() const {
+    constexpr int64_t most_elements = 12;
+    return std::ranges::all_of(kernel_.stages, [](const Stage& stage) {
+      return product(extents_of(stage.loops)).range().high <= most_elements;
+    });
+  }
+
   // Long loops take no more lanes than their own loads need, which leaves more items to share out.
   int lanes_across() const {
     const Loop inner = innermost_of({kernel_.row, kernel_.column});

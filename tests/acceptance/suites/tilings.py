@@ -73,6 +73,29 @@ def scans_and_sorts() -> Case:
 
 
 @case
+def sorts_of_narrow_keys() -> Case:
+    def order(x):
+        keys = x, x.double(), (x * 9).to(torch.int8), x > 0
+        return [key.argsort(dim=1, descending=i % 2 == 1, stable=True) for i, key in enumerate(keys)]
+
+    def call(rows, length):
+        x = torch.randint(-40, 40, (rows, length)) / 4
+        return (x.where(x != 1, -0.0),)
+
+    return Case(Fn(order), [call(4, 33), call(2, 3), call(3, 200), call(1, 9001)], (BOTH,))
+
+
+@case
+def tiny_rows_matrices_and_filters() -> Case:
+    def small(x, weight, ids):
+        image = F.conv2d(x[None, None].flatten(3), weight, padding=1)
+        return x.sum(-1), x.flatten(1).softmax(1), x @ x.mT, image, x.gather(0, ids[:, None, None].expand(-1, 3, 3))
+
+    calls = [(torch.randn(n, 3, 3), torch.randn(2, 1, 3, 3), torch.randint(n, (7,))) for n in (5, 2, 300)]
+    return Case(Fn(small), calls, ({0: AUTO}, None, None))
+
+
+@case
 def linear_layers() -> Case:
     layers = nn.Sequential(nn.Linear(13, 200), nn.GELU(), nn.Linear(200, 515), nn.Linear(515, 3, bias=False))
     return Case(layers, [(torch.randn(n, 13),) for n in (5, 1, 131)], ({0: AUTO},))
