@@ -6,25 +6,15 @@
 
 namespace ingot::cuda {
 
-template <class Key, class T>
-INGOT_INLINE Key ordered_bits(T x) {
-  constexpr Key middle = Key{1} << (8 * sizeof(Key) - 1);
-  if constexpr (is_real<T>) {
-    const Key magnitude = bit_cast<Key>(x) & ~middle;
-    return x != x ? ~Key{0} : (x < 0 ? middle - magnitude : middle + magnitude);
-  } else {
-    return static_cast<Key>(x) ^ (is_signed<T> ? middle : 0);
-  }
-}
-
-// Keys ascend with the values, and take 32 bits if the values do. NaN is the largest, and the two zeros are
-// equal.
+// Keys ascend with the values. NaN is the largest, and the two zeros are equal.
 template <class T>
-INGOT_INLINE auto sort_key(T x) {
-  if constexpr (sizeof(T) == 8) {
-    return ordered_bits<u64>(x);
+INGOT_INLINE u64 sort_key(T x) {
+  constexpr u64 middle = u64{1} << 63;
+  if constexpr (is_real<T>) {
+    const u64 magnitude = bit_cast<u64>(abs(static_cast<f64>(x)));
+    return x != x ? ~u64{0} : (x < 0 ? middle - magnitude : middle + magnitude);
   } else {
-    return ordered_bits<u32>(x);
+    return static_cast<u64>(x) ^ (is_signed<T> ? middle : 0);
   }
 }
 
@@ -37,48 +27,39 @@ INGOT_INLINE void put_sorted(const Sort& sort, i64 row, i64 run_start, i64 place
   }
 }
 
-// A key and its place in a run, which orders equal keys. With a narrow key the two are one word.
-template <class Key>
-struct alignas(2 * sizeof(Key)) Entry {
-  Key place, key;
-
-  INGOT_INLINE bool operator<(Entry other) const {
-    if constexpr (sizeof(Key) == 4) {
-      return (u64{key} << 32 | place) < (u64{other.key} << 32 | other.place);
-    } else {
-      return key < other.key || (key == other.key && place < other.place);
-    }
-  }
-};
-
-// A bitonic network in shared memory.
+// A bitonic network in shared memory. Equal keys are ordered by position.
 template <class T>
 INGOT_INLINE void sort_runs(const Sort& sort) {
-  using Key = decltype(sort_key(read(static_cast<const T*>(nullptr))));
   begin_kernel();
   const int run = sort.run;
-  auto* entries = shared_memory<Entry<Key>>();
+  u64* keys = shared_memory<u64>();
+  u32* places = reinterpret_cast<u32*>(keys + run);
   const i64 runs = (sort.length + run - 1) / run;
   const i64 row = blockIdx.x / runs;
   const i64 start = blockIdx.x % runs * run;
   const T* in = static_cast<const T*>(sort.from) + row * sort.length + start;
-  const Key flip = -static_cast<Key>(sort.is_descending);
-  for (u32 i = threadIdx.x; i < run; i += blockDim.x)
-    entries[i] = {i, start + i < sort.length ? sort_key(read(in + i)) ^ flip : ~Key{0}};
-  __syncthreads();
+  for (int i = threadIdx.x; i < run; i += blockDim.x) {
+    keys[i] = start + i < sort.length ? sort_key(read(in + i)) ^ -sort.is_descending : ~u64{0};
+    places[i] = i;
+  }
   for (int size = 2; size <= run; size *= 2) {
     for (int distance = size / 2; distance > 0; distance /= 2) {
-      // Up to a distance of 32, a warp's pairs lie among its own 64 entries.
-      distance >= 32 ? __syncthreads() : __syncwarp();
+      __syncthreads();
       if (2 * threadIdx.x >= run) continue;
       const int a = 2 * threadIdx.x - (threadIdx.x & distance - 1);
-      const Entry<Key> low = entries[a], high = entries[a + distance];
-      if ((low < high) != ((a & size) == 0)) entries[a] = high, entries[a + distance] = low;
+      const int b = a + distance;
+      const u64 key_a = keys[a], key_b = keys[b];
+      const u32 place_a = places[a], place_b = places[b];
+      const bool is_ordered = key_a < key_b || (key_a == key_b && place_a < place_b);
+      if (is_ordered == ((a & size) == 0)) continue;
+      keys[a] = key_b, keys[b] = key_a;
+      places[a] = place_b, places[b] = place_a;
     }
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < run && start + i < sort.length; i += blockDim.x)
-    put_sorted(sort, row, start, i, {entries[i].key, start + static_cast<i64>(entries[i].place)});
+  for (int i = threadIdx.x; i < run && start + i < sort.length; i += blockDim.x) {
+    put_sorted(sort, row, start, i, {keys[i], start + places[i]});
+  }
 }
 
 // Each thread places one item, by counting those of the neighbouring run that go before it.

@@ -99,7 +99,8 @@ bool argsort(rt::Call* call, int kernel, const void* in, i64* out, i64 rows, i64
   }
   sort.to = buffers;
   const Launch runs{kernel, static_cast<int>(clamp(sort.run / 2, warp_size, 1024)),
-                    rows * ceil_div(length, sort.run), static_cast<int>(sort.run * 2 * sizeof(u64))};
+                    rows * ceil_div(length, sort.run),
+                    static_cast<int>(sort.run * (sizeof(u64) + sizeof(u32)))};
   if (!launch(call, runs, &sort, sizeof sort)) return false;
   for (; sort.run < length; sort.run *= 2) {
     constexpr int threads = 256;
