@@ -38,6 +38,12 @@ std::string_view infix_sign(Expr expr) {
   }
 }
 
+bool may_wrap(Expr expr) {
+  const Op op = expr.op();
+  return is_integer(expr.dtype()) && expr.dtype() != DType::index &&
+         (op == Op::add || op == Op::sub || op == Op::mul || op == Op::neg);
+}
+
 std::string_view function_name(Expr expr) {
   if (expr.dtype() != DType::boolean) return name_of(expr.op());
   switch (expr.op()) {
@@ -181,6 +187,9 @@ std::string Printer::operation(Expr expr, const std::vector<std::string>& operan
       (expr.op() == Op::add || expr.op() == Op::mul)) {
     return checked_arithmetic(expr, operands);
   }
+
+  if (!dialect_.operators_wrap && may_wrap(expr))
+    return define(format("{}({})", name_of(expr.op()), listed(operands)));
 
   std::string text;
   if (const std::string_view sign = infix_sign(expr); !sign.empty()) {

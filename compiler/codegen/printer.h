@@ -18,8 +18,9 @@ std::string literal_text(Expr constant);
 class Printer {
  public:
   struct Dialect {
-    std::string on_overflow =
-        {};  // If set, `index` arithmetic is checked, and this statement handles overflow.
+    // If set, `index` arithmetic is checked, and this statement handles overflow.
+    std::string on_overflow = {};
+    bool operators_wrap = true;     // If not, sums and products of integer data are calls.
     bool stores_collide = false;    // Combining stores always go through scatter_combine.
     std::string streams_when = {};  // If set, a flag under which whole-vector stores bypass the cache.
   };

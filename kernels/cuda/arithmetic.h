@@ -73,12 +73,37 @@ INGOT_INLINE f32 round_to(f32 x) {
   return is_same<Half, bf16> ? __uint_as_float(pack_halves<bf16>(0, x)) : from_bits<f16>(to_bits<f16>(x));
 }
 
-// Division. Integers do not trap on a GPU, but the compiler must not see a divisor that would.
+// NVRTC assumes that signed integers never overflow, and has no option against that. Unsigned ones wrap.
 
 template <class T>
-INGOT_INLINE T negated(T x) {
-  return static_cast<T>(u64{0} - static_cast<u64>(x));
+INGOT_INLINE auto wrapping(T x) {
+  if constexpr (is_real<T>) {
+    return x;
+  } else if constexpr (sizeof(T) == sizeof(u64)) {
+    return static_cast<u64>(x);
+  } else {
+    return static_cast<u32>(x);
+  }
 }
+
+template <class T>
+INGOT_INLINE T add(T a, T b) {
+  return static_cast<T>(wrapping(a) + wrapping(b));
+}
+template <class T>
+INGOT_INLINE T sub(T a, T b) {
+  return static_cast<T>(wrapping(a) - wrapping(b));
+}
+template <class T>
+INGOT_INLINE T mul(T a, T b) {
+  return static_cast<T>(wrapping(a) * wrapping(b));
+}
+template <class T>
+INGOT_INLINE T neg(T x) {
+  return static_cast<T>(-wrapping(x));
+}
+
+// Division. Integers do not trap on a GPU, but the compiler must not see a divisor that would.
 
 template <class T>
 INGOT_INLINE T harmless_divisor(T b) {
@@ -90,7 +115,7 @@ INGOT_INLINE T div(T a, T b) {
   if constexpr (is_real<T>) {
     return a / b;
   } else {
-    return is_signed<T> && b == T(-1) ? negated(a) : T(a / harmless_divisor(b));
+    return is_signed<T> && b == T(-1) ? neg(a) : T(a / harmless_divisor(b));
   }
 }
 
@@ -137,7 +162,7 @@ INGOT_INLINE T abs(T x) {
   if constexpr (is_real<T>) {
     return ::fabs(x);
   } else {
-    return x < 0 ? negated(x) : x;
+    return x < 0 ? neg(x) : x;
   }
 }
 
@@ -146,7 +171,7 @@ INGOT_INLINE T fma(T a, T b, T c) {
   if constexpr (is_real<T>) {
     return ::fma(a, b, c);
   } else {
-    return a * b + c;
+    return add(mul(a, b), c);
   }
 }
 
@@ -162,13 +187,13 @@ INGOT_INLINE T shift_right(T a, T count) {
 struct Sum {
   template <class T>
   INGOT_INLINE static T combine(T a, T b) {
-    return a + b;
+    return add(a, b);
   }
 };
 struct Product {
   template <class T>
   INGOT_INLINE static T combine(T a, T b) {
-    return a * b;
+    return mul(a, b);
   }
 };
 struct Min {

@@ -7,7 +7,7 @@ namespace ingot::codegen::cuda {
 using fmt::format;
 
 RoutineSource::RoutineSource(const Routine& routine)
-    : routine_(routine), host_(host_text_), device_(device_text_) {
+    : routine_(routine), host_(host_text_), device_(device_text_, {.operators_wrap = false}) {
   host_.open(routine_header);
   unpack_arguments(routine, host_);
 }

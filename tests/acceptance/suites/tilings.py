@@ -172,3 +172,18 @@ def attention_behind_a_mask() -> Case:
         return torch.randn(1, heads, length, 80), visible.expand(length, length).clone()
 
     return Case(Fn(attend), [call(3, 70), call(2, 200)], ({1: AUTO, 2: AUTO}, BOTH))
+
+
+@case
+def wide_integers_wrap() -> Case:
+    """A compiler that takes signed overflow for impossible would simplify each of these."""
+
+    def overflow(x):
+        return x + 1 > x, (x * 6).div(3, rounding_mode="trunc"), x * x >= 0, -x < 0, x - 5 < x, (x * 7).double()
+
+    def call(n):
+        limits = [torch.iinfo(dtype) for dtype in (torch.int32, torch.int64)]
+        rows = [torch.tensor([each.max, each.min, each.max // 3, 3**19, -7]).repeat(n)[:n] for each in limits]
+        return rows[0].int(), rows[1]
+
+    return Case(Fn(lambda x, y: (*overflow(x), *overflow(y))), [call(n) for n in (5, 1, 70)], ({0: AUTO}, {0: AUTO}))
