@@ -200,6 +200,29 @@ void Lease::use_current_stream(const Framework* framework) const {
   context.api().context_set_stream(context.get(), current_cuda_stream(framework, model_.cuda_device));
 }
 
+void Turn::refuse_holder() const {
+  if (holder_.load(std::memory_order_relaxed) == std::this_thread::get_id())
+    refuse("a custom operator cannot use the state of the call that runs it");
+}
+
+void Turn::lock() {
+  refuse_holder();
+  mutex_.lock();
+  holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+}
+
+bool Turn::try_lock() {
+  refuse_holder();
+  if (!mutex_.try_lock()) return false;
+  holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  return true;
+}
+
+void Turn::unlock() {
+  holder_.store({}, std::memory_order_relaxed);
+  mutex_.unlock();
+}
+
 Object create_model_type() {
   static PyMethodDef methods[] = {{"describe", describe, METH_NOARGS, nullptr},
                                   {"cancel", cancel, METH_NOARGS, nullptr},

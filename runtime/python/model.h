@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "runtime/python/tensors.h"
@@ -50,13 +51,27 @@ class Lease {
   Workplace* workplace_ = nullptr;
 };
 
+// A mutex that refuses its own holder, who would wait for ever.
+class Turn {
+ public:
+  void lock();
+  bool try_lock();
+  void unlock();
+
+ private:
+  void refuse_holder() const;
+
+  std::mutex mutex_;
+  std::atomic<std::thread::id> holder_;
+};
+
 struct State {
   State(std::shared_ptr<Model> owner, const host::Context& context)
       : model(std::move(owner)), state(context.create_state()) {}
 
   std::shared_ptr<Model> model;
   host::State state;
-  std::mutex turn;  // Never awaited while holding the GIL.
+  Turn turn;  // Never awaited while holding the GIL.
 };
 
 Object create_model_type();

@@ -203,3 +203,27 @@ def test_an_interrupt_in_a_custom_operator_stays_an_interrupt(mixer):
     model = ingot.load(mixer, operators={"sample::mix": mix, "sample::halve": raising(KeyboardInterrupt())})
     with pytest.raises(KeyboardInterrupt):
         model(torch.ones(2, 3))
+
+
+def test_a_custom_operator_that_uses_its_own_calls_state_is_refused(tmp_path):
+    class Tally(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x):
+            return self.total.add_(torch.ops.sample.halve(x)) + 0
+
+    def meddle(x):
+        if uses:
+            uses.pop()()
+        return halve(x)
+
+    x = torch.ones(3)
+    ingot.compile(export(Tally(), (x,)), tmp_path / "tally.so", custom_ops=["sample::halve"])
+    model = ingot.load(tmp_path / "tally.so", operators={"sample::halve": meddle})
+    uses = [lambda: model(x), model.state.reset, model.state.copy, lambda: model.state["total"]]
+    while uses:
+        with pytest.raises(ingot.Error, match="cannot use the state of the call that runs it"):
+            model(x)
+    assert_close(model(x), x / 2)
