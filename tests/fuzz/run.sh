@@ -9,10 +9,11 @@ seconds=${1:-600}
 parsers=("${@:2}")
 
 [[ -e build/build.ninja ]] || cmake -S . -B build -G Ninja >/dev/null
-cmake --build build -j "${JOBS:-$(nproc)}" --target ingot ingot_fuzz
+cmake --build build -j "${JOBS:-$(nproc)}" --target ingot ingot_python ingot_fuzz
 if [[ ! -e build/fuzz/corpus ]]; then
   use_python
-  "$INGOT_PYTHON" tests/fuzz/seeds.py build/fuzz/corpus
+  PYTHONPATH=build/python "$INGOT_PYTHON" tests/fuzz/seeds.py build/fuzz/seeds
+  mv build/fuzz/seeds build/fuzz/corpus
 fi
 ((${#parsers[@]})) || mapfile -t parsers < <(ls build/fuzz/corpus)
 
