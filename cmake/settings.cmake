@@ -22,10 +22,10 @@ add_link_options(-fuse-ld=lld -Wl,--gc-sections -Wl,--as-needed)
 # Relocating LLVM's tables would cost each run of a position-independent executable many milliseconds.
 string(APPEND CMAKE_EXE_LINKER_FLAGS " -no-pie")
 
-set(INGOT_SANITIZE "" CACHE STRING "Sanitizers for the compiler and its tests, such as address,undefined")
+set(INGOT_SANITIZE "" CACHE STRING "Sanitizers for the compiler and the C++ tests, such as address,undefined")
 set(ingot_host_flags -O1)
 if(INGOT_SANITIZE)
-  list(APPEND ingot_host_flags -g -fsanitize=${INGOT_SANITIZE} -fno-sanitize-recover=all)
+  list(APPEND ingot_host_flags -gline-tables-only -fsanitize=${INGOT_SANITIZE} -fno-sanitize-recover=all)
   string(APPEND CMAKE_EXE_LINKER_FLAGS " -fsanitize=${INGOT_SANITIZE}")
 endif()
 

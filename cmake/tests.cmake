@@ -32,6 +32,11 @@ foreach(level ${ingot_levels})
   target_compile_definitions(ingot_require_${level} PRIVATE INGOT_REQUIRED_LEVEL="x86-64-${level}")
   target_link_libraries(ingot_kernel_tests_${level} PRIVATE ingot_require_${level} ingot_kernels_${level} pthread)
   ingot_add_test(ingot_kernel_tests_${level})
+  # Models link the library, so it cannot have sanitizers. These objects take its place.
+  if(INGOT_SANITIZE)
+    target_sources(ingot_kernel_tests_${level} PRIVATE $<TARGET_PROPERTY:ingot_kernels_${level},SOURCES>)
+    target_compile_options(ingot_kernel_tests_${level} PRIVATE ${ingot_host_flags})
+  endif()
 endforeach()
 
 # tests/fuzz. ingot_fuzz_quick runs on the ordinary objects, so it costs little to build, but has no coverage to

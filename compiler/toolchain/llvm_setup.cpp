@@ -44,3 +44,8 @@ void check(llvm::Error error) {
 }
 
 }  // namespace ingot::toolchain
+
+#if __has_feature(address_sanitizer)
+// LLVM's inline allocators poison their slabs here, and its prebuilt code hands them out still poisoned.
+extern "C" const char* __asan_default_options() { return "allow_user_poisoning=0"; }
+#endif

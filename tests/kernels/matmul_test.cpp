@@ -22,7 +22,7 @@ void check(const Case& c, const std::function<void(const Tensor<f32>&, const Ten
   const i64 rows = c.outer * c.inner * c.rows;
   std::vector<f64> sums(rows * c.columns);
   for_each_index({c.outer, c.inner, c.rows, c.depth}, [&](i64 a, i64 b, i64 i, i64 k) {
-    f64* row = &sums[((a * c.inner + b) * c.rows + i) * c.columns];
+    f64* row = sums.data() + ((a * c.inner + b) * c.rows + i) * c.columns;
     for (i64 j = 0; j < c.columns; ++j) row[j] += f64{left(a, b, i, k)} * right(a, b, k, j);
   });
   const auto expected = [&](i64 row, i64 column) { return sums[row * c.columns + column]; };
