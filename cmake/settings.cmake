@@ -10,9 +10,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_program(INGOT_CCACHE ccache)
 if(INGOT_CCACHE)
-  # The sloppiness is what ccache asks for before it caches users of a precompiled header.
+  # ccache asks for this sloppiness before it caches users of a precompiled header. `locale` lets pip's build share
+  # the cache, although Python may set LC_CTYPE.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_DEPEND=1 CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_ctime,include_file_mtime ${INGOT_CCACHE})
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_ctime,include_file_mtime,locale ${INGOT_CCACHE})
 endif()
 
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
