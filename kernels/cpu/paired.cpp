@@ -292,7 +292,8 @@ void PairedProduct::add_plain_rows(const Block& block, Range depth, f32* buffer)
       if (head->is_plain[i % paired_rows] == 0) continue;
       const Range row = clipped(block.rows.begin + i, 1, block.rows.end);
       const Block line{0, row, block.columns, block.out + i * block.out_stride, block.out_stride};
-      multiply_block(left_(0, row, steps, buffer + line_floats), right, steps.size(), line, true, right.data);
+      multiply_block(left_(0, row, steps, buffer + line_floats), right, {steps.size()}, line, true,
+                     right.data);
     }
     tile += ceil_div(block.rows.size(), paired_rows) * tile_floats(steps.size());
   }

@@ -18,6 +18,15 @@ constexpr i64 most_block_depth = 4096;
 constexpr i64 most_block_columns = 1024;
 constexpr i64 stream_distance = 512;  // How far ahead a lone tile prefetches.
 
+// Wide tiles read their panels faster than L2 delivers them. So all the tiles pass over one slice of the
+// panels while it is in L1.
+Depth sliced_for_cache(i64 steps, const Products& products) {
+  constexpr i64 slice = 64;
+  const bool has_wide_tiles = tile_columns > panel_width && products.columns >= tile_columns;
+  const bool repays = has_wide_tiles && products.rows > tile_rows && steps >= 2 * slice;
+  return {steps, repays ? slice : steps};
+}
+
 struct Blocking {
   Grid grid;
   Split depth;
@@ -151,19 +160,33 @@ Lookahead lookahead_for(const Products& products, const Block& block, const Spli
   return lookahead;
 }
 
-void multiply_block(Operand left, Operand right, i64 depth, const Block& block, bool accumulates,
+void multiply_block(Operand left, Operand right, Depth depth, const Block& block, bool accumulates,
                     const f32* upcoming) {
   const i64 rows = block.rows.size();
   const i64 widest = i64{widest_tile(rows)} * lanes;
-  Strip strip{left.data, left.stride, right.data, right.stride, block.out, block.out_stride,
-              rows,      depth,       0,          accumulates,  nullptr,   block.lookahead};
+  Strip strip{.left_stride = left.stride,
+              .panel_stride = right.stride,
+              .out = block.out,
+              .out_stride = block.out_stride,
+              .rows = rows,
+              .lookahead = block.lookahead};
+  const f32* panels = right.data;
   for (i64 rest = block.columns.size(); rest > 0; rest -= strip.columns) {
     strip.columns = rest >= widest ? widest : lesser(rest, tile_columns);
-    const f32* next = strip.right + strip.columns / panel_width * right.stride;
-    strip.upcoming = rest > strip.columns ? next : upcoming;
-    if (rows <= tile_rows) strip.upcoming = strip.right + stream_distance;
-    multiply_strip<Operands::packed>(strip);
-    strip.right = next;
+    const f32* next = panels + strip.columns / panel_width * right.stride;
+    i64 done = 0;
+    do {
+      strip.left = left.data + done;
+      strip.right = panels + done * panel_width;
+      strip.depth = lesser(depth.slice, depth.steps - done);
+      strip.accumulates = accumulates || done > 0;
+      done += strip.depth;
+      strip.upcoming = rest > strip.columns ? next : upcoming;
+      if (done < depth.steps) strip.upcoming = panels + done * panel_width;
+      if (rows <= tile_rows) strip.upcoming = strip.right + stream_distance;
+      multiply_strip<Operands::packed>(strip);
+    } while (done < depth.steps);
+    panels = next;
     strip.out += strip.columns;
   }
 }
@@ -185,8 +208,10 @@ bool multiply(rt::Call* call, const Products& products, const Sources& sources, 
                              ? steps.size() * panel_width
                              : block.columns.size() / panel_width * right.stride - steps.begin * panel_width;
       Lookahead lookahead = lookahead_for(products, block, depth, part);
-      lookahead.spread_over(block.rows.size() / tile_rows * (block.columns.size() / tile_columns));
-      multiply_block(left, right, steps.size(), block.with(lookahead), part > 0,
+      const Depth sliced = sliced_for_cache(steps.size(), products);
+      lookahead.spread_over(block.rows.size() / tile_rows * (block.columns.size() / tile_columns) *
+                            sliced.slices());
+      multiply_block(left, right, sliced, block.with(lookahead), part > 0,
                      sources.buffers_right ? right.data : right.data + onward);
     }
   };

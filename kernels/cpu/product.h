@@ -74,9 +74,16 @@ struct Sources {
 // the block's own lookahead.
 Lookahead lookahead_for(const Products& products, const Block& block, const Split& depth, i64 part);
 
+// The steps of a product, of which each `slice` are summed apart and then added to the result.
+struct Depth {
+  i64 steps, slice = steps;
+
+  [[nodiscard]] i64 slices() const { return steps > slice ? ceil_div(steps, slice) : 1; }
+};
+
 // out = left[rows, depth] x right[depth, columns], or += with `accumulates`, for a left that fits the cache.
 // `upcoming` is the first panel that the next call will need.
-void multiply_block(Operand left, Operand right, i64 depth, const Block& block, bool accumulates,
+void multiply_block(Operand left, Operand right, Depth depth, const Block& block, bool accumulates,
                     const f32* upcoming);
 
 bool multiply(rt::Call* call, const Products& products, const Sources& sources, const Result& result);

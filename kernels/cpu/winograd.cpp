@@ -145,19 +145,8 @@ class Winograd {
   // The transforms magnify the rounding errors of the sums, and those grow with the length of a running sum.
   void multiply_element(i64 element, Operand left, const Block& block) const {
     const i64 terms = greater(least_running_terms, channels_ / (tile == 2 ? 1 : most_running_sums));
-    const i64 width = i64{widest_tile(block.rows.size())} * lanes;
-    for (i64 first = block.columns.begin; first < block.columns.end; first += width) {
-      const Range filters = clipped(first, width, block.columns.end);
-      const Block strip{0, block.rows, filters, block.out + first - block.columns.begin, block.out_stride};
-      const Operand right = panels_of(element, filters);
-      const Operand next = filters.end < block.columns.end
-                               ? panels_of(element, {filters.end, 0})
-                               : panels_of((element + 1) % elements, block.columns);
-      for (i64 k = 0; k < greater(1, channels_); k += terms) {
-        multiply_block({left.data + k, left.stride}, {right.data + k * panel_width, right.stride},
-                       lesser(terms, channels_ - k), strip, k > 0, next.data + k * panel_width);
-      }
-    }
+    multiply_block(left, panels_of(element, block.columns), {channels_, terms}, block, false,
+                   panels_of((element + 1) % elements, block.columns).data);
   }
 
   // The input at an offset from the first that a tile needs, or null in the padding.
