@@ -38,12 +38,6 @@ std::string_view infix_sign(Expr expr) {
   }
 }
 
-bool may_wrap(Expr expr) {
-  const Op op = expr.op();
-  return is_integer(expr.dtype()) && expr.dtype() != DType::index &&
-         (op == Op::add || op == Op::sub || op == Op::mul || op == Op::neg);
-}
-
 std::string_view function_name(Expr expr) {
   if (expr.dtype() != DType::boolean) return name_of(expr.op());
   switch (expr.op()) {
@@ -188,7 +182,7 @@ std::string Printer::operation(Expr expr, const std::vector<std::string>& operan
     return checked_arithmetic(expr, operands);
   }
 
-  if (!dialect_.operators_wrap && may_wrap(expr))
+  if (!dialect_.operators_wrap && is_integer(type) && type != DType::index && may_wrap(expr.op()))
     return define(format("{}({})", name_of(expr.op()), listed(operands)));
 
   std::string text;

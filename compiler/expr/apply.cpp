@@ -40,7 +40,7 @@ bool means_the_same_on_indices(Op op, std::span<const Expr> operands) {
     return !value.is_constant() || std::abs(*value.as_float()) < 0x1p40;
   };
   if (!std::ranges::all_of(operands, is_modest)) return false;
-  if (op == Op::add || op == Op::sub || op == Op::mul || op == Op::neg) return never_wraps(op, operands);
+  if (may_wrap(op)) return never_wraps(op, operands);
   if (op == Op::floor_div || op == Op::mod) return operands[1].range().low > 0;
   // Comparing moves terms from side to side, which must not overflow.
   const auto is_safe = [](Expr value) {

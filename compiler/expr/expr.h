@@ -38,6 +38,9 @@ enum class Op : uint8_t {
 };
 // clang-format on
 
+// Whether an integer result that leaves its type wraps around.
+constexpr bool may_wrap(Op op) { return op == Op::add || op == Op::sub || op == Op::mul || op == Op::neg; }
+
 // Inclusive bounds of an integer or boolean. The extreme values stand for "unbounded".
 struct Interval {
   static constexpr int64_t lowest = std::numeric_limits<int64_t>::min();
