@@ -69,8 +69,8 @@ class Contraction {
 
   // Takes the diagonal of a repeated label, and drops the axes that broadcast.
   Factor with_distinct_labels(const Factor& factor) const {
-    const Tensor x = factor.tensor;
-    const auto is_single = [&](int axis) { return x.builder().proves(x.size(axis) == 1); };
+    const Tensor x = broadcast_to(factor.tensor, shape_of(factor.labels));
+    const auto is_single = [&](int axis) { return x.builder().proves(factor.tensor.size(axis) == 1); };
     Labels labels;
     for (int axis = 0; axis < x.rank(); ++axis) {
       if (!is_single(axis) && !has(labels, factor.labels[axis])) labels.push_back(factor.labels[axis]);

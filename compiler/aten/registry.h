@@ -83,8 +83,9 @@ using Function = std::function<Value(const Call&)>;
 struct Parameter {
   std::string name;
   std::optional<Value> default_value;
-  bool is_aliased = false;  // Tensor(a)
-  bool is_written = false;  // Tensor(a!)
+  bool holds_elements = false;  // A Tensor or Scalar, as against a size, an axis or an option.
+  bool is_aliased = false;      // Tensor(a)
+  bool is_written = false;      // Tensor(a!)
 };
 
 struct Operator {

@@ -84,6 +84,7 @@ Parameter parse_parameter(std::string_view text) {
   INGOT_ASSERT(space != npos);
   const std::string_view type = declaration.substr(0, space);
   Parameter parameter{.name = std::string(declaration.substr(space + 1)), .default_value = std::nullopt};
+  parameter.holds_elements = type.starts_with("Tensor") || type == "Scalar" || type == "Scalar?";
   parameter.is_written = type.find('!') != npos;
   parameter.is_aliased = !parameter.is_written && type.find('(') != npos;
   if (equals != npos) parameter.default_value = parse_default(type, trimmed(text.substr(equals + 1)));

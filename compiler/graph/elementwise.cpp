@@ -1,4 +1,6 @@
 // Broadcasting and elementwise functions.
+#include <algorithm>
+
 #include "compiler/graph/compose.h"
 #include "compiler/support/error.h"
 
@@ -20,27 +22,59 @@ bool stretches(Builder& builder, Expr size, Expr other) {
   return is_one;
 }
 
-// For each axis of `x`, whether it follows its axis of `shape`, rather than being stretched along it.
-std::vector<bool> followed_axes(Tensor x, const Shape& shape) {
-  const int extra = static_cast<int>(shape.size()) - x.rank();
-  if (extra < 0)
-    throw UserError("a tensor of rank {} cannot be broadcast to rank {}", x.rank(), shape.size());
-  std::vector<bool> followed;
-  for (int i = 0; i < x.rank(); ++i) {
-    followed.push_back(!stretches(x.builder(), x.size(i), shape[extra + i]));
-    if (followed.back())
-      x.builder().require_equal(x.size(i), shape[extra + i], "sizes that are broadcast together");
-  }
-  return followed;
+// Whether each call finds out for itself if `size` is stretched to `other`.
+bool may_stretch(const Builder& builder, Expr size, Expr other) {
+  const auto is_it = [&](Expr listed) { return same(listed, size); };
+  return std::ranges::any_of(builder.stretchable(), is_it) && !builder.proves(size == other);
 }
 
-Index broadcast_index(const Index& index, const std::vector<bool>& followed) {
-  Index source(index.end() - std::ssize(followed), index.end());
-  for (size_t i = 0; i < followed.size(); ++i) {
-    if (!followed[i]) source[i] = 0;
-  }
-  return source;
+Expr broadcast_size(Builder& builder, Expr a, Expr b) {
+  if (b.is(1)) return a;
+  if (stretches(builder, a, b)) return b;
+  if (stretches(builder, b, a)) return a;
+  const bool is_a_free = may_stretch(builder, a, b), is_b_free = may_stretch(builder, b, a);
+  if (!is_a_free && !is_b_free) return builder.require_equal(a, b, "sizes that are broadcast together");
+  builder.require(a == b || (boolean(is_a_free) && a == 1) || (boolean(is_b_free) && b == 1),
+                  {"sizes of {} and {} cannot be broadcast together", {a, b}});
+  if (is_a_free && is_b_free) return select(a == 1, b, a);
+  return is_a_free ? b : a;
 }
+
+enum class Stretch : uint8_t { never, always, when_one };
+
+Stretch stretch_to(Builder& builder, Expr size, Expr target) {
+  if (stretches(builder, size, target)) return Stretch::always;
+  if (may_stretch(builder, size, target)) {
+    builder.require(size == target || size == 1, {"a size of {} cannot be broadcast to {}", {size, target}});
+    return Stretch::when_one;
+  }
+  builder.require_equal(size, target, "sizes that are broadcast together");
+  return Stretch::never;
+}
+
+// Reads a tensor as if it had a shape that it broadcasts to.
+class Broadcast {
+ public:
+  Broadcast(Tensor x, const Shape& shape) : sizes_(x.shape()) {
+    const int extra = static_cast<int>(shape.size()) - x.rank();
+    if (extra < 0)
+      throw UserError("a tensor of rank {} cannot be broadcast to rank {}", x.rank(), shape.size());
+    for (int i = 0; i < x.rank(); ++i) axes_.push_back(stretch_to(x.builder(), sizes_[i], shape[extra + i]));
+  }
+
+  Index source_of(const Index& index) const {
+    Index source(index.end() - std::ssize(axes_), index.end());
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      if (axes_[i] == Stretch::always) source[i] = 0;
+      if (axes_[i] == Stretch::when_one) source[i] = min(source[i], sizes_[i] - 1);
+    }
+    return source;
+  }
+
+ private:
+  Shape sizes_;
+  std::vector<Stretch> axes_;
+};
 
 }  // namespace
 
@@ -58,31 +92,26 @@ Shape broadcast_shapes(Builder& builder, const Shape& a, const Shape& b) {
   Shape shape = a;
   for (size_t i = 0; i < b.size(); ++i) {
     Expr& size = shape[a.size() - b.size() + i];
-    if (b[i].is(1)) continue;
-    if (stretches(builder, size, b[i])) {
-      size = b[i];
-    } else if (!stretches(builder, b[i], size)) {
-      size = builder.require_equal(size, b[i], "sizes that are broadcast together");
-    }
+    size = broadcast_size(builder, size, b[i]);
   }
   return shape;
 }
 
 Tensor broadcast_to(Tensor x, const Shape& shape) {
-  const std::vector<bool> followed = followed_axes(x, shape);
-  return view(x, shape, [&](const Index& index) { return broadcast_index(index, followed); });
+  const Broadcast broadcast(x, shape);
+  return view(x, shape, [&](const Index& index) { return broadcast.source_of(index); });
 }
 
 Tensor elementwise(const Tensors& operands, const std::function<Expr(const Exprs&)>& function) {
   Builder& builder = operands.at(0).builder();
   Shape shape;
   for (const Tensor operand : operands) shape = broadcast_shapes(builder, shape, operand.shape());
-  std::vector<std::vector<bool>> followed;
-  for (const Tensor operand : operands) followed.push_back(followed_axes(operand, shape));
+  std::vector<Broadcast> broadcasts;
+  for (const Tensor operand : operands) broadcasts.emplace_back(operand, shape);
   return builder.map(shape, [&](const Index& index) {
     Exprs elements;
     for (size_t i = 0; i < operands.size(); ++i) {
-      elements.push_back(operands[i].at(broadcast_index(index, followed[i])));
+      elements.push_back(operands[i].at(broadcasts[i].source_of(index)));
     }
     return function(elements);
   });

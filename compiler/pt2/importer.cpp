@@ -72,6 +72,11 @@ class Importer {
       if (!std::exchange(has_warned, true)) warn(text);
     };
     Interpreter interpreter(program_.graph, survey_, builder_, symbols_, warn_once);
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Role& role = program_.input_roles[i];
+      if (role.kind == Role::Kind::user || role.is_in_state_dict)
+        interpreter.short_sizes().note_input(program_.graph.inputs[i]);
+    }
     if (options_.returns_intermediates) interpreter.note_tensors_in(intermediates);
     const Slots outputs = interpreter.run(inputs_);
     if (outputs.size() != program_.output_roles.size()) throw UserError("the graph's outputs are nested");

@@ -156,6 +156,7 @@ void Interpreter::run_node(const ExportedNode& node) {
   builder_.set_origin(origin);
   try {
     bind_results(node, results_of(node));
+    builder_.set_stretchable({});
   } catch (const NodeError&) {
     throw;
   } catch (const UserError& error) {
@@ -192,6 +193,7 @@ Expr Interpreter::call_number_function(const ExportedNode& node, const NumberFun
 }
 
 Slots Interpreter::call_operator(const ExportedNode& node, const aten::Operator& op) {
+  builder_.set_stretchable(short_sizes_.note_call(graph_, node, op));
   const auto outputs = leaves_of(node.outputs);
   NamedValues arguments;
   for (size_t i = 0; i < op.parameters.size(); ++i) {
@@ -263,7 +265,7 @@ void Interpreter::bind_results(const ExportedNode& node, const Slots& results) {
     const Slot result = i < results.size() ? results[i] : Slot();
     const TensorMeta* meta = graph_.meta_of(*outputs[i]);
     if (const auto* alias = std::get_if<Alias>(&result); alias != nullptr && meta != nullptr) {
-      check_result(*meta, alias->read());
+      check_result(output->name, *meta, alias->read());
       if (noted_ != nullptr) {
         noted_->push_back(
             {fmt::format("{:05}/{}/{}", noted_->size(), builder_.origin()->module, printable(output->name)),
@@ -279,7 +281,7 @@ void Interpreter::bind_results(const ExportedNode& node, const Slots& results) {
   }
 }
 
-void Interpreter::check_result(const TensorMeta& meta, Tensor result) {
+void Interpreter::check_result(std::string_view name, const TensorMeta& meta, Tensor result) {
   Exprs ours;
   Exprs theirs;
   for (const Expr size : result.shape()) ours.push_back(at_example(size));
@@ -291,19 +293,17 @@ void Interpreter::check_result(const TensorMeta& meta, Tensor result) {
   }
   for (size_t i = 0; i < meta.sizes.size(); ++i) {
     symbols_.learn(meta.sizes[i], result.shape()[i]);
-    warn_if_baked_in(meta.sizes[i], result.shape()[i]);
+    check_short_size(name, meta.sizes[i], result.shape()[i]);
   }
 }
 
-// Tracing takes dynamic sizes to be 2 or more. Where the model read a size that is constant only then, the
-// file holds a bare number, which nothing tells from any other.
-void Interpreter::warn_if_baked_in(const Recorded& recorded, Expr size) const {
-  if (!recorded.formula.empty() || size.is_constant()) return;
-  const Expr least = rewrite(size, [](Expr part) {
-    const bool is_input_size = part.op() == Op::symbol && !part.example().is_null();
-    return is_input_size ? integer(std::max<int64_t>(part.range().low, 1), part.dtype()) : Expr();
-  });
-  if (!least.is_constant() || same(least, recorded.example)) return;
+void Interpreter::check_short_size(std::string_view tensor, const Recorded& recorded, Expr size) {
+  // Export may give a broadcast's result the short size. It computes later reads of it from that formula.
+  const Expr claimed = builder_.stretchable().empty() ? Expr() : symbols_.evaluate(recorded);
+  if (!claimed.is_null() && is_short_size(recorded, claimed))
+    builder_.require(claimed != 1 || size == 1, {"export took a size of {} to equal {}", {claimed, size}});
+  if (!is_short_size(recorded, size)) return;
+  short_sizes_.note_size(tensor, recorded, size);
   const std::string& source = builder_.origin()->source;
   warn_(
       fmt::format("export took the size {} to be always {}. If the model uses that size as a number, an "

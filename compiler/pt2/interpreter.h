@@ -3,6 +3,7 @@
 
 #include "compiler/pt2/aliasing.h"
 #include "compiler/pt2/importer.h"
+#include "compiler/pt2/short_sizes.h"
 #include "compiler/pt2/survey.h"
 #include "compiler/pt2/symbols.h"
 
@@ -25,6 +26,8 @@ class Interpreter {
 
   // Makes `run` list each tensor that this graph's own nodes give.
   void note_tensors_in(std::vector<GraphOutput>& tensors) { noted_ = &tensors; }
+
+  ShortSizes& short_sizes() { return short_sizes_; }
 
   // For control flow.
 
@@ -49,8 +52,8 @@ class Interpreter {
   aten::Value value_of(const Argument& argument) const;
   Alias alias_of(const Argument& argument) const;
   void bind_results(const ExportedNode& node, const Slots& results);
-  void check_result(const TensorMeta& meta, Tensor result);
-  void warn_if_baked_in(const Recorded& recorded, Expr size) const;
+  void check_result(std::string_view name, const TensorMeta& meta, Tensor result);
+  void check_short_size(std::string_view tensor, const Recorded& recorded, Expr size);
 
   const ExportedGraph& graph_;
   const Survey& survey_;
@@ -60,6 +63,7 @@ class Interpreter {
   bool is_autocast_;
   std::vector<GraphOutput>* noted_ = nullptr;
   VmapLevels vmap_;
+  ShortSizes short_sizes_;
   std::unordered_map<std::string_view, Slot> slots_;
 };
 

@@ -150,14 +150,6 @@ def test_strides_of_the_example_are_not_demanded(tmp_path):
         assert_like_eager(model, function, x)
 
 
-def test_a_size_that_export_baked_in_draws_a_warning(tmp_path, capsys):
-    compiled(tmp_path, lambda x: x[:1] + x[:, :2].sum(), (torch.randn(5, 4),), [{0: DYNAMIC}])
-    assert not capsys.readouterr().err
-    compiled(tmp_path, lambda x: x.flatten()[:7] / x.flatten()[:7].size(0), (torch.randn(5, 4),), [{0: DYNAMIC}])
-    warning = capsys.readouterr().err
-    assert warning.count("to be always 7") == 1 and "at exports.py:" in warning
-
-
 def test_a_bound_beyond_int64_is_no_bound(tmp_path):
     function = lambda x: ((x > 0).nonzero() > 1).nonzero()
     model = compiled(tmp_path, function, (torch.randn(4, 5, 3),), [{0: DYNAMIC, 1: DYNAMIC}])

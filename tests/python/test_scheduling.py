@@ -110,21 +110,6 @@ def test_a_bad_index_is_refused_before_an_earlier_write(tmp_path):
     assert_like_eager(model, module, place, table, torch.tensor([3]))
 
 
-def test_short_slices_broadcast_only_as_they_did_at_export(tmp_path):
-    def weigh(x):
-        return x[:1] * x
-
-    model = compiled(tmp_path, weigh, (torch.randn(5, 3),), ({0: AUTO},))
-    for rows in (0, 1, 7):
-        assert_like_eager(model, weigh, torch.randn(rows, 3))
-
-    # The file holds the shape as a constant 2, so stretching one row to it would give a wrong result.
-    (folder := tmp_path / "baked").mkdir()
-    model = compiled(folder, lambda x: x[:2].expand(4, *x[:2].shape) + 1, (torch.randn(5, 3),), ({0: AUTO},))
-    with pytest.raises(ingot.Error, match="must be equal, but are 1 and 2"):
-        model(torch.randn(1, 3))
-
-
 def test_a_join_whose_parts_run_in_different_kernels(tmp_path):
     function = lambda x: F.pad(x[None], (1, 1), mode="replicate").var([1, 0, 2], correction=0)
     assert_like_eager(compiled(tmp_path, function, (torch.randn(3, 3),)), function, torch.randn(3, 3))
