@@ -16,7 +16,7 @@ include(cmake/llvm.cmake)
 
 # One library for each folder of the compiler. Each uses only those before it.
 set(below ingot_fmt)
-foreach(layer support expr graph aten pt2 passes schedule codegen toolchain driver)
+foreach(layer support expr graph ops frontends passes schedule codegen toolchain targets driver)
   ingot_glob(sources compiler/${layer}/*.cpp)
   add_library(ingot_${layer} STATIC ${sources})
   target_link_libraries(ingot_${layer} PUBLIC ${below})

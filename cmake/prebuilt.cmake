@@ -63,7 +63,8 @@ else()
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS kernels/cpu/*.cpp)
-file(GLOB headers CONFIGURE_DEPENDS kernels/*.h kernels/cpu/*.h runtime/program.h)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS kernels/*.h runtime/program.h)
+list(FILTER headers EXCLUDE REGEX "/kernels/cuda/")
 foreach(level ${ingot_levels})
   ingot_prebuilt(ingot_kernels_${level} SOURCES ${sources} FLAGS ${ingot_flags_${level}})
 

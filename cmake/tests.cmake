@@ -48,7 +48,7 @@ set_property(SOURCE tests/fuzz/parsers.cpp PROPERTY COMPILE_OPTIONS -fsanitize-c
 add_executable(ingot_fuzz_quick)
 target_link_options(ingot_fuzz_quick PRIVATE -fsanitize=fuzzer)
 
-ingot_glob(sources compiler/pt2/*.cpp)
+ingot_glob(sources compiler/frontends/pt2/*.cpp)
 add_executable(ingot_fuzz EXCLUDE_FROM_ALL ${sources} compiler/support/text.cpp compiler/toolchain/elf.cpp
                cmd/npy.cpp cmd/safetensors.cpp cmd/signature.cpp cmd/tensors.cpp runtime/safetensors.cpp
                runtime/tensors.cpp runtime/report.cpp)

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cmd/tensors.h"
-#include "compiler/pt2/limits.h"
+#include "compiler/frontends/pt2/limits.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cmd/signature.h"
-#include "compiler/pt2/importer.h"
+#include "compiler/frontends/pt2/importer.h"
 
 namespace ingot::cmd {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "compiler/codegen/cpu/cpu_backend.h"
 #include "compiler/driver/library.h"
 #include "compiler/passes/passes.h"
+#include "compiler/targets/cpu/cpu_backend.h"
 
 namespace ingot {
 namespace {

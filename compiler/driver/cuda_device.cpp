@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <charconv>
 
-#include "compiler/codegen/cuda/cuda_backend.h"
 #include "compiler/driver/library.h"
 #include "compiler/passes/passes.h"
 #include "compiler/support/error.h"
+#include "compiler/targets/cuda/cuda_backend.h"
 #include "compiler/toolchain/nvrtc.h"
 
 namespace ingot {

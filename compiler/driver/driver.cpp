@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "compiler/aten/registry.h"
 #include "compiler/driver/library.h"
+#include "compiler/frontends/aten/registry.h"
+#include "compiler/frontends/pt2/importer.h"
 #include "compiler/passes/passes.h"
-#include "compiler/pt2/importer.h"
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
 #include "compiler/toolchain/jit.h"

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/driver/driver.h"
-#include "compiler/pt2/zip.h"
+#include "compiler/frontends/pt2/file/zip.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
 

@@ -6,8 +6,8 @@
 
 #include "cmd/tensors.h"
 #include "compiler/driver/driver.h"
-#include "compiler/pt2/formula.h"
-#include "compiler/pt2/torch_file.h"
+#include "compiler/frontends/pt2/file/torch_file.h"
+#include "compiler/frontends/pt2/sizes/formula.h"
 #include "compiler/support/error.h"
 #include "compiler/support/hash.h"
 #include "compiler/support/text.h"

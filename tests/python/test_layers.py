@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ["support", "expr", "graph", "aten", "pt2", "passes", "schedule", "codegen", "toolchain", "driver"]
+LAYERS = "support expr graph ops frontends passes schedule codegen toolchain targets driver".split()
 
 
 def includes(folder):

@@ -1,5 +1,5 @@
 // The formulas of exported files: Python's arithmetic, sympy's notation, and guards.
-#include "compiler/pt2/formula.h"
+#include "compiler/frontends/pt2/sizes/formula.h"
 
 #include <doctest/doctest.h>
 #include <fmt/format.h>

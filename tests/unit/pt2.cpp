@@ -3,10 +3,10 @@
 
 #include <cstring>
 
-#include "compiler/aten/schema.h"
-#include "compiler/pt2/archive.h"
-#include "compiler/pt2/importer.h"
-#include "compiler/pt2/origin.h"
+#include "compiler/frontends/aten/schema.h"
+#include "compiler/frontends/pt2/file/archive.h"
+#include "compiler/frontends/pt2/importer.h"
+#include "compiler/frontends/pt2/origin.h"
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
 

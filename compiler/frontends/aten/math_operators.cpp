@@ -1,0 +1,148 @@
+// The list of mathematical families, and their helpers for registration and arguments.
+#include "compiler/frontends/aten/math_operators.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/frontends/aten/families.h"
+
+namespace ingot::aten {
+namespace {
+
+bool is_in(Domain domain, DType type) {
+  switch (domain) {
+    case Domain::all:
+    case Domain::to_float: return true;
+    case Domain::floats: return is_float(type);
+    case Domain::numbers: return type != DType::boolean;
+    case Domain::integers: return is_integer(type);
+    case Domain::bits: return !is_float(type);
+  }
+  INGOT_UNREACHABLE();
+}
+
+}  // namespace
+
+void add_math_operators(Registry& registry) {
+  for (const auto add_family : {add_activations,
+                                add_arithmetic,
+                                add_attention,
+                                add_bessel_functions,
+                                add_class_losses,
+                                add_contractions,
+                                add_logic,
+                                add_losses,
+                                add_matrix_products,
+                                add_normalisations,
+                                add_norms,
+                                add_orthogonal_polynomials,
+                                add_prims_arithmetic,
+                                add_quantisation,
+                                add_recurrent_layers,
+                                add_reductions,
+                                add_scans,
+                                add_special_functions,
+                                add_statistics,
+                                add_unary_functions}) {
+    add_family(registry);
+  }
+}
+
+DType common_type(const Values& operands, Domain domain) {
+  const DType type = result_type(operands);
+  if (!is_in(domain, type)) throw UserError("the operator is not defined for {}", name_of(type));
+  return domain == Domain::to_float ? float_type(type) : type;
+}
+
+void add_alike(Registry& registry, Names names, std::string_view parameters, const Function& function) {
+  for (const std::string_view name : names) {
+    registry.add(fmt::format("{}({}) -> Tensor", name, parameters), function);
+  }
+}
+
+void add_unary(Registry& registry, Names names, Domain domain, const Unary& formula) {
+  add_alike(registry, names, "Tensor self", [=](const Call& call) {
+    const Values operands{call["self"]};
+    return pointwise(call.builder(), operands, common_type(operands, domain),
+                     [&](const Exprs& x) { return formula(x[0]); });
+  });
+}
+
+void add_binary(Registry& registry, Names names, Domain domain, const Binary& formula) {
+  add_alike(registry, names, "Tensor self, Tensor other", [=](const Call& call) {
+    const DType type = common_type({call["self"], call["other"]}, domain);
+    return pointwise(call.builder(), {rounded_to(call["self"], type), rounded_to(call["other"], type)}, type,
+                     [&](const Exprs& x) { return formula(x[0], x[1]); });
+  });
+}
+
+Value rounded_to(const Value& operand, DType type) {
+  if (!is_half(type)) return operand;
+  if (const Expr* number = operand.as<Expr>()) return cast(*number, type);
+  const Tensor* tensor = operand.as<Tensor>();
+  return tensor != nullptr && tensor->rank() == 0 ? Value(cast(*tensor, type)) : operand;
+}
+
+void require_shape(Tensor x, const Shape& shape, std::string_view name) {
+  const int rank = static_cast<int>(shape.size());
+  expect_rank(x, rank, rank, name);
+  for (int axis = 0; axis < rank; ++axis) {
+    x.builder().require_equal(x.size(axis), shape[axis], fmt::format("size {} of {}", axis, name));
+  }
+}
+
+Tensor float_tensor(const Call& call, std::string_view name) {
+  const Tensor x = call.tensor(name);
+  if (!is_float(x.dtype())) throw UserError("{} must hold floats, but is {}", name, name_of(x.dtype()));
+  return x;
+}
+
+void refuse_randomness(bool is_random) {
+  if (is_random) {
+    throw UserError("it draws random numbers, which is not supported; call eval() before exporting");
+  }
+}
+
+Axes axis_range(int first, int end) {
+  Axes axes(std::max(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Tensor along_axis(Tensor vector, int axis, int rank) {
+  expect_rank(vector, 1, 1, "a vector argument");
+  return view(vector, with(Shape(rank, 1), axis, vector.size(0)),
+              [&](const Index& index) { return Index{index[axis]}; });
+}
+
+Tensor with_bias(Tensor x, std::optional<Tensor> bias) {
+  if (!bias) return x;
+  return x + broadcast_to(cast(*bias, x.dtype()), x.shape());
+}
+
+Tensors repeat_steps(Expr count, const Tensors& initial,
+                     const std::function<Tensors(Expr step, const Tensors&)>& body) {
+  constexpr int64_t most_unrolled = 4;
+  Tensors values = initial;
+  if (const auto known = count.as_int(); known && *known <= most_unrolled) {
+    for (int64_t step = 0; step < *known; ++step) values = body(step, values);
+    return values;
+  }
+  Builder& builder = initial.front().builder();
+  const auto step_of = [&](const Tensors& carried) {
+    return builder.item(carried.back(), "step", {.low = 0});
+  };
+  values.push_back(full(builder, {}, integer(0, DType::i64)));
+  values = builder.loop(
+      values, [&](const Tensors& carried) { return step_of(carried) < count; },
+      [&](const Tensors& carried) {
+        const Expr step = step_of(carried);
+        Tensors next = body(step, Tensors(carried.begin(), carried.end() - 1));
+        next.push_back(full(builder, {}, cast(step + 1, DType::i64)));
+        return next;
+      });
+  values.pop_back();
+  return values;
+}
+
+}  // namespace ingot::aten

@@ -1,0 +1,222 @@
+// Vector and matrix norms, and distances.
+#include <cmath>
+
+#include "compiler/frontends/aten/math_operators.h"
+
+namespace ingot::aten {
+namespace {
+
+Tensor sum_of_powers(Tensor x, double order, const Reduction& over) {
+  const auto term = [&](Expr v) { return order == 2 ? square(v) : power(abs(v), real(order, v.dtype())); };
+  return sum(elementwise(x, term), over);
+}
+
+// `self`, converted to `dtype` if there is one.
+Tensor measured(const Call& call) {
+  const Tensor x = call.tensor("self");
+  const Tensor typed = cast(x, call.dtype_or("dtype", x.dtype()));
+  common_type({typed}, Domain::floats);
+  return typed;
+}
+
+Function norm_of_order(std::string_view order) {
+  return [=](const Call& call) {
+    const Tensor x = measured(call);
+    return vector_norm(x, call.has(order) ? call.real(order) : 2, reduction_of(call, x));
+  };
+}
+
+Tensor matrix_norm(const Call& call) {
+  const Tensor x = measured(call);
+  const Axes axes = call.has("dim") ? call.axes("dim", x.rank()) : axis_range(0, x.rank());
+  const Reduction both = reduction_of(call, x);
+  if (axes.size() != 2 || x.rank() < 2) throw UserError("a matrix norm needs two axes");
+  const std::string* name = call["ord"].as<std::string>();
+  if (name != nullptr && *name == "fro") return vector_norm(x, 2, both);
+  const double order = name != nullptr ? 2 : call.real("ord");
+  if (std::abs(order) != 1 && !std::isinf(order)) {
+    throw UserError("this matrix norm needs singular values, and factorisations are not supported");
+  }
+  const Tensor sums = vector_norm(x, 1, {{axes[std::isinf(order) ? 1 : 0]}, KeepDim::yes});
+  return order > 0 ? elementwise(reduce(Reducer::max, sums, both.axes, both.keep), relu)
+                   : extreme(Reducer::min, sums, both);
+}
+
+Value vector_or_matrix_norm(const Call& call) {
+  const Tensor x = call.tensor("self");
+  const bool is_matrix = call.has("ord") && reduction_of(call, x).axes.size() == 2;
+  return is_matrix ? matrix_norm(call) : norm_of_order("ord")(call);
+}
+
+// One norm for each position along `axis`, or a single one if it is negative.
+Tensor norms_along(Tensor x, double order, int axis) {
+  Axes others = axis_range(0, x.rank());
+  std::erase(others, axis);
+  return vector_norm(x, order, {others, axis < 0 ? KeepDim::no : KeepDim::yes});
+}
+
+int weight_norm_axis(const Call& call) {
+  return call.integer("dim") == -1 ? -1 : call.axis("dim", call.tensor("v").rank());
+}
+
+Tensors weight_norm(const Call& call) {
+  const Tensor direction = float_tensor(call, "v");
+  const Tensor norms = norms_along(widen(direction), 2, weight_norm_axis(call));
+  return {cast(widen(direction) * (cast(call.tensor("g"), norms.dtype()) / norms), direction.dtype()), norms};
+}
+
+Value renorm(const Call& call) {
+  const Tensor x = float_tensor(call, "self");
+  const Tensor norms = norms_along(widen(x), call.real("p"), call.axis("dim", x.rank()));
+  const Tensor factors =
+      pointwise(call.builder(), {norms, call["maxnorm"]}, norms.dtype(),
+                [](const Exprs& v) { return choose(v[0] > v[1], v[1] / (v[0] + 1e-7), 1); });
+  return cast(widen(x) * factors, x.dtype());
+}
+
+// Distances.
+
+Tensor last_axis_norm(Tensor x, double order, KeepDim keep = KeepDim::no) {
+  return vector_norm(x, order, {x.rank() == 0 ? Axes{} : Axes{x.rank() - 1}, keep});
+}
+
+Tensor pairwise_distance(const Call& call, std::string_view first, std::string_view second) {
+  const DType type = common_type({call[first], call[second]}, Domain::to_float);
+  const Tensor difference = pointwise(call.builder(), {call[first], call[second], call["eps"]},
+                                      compute_type(type), [](const Exprs& v) { return v[0] - v[1] + v[2]; });
+  const KeepDim keep = call.flag("keepdim") ? KeepDim::yes : KeepDim::no;
+  return cast(last_axis_norm(difference, call.real("p"), keep), type);
+}
+
+Value triplet_margin_loss(const Call& call) {
+  const Tensor near = pairwise_distance(call, "anchor", "positive");
+  const Tensor far = pairwise_distance(call, "anchor", "negative");
+  const Tensor swapped = call.flag("swap") ? pairwise_distance(call, "positive", "negative") : far;
+  const DType type = promote_types(near.dtype(), far.dtype());
+  const Tensor losses = pointwise(call.builder(), {near, far, swapped, call["margin"]}, compute_type(type),
+                                  [](const Exprs& v) { return relu(v[3] + v[0] - min(v[1], v[2])); });
+  return reduce_loss(call, losses, type);
+}
+
+// |x - y|^2 = |x|^2 + |y|^2 - 2 x.y, which is fast and cancels for nearby points, as it does in eager.
+Tensor euclidean_by_product(Tensor x, Tensor y) {
+  const int last = y.rank() - 1;
+  const Tensor products = matmul(x, transpose(y, last - 1, last));
+  const Tensor rows = sum_of_powers(x, 2, {{x.rank() - 1}, KeepDim::yes});
+  const Tensor columns = transpose(sum_of_powers(y, 2, {{last}, KeepDim::yes}), last - 1, last);
+  return elementwise({products, rows, columns},
+                     [](const Exprs& v) { return sqrt(relu(v[1] + v[2] - (2 * v[0]))); });
+}
+
+Value cross_distances(const Call& call) {
+  Builder& builder = call.builder();
+  const Tensor x = widen(float_tensor(call, "x1"));
+  const Tensor y = cast(call.tensor("x2"), x.dtype());
+  expect_rank(x, 2, any_rank, "x1");
+  expect_rank(y, 2, any_rank, "x2");
+  builder.require_equal(x.size(-1), y.size(-1), "the points' lengths");
+  const double order = call.has("p") ? call.real("p") : 2;
+  const int64_t mode = call.has("compute_mode") ? call.integer("compute_mode") : 0;
+  constexpr int most_direct_points = 25;  // Where eager changes method.
+  const Expr is_many = x.size(-2) > most_direct_points || y.size(-2) > most_direct_points;
+  Expr uses_product = mode == 0 ? is_many : boolean(mode == 1);
+  if (order != 2 || !call.has("p")) uses_product = boolean(order == 2);
+  const auto by_product = [&] { return Tensors{euclidean_by_product(x, y)}; };
+  const auto directly = [&] {
+    return Tensors{last_axis_norm(unsqueeze(x, x.rank() - 1) - unsqueeze(y, y.rank() - 2), order)};
+  };
+  return cast(builder.cond(uses_product, by_product, directly)[0], call.tensor("x1").dtype());
+}
+
+// The pairs of rows above the diagonal, in row-major order.
+Value distances_within(const Call& call) {
+  const Tensor x = float_tensor(call, "self");
+  expect_rank(x, 2, 2, "self");
+  const Expr rows = x.size(0);
+  const Expr pairs = rows * (rows - 1) / 2;
+  const Tensor differences = call.builder().map({pairs, x.size(1)}, [&](const Index& i) {
+    // Counted from the end, the pairs fill a triangle whose rows have lengths 1, 2, 3...
+    const Expr from_end = pairs - 1 - i[0];
+    const Expr row = cast((sqrt(cast((8 * relu(from_end)) + 1, DType::f64)) - 1) * 0.5, DType::index);
+    const Expr column = from_end - (row * (row + 1) / 2);
+    return widen(x.at({trusted(rows - 2 - row, rows), i[1]})) -
+           widen(x.at({trusted(rows - 1 - column, rows), i[1]}));
+  });
+  return cast(last_axis_norm(differences, call.real("p")), x.dtype());
+}
+
+Value cosine_similarity(const Call& call) {
+  const DType type = common_type({call["x1"], call["x2"]}, Domain::floats);
+  const Shape shape = broadcast_shapes(call.builder(), call.tensor("x1").shape(), call.tensor("x2").shape());
+  const Tensor x = broadcast_to(cast(call.tensor("x1"), compute_type(type)), shape);
+  const Tensor y = broadcast_to(cast(call.tensor("x2"), compute_type(type)), shape);
+  const Reduction over = reduction_of(call, x);
+  const Values operands{sum(x * y, over), vector_norm(x, 2, over), vector_norm(y, 2, over), call["eps"]};
+  const auto formula = [](const Exprs& v) { return v[0] / max(v[1], v[3]) / max(v[2], v[3]); };
+  return cast(pointwise(call.builder(), operands, x.dtype(), formula), type);
+}
+
+void add_distances(Registry& registry) {
+  registry.add("dist(Tensor self, Tensor other, Scalar p=2) -> Tensor", [](const Call& call) {
+    const DType type = common_type({call["self"], call["other"]}, Domain::floats);
+    const Tensor difference = cast(call.tensor("self"), type) - cast(call.tensor("other"), type);
+    return vector_norm(difference, call.real("p"), {axis_range(0, difference.rank())});
+  });
+  registry.add(
+      "pairwise_distance(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False) -> Tensor",
+      [](const Call& call) { return pairwise_distance(call, "x1", "x2"); });
+  add_alike(registry, {"cdist", "_cdist_forward"}, "Tensor x1, Tensor x2, float p=2, int? compute_mode=None",
+            cross_distances);
+  registry.add("_euclidean_dist(Tensor x1, Tensor x2) -> Tensor", cross_distances);
+  add_alike(registry, {"pdist", "_pdist_forward"}, "Tensor self, float p=2", distances_within);
+  registry.add("cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
+               cosine_similarity);
+  registry.add(
+      "triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2, "
+      "float eps=1e-06, bool swap=False, int reduction=1) -> Tensor",
+      triplet_margin_loss);
+}
+
+}  // namespace
+
+Tensor vector_norm(Tensor x, double order, const Reduction& over) {
+  // The norm of one element is its magnitude, even where its power would overflow.
+  if (std::isinf(order) || (order != 0 && reduced_count(x, over.axes).is(1))) {
+    return extreme(order > 0 ? Reducer::max : Reducer::min, elementwise(x, [](Expr v) { return abs(v); }),
+                   over);
+  }
+  const Tensor wide = widen(x);
+  if (order == 0) return cast(sum(cast(cast(x, DType::boolean), wide.dtype()), over), x.dtype());
+  return elementwise(sum_of_powers(wide, order, over), [&](Expr total) {
+    return cast(power(total, real(1 / order, total.dtype())), x.dtype());
+  });
+}
+
+void add_norms(Registry& registry) {
+  const std::string over = "int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None";
+  add_alike(registry, {"linalg_vector_norm"}, "Tensor self, Scalar ord=2, " + over, norm_of_order("ord"));
+  add_alike(registry,
+            {"norm.Scalar", "norm.ScalarOpt_dtype", "norm.ScalarOpt_dim", "norm.ScalarOpt_dim_dtype"},
+            "Tensor self, Scalar? p=2, " + over, norm_of_order("p"));
+  registry.add("frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
+               norm_of_order("p"));
+  add_alike(registry, {"linalg_norm", "linalg_norm.ord_str"}, "Tensor self, Scalar? ord=None, " + over,
+            vector_or_matrix_norm);
+  add_alike(registry, {"linalg_matrix_norm", "linalg_matrix_norm.str_ord"},
+            "Tensor self, str ord='fro', int[] dim=[-2,-1], bool keepdim=False, *, ScalarType? dtype=None",
+            matrix_norm);
+  add_alike(registry, {"linalg__powsum"}, "Tensor self, Scalar ord=2, " + over, [](const Call& call) {
+    const Tensor x = measured(call);
+    return cast(sum_of_powers(widen(x), call.real("ord"), reduction_of(call, x)), x.dtype());
+  });
+  registry.add("renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", renorm);
+  registry.add("norm_except_dim(Tensor v, int pow=2, int dim=0) -> Tensor", [](const Call& call) {
+    return norms_along(float_tensor(call, "v"), call.real("pow"), weight_norm_axis(call));
+  });
+  registry.add("_weight_norm(Tensor v, Tensor g, int dim=0) -> Tensor",
+               [](const Call& call) { return weight_norm(call)[0]; });
+  registry.add("_weight_norm_interface(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)", weight_norm);
+  add_distances(registry);
+}
+
+}  // namespace ingot::aten

@@ -1,0 +1,264 @@
+// Sums, products, extremes and tests over axes or segments.
+#include <algorithm>
+
+#include "compiler/frontends/aten/math_operators.h"
+
+namespace ingot::aten {
+namespace {
+
+// `self` in the type that its sum or product has.
+Tensor summand(const Call& call) {
+  const Tensor x = call.tensor("self");
+  return cast(x, call.dtype_or("dtype", sum_type(x.dtype())));
+}
+
+Tensor without_nan(Tensor x) {
+  return elementwise(x, [](Expr v) { return choose(is_nan(v), 0, v); });
+}
+
+Value multiply_out(const Call& call) {
+  const Tensor x = summand(call);
+  const Reduction over = reduction_of(call, x);
+  return reduce(Reducer::product, x, over.axes, over.keep);
+}
+
+Value average(const Call& call) {
+  const Tensor x = call.tensor("self");
+  const Tensor typed = cast(x, call.dtype_or("dtype", x.dtype()));
+  const DType type = common_type({typed}, Domain::floats);
+  return cast(mean(is_half(type) ? cast(x, DType::f32) : typed, reduction_of(call, x)), type);
+}
+
+Value average_without_nan(const Call& call) {
+  const Tensor x = summand(call);
+  const DType type = common_type({x}, Domain::floats);
+  const Reduction over = reduction_of(call, x);
+  const Tensor count = sum(elementwise(x, [](Expr v) { return cast(!is_nan(v), DType::i64); }), over);
+  return cast(sum(without_nan(widen(x)), over) / cast(count, compute_type(type)), type);
+}
+
+Value sum_to_size(const Call& call) {
+  const Tensor x = call.tensor("self");
+  const Shape shape = call.sizes("size");
+  const int extra = x.rank() - static_cast<int>(shape.size());
+  expect_rank(x, static_cast<int>(shape.size()), any_rank, "self");
+  Axes axes = axis_range(0, extra);
+  for (int axis = extra; axis < x.rank(); ++axis) {
+    const Expr size = shape[axis - extra];
+    if (call.builder().proves(size == x.size(axis))) continue;
+    if (call.builder().decide(size == 1)) {
+      axes.push_back(axis);
+    } else {
+      call.builder().require_equal(size, x.size(axis), "a size that is not summed");
+    }
+  }
+  return axes.empty() ? x : reshape(sum(summand(call), {axes, KeepDim::yes}), shape);
+}
+
+void require_elements(Tensor x, const Axes& axes) {
+  for (const int axis : axes) {
+    x.builder().require(x.size(axis) > 0,
+                        {fmt::format("axis {} is empty, so it has no extreme value", axis)});
+  }
+}
+
+Tensor extreme_of(const Call& call, Reducer reducer) {
+  const Tensor x = call.tensor("self");
+  return extreme(reducer, x, reduction_of(call, x));
+}
+
+Tensor position_of_extreme(const Call& call, Reducer reducer) {
+  const Tensor x = call.tensor("self");
+  const Reduction over = reduction_of(call, x);
+  require_elements(x, over.axes);
+  return arg_reduce(reducer, x, over.axes, over.keep);
+}
+
+Function truth_test(Reducer reducer) {
+  return [=](const Call& call) {
+    const Tensor x = call.tensor("self");
+    Reduction over = reduction_of(call, x);
+    if (call.has("dim") && call.sizes("dim").empty()) over.axes.clear();  // Here, no axis means none.
+    const Tensor result = reduce(reducer, cast(x, DType::boolean), over.axes, over.keep);
+    return x.dtype() == DType::u8 ? cast(result, DType::u8) : result;
+  };
+}
+
+// The exclusive or of the elements as 64-bit words: each bit is the parity of its count.
+Value hash(const Call& call) {
+  if (call.integer("mode") != 0) throw UserError("only mode 0 is defined");
+  const Tensor x = call.tensor("self");
+  const Tensor words = elementwise(x, [](Expr v) {
+    return is_float(v.dtype()) ? bit_cast(cast(v, DType::f64), DType::i64) : cast(v, DType::i64);
+  });
+  const Tensor places = call.builder().map({64}, [](const Index& i) { return i[0]; });
+  const Tensor bits = elementwise(unsqueeze(words, x.rank()), places, [](Expr word, Expr place) {
+    return apply(Op::shift_right, {word, place}) & 1;
+  });
+  const Tensor parities = elementwise(sum(bits, reduction_of(call, x)), places, [](Expr count, Expr place) {
+    return apply(Op::shift_left, {count & 1, place});
+  });
+  return cast(sum(parities, {{parities.rank() - 1}}), DType::u64);
+}
+
+// Where each segment starts and how long it is, along the last axis.
+struct Segments {
+  Tensor starts;
+  Tensor lengths;
+};
+
+Segments segments_of(const Call& call, int axis, Expr size) {
+  const bool has_offsets = call.has("offsets");
+  const Tensor given = cast(call.tensor(has_offsets ? "offsets" : "lengths"), DType::i64);
+  expect_rank(given, axis + 1, axis + 1, "the tensor of segments");
+  const Expr count = given.size(axis) - (has_offsets ? 1 : 0);
+  const Tensor starts =
+      has_offsets ? slice(given, axis, 0, count) : call.builder().scan(Reducer::sum, given) - given;
+  const Tensor lengths = has_offsets ? slice(given, axis, 1, count) - starts : given;
+  const Expr limit = cast(size, DType::i64);
+  const auto is_within = [&](const Index& i) {
+    return starts.at(i) >= 0 && lengths.at(i) >= 0 && lengths.at(i) <= limit - starts.at(i);
+  };
+  call.builder().check(starts.shape(), is_within, {}, {"a segment lies outside an axis of size {}", {size}});
+  if (!has_offsets && !call.flag("unsafe")) {
+    const Tensor totals = sum(given, {{axis}});
+    call.builder().check(totals.shape(), [&](const Index& i) { return totals.at(i) == limit; }, {},
+                         {"the segments' lengths do not add up to {}", {size}});
+  }
+  return {starts, lengths};
+}
+
+Reducer segment_reducer(const std::string& name) {
+  if (name == "sum" || name == "mean") return Reducer::sum;
+  if (name == "prod") return Reducer::product;
+  if (name == "max" || name == "amax") return Reducer::max;
+  if (name == "min" || name == "amin") return Reducer::min;
+  throw UserError("'{}' is not a reduction", name);
+}
+
+Value segment_reduce(const Call& call) {
+  const Tensor x = widen(float_tensor(call, "data"));
+  expect_rank(x, 1, any_rank, "data");
+  const int axis = call.axis("axis", x.rank());
+  const Expr size = x.size(axis);
+  const Segments segments = segments_of(call, axis, size);
+  const Shape shape = with(x.shape(), axis, segments.starts.size(axis));
+  require_shape(segments.starts, Shape(shape.begin(), shape.begin() + axis + 1), "the tensor of segments");
+  const auto of_segment = [&](Tensor values, const Index& i) {
+    const Expr value = values.at(Index(i.begin(), i.begin() + axis + 1));
+    return cast(min(relu(value), cast(size, DType::i64)), DType::index);
+  };
+  const Reducer reducer = segment_reducer(call.string("reduce"));
+  const Tensor folded = call.builder().reduce_ragged(
+      reducer, shape, [&](const Index& i) { return Shape{of_segment(segments.lengths, i)}; },
+      [&](const Index& i, const Index& r) {
+        return x.at(with(i, axis, min(of_segment(segments.starts, i) + r[0], size - 1)));
+      });
+  const bool has_initial = call.has("initial");
+  return call.builder().map(shape, [&](const Index& i) {
+    Expr value = folded.at(i);
+    if (has_initial) value = combine(reducer, value, cast(call.scalar("initial"), x.dtype()));
+    const Expr count = cast(of_segment(segments.lengths, i), x.dtype());
+    if (call.string("reduce") == "mean") value = value / (has_initial ? max(count, 1) : count);
+    return cast(value, call.tensor("data").dtype());
+  });
+}
+
+void add_sums(Registry& registry) {
+  const std::string_view whole = "Tensor self, *, ScalarType? dtype=None";
+  const std::string_view partial =
+      "Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None";
+  const auto add_up = [](const Call& call) {
+    return sum(summand(call), reduction_of(call, call.tensor("self")));
+  };
+  add_alike(registry, {"sum"}, whole, add_up);
+  add_alike(registry, {"sum.dim_IntList"}, partial, add_up);
+  add_alike(registry, {"prod"}, whole, multiply_out);
+  add_alike(registry, {"prod.dim_int"}, partial, multiply_out);
+  add_alike(registry, {"mean"}, whole, average);
+  add_alike(registry, {"mean.dim"}, partial, average);
+  add_alike(registry, {"nanmean"}, partial, average_without_nan);
+  add_alike(registry, {"nansum"}, partial, [](const Call& call) {
+    const Tensor x = call.tensor("self");
+    return sum(cast(without_nan(x), call.dtype_or("dtype", sum_type(x.dtype()))), reduction_of(call, x));
+  });
+  registry.add("sum_to_size(Tensor self, SymInt[] size) -> Tensor", sum_to_size);
+  add_alike(registry, {"logsumexp", "special_logsumexp"}, "Tensor self, int[1] dim, bool keepdim=False",
+            [](const Call& call) {
+              const Tensor x = call.tensor("self");
+              const DType type = float_type(x.dtype());
+              return cast(log_sum_exp(cast(x, compute_type(type)), reduction_of(call, x)), type);
+            });
+  add_alike(registry, {"count_nonzero", "count_nonzero.dim_IntList"}, "Tensor self, int[1]? dim=None",
+            [](const Call& call) {
+              const Tensor x = call.tensor("self");
+              return sum(cast(cast(x, DType::boolean), DType::i64), reduction_of(call, x));
+            });
+  registry.add("trace(Tensor self) -> Tensor", [](const Call& call) {
+    const Tensor x = summand(call);
+    expect_rank(x, 2, 2, "self");
+    return sum_all(view(x, {min(x.size(0), x.size(1))}, [](const Index& i) { return Index{i[0], i[0]}; }));
+  });
+}
+
+void add_extremes(Registry& registry, std::string_view name, Reducer reducer) {
+  const auto value = [=](const Call& call) { return extreme_of(call, reducer); };
+  registry.add(fmt::format("{}(Tensor self) -> Tensor", name), value);
+  registry.add(fmt::format("a{}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", name), value);
+  registry.add(fmt::format("arg{}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", name),
+               [=](const Call& call) { return position_of_extreme(call, reducer); });
+  registry.add(fmt::format("{}.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)", name),
+               [=](const Call& call) { return Tensors{value(call), position_of_extreme(call, reducer)}; });
+}
+
+}  // namespace
+
+Reduction reduction_of(const Call& call, Tensor x, std::string_view name) {
+  Axes axes = call.has(name) ? call.axes(name, x.rank()) : Axes{};
+  std::ranges::sort(axes);
+  if (std::ranges::adjacent_find(axes) != axes.end()) throw UserError("dim names an axis twice");
+  if (axes.empty() || x.rank() == 0) axes = axis_range(0, x.rank());
+  return {axes, call.flag("keepdim") ? KeepDim::yes : KeepDim::no};
+}
+
+Tensor sum(Tensor x, const Reduction& over) { return reduce(Reducer::sum, x, over.axes, over.keep); }
+
+Tensor sum_all(Tensor x) { return sum(x, {axis_range(0, x.rank())}); }
+
+Tensor mean(Tensor x, const Reduction& over) {
+  const Expr count = reduced_count(x, over.axes);
+  return elementwise(sum(widen(x), over),
+                     [&](Expr total) { return cast(total / cast(count, total.dtype()), x.dtype()); });
+}
+
+Tensor extreme(Reducer reducer, Tensor x, const Reduction& over) {
+  require_elements(x, over.axes);
+  return reduce(reducer, x, over.axes, over.keep);
+}
+
+Tensor log_sum_exp(Tensor x, const Reduction& over) {
+  const Tensor shift = elementwise(reduce(Reducer::max, x, over.axes, KeepDim::yes),
+                                   [](Expr top) { return choose(is_infinite(top), 0, top); });
+  const Tensor total = sum(elementwise(x, shift, [](Expr v, Expr top) { return exp(v - top); }), over);
+  return elementwise(total, reshape(shift, total.shape()), [](Expr v, Expr top) { return log(v) + top; });
+}
+
+void add_reductions(Registry& registry) {
+  add_sums(registry);
+  add_extremes(registry, "max", Reducer::max);
+  add_extremes(registry, "min", Reducer::min);
+  add_alike(registry, {"aminmax", "_aminmax", "_aminmax.dim"},
+            "Tensor self, int? dim=None, bool keepdim=False", [](const Call& call) {
+              return Tensors{extreme_of(call, Reducer::min), extreme_of(call, Reducer::max)};
+            });
+  const std::string_view tested = "Tensor self, int[1]? dim=None, bool keepdim=False";
+  add_alike(registry, {"any", "any.dim", "any.dims", "_is_any_true"}, tested, truth_test(Reducer::max));
+  add_alike(registry, {"all", "all.dim", "all.dims", "_is_all_true"}, tested, truth_test(Reducer::min));
+  registry.add("hash_tensor(Tensor self, int[1] dim=[], *, bool keepdim=False, int mode=0) -> Tensor", hash);
+  registry.add(
+      "segment_reduce(Tensor data, str reduce, *, Tensor? lengths=None, Tensor? indices=None, "
+      "Tensor? offsets=None, int axis=0, bool unsafe=False, Scalar? initial=None) -> Tensor",
+      segment_reduce);
+}
+
+}  // namespace ingot::aten

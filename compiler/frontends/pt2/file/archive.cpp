@@ -1,0 +1,160 @@
+// Finds the parts of a .pt2 file, and tells other files apart.
+#include "compiler/frontends/pt2/file/archive.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "compiler/support/error.h"
+
+namespace ingot::pt2 {
+namespace {
+
+using namespace std::string_view_literals;
+
+[[noreturn]] void refuse(std::string_view what) {
+  throw UserError(
+      "the file is {}, not an exported program. Write one from the model in PyTorch:\n"
+      "  torch.export.save(torch.export.export(model, example_inputs), \"model.pt2\")",
+      what);
+}
+
+// A protocol buffer that starts with ONNX's small `ir_version` field, and goes on with another of its fields.
+bool is_onnx(std::string_view file) {
+  return file.size() > 2 && file[0] == '\x08' && file[1] > 0 && file[1] < 32 &&
+         "\x12\x1a\x22\x28\x32\x3a\x42"sv.find(file[2]) != std::string_view::npos;
+}
+
+std::string_view describe_unzipped(std::string_view file) {
+  if (file.empty()) return "empty";
+  if (file.starts_with("\x80\x02\x8a\x0a\x6c\xfc")) return "a torch.save checkpoint";
+  if (file.starts_with("\177ELF")) return "a compiled library or program";
+  if (file.starts_with("\x93NUMPY")) return "a NumPy array";
+  if (file.starts_with("GGUF")) return "a GGUF model";
+  if (file.starts_with("\x1f\x8b")) return "compressed with gzip";
+  if (file.starts_with("version https://git-lfs")) return "a Git LFS pointer (run `git lfs pull`)";
+  if (file.size() > 8 && file.substr(5).starts_with("\0\0\0{"sv)) return "a safetensors file of weights";
+  if (file.starts_with('\x80')) return "a Python pickle";
+  if (is_onnx(file)) return "an ONNX model";
+  return "of an unknown format";
+}
+
+std::string_view describe_zipped(const Zip& zip) {
+  const auto has_part = [&](std::string_view part) {
+    return std::ranges::any_of(zip.names(),
+                               [&](const std::string& name) { return name.find(part) != std::string::npos; });
+  };
+  if (has_part("data/aotinductor/")) return "an AOTInductor package";
+  if (zip.folder_with("constants.pkl")) return "a TorchScript module";
+  if (zip.folder_with("data.pkl")) return "a torch.save checkpoint";
+  if (std::ranges::any_of(zip.names(), [](const std::string& name) { return name.ends_with(".pt2"); }))
+    return "a zip archive with a .pt2 file inside (unzip it)";
+  if (zip.folder_with("archive_format")) return "what a failed torch.export.save leaves behind";
+  return "a zip archive of something else";
+}
+
+Bytes require_zipped(const Bytes& file) {
+  if (!file.view().starts_with("PK")) refuse(describe_unzipped(file.view()));
+  return file;
+}
+
+std::string choose_program(const Zip& zip, const std::string& folder) {
+  constexpr std::string_view extension = ".json";
+  std::vector<std::string> programs;
+  for (const std::string& name : zip.names()) {
+    if (!name.starts_with(folder) || !name.ends_with(extension)) continue;
+    if (name.starts_with(folder + "._")) continue;  // macOS keeps a file's attributes in such a twin.
+    programs.push_back(name.substr(folder.size(), name.size() - folder.size() - extension.size()));
+  }
+  if (programs.empty()) refuse(describe_zipped(zip));
+  if (programs.size() > 1) {
+    throw UserError(
+        "the file holds several programs ({}). Save each to a file of its own with torch.export.save",
+        fmt::join(programs, ", "));
+  }
+  return programs[0];
+}
+
+}  // namespace
+
+Archive::Archive(const Bytes& file) : zip_(require_zipped(file)) {
+  const std::string flat_program = "serialized_exported_program.json";
+  if (const auto root = zip_.folder_with("archive_format")) {
+    locate_package(*root);
+  } else if (const auto folder = zip_.folder_with(flat_program)) {  // Before PyTorch 2.8.
+    program_entry_ = *folder + flat_program;
+    samples_entry_ = *folder + "serialized_example_inputs.pt";
+    weight_stems_ = {*folder + "serialized_state_dict", *folder + "serialized_constants"};
+  } else {
+    refuse(describe_zipped(zip_));
+  }
+}
+
+void Archive::locate_package(const std::string& root) {
+  const std::string name = choose_program(zip_, root + "models/");
+  if (const Bytes version = zip_.read(root + "archive_version"); version.view() != "0") {
+    throw UserError("the archive has version {}, and only version 0 can be read",
+                    version.view().substr(0, 20));
+  }
+  if (zip_.has(root + "byteorder") && zip_.read(root + "byteorder").view() != "little") {
+    throw UserError("the file was saved on a big-endian machine. Export it again on a little-endian one");
+  }
+  program_entry_ = root + "models/" + name + ".json";
+  samples_entry_ = root + "data/sample_inputs/" + name + ".pt";
+  weight_stems_ = {root + "data/weights/" + name, root + "data/constants/" + name};
+}
+
+ExportedProgram Archive::program() { return parse_program(zip_.read(program_entry_).view()); }
+
+StoredTensor Archive::weight(const std::string& name) {
+  index_weights();
+  const auto found = weights_.find(name);
+  if (found == weights_.end()) throw UserError("the file does not hold it");
+  return found->second();
+}
+
+Bytes Archive::storage(const std::string& name) { return storages_.at(name)(); }
+
+std::unique_ptr<TorchFile> Archive::samples() {
+  if (!zip_.has(samples_entry_) || zip_.read(samples_entry_).size() == 0) return nullptr;
+  return std::make_unique<TorchFile>(zip_.read(samples_entry_));
+}
+
+void Archive::index_weights() {
+  if (std::exchange(is_indexed_, true)) return;
+  for (const std::string& stem : weight_stems_) {
+    index_raw(stem);
+    index_pickled(stem + ".pt");
+  }
+}
+
+void Archive::index_raw(const std::string& stem) {
+  const std::string folder = stem.substr(0, stem.rfind('/') + 1);
+  for (const std::string& config : {stem + "_weights_config.json", stem + "_constants_config.json"}) {
+    if (!zip_.has(config)) continue;
+    for (const RawWeight& raw : parse_weight_config(zip_.read(config).view())) {
+      const std::string entry = folder + raw.entry;
+      storages_[entry] = [this, entry] { return zip_.read(entry); };
+      weights_[raw.name] = [raw, entry] {
+        if (!raw.meta) throw UserError("it is a tensor subclass or a custom object, which are not supported");
+        return StoredTensor{entry, raw.meta->supported_dtype(), raw.meta->static_layout()};
+      };
+    }
+  }
+}
+
+void Archive::index_pickled(const std::string& entry) {
+  if (!zip_.has(entry) || zip_.read(entry).size() == 0) return;
+  const auto file = std::make_shared<TorchFile>(zip_.read(entry));
+  const std::vector<const Pickled*>& items = file->root().items;
+  for (size_t i = 0; i + 1 < items.size(); i += 2) {
+    weights_[items[i]->text] = [this, file, entry, object = items[i + 1]] {
+      StoredTensor tensor = unpickle_tensor(*object);
+      const std::string key = std::exchange(tensor.storage, entry + "/" + tensor.storage);
+      storages_[tensor.storage] = [file, key] { return file->storage(key); };
+      return tensor;
+    };
+  }
+}
+
+}  // namespace ingot::pt2

@@ -1,0 +1,125 @@
+// An exported program as its file describes it, with the differences between releases smoothed over.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <unordered_map>
+#include <variant>
+
+#include "compiler/frontends/pt2/file/stored_tensor.h"
+#include "compiler/graph/graph.h"
+
+namespace ingot::pt2 {
+
+struct ExportedGraph;
+
+// The name of a tensor or of a symbolic number.
+struct Reference {
+  std::string name;
+};
+
+// Something that ingot has no value for. It is an error only if it is used.
+struct Unsupported {
+  std::string what;
+};
+
+using Subgraph = std::shared_ptr<const ExportedGraph>;
+
+struct Argument : std::variant<std::monostate, Reference, Expr, DType, std::string, std::vector<Argument>,
+                               Subgraph, Unsupported> {
+  using variant::variant;
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(this);
+  }
+};
+
+using Arguments = std::vector<Argument>;
+
+// The items of an argument and of the lists inside it, or else the argument itself.
+std::vector<const Argument*> leaves_of(const Argument& argument);
+std::vector<const Argument*> leaves_of(const Arguments& arguments);
+
+// A size, stride or number.
+struct Recorded {
+  std::string formula;  // In sympy's `srepr` syntax. Empty for a constant.
+  Expr example;         // Null if it depends on data.
+};
+
+struct TensorMeta {
+  std::string_view dtype;  // "float32"
+  std::vector<Recorded> sizes;
+  std::vector<Recorded> strides;
+  Recorded offset;
+  std::string device;
+  bool is_strided = true;
+
+  DType supported_dtype() const;
+  StridedLayout static_layout() const;
+};
+
+struct ExportedNode {
+  std::string target;  // "torch.ops.aten.add.Tensor"
+  Arguments inputs;
+  std::vector<std::string> input_names;  // Empty ones are positional.
+  Arguments outputs;
+  std::string stack_trace;
+  std::string module_stack;
+
+  const Argument* input(std::string_view name) const;
+};
+
+struct ExportedGraph {
+  Arguments inputs;
+  std::vector<ExportedNode> nodes;
+  Arguments outputs;
+  std::unordered_map<std::string, TensorMeta> tensors;
+  std::unordered_map<std::string, Recorded> numbers;
+
+  // Null unless `argument` names a tensor.
+  const TensorMeta* meta_of(const Argument& argument) const;
+};
+
+// What an input or output of the outermost graph stands for.
+struct Role {
+  enum class Kind : uint8_t { user, weight, weight_mutation, input_mutation };
+  Kind kind = Kind::user;
+  std::string target;  // A weight's name in the module, or a mutated input's in the graph.
+  bool is_in_state_dict = false;
+};
+
+// How values nest in Python containers.
+struct TreeSpec {
+  Tree::Kind kind = Tree::Kind::leaf;
+  std::vector<std::string> keys;    // Of a dict, as JSON.
+  std::vector<std::string> labels;  // The keys or the field names, as guards spell them.
+  std::vector<TreeSpec> children;
+
+  size_t leaf_count() const;
+};
+
+struct ExportedProgram {
+  ExportedGraph graph;
+  std::vector<Role> input_roles;
+  std::vector<Role> output_roles;
+  TreeSpec positional, keywords, results;
+  std::vector<std::string> argument_names;
+  std::map<std::string, Interval> ranges;          // By a symbol or an infix formula.
+  std::optional<std::vector<std::string>> guards;  // Absent before PyTorch 2.9.
+
+  std::vector<const Argument*> user_inputs() const;
+};
+
+struct RawWeight {
+  std::string name;
+  std::string entry;
+  std::optional<TensorMeta> meta;  // Absent for a pickled object.
+};
+
+ExportedProgram parse_program(std::string_view json);
+std::vector<RawWeight> parse_weight_config(std::string_view json);
+
+// A None, number or string as JSON.
+std::string to_json(const Argument& constant);
+
+}  // namespace ingot::pt2

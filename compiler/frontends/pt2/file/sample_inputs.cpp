@@ -1,0 +1,64 @@
+// Reads the example that a program was exported with.
+#include "compiler/frontends/pt2/file/archive.h"
+#include "compiler/frontends/pt2/importer.h"
+#include "compiler/support/error.h"
+#include "compiler/support/files.h"
+
+namespace ingot::pt2 {
+namespace {
+
+using Kind = Pickled::Kind;
+
+// The children of a tuple, list, named tuple or dict.
+std::vector<const Pickled*> children_of(const Pickled& object, const TreeSpec& spec) {
+  if (object.kind == Kind::sequence) return object.items;
+  if (object.kind == Kind::call && spec.kind != Tree::Kind::dict) return object.arguments->items;
+  std::vector<const Pickled*> values;
+  for (size_t i = 1; i < object.items.size(); i += 2) values.push_back(object.items[i]);
+  return values;
+}
+
+void flatten(const Pickled& object, const TreeSpec& spec, std::vector<const Pickled*>& leaves) {
+  if (spec.kind == Tree::Kind::leaf) return leaves.push_back(&object);
+  const auto children = children_of(object, spec);
+  if (children.size() != spec.children.size())
+    throw UserError("the sample inputs do not match the signature");
+  for (size_t i = 0; i < children.size(); ++i) flatten(*children[i], spec.children[i], leaves);
+}
+
+template <class T>
+DenseTensor scalar(DType type, T value) {
+  return {type, {}, Bytes(std::string(reinterpret_cast<const char*>(&value), sizeof(value)))};
+}
+
+DenseTensor read_leaf(const Pickled& object, TorchFile& file) {
+  if (object.kind == Kind::boolean) return scalar(DType::boolean, object.integer != 0);
+  if (object.kind == Kind::integer) return scalar(DType::i64, object.integer);
+  if (object.kind == Kind::real) return scalar(DType::f64, object.real);
+  const StoredTensor tensor = unpickle_tensor(object);
+  return {tensor.dtype, tensor.layout.sizes, dense_bytes(tensor, file.storage(tensor.storage))};
+}
+
+}  // namespace
+
+std::optional<std::vector<DenseTensor>> sample_inputs(const std::string& path) {
+  try {
+    Archive archive(map_file(path));
+    const auto file = archive.samples();
+    if (file == nullptr) return std::nullopt;
+    const ExportedProgram program = archive.program();
+    std::vector<const Pickled*> leaves;
+    flatten(file->root().at(0), program.positional, leaves);
+    flatten(file->root().at(1), program.keywords, leaves);
+    const auto inputs = program.user_inputs();
+    std::vector<DenseTensor> samples;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i]->as<Reference>() != nullptr) samples.push_back(read_leaf(*leaves[i], *file));
+    }
+    return samples;
+  } catch (const UserError&) {  // Samples may hold any class, and are never required.
+    return std::nullopt;
+  }
+}
+
+}  // namespace ingot::pt2

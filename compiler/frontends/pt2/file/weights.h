@@ -1,0 +1,19 @@
+// Parameters, buffers and constants as nodes of the graph.
+#pragma once
+
+#include "compiler/frontends/pt2/aliasing.h"
+#include "compiler/frontends/pt2/file/archive.h"
+
+namespace ingot::pt2 {
+
+struct WeightUse {
+  std::string name;
+  const TensorMeta* meta;  // As the graph expects it.
+  bool is_written;
+  bool is_external;
+};
+
+// An alias for each use. A written weight is state, and any other a constant. Tied weights are one node.
+std::vector<Alias> declare_weights(const std::vector<WeightUse>& uses, Archive& archive, Builder& builder);
+
+}  // namespace ingot::pt2

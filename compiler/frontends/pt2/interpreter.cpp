@@ -1,0 +1,314 @@
+// Binds a node's arguments, calls its operator, and holds the results against what the file recorded.
+#include "compiler/frontends/pt2/interpreter.h"
+
+#include <algorithm>
+
+#include "compiler/frontends/pt2/origin.h"
+#include "compiler/graph/compose.h"
+#include "compiler/support/error.h"
+
+namespace ingot::pt2 {
+namespace {
+
+using aten::Value;
+using Values = std::vector<Value>;
+using NamedValues = std::map<std::string, Value, std::less<>>;
+
+// An error that already names its node, which the nodes around it leave alone.
+class NodeError : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+void flatten(const Value& value, Values& leaves) {
+  const auto* list = value.as<Values>();
+  if (list == nullptr) return leaves.push_back(value);
+  for (const Value& item : *list) flatten(item, leaves);
+}
+
+NamedValues with_defaults(const aten::Operator& op, NamedValues values) {
+  for (const aten::Parameter& parameter : op.parameters) {
+    if (values.contains(parameter.name)) continue;
+    if (!parameter.default_value) throw UserError("argument '{}' is missing", parameter.name);
+    values.emplace(parameter.name, *parameter.default_value);
+  }
+  return values;
+}
+
+bool has_parameter(const aten::Operator& op, std::string_view name) {
+  return std::ranges::find(op.parameters, name, &aten::Parameter::name) != op.parameters.end();
+}
+
+// The arguments with which `as_strided` and its kin see a tensor's storage: see aten/strided.cpp.
+void describe_storage(const Storage& storage, const Symbols& symbols, NamedValues& values) {
+  Axes order = identity_order(storage.base.rank());
+  Values strides;
+  Expr start = 0;
+  if (const TensorMeta* meta = storage.meta; meta != nullptr && meta->strides.size() == order.size()) {
+    // The strides of a sliced example have symbols that no size has.
+    const auto value_of = [&](const Recorded& recorded) {
+      const Expr value = symbols.evaluate(recorded);
+      if (value.is_null() && recorded.example.is_null())
+        throw UserError("its input's strides depend on data");
+      return value.is_null() ? cast(recorded.example, DType::index) : value;
+    };
+    const StridedLayout layout = example_layout(*meta);
+    std::ranges::sort(order, {}, [&](int axis) { return std::pair(-layout.strides[axis], axis); });
+    StridedLayout sorted;
+    for (const int axis : order) {
+      sorted.sizes.push_back(layout.sizes[axis]);
+      sorted.strides.push_back(layout.strides[axis]);
+    }
+    sorted.validate();
+    if (!sorted.is_row_major()) {
+      for (const Recorded& stride : meta->strides) strides.emplace_back(value_of(stride));
+    }
+    start = value_of(meta->offset);
+  }
+  values["storage"] = storage.base;
+  values["storage_order"] = Values(order.begin(), order.end());
+  values["storage_strides"] = strides;
+  values["storage_start"] = start;
+}
+
+// Autocast's conversions are not in the graph, but the type that they lead to is.
+void autocast(Value& value, DType type) {
+  if (auto* list = std::get_if<Values>(&value)) {
+    for (Value& item : *list) autocast(item, type);
+  }
+  const Tensor* tensor = value.as<Tensor>();
+  if (tensor == nullptr || compute_type(tensor->dtype()) != DType::f32) return;
+  // A rank-0 operand does not decide a result's type, so it says nothing of a conversion down.
+  if (tensor->rank() > 0 || type == DType::f32) value = cast(*tensor, type);
+}
+
+void autocast(const aten::Operator& op, const TensorMeta* result, NamedValues& values) {
+  const auto type = result == nullptr ? std::nullopt : dtype_named(result->dtype);
+  if (!type || compute_type(*type) != DType::f32) return;
+  if (std::ranges::any_of(op.parameters, &aten::Parameter::is_written)) return;
+  // Normalisations take float32 weights beside a 16-bit input, as they are.
+  if (is_half(*type) && op.name.find("_norm") != std::string::npos) return;
+  for (auto& entry : values) autocast(entry.second, *type);
+}
+
+std::string describe(std::string_view dtype, const Exprs& sizes) {
+  std::string text;
+  for (const Expr size : sizes) text += (text.empty() ? "" : ", ") + (size.is_null() ? "?" : to_string(size));
+  return fmt::format("{}[{}]", dtype, text);
+}
+
+}  // namespace
+
+Slots Interpreter::run(const Slots& inputs) {
+  if (inputs.size() != graph_.inputs.size()) {
+    throw UserError("a subgraph takes {} operands but is given {}", graph_.inputs.size(), inputs.size());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (const auto* input = graph_.inputs[i].as<Reference>()) slots_[input->name] = inputs[i];
+  }
+  const auto origin = builder_.origin();
+  for (const ExportedNode* node : survey_.of(graph_).live_nodes) run_node(*node);
+  builder_.set_origin(origin);
+  Slots outputs;
+  for (const Argument* output : leaves_of(graph_.outputs)) outputs.push_back(slot_of(*output));
+  return outputs;
+}
+
+Slots Interpreter::run_subgraph(const ExportedGraph& graph, const Slots& inputs,
+                                std::optional<bool> is_autocast) const {
+  return Interpreter(graph, survey_, builder_, symbols_, warn_, is_autocast.value_or(is_autocast_))
+      .run(inputs);
+}
+
+Slot Interpreter::slot_of(const Argument& argument) const {
+  if (const auto* number = argument.as<Expr>()) return *number;
+  const auto* reference = argument.as<Reference>();
+  if (reference == nullptr) return {};
+  const auto found = slots_.find(reference->name);
+  if (found == slots_.end()) throw UserError("'{}' is used before it is defined", reference->name);
+  return found->second;
+}
+
+Alias Interpreter::alias_of(const Argument& argument) const {
+  const Slot slot = slot_of(argument);
+  if (const auto* alias = std::get_if<Alias>(&slot)) return *alias;
+  throw UserError("a tensor is expected");
+}
+
+Value Interpreter::value_of(const Argument& argument) const {
+  if (const auto* list = argument.as<Arguments>()) {
+    Values items;
+    for (const Argument& item : *list) items.push_back(value_of(item));
+    return items;
+  }
+  if (const auto* type = argument.as<DType>()) return *type;
+  if (const auto* text = argument.as<std::string>()) return printable(*text);
+  if (const auto* unsupported = argument.as<Unsupported>())
+    throw UserError("{} is not supported", unsupported->what);
+  const Slot slot = slot_of(argument);
+  if (const auto* alias = std::get_if<Alias>(&slot)) return alias->read();
+  if (const auto* number = std::get_if<Expr>(&slot)) return *number;
+  return {};
+}
+
+void Interpreter::run_node(const ExportedNode& node) {
+  const auto origin = origin_of(node);
+  builder_.set_origin(origin);
+  try {
+    bind_results(node, results_of(node));
+    builder_.set_stretchable({});
+  } catch (const NodeError&) {
+    throw;
+  } catch (const UserError& error) {
+    throw NodeError("{}: {}{}", operator_name(node), error.what(),
+                    origin->source.empty() ? "" : "\n  at " + origin->source);
+  }
+}
+
+Slots Interpreter::results_of(const ExportedNode& node) {
+  const Target& target = survey_.target_of(node);
+  if (const auto* op = std::get_if<aten::Operator>(&target)) return call_operator(node, *op);
+  if (const auto* control = std::get_if<Control>(&target)) return run_control(*control, node, *this);
+  if (const auto* step = std::get_if<VmapStep>(&target)) return run_vmap_step(node, *step);
+  if (const auto* custom = std::get_if<CustomOperator>(&target))
+    return call_custom_operator(*custom, node, *this);
+  return {call_number_function(node, std::get<NumberFunction>(target))};
+}
+
+Slots Interpreter::run_vmap_step(const ExportedNode& node, VmapStep step) {
+  NamedValues arguments{{"0", {}}, {"1", {}}, {"2", {}}, {"3", {}}};
+  for (size_t i = 0; i < node.inputs.size(); ++i) arguments[std::to_string(i)] = value_of(node.inputs[i]);
+  return vmap_.run(step, aten::Call(builder_, std::move(arguments)),
+                   node.outputs.empty() ? nullptr : graph_.meta_of(node.outputs[0]));
+}
+
+Expr Interpreter::call_number_function(const ExportedNode& node, const NumberFunction& function) {
+  Exprs numbers;
+  for (const Argument& input : node.inputs) {
+    const Value value = value_of(input);
+    if (value.as<Expr>() == nullptr) throw UserError("its operands must be numbers");
+    numbers.push_back(*value.as<Expr>());
+  }
+  return call_python(function.name, numbers, guards_in(builder_));
+}
+
+Slots Interpreter::call_operator(const ExportedNode& node, const aten::Operator& op) {
+  builder_.set_stretchable(short_sizes_.note_call(graph_, node, op));
+  const auto outputs = leaves_of(node.outputs);
+  NamedValues arguments;
+  for (size_t i = 0; i < op.parameters.size(); ++i) {
+    if (const Argument* argument = argument_for(node, op, i))
+      arguments[op.parameters[i].name] = value_of(*argument);
+  }
+  for (const std::string& name : node.input_names) {
+    if (name != "self" && !has_parameter(op, name)) throw UserError("argument '{}' is not supported", name);
+  }
+  if (const Argument* self = node.input("self"); self != nullptr && has_parameter(op, "storage")) {
+    describe_storage(alias_of(*self).storage(), symbols_, arguments);
+  } else if (is_autocast_ && !outputs.empty() && !may_alias(graph_, node, op)) {
+    autocast(op, graph_.meta_of(*outputs[0]), arguments);
+  }
+  const aten::Call call(builder_, with_defaults(op, std::move(arguments)));
+  Values values;
+  flatten(op.function(call), values);
+  for (const auto& [name, value] : call.writes()) alias_of(*node.input(name)).write(value);
+  return written_by(node, op).empty() ? pure_results(node, op, values) : write_results(node, op, values);
+}
+
+Slots Interpreter::pure_results(const ExportedNode& node, const aten::Operator& op,
+                                const Values& values) const {
+  const auto outputs = leaves_of(node.outputs);
+  Slots results;
+  for (size_t i = 0; i < std::min(values.size(), outputs.size()); ++i) {
+    const Tensor* tensor = values[i].as<Tensor>();
+    if (tensor == nullptr) {
+      results.push_back(values[i].as<Expr>() == nullptr ? Slot() : Slot(*values[i].as<Expr>()));
+    } else if (const Argument* input = aliased_by(graph_, node, op, i, *outputs[i])) {
+      results.emplace_back(alias_of(*input).view(*tensor));
+    } else {
+      results.emplace_back(Alias(*tensor, graph_.meta_of(*outputs[i])));
+    }
+  }
+  return results;
+}
+
+// The last values are those of the written arguments. If there are others, those are the results.
+Slots Interpreter::write_results(const ExportedNode& node, const aten::Operator& op, const Values& values) {
+  const auto written = written_by(node, op);
+  const auto outputs = leaves_of(node.outputs);
+  const auto is_tensor = [](const Value& value) { return value.as<Tensor>() != nullptr; };
+  if (values.size() < written.size() || !std::ranges::all_of(values, is_tensor)) {
+    throw UserError("this form of the operator is not supported");
+  }
+  const auto fresh = [&](size_t i, Tensor value) {
+    return Alias(value, i < outputs.size() ? graph_.meta_of(*outputs[i]) : nullptr);
+  };
+  const size_t other_count = values.size() - written.size();
+  Slots results;
+  for (size_t i = 0; i < other_count; ++i) results.emplace_back(fresh(i, *values[i].as<Tensor>()));
+  for (size_t i = 0; i < written.size(); ++i) {
+    const Alias target = alias_of(*written[i]);
+    const Tensor value = *values[other_count + i].as<Tensor>();
+    // Eager gives an empty `out` argument new memory of the result's size.
+    const bool is_resized = written[i] == node.input("out") && target.read().numel().is(0);
+    if (!is_resized) target.write(value);
+    results.emplace_back(is_resized ? fresh(i, cast(value, target.read().dtype())) : target);
+  }
+  return results;
+}
+
+void Interpreter::bind_results(const ExportedNode& node, const Slots& results) {
+  const auto outputs = leaves_of(node.outputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto* output = outputs[i]->as<Reference>();
+    if (output == nullptr || !survey_.of(graph_).used_names.contains(output->name)) continue;
+    const Slot result = i < results.size() ? results[i] : Slot();
+    const TensorMeta* meta = graph_.meta_of(*outputs[i]);
+    if (const auto* alias = std::get_if<Alias>(&result); alias != nullptr && meta != nullptr) {
+      check_result(output->name, *meta, alias->read());
+      if (noted_ != nullptr) {
+        noted_->push_back(
+            {fmt::format("{:05}/{}/{}", noted_->size(), builder_.origin()->module, printable(output->name)),
+             alias->read().id()});
+      }
+    } else if (const auto* number = std::get_if<Expr>(&result); number != nullptr && meta == nullptr) {
+      if (const auto found = graph_.numbers.find(output->name); found != graph_.numbers.end())
+        symbols_.learn(found->second, *number);
+    } else {
+      throw UserError("result {} is used, and is not supported", i);
+    }
+    slots_[output->name] = result;
+  }
+}
+
+void Interpreter::check_result(std::string_view name, const TensorMeta& meta, Tensor result) {
+  Exprs ours;
+  Exprs theirs;
+  for (const Expr size : result.shape()) ours.push_back(at_example(size));
+  for (const Recorded& size : meta.sizes) theirs.push_back(size.example);
+  const auto agree = [](Expr a, Expr b) { return a.is_null() || b.is_null() || same(a, b); };
+  if (result.dtype() != meta.supported_dtype() || !std::ranges::equal(ours, theirs, agree)) {
+    throw UserError("ingot's result would be {}, but the file records {}",
+                    describe(name_of(result.dtype()), ours), describe(meta.dtype, theirs));
+  }
+  for (size_t i = 0; i < meta.sizes.size(); ++i) {
+    symbols_.learn(meta.sizes[i], result.shape()[i]);
+    check_short_size(name, meta.sizes[i], result.shape()[i]);
+  }
+}
+
+void Interpreter::check_short_size(std::string_view tensor, const Recorded& recorded, Expr size) {
+  // Export may give a broadcast's result the short size. It computes later reads of it from that formula.
+  const Expr claimed = builder_.stretchable().empty() ? Expr() : symbols_.evaluate(recorded);
+  if (!claimed.is_null() && is_short_size(recorded, claimed))
+    builder_.require(claimed != 1 || size == 1, {"export took a size of {} to equal {}", {claimed, size}});
+  if (!is_short_size(recorded, size)) return;
+  short_sizes_.note_size(tensor, recorded, size);
+  const std::string& source = builder_.origin()->source;
+  warn_(
+      fmt::format("export took the size {} to be always {}. If the model uses that size as a number, an "
+                  "input with a size of 1 may give a wrong result, as it does in the exported module{}",
+                  to_string(size), to_string(recorded.example), source.empty() ? "" : "\n  at " + source));
+}
+
+}  // namespace ingot::pt2

@@ -1,0 +1,283 @@
+// The loops inside one point of a kernel.
+#include <algorithm>
+
+#include "compiler/expr/index_algebra.h"
+#include "compiler/expr/polynomial.h"
+#include "compiler/schedule/estimate.h"
+#include "compiler/targets/cpu/routines.h"
+
+namespace ingot::codegen {
+namespace {
+
+using fmt::format;
+using Kind = Statement::Kind;
+
+Exprs expressions_of(const Stage& stage) {
+  Exprs all;
+  for (const Statement& statement : stage.statements)
+    all.insert(all.end(), {statement.value, statement.offset, statement.mask});
+  return all;
+}
+
+int cost_of(const Stage& stage) {
+  int cost = 0;
+  for (const Statement& statement : stage.statements) cost += 1 + ingot::cost_of(statement.value);
+  return cost;
+}
+
+std::vector<const Statement*> accumulations_of(const Stage& stage) {
+  std::vector<const Statement*> all;
+  for (const Statement& statement : stage.statements) {
+    if (statement.kind == Kind::accumulate) all.push_back(&statement);
+  }
+  return all;
+}
+
+// Whether the statement is a sum of floats with so many terms that it must be taken in blocks.
+bool needs_cascade(const Statement& accumulate, const Stage& stage, int64_t most_terms) {
+  double terms = 1;
+  for (const Loop& loop : stage.loops) terms *= static_cast<double>(loop.extent.range().high);
+  return accumulate.combine == Reducer::sum && is_float(accumulate.value.dtype()) &&
+         terms > static_cast<double>(most_terms);
+}
+
+// Where a fold goes through rows of a table that data picks, the hardware cannot foresee them.
+std::vector<std::pair<BufferId, Expr>> rows_looked_up_later(const Stage& stage, Expr lane_axis) {
+  constexpr int64_t steps_ahead = 8;
+  std::vector<std::pair<BufferId, Expr>> rows;
+  if (stage.loops.empty() || same(stage.loops.back().axis, lane_axis)) return rows;
+  const auto [step, steps] = stage.loops.back();
+  const auto uses = [](Expr axis) { return [axis](Expr index) { return contains(index, axis); }; };
+  for (const Statement* accumulate : accumulations_of(stage)) {
+    for (const Expr read : collect(accumulate->value, Op::load)) {
+      if (read.subscripts().empty() || step.is_constant()) continue;
+      const Expr offset = read.subscripts()[0];
+      const Exprs indices = collect(offset, Op::load);
+      if (std::ranges::none_of(indices, uses(step)) || std::ranges::any_of(indices, uses(lane_axis)))
+        continue;
+      // The index is read at a step that the loop takes anyway, so it is in bounds.
+      rows.emplace_back(read.source(),
+                        substitute(offset, Exprs{step}, Exprs{min(step + steps_ahead, steps - 1)}));
+    }
+  }
+  return rows;
+}
+
+std::string identity_text(const Statement& accumulate) {
+  return literal_text(identity_of(accumulate.combine.value_or(Reducer::sum), accumulate.value.dtype()));
+}
+
+std::string reducer_and_type(const Statement& accumulate) {
+  return format("{}, {}", reducer_name(accumulate.combine.value_or(Reducer::sum)),
+                register_type(accumulate.value.dtype()));
+}
+
+}  // namespace
+
+int64_t known_multiple(Expr size) {
+  Monomial common{64};
+  const Polynomial polynomial(size);
+  for (const Monomial& term : polynomial.terms()) common = common_factor(common, term);
+  return common.coefficient < 8 ? 1 : common.coefficient;
+}
+
+StagePrinter::StagePrinter(const Kernel& kernel, Printer& printer) : kernel_(kernel), printer_(printer) {
+  for (const Statement* accumulate : statements_of(kernel, Kind::accumulate)) {
+    accumulators_.emplace(accumulate->buffer, format("a{}", accumulators_.size()));
+  }
+}
+
+void StagePrinter::close(int blocks) {
+  for (int i = 0; i < blocks; ++i) printer_.close();
+}
+
+// Opens the stage's block and `loops`, computing each value as far out as it can be. Returns the blocks'
+// count.
+int StagePrinter::open_loops(const Stage& stage, std::span<const Loop> loops, Exprs pending) {
+  // A load may leave a loop only if the loop runs at all.
+  std::vector<std::string> conditions;
+  for (const Loop& loop : stage.loops) {
+    if (!loop.extent.is_constant()) conditions.push_back(printer_.scalar(loop.extent) + " > 0");
+  }
+  printer_.open(conditions.empty() ? "" : format("if ({})", listed(conditions, " && ")));
+  const Exprs exprs = expressions_of(stage);
+  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) pending.push_back(loop->axis);
+  for (size_t depth = 0; depth < loops.size(); ++depth) {
+    printer_.hoist(exprs, pending);
+    pending.pop_back();
+    printer_.open(
+        format("for (i64 i{0} = 0; i{0} < {1}; ++i{0})", depth, printer_.scalar(loops[depth].extent)));
+    printer_.name(loops[depth].axis, format("i{}", depth));
+  }
+  printer_.hoist(exprs, pending);
+  return 1 + static_cast<int>(loops.size());
+}
+
+// A kernel that passes over its data several times leaves memory idle during all passes but the first, and
+// the hardware cannot foresee where the next tile lies. So the costliest stage fetches for the next item.
+std::vector<std::pair<BufferId, Expr>> StagePrinter::accesses_to_fetch(const Stage& stage) const {
+  std::vector<std::pair<BufferId, Expr>> accesses;
+  const auto add = [&](BufferId buffer, Expr offset, Expr axis, int64_t distance) {
+    const Expr stride = offset.has_load() ? Expr() : stride_along(offset, axis);
+    const auto is_known = [&](const auto& access) { return access.first == buffer; };
+    if (stride.is_null() || stride.is(0) || std::ranges::any_of(accesses, is_known)) return;
+    accesses.emplace_back(buffer, offset + stride * distance);
+  };
+  if (kernel_.form == Kernel::Form::transposing) {
+    constexpr int64_t rows_ahead = 8;
+    const Statement& store = stage.statements[0];
+    const bool stores_in_tile = !fetches_operands_when.empty();
+    if (!stores_in_tile) add(store.buffer, store.offset, kernel_.tile.axis, tile_size);
+    for (const Expr read : stores_in_tile ? collect(store.value, Op::load) : Exprs()) {
+      if (contains(read, kernel_.column.axis))
+        add(read.source(), read.subscripts()[0], kernel_.tile.axis, rows_ahead);
+    }
+  }
+  std::vector<const Stage*> passes;
+  for (const Stage& each : kernel_.stages) {
+    if (!each.loops.empty() &&
+        std::ranges::equal(each.loops, stage.loops, [](Loop a, Loop b) { return same(a.axis, b.axis); })) {
+      passes.insert(passes.begin(), &each);
+    }
+  }
+  if (passes.size() < 2 ||
+      &stage != *std::ranges::max_element(passes, {}, [](const Stage* pass) { return cost_of(*pass); })) {
+    return accesses;
+  }
+  for (const Stage* pass : passes) {
+    for (const Statement& statement : pass->statements) {
+      for (const Expr read : collect(statement.value, Op::load)) {
+        if (!read.subscripts().empty()) add(read.source(), read.subscripts()[0], kernel_.row.axis, 1);
+      }
+    }
+  }
+  return accesses;
+}
+
+// The store that the stage's vectors should be aligned for, if they are free to begin anywhere.
+const Statement* StagePrinter::streamed_store(const Stage& stage, Expr axis) const {
+  const bool has_fixed_lanes =
+      kernel_.form == Kernel::Form::along_rows ? !accumulations_of(stage).empty() : !accumulators_.empty();
+  if (has_fixed_lanes || kernel_.form == Kernel::Form::transposing) return nullptr;
+  for (const Statement& store : stage.statements) {
+    if (store.kind != Kind::store || !may_stream(store.buffer)) continue;
+    const Expr stride = stride_along(store.offset, axis);
+    if (!stride.is_null() && stride.is(1)) return &store;
+  }
+  return nullptr;
+}
+
+void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::string& range,
+                                    int64_t multiple) {
+  const bool is_short_fold =
+      kernel_.form == Kernel::Form::along_rows && cost_of(stage) <= 6 && !accumulations_of(stage).empty();
+  std::string loop = is_short_fold ? format("for_each_vector<{}, 4>(", multiple)
+                                   : format("for_each_vector<{}, 1>(", std::min<int64_t>(multiple, 16));
+  if (const Statement* store = multiple % 16 == 0 ? nullptr : streamed_store(stage, axis)) {
+    loop = format("for_each_aligned_vector({} + {}, streams, ", printer_.pointer(store->buffer),
+                  printer_.scalar(store->offset - axis));
+  }
+  auto accesses = rows_looked_up_later(stage, axis);
+  for (const auto& [buffer, offset] : accesses) printer_.hoist({&offset, 1}, {&axis, 1});
+  printer_.open(format("{}{}, [&](i64 column, auto span) INGOT_BODY", loop, range));
+  printer_.name(axis, "column");
+  printer_.vectorise(axis);
+  std::ranges::copy(accesses_to_fetch(stage), std::back_inserter(accesses));
+  const std::string condition =
+      fetches_operands_when.empty() ? "" : format("if ({}) ", fetches_operands_when);
+  for (const auto& [buffer, offset] : accesses)
+    printer_.out().line("{}fetch_ahead({} + {});", condition, printer_.pointer(buffer),
+                        printer_.scalar(offset));
+}
+
+void StagePrinter::print_check(const Statement& check, bool is_vectorised) {
+  const int number = check_count_++;
+  if (is_vectorised) {
+    printer_.open(
+        format("if (const Mask failed = both(live(span), {}); any(failed))", printer_.vector(check.mask)));
+    printer_.out().line("failure->record({}, {}[first_true(failed)]);", number, printer_.vector(check.value));
+  } else {
+    printer_.open(format("if ({})", printer_.scalar(check.mask)));
+    printer_.out().line("failure->record({}, {});", number, printer_.scalar(check.value));
+  }
+  printer_.close();
+}
+
+void StagePrinter::print_statements(const Stage& stage, bool is_vectorised,
+                                    const std::string& accumulate_format) {
+  for (const Statement& statement : stage.statements) {
+    if (statement.kind == Kind::check) {
+      print_check(statement, is_vectorised);
+    } else if (statement.kind == Kind::store) {
+      printer_.dialect().streams_when = may_stream(statement.buffer) ? "streams" : "";
+      printer_.store(statement);
+    } else {
+      printer_.out().line(fmt::runtime(accumulate_format), accumulators_.at(statement.buffer),
+                          printer_.vector(statement.value));
+    }
+  }
+}
+
+void StagePrinter::print_along_row() {
+  constexpr int64_t block_terms = 4096;
+  SourceText& out = printer_.out();
+  for (const Stage& stage : kernel_.stages) {
+    if (stage.loops.empty()) {
+      print_statements(stage, false, "");
+      continue;
+    }
+    std::vector<std::string> cascading;
+    for (const Statement* accumulate : accumulations_of(stage)) {
+      const std::string& name = accumulators_.at(accumulate->buffer);
+      out.line("RowAccumulator<{}> {}({});", reducer_and_type(*accumulate), name, identity_text(*accumulate));
+      if (needs_cascade(*accumulate, stage, 2 * block_terms)) cascading.push_back(name);
+    }
+    const Loop& innermost = stage.loops.back();
+    int blocks = open_loops(stage, std::span(stage.loops).first(stage.loops.size() - 1), {innermost.axis});
+    std::string range = "0L, " + printer_.scalar(innermost.extent);
+    if (!cascading.empty()) {
+      const std::string extent = printer_.scalar(innermost.extent);
+      printer_.open(format("for (i64 first = 0; first < {}; first += {})", extent, block_terms));
+      range = format("first, min(first + {}, {})", block_terms, extent);
+      ++blocks;
+    }
+    open_vector_loop(stage, innermost.axis, range, known_multiple(innermost.extent));
+    print_statements(stage, true, "{}.add({}, span);");
+    printer_.close("});");
+    for (const std::string& name : cascading) out.line("{}.cascade();", name);
+    close(blocks);
+    for (const Statement* accumulate : accumulations_of(stage)) {
+      const std::string& name = accumulators_.at(accumulate->buffer);
+      out.line("const auto {0}_result = {0}.result();", name);
+      printer_.name(local_of(*accumulate), name + "_result");
+    }
+  }
+}
+
+void StagePrinter::print_across_columns(int64_t most_columns, int64_t multiple) {
+  SourceText& out = printer_.out();
+  Exprs locals;
+  for (const Stage& stage : kernel_.stages) {
+    std::vector<std::string> cascading;
+    for (const Statement* accumulate : accumulations_of(stage)) {
+      const std::string& name = accumulators_.at(accumulate->buffer);
+      if (needs_cascade(*accumulate, stage, 256)) cascading.push_back(name);
+      out.line("ColumnAccumulator<{}, {}, {}> {}({}, column_begin, column_end);",
+               reducer_and_type(*accumulate), most_columns, needs_cascade(*accumulate, stage, 256), name,
+               identity_text(*accumulate));
+    }
+    Exprs pending = locals;
+    pending.push_back(kernel_.column.axis);
+    const int blocks = open_loops(stage, stage.loops, pending);
+    open_vector_loop(stage, kernel_.column.axis, "column_begin, column_end", multiple);
+    for (const Expr local : locals)
+      printer_.name_vector(local, accumulators_.at(local.source()) + ".result(column)");
+    print_statements(stage, true, "{}.add(column, {});");
+    printer_.close("});");
+    for (const std::string& name : cascading) out.line("{}.cascade();", name);
+    close(blocks);
+    for (const Statement* accumulate : accumulations_of(stage)) locals.push_back(local_of(*accumulate));
+  }
+}
+
+}  // namespace ingot::codegen

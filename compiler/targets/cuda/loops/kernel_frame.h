@@ -1,0 +1,51 @@
+// What every generated kernel has, whatever its form: parameters, checks, and the wait for its inputs.
+#pragma once
+
+#include "compiler/targets/cuda/loops/sweeper.h"
+#include "compiler/targets/cuda/routines.h"
+
+namespace ingot::codegen::cuda {
+
+struct KernelJob {
+  RoutineSource& source;
+  Kernel kernel;
+  std::map<BufferId, std::string> more_buffers;  // By the names of the host's pointers.
+};
+
+class KernelFrame {
+ public:
+  KernelFrame(const KernelJob& job, const std::string& bounds, std::vector<Parameter> more = {});
+
+  Sweeper& sweeper() { return sweeper_; }
+  const std::string& place() const { return opened_.place; }
+
+  // A nonnegative value that the thread computes once.
+  Expr define(const std::string& name, const std::string& value, int64_t highest = Interval::highest);
+
+  // Only weights may be read before `await_inputs`.
+  bool is_weight(BufferId buffer) const;
+  void await_inputs();
+
+  // Closes the kernel and prints its launch. `shape` is a cuda::Launch.
+  void launch(const std::string& shape);
+
+ private:
+  std::vector<Parameter> parameters_with(std::vector<Parameter> more) const;
+
+  const KernelJob& job_;
+  Sizes sizes_;
+  Sweeper sweeper_;
+  RoutineSource::OpenKernel opened_;
+  std::map<std::string, Expr> symbols_;
+  bool has_waited_ = false;
+};
+
+void print_pointwise(const KernelJob& job);
+void print_transposing(const KernelJob& job);
+void print_team_kernel(const KernelJob& job);
+
+// Replaces loads of what an earlier stage stored by the stored value, and drops the row buffers that nobody
+// reads then. Registers and arithmetic are cheaper on a GPU than a trip through memory and a barrier.
+void forward_stores(Kernel& kernel, const Routine& routine);
+
+}  // namespace ingot::codegen::cuda

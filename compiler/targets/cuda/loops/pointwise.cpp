@@ -1,0 +1,195 @@
+// Kernels without reductions: plain ones, and those that turn tiles through shared memory.
+#include <algorithm>
+
+#include "compiler/schedule/estimate.h"
+#include "compiler/targets/cuda/loops/kernel_frame.h"
+
+namespace ingot::codegen::cuda {
+namespace {
+
+using fmt::format;
+
+class Transposer {
+ public:
+  explicit Transposer(const KernelJob& job)
+      : kernel_(job.kernel),
+        host_(job.source.host()),
+        device_(job.source.device()),
+        sizes_(job.source.routine()),
+        frame_(job, std::to_string(threads)),
+        result_(kernel_.stages.at(0).statements.at(0)),
+        lanes_(lanes_for(sizes_, {result_}, kernel_.column)) {
+    if (sizes_.is_multiple(row_start(), lanes_)) return;
+    constexpr int64_t shortest_skewed = 256;
+    if (kernel_.column.extent.range().high < shortest_skewed || row_start().has_load()) {
+      lanes_ = 1;  // Single elements from neighbouring threads make the fewest transactions.
+      return;
+    }
+    columns_ = std::max(side, 16 * lanes_);
+    skew_ = 2 * lanes_;
+  }
+
+  void print() {
+    locate_tile();
+    stage_transposed_parts();
+    frame_.await_inputs();
+    frame_.sweeper().sweep(staged_, staging_walk());
+    device_.out().line("__syncthreads();");
+    frame_.sweeper().sweep({result_}, storing_walk());
+    const Expr blocks = kernel_.row.extent * blocks_along(kernel_.tile) * blocks_along(kernel_.column);
+    frame_.launch(format("{{{}, {}, {}}}", frame_.place(), threads, host_.scalar(blocks)));
+  }
+
+ private:
+  static constexpr int threads = 256;
+  static constexpr int side = 64;
+
+  Expr row_start() const { return result_.offset - kernel_.column.axis; }
+  int step_along(const Loop& loop) const { return &loop == &kernel_.tile ? side : columns_ - skew_; }
+  Expr blocks_along(const Loop& loop) const {
+    return ceil_div(loop.extent + (&loop == &kernel_.tile ? 0 : std::max(skew_ - 1, 0)), step_along(loop));
+  }
+  Expr first_staged_column() const { return corners_.at(&kernel_.column) - skew_; }
+
+  // Neighbouring blocks go along the shorter side, so that the tiles around each are touched soon after it.
+  void locate_tile() {
+    thread_ = frame_.define("thread", "threadIdx.x", threads - 1);
+    const bool is_wide = estimate(kernel_.tile.extent) < estimate(kernel_.column.extent);
+    device_.out().line("u32 rest = blockIdx.x;");
+    for (const Loop* loop :
+         {is_wide ? &kernel_.tile : &kernel_.column, is_wide ? &kernel_.column : &kernel_.tile}) {
+      const std::string count = device_.scalar(blocks_along(*loop));
+      corners_[loop] = step_along(*loop) * frame_.define(loop == &kernel_.tile ? "tile" : "column",
+                                                         format("rest % u32({})", count), INT32_MAX);
+      device_.out().line("rest /= u32({});", count);
+    }
+    row_ = frame_.define("row", "rest", INT32_MAX);
+  }
+
+  bool follows_columns(Expr read) const {
+    return is_contiguous(read.subscripts()[0], kernel_.column.axis) && contains(read, kernel_.tile.axis);
+  }
+
+  // The whole value is computed along the tile if it can be, and else each transposed load goes by itself.
+  void stage_transposed_parts() {
+    const Exprs loads = collect(result_.value, Op::load);
+    const bool goes_whole = std::ranges::none_of(loads, [&](Expr read) { return follows_columns(read); });
+    int room = 48 << 10;
+    result_.value = rewrite(result_.value, [&](Expr part) {
+      if (!goes_whole && (part.op() != Op::load || !is_transposed(part, kernel_.tile, kernel_.column)))
+        return Expr();
+      const int bytes = byte_size(part.dtype());
+      // An odd number of words spreads columns over the banks, and one more parts those that are 32 apart.
+      const int word = std::max(4 / bytes, 1);
+      const auto start_of = [&](auto column) { return column * (side + word) + column / 32 * word; };
+      if (start_of(columns_) * bytes > room) return part;
+      room -= start_of(columns_) * bytes;
+      const BufferId tile = -2 - static_cast<BufferId>(staged_.size());
+      device_.name_buffer(tile, format("tile{}", staged_.size()));
+      device_.out().line("__shared__ {} {}[{}];", source_name_of(part.dtype()), device_.pointer(tile),
+                         start_of(columns_));
+      frame_.sweeper().share(tile);
+      const Expr offset = start_of(kernel_.column.axis - first_staged_column()) + kernel_.tile.axis -
+                          corners_.at(&kernel_.tile);
+      staged_.push_back({.buffer = tile, .offset = offset, .value = part});
+      return load(tile, part.dtype(), {&offset, 1});
+    });
+  }
+
+  int lanes_for_staging() const {
+    std::vector<Statement> reads = staged_;
+    for (Statement& each : reads) each.kind = Statement::Kind::accumulate;
+    const int lanes = lanes_for(sizes_, reads, kernel_.tile);
+    const bool is_aligned = std::ranges::all_of(loads_of(reads), [&](Expr read) {
+      const Expr offset = read.subscripts()[0];
+      return !is_contiguous(offset, kernel_.tile.axis) ||
+             sizes_.is_multiple(offset - kernel_.tile.axis, lanes);
+    });
+    return is_aligned ? lanes : 1;
+  }
+
+  // A walk over `lines` of `length` points, as far as `outer`. Also gives where in its line a thread starts.
+  std::pair<Walk, Expr> walk_over_lines(const Loop& outer, Expr first, int lines, int length,
+                                        int lanes) const {
+    const int per_line = length / lanes;
+    Walk walk{.lanes = lanes, .trips = lines * per_line / threads};
+    const Expr line = first + thread_ / per_line + walk.trip() * (threads / per_line);
+    walk.axes = {kernel_.row.axis, outer.axis};
+    walk.positions = {row_, line};
+    walk.is_live = line >= 0 && line < outer.extent;
+    return {walk, thread_ % per_line * lanes};
+  }
+
+  Walk continued(Walk walk, const Loop& inner, Expr start) const {
+    walk.axes.push_back(inner.axis);
+    walk.positions.push_back(start + walk.lane());
+    walk.is_live = walk.is_live && start > -walk.lanes && start < inner.extent;
+    if (!sizes_.is_multiple(inner.extent, walk.lanes) || !sizes_.is_multiple(start, walk.lanes))
+      std::tie(walk.start, walk.extent) = std::pair(start, inner.extent);
+    return walk;
+  }
+
+  Walk staging_walk() const {
+    const auto [walk, within] =
+        walk_over_lines(kernel_.column, first_staged_column(), columns_, side, lanes_for_staging());
+    return continued(walk, kernel_.tile, corners_.at(&kernel_.tile) + within);
+  }
+
+  Walk storing_walk() const {
+    auto [walk, within] = walk_over_lines(kernel_.tile, corners_.at(&kernel_.tile), side, columns_, lanes_);
+    Expr start = corners_.at(&kernel_.column) + within;
+    if (skew_ > 0) {
+      const Expr offset = walk.placed(row_start());
+      start = start - offset % skew_;
+      walk.aligned_offset = offset + start;
+      walk.is_live = walk.is_live && within < step_along(kernel_.column);
+    }
+    return continued(walk, kernel_.column, start);
+  }
+
+  const Kernel& kernel_;
+  Printer& host_;
+  Printer& device_;
+  Sizes sizes_;
+  KernelFrame frame_;
+  Statement result_;
+  int lanes_;           // Of a store.
+  int columns_ = side;  // That a block stages.
+  // Where the result's rows are not aligned, a block's part of each starts up to this much early, at a whole
+  // sector of memory. Neighbouring blocks both stage those columns.
+  int skew_ = 0;
+  std::vector<Statement> staged_;
+  std::map<const Loop*, Expr> corners_;
+  Expr thread_, row_;
+};
+
+}  // namespace
+
+void print_transposing(const KernelJob& job) { Transposer(job).print(); }
+
+void print_pointwise(const KernelJob& job) {
+  constexpr int threads = 128;
+  const std::vector<Statement> statements = all_statements(job.kernel);
+  const Sizes sizes(job.source.routine());
+  const std::vector<Loop> loops{job.kernel.row, job.kernel.column};
+  const int lanes = lanes_for(sizes, statements, innermost_of(loops));
+  const Steps steps(sizes, loops, lanes, statements, Ends::masked);
+  // A second trip keeps more bytes in flight, once there are threads enough to fill the GPU.
+  constexpr int64_t many_steps = 1 << 17;
+  constexpr size_t few_loads = 4;
+  const bool doubles =
+      lanes > 1 && steps.count().range().high >= many_steps && loads_of(statements).size() <= few_loads;
+
+  KernelFrame frame(job, std::to_string(threads));
+  Walk walk{.trips = doubles ? 2 : 1};
+  const Expr first =
+      frame.define("first", format("blockIdx.x * {}L + threadIdx.x", threads * walk.trips), int64_t{1} << 40);
+  walk = steps.extend(walk, first + walk.trip() * threads);
+  frame.sweeper().preload(statements, walk, [&](BufferId id) { return frame.is_weight(id); });
+  frame.await_inputs();
+  frame.sweeper().sweep(statements, walk);
+  frame.launch(format("{{{}, {}, {}}}", frame.place(), threads,
+                      job.source.host().scalar(ceil_div(steps.count(), threads * walk.trips))));
+}
+
+}  // namespace ingot::codegen::cuda

@@ -1,0 +1,78 @@
+#include "compiler/targets/cuda/routines.h"
+
+#include <algorithm>
+
+namespace ingot::codegen::cuda {
+
+using fmt::format;
+
+RoutineSource::RoutineSource(const Routine& routine)
+    : routine_(routine), host_(host_text_), device_(device_text_, {.operators_wrap = false}) {
+  host_.open(routine_header);
+  unpack_arguments(routine, host_);
+}
+
+std::string RoutineSource::open_signature(const std::string& bounds, const std::string& parameters) {
+  device_.open(format("extern \"C\" __global__ void {}KERNEL({})({})",
+                      bounds.empty() ? "" : format("__launch_bounds__({}) ", bounds), kernel_count_,
+                      parameters));
+  return format("first_kernel + {}", kernel_count_++);
+}
+
+RoutineSource::OpenKernel RoutineSource::open_kernel(const std::string& bounds,
+                                                     const std::vector<Parameter>& more) {
+  const std::vector<BufferId> written = written_buffers_of(routine_.step);
+  std::vector<Parameter> all;
+  for (const BufferId id : routine_.pointers) {
+    const std::string_view qualifier = std::ranges::count(written, id) == 0 ? "const " : "";
+    const std::string& name = host_.pointer(id);
+    all.push_back({format("{}{}*", qualifier, source_name_of(routine_.buffers.at(id).dtype)), name, name});
+    device_.name_buffer(id, name);
+  }
+  for (const Expr each : routine_.parameters) {
+    all.push_back({std::string(register_type(each.dtype())), each.name(), each.name()});
+  }
+  all.insert(all.end(), more.begin(), more.end());
+
+  OpenKernel kernel;
+  std::vector<std::string> declarations;
+  for (const Parameter& parameter : all) {
+    declarations.push_back(format("{} {}", parameter.type, parameter.name));
+    kernel.arguments.push_back(parameter.argument);
+  }
+  kernel.place = open_signature(bounds, listed(declarations));
+  for (const Expr each : routine_.parameters) device_.name(each, each.name());
+  return kernel;
+}
+
+std::string RoutineSource::add_kernel(const std::string& header, const std::string& parameters,
+                                      const std::string& statement) {
+  include(header);
+  std::string place = open_signature("", parameters);
+  device_text_.add_line(statement);
+  device_.close("}\n");
+  return place;
+}
+
+void RoutineSource::launch(const OpenKernel& kernel, const std::string& shape) {
+  host_.open("");
+  host_text_.line("const Word parameters[] = {{{}}};", listed(kernel.arguments));
+  call(format("launch(call, {}, parameters, sizeof parameters)", shape));
+  host_.close();
+}
+
+void RoutineSource::call(const std::string& expression) {
+  host_text_.line("if (!{}) return false;", expression);
+}
+
+std::string RoutineSource::address(const Operand& operand) {
+  const std::string& base = host_.pointer(operand.buffer);
+  return operand.offset.is(0) ? base : format("{} + {}", base, host_.scalar(operand.offset));
+}
+
+void RoutineSource::finish() {
+  finish_routine(routine_, host_);
+  host_.close();
+}
+
+}  // namespace ingot::codegen::cuda

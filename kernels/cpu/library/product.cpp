@@ -1,0 +1,222 @@
+// A block of the left operand stays in L2 while the panels of the right stream past it, each one prefetched
+// during the work on the one before. An element's order of summation depends on the sizes alone.
+#include "kernels/cpu/library/product.h"
+
+#include "kernels/cpu/library/tile.h"
+
+namespace ingot::cpu {
+inline namespace INGOT_LEVEL {
+namespace {
+
+constexpr i64 left_block_floats = 56 * 1024;
+constexpr i64 right_block_floats = 64 * 1024;  // When it has to be packed first.
+constexpr i64 result_block_floats = 32 * 1024;
+
+constexpr i64 most_block_rows = 144;
+constexpr i64 least_block_depth = 384;
+constexpr i64 most_block_depth = 4096;
+constexpr i64 most_block_columns = 1024;
+constexpr i64 stream_distance = 512;  // How far ahead a lone tile prefetches.
+
+// Wide tiles read their panels faster than L2 delivers them. So all the tiles pass over one slice of the
+// panels while it is in L1.
+Depth sliced_for_cache(i64 steps, const Products& products) {
+  constexpr i64 slice = 64;
+  const bool has_wide_tiles = tile_columns > panel_width && products.columns >= tile_columns;
+  const bool repays = has_wide_tiles && products.rows > tile_rows && steps >= 2 * slice;
+  return {steps, repays ? slice : steps};
+}
+
+struct Blocking {
+  Grid grid;
+  Split depth;
+};
+
+Blocking choose_blocking(const rt::Call* call, const Products& products, bool buffers_right) {
+  const Split rows = Split::at_most(most_block_rows, products.rows, tile_rows);
+  const i64 height = lesser(rows.longest(), products.rows);
+  const i64 deepest =
+      buffers_right ? least_block_depth : greater(least_block_depth, left_block_floats / height);
+  const Split depth = Split::at_most(lesser(deepest, most_block_depth), products.depth, line_floats);
+  i64 widest = lesser(most_block_columns, result_block_floats / height);
+  if (buffers_right) widest = lesser(widest, right_block_floats / greater(1, depth.longest()));
+  const Split columns = Split::at_most(widest, products.columns, i64{widest_tile(height)} * lanes);
+  Grid grid{rows, columns, useful_threads(call, products.work())};
+  grid.balance(products.count);
+  return {grid, depth};
+}
+
+Tasks tasks_for(const Products& products, const Grid& grid, i64 buffer_floats, const Result& result) {
+  const i64 result_floats = grid.rows.longest() * whole_lines(grid.columns.longest());
+  return {products.count * grid.rows.parts * grid.columns.parts, grid.threads,
+          whole_lines(buffer_floats) + (result.data == nullptr ? result_floats : 0), products.kept_floats};
+}
+
+i64 left_floats_for(const Blocking& blocking, const Sources& sources) {
+  return sources.buffers_left ? blocking.grid.rows.longest() * buffered_stride(blocking.depth.longest()) : 0;
+}
+
+// Each band of rows would otherwise fetch a large right operand from far away, and pack it again.
+bool suits_packing_first(const Products& products) {
+  constexpr i64 most_floats = i64{16} << 20;
+  const i64 floats = products.depth * round_up(products.columns, panel_width);
+  return products.rows > 2 * most_block_rows && floats > right_block_floats &&
+         products.count * floats <= most_floats;
+}
+
+bool pack_and_multiply(rt::Call* call, Products products, const Sources& sources, const Result& result) {
+  const i64 floats = products.depth * round_up(products.columns, panel_width);
+  products.kept_floats = products.count * floats;
+  const Blocking blocking = choose_blocking(call, products, false);
+  f32* packed =
+      scratch_for(call, tasks_for(products, blocking.grid, left_floats_for(blocking, sources), result));
+  if (packed == nullptr) return false;
+  const Split parts = Split::at_most(256, products.columns, panel_width);
+  const auto pack = [&](i64 task, f32*) {
+    const i64 index = task / parts.parts;
+    const Range columns = parts[task % parts.parts];
+    sources.right(index, {0, products.depth}, columns,
+                  packed + index * floats + columns.begin * products.depth);
+  };
+  const auto right = [&](i64 index, Range depth, Range columns, f32*) {
+    return packed_part(packed + index * floats, products.depth, depth, columns);
+  };
+  return run_tasks(call, {products.count * parts.parts, blocking.grid.threads, 0}, pack) &&
+         multiply(call, products, {sources.left, right, sources.buffers_left, false}, result);
+}
+
+}  // namespace
+
+void Grid::balance(i64 count) {
+  constexpr i64 plenty = 12;  // With this many blocks each, one more or less hardly matters.
+  for (;;) {
+    const i64 blocks = count * rows.parts * columns.parts;
+    if (threads == 1 || blocks % threads == 0 || blocks >= plenty * threads) return;
+    const bool can_cut_rows = rows.parts < rows.units();
+    const bool can_cut_columns = columns.parts < columns.units();
+    // Cutting columns comes first, because it leaves each thread its own share of the weights to read.
+    if (can_cut_columns && (!can_cut_rows || 2 * columns.longest() >= rows.longest())) {
+      ++columns.parts;
+    } else if (can_cut_rows) {
+      ++rows.parts;
+    } else {
+      threads = lesser(threads, blocks);
+      return;
+    }
+  }
+}
+
+void deliver(Operand block, Range rows, Range columns, i64 width, const Result& result) {
+  if (result.data != nullptr) {
+    copy_matrix({block.data, block.stride, 1}, rows.size(), columns.size(),
+                result.data + rows.begin * width + columns.begin, width);
+  } else {
+    result.epilogue.apply(result.epilogue.closure, block.data, block.stride, rows.begin, rows.end,
+                          columns.begin, columns.end);
+  }
+}
+
+bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, i64 buffer_floats,
+                    const Result& result, Callback<void(const Block&, f32*)> compute) {
+  const i64 stride = whole_lines(grid.columns.longest());
+  const i64 width = products.side_by_side ? products.count * products.columns : products.columns;
+  const bool is_large = products.count * products.rows * products.columns >= Lookahead::least_floats;
+  return run_tasks(call, tasks_for(products, grid, buffer_floats, result), [&](i64 task, f32* buffer) {
+    // Products side by side read the same rows of their input, so they run one after the other.
+    const i64 band = task / grid.columns.parts;
+    const i64 index = products.side_by_side ? band % products.count : band / grid.rows.parts;
+    const Range rows = grid.rows[products.side_by_side ? band / products.count : band % grid.rows.parts];
+    const Range columns = grid.columns[task % grid.columns.parts];
+    const i64 row = rows.begin + (products.side_by_side ? 0 : index * products.rows);
+    const i64 column = columns.begin + (products.side_by_side ? index * products.columns : 0);
+    if (result.data != nullptr) {
+      compute({index, rows, columns, result.data + row * width + column, width}, buffer);
+      return;
+    }
+    f32* block = buffer + whole_lines(buffer_floats);
+    Lookahead lookahead;
+    for (const f32* stream : result.epilogue.streams) {
+      if (stream != nullptr && is_large)
+        lookahead.add(stream + row * width + column, width, rows.size(), columns.size());
+    }
+    compute({index, rows, columns, block, stride, &lookahead}, buffer);
+    deliver({block, stride}, {row, row + rows.size()}, {column, column + columns.size()}, width, result);
+  });
+}
+
+Lookahead lookahead_for(const Products& products, const Block& block, const Split& depth, i64 part) {
+  const bool is_last = part + 1 == depth.parts;
+  Lookahead lookahead = is_last && block.lookahead != nullptr ? *block.lookahead : Lookahead();
+  const auto [left, stride] = products.whole_left;
+  if (left == nullptr || products.rows * products.depth < Lookahead::least_floats) return lookahead;
+  Range rows = block.rows;
+  if (is_last && block.columns.end == products.columns) {
+    rows = clipped(rows.end, rows.size(), products.rows);
+  } else if (depth.parts == 1) {
+    return lookahead;
+  }
+  const Range steps = depth[is_last ? 0 : part + 1];
+  lookahead.add(left + rows.begin * stride + steps.begin, stride, rows.size(), steps.size());
+  return lookahead;
+}
+
+void multiply_block(Operand left, Operand right, Depth depth, const Block& block, bool accumulates,
+                    const f32* upcoming) {
+  const i64 rows = block.rows.size();
+  const i64 widest = i64{widest_tile(rows)} * lanes;
+  Strip strip{.left_stride = left.stride,
+              .panel_stride = right.stride,
+              .out = block.out,
+              .out_stride = block.out_stride,
+              .rows = rows,
+              .lookahead = block.lookahead};
+  const f32* panels = right.data;
+  for (i64 rest = block.columns.size(); rest > 0; rest -= strip.columns) {
+    strip.columns = rest >= widest ? widest : lesser(rest, tile_columns);
+    const f32* next = panels + strip.columns / panel_width * right.stride;
+    i64 done = 0;
+    do {
+      strip.left = left.data + done;
+      strip.right = panels + done * panel_width;
+      strip.depth = lesser(depth.slice, depth.steps - done);
+      strip.accumulates = accumulates || done > 0;
+      done += strip.depth;
+      strip.upcoming = rest > strip.columns ? next : upcoming;
+      if (done < depth.steps) strip.upcoming = panels + done * panel_width;
+      if (rows <= tile_rows) strip.upcoming = strip.right + stream_distance;
+      multiply_strip<Operands::packed>(strip);
+    } while (done < depth.steps);
+    panels = next;
+    strip.out += strip.columns;
+  }
+}
+
+bool multiply(rt::Call* call, const Products& products, const Sources& sources, const Result& result) {
+  if (products.count == 0 || products.rows == 0 || products.columns == 0) return true;
+  if (sources.buffers_right && suits_packing_first(products))
+    return pack_and_multiply(call, products, sources, result);
+  const Blocking blocking = choose_blocking(call, products, sources.buffers_right);
+  const auto& [grid, depth] = blocking;
+  const i64 left_floats = left_floats_for(blocking, sources);
+  const i64 right_floats = sources.buffers_right ? depth.longest() * grid.columns.longest() : 0;
+  const auto compute = [&](const Block& block, f32* buffer) {
+    for (i64 part = 0; part < depth.parts; ++part) {
+      const Range steps = depth[part];
+      const Operand left = sources.left(block.index, block.rows, steps, buffer);
+      const Operand right = sources.right(block.index, steps, block.columns, buffer + left_floats);
+      const i64 onward = part + 1 < depth.parts
+                             ? steps.size() * panel_width
+                             : block.columns.size() / panel_width * right.stride - steps.begin * panel_width;
+      Lookahead lookahead = lookahead_for(products, block, depth, part);
+      const Depth sliced = sliced_for_cache(steps.size(), products);
+      lookahead.spread_over(block.rows.size() / tile_rows * (block.columns.size() / tile_columns) *
+                            sliced.slices());
+      multiply_block(left, right, sliced, block.with(lookahead), part > 0,
+                     sources.buffers_right ? right.data : right.data + onward);
+    }
+  };
+  return compute_blocks(call, products, grid, left_floats + right_floats, result, compute);
+}
+
+}  // namespace INGOT_LEVEL
+}  // namespace ingot::cpu

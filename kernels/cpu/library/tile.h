@@ -1,0 +1,206 @@
+// The register-tiled inner kernel of every matrix product.
+#pragma once
+
+#include "kernels/cpu/library/blocks.h"
+#include "kernels/cpu/library/lookahead.h"
+
+namespace ingot::cpu {
+inline namespace INGOT_LEVEL {
+
+// A tile's sums take 12 of 16 registers, or 24 of 32.
+constexpr int tile_rows = 6;
+constexpr int tile_vectors = lanes == 16 ? 4 : 2;
+constexpr i64 tile_columns = i64{tile_vectors} * lanes;
+
+// Fewer sums than this leave the FMA units waiting for their own results, so low tiles are wider.
+constexpr int least_sums = 8;
+constexpr int widest_tile(i64 rows) {
+  return rows <= 2 ? static_cast<int>(greater(least_sums / rows, tile_vectors)) : tile_vectors;
+}
+
+// A product no wider than one tile: out (+)= left[rows, depth] x right[depth, columns].
+struct Strip {
+  const f32* left;
+  i64 left_stride;
+  const f32* right;  // Readable up to a whole number of vectors.
+  i64 panel_stride;
+  f32* out;
+  i64 out_stride;
+  i64 rows, depth, columns;
+  bool accumulates;
+  const f32* upcoming;   // Panels like `right` to prefetch on the way. They need not exist.
+  Lookahead* lookahead;  // Takes a step with each tile, unless it is null.
+};
+
+enum class Operands : u8 {
+  packed,           // Rows of the left are dense, and the right is in panels.
+  dense,            // The right is [depth][tile_columns].
+  transposed_left,  // Likewise, and `left_stride` is the step in depth between dense columns.
+};
+
+template <int rows, int vectors>
+struct Sums {
+  Floats at[rows][vectors];
+};
+
+// Writes a tile of which some rows or lanes are not wanted.
+[[gnu::noinline]] inline void store_partial_tile(const Floats* sums, i64 rows, i64 vectors,
+                                                 const Strip& strip, f32* out) {
+  for (i64 row = 0; row < rows; ++row, out += strip.out_stride, sums += vectors) {
+    for_each_vector(strip.columns, [&](i64 i, auto span) {
+      store(out + i, strip.accumulates ? sums[i / lanes] + load(out + i, span) : sums[i / lanes], span);
+    });
+  }
+}
+
+template <int rows, int vectors>
+[[gnu::always_inline]] inline void store_tile(Sums<rows, vectors> sums, const Strip& strip, f32* out,
+                                              i64 live_rows = rows) {
+  const i64 stride = strip.out_stride;
+  if (strip.columns != i64{vectors} * lanes || live_rows != rows) {
+    const Sums<rows, vectors> spilled = sums;
+    store_partial_tile(&spilled.at[0][0], live_rows, vectors, strip, out);
+    return;
+  }
+  if (strip.accumulates) {
+#pragma unroll
+    for (i64 i = 0; i < rows; ++i) {
+#pragma unroll
+      for (i64 j = 0; j < vectors; ++j) sums.at[i][j] += load(out + i * stride + j * lanes, Full{});
+    }
+  }
+#pragma unroll
+  for (i64 i = 0; i < rows; ++i) {
+#pragma unroll
+    for (i64 j = 0; j < vectors; ++j) store(out + i * stride + j * lanes, sums.at[i][j], Full{});
+  }
+}
+
+// Where a run of tiles starts, and how far it moves the prefetch with each step in depth.
+struct TileRun {
+  i64 first_row, tiles;
+  const char* prefetch;
+  i64 prefetch_step;
+};
+
+// Where vector number `vector` of a step in depth lies.
+constexpr i64 panel_offset(i64 vector, i64 panel_stride) {
+  return vector * lanes / panel_width * panel_stride + vector * lanes % panel_width;
+}
+
+// The state of one tile on its way through the depth.
+template <Operands operands, int rows, int vectors>
+struct TileWalk {
+  static constexpr bool is_packed = operands == Operands::packed;
+  static constexpr i64 right_step = is_packed ? panel_width : tile_columns;
+
+  const f32* left;
+  const f32* right;
+  const char* prefetch;
+  i64 left_stride, panel_stride, prefetch_step;
+  Sums<rows, vectors> sums{};
+
+  // Takes `steps` steps, and prefetches one line of each panel for every `period` of them.
+  template <int steps, int period>
+  INGOT_INLINE void advance() {
+    const i64 row_stride = operands == Operands::transposed_left ? 1 : left_stride;
+    const i64 left_step = operands == Operands::transposed_left ? left_stride : 1;
+    // Hiding where the lower rows begin leaves each address one base and one scaled index.
+    const f32* lower = left + 3 * row_stride;
+    if (operands != Operands::transposed_left) asm("" : "+r"(lower));
+#pragma unroll
+    for (i64 k = 0; k < steps; ++k) {
+      Floats factors[vectors];
+#pragma unroll
+      for (i64 j = 0; j < vectors; ++j)
+        factors[j] = load(right + k * right_step + panel_offset(j, panel_stride), Full{});
+#pragma unroll
+      for (i64 panel = k % period; is_packed && panel * panel_width < i64{vectors} * lanes; panel += period)
+        __builtin_prefetch(prefetch + panel * panel_stride * sizeof(f32), 0, 2);
+      if (k % period == period - 1) prefetch += period * prefetch_step;
+#pragma unroll
+      for (i64 i = 0; i < rows; ++i) {
+        const Floats factor = (i < 3 ? left : lower)[i % 3 * row_stride + k * left_step];
+#pragma unroll
+        for (i64 j = 0; j < vectors; ++j) sums.at[i][j] = fma(factor, factors[j], sums.at[i][j]);
+      }
+    }
+    left += steps * left_step;
+    right += steps * right_step;
+  }
+};
+
+// A core that issues four operations a cycle has few to spare beside its FMAs. So the loop is unrolled, and
+// where several tiles share a line's prefetch, it is issued less often.
+template <Operands operands, int rows, int vectors>
+void multiply_tiles(const Strip& strip, const TileRun& run) {
+  using Walk = TileWalk<operands, rows, vectors>;
+  constexpr int unrolled = 4;
+  constexpr bool is_unrolled = rows * vectors >= least_sums && vectors == tile_vectors;
+  constexpr bool may_be_sparse = is_unrolled && Walk::is_packed && rows >= tile_rows - 1;
+  const bool is_sparse = may_be_sparse && run.prefetch_step * unrolled <= line_floats * i64{sizeof(f32)};
+  const i64 row_stride = operands == Operands::transposed_left ? 1 : strip.left_stride;
+  const char* prefetch = run.prefetch;
+#pragma nounroll
+  for (i64 tile = 0; tile < run.tiles; ++tile) {
+    const i64 row = run.first_row + tile * rows;
+    Walk walk{strip.left + row * row_stride,
+              strip.right,
+              prefetch,
+              strip.left_stride,
+              Walk::is_packed ? strip.panel_stride : panel_width,
+              run.prefetch_step};
+    i64 rest = strip.depth;
+#pragma nounroll
+    for (; is_sparse && rest >= unrolled; rest -= unrolled) walk.template advance<unrolled, unrolled>();
+#pragma nounroll
+    for (; is_unrolled && rest >= unrolled; rest -= unrolled) walk.template advance<unrolled, 1>();
+#pragma nounroll
+    for (; rest > 0; --rest) walk.template advance<1, 1>();
+    prefetch = walk.prefetch;
+    store_tile(walk.sums, strip, strip.out + row * strip.out_stride);
+    if (strip.lookahead != nullptr) strip.lookahead->step();
+  }
+}
+
+// Finds the instance of `multiply_tiles` for a shape that is known at run time.
+template <Operands operands, int most_rows = tile_rows, int most_vectors = tile_vectors>
+[[gnu::always_inline]] inline void multiply_tiles_of(i64 rows, i64 vectors, const Strip& strip,
+                                                     const TileRun& run) {
+  if constexpr (most_rows > 1 && most_vectors == tile_vectors) {
+    if (rows < most_rows) return multiply_tiles_of<operands, most_rows - 1>(rows, vectors, strip, run);
+  }
+  if constexpr (most_vectors > 1) {
+    if (vectors < most_vectors) {
+      return multiply_tiles_of<operands, most_rows, most_vectors - 1>(rows, vectors, strip, run);
+    }
+  }
+  if constexpr (operands == Operands::packed && most_vectors == tile_vectors) {
+    if (vectors > tile_vectors)
+      return multiply_tiles<operands, most_rows, widest_tile(most_rows)>(strip, run);
+  }
+  multiply_tiles<operands, most_rows, most_vectors>(strip, run);
+}
+
+// `strip.columns` is at most `tile_columns`, or with packed operands exactly the width of `widest_tile`.
+template <Operands operands>
+[[gnu::noinline]] void multiply_strip(const Strip& strip) {
+  // The last few tiles are each one row lower, so that none is very low.
+  const i64 tiles = ceil_div(strip.rows, tile_rows);
+  const i64 height = tiles >= tile_rows ? tile_rows : ceil_div(strip.rows, tiles);
+  const i64 lower_tiles = tiles * height - strip.rows;
+  const i64 full_tiles = tiles - lower_tiles;
+  const i64 vectors = ceil_div(strip.columns, lanes);
+  // The tiles share the prefetching, which so runs at an even pace.
+  const i64 step = operands == Operands::packed ? ceil_div(panel_width * sizeof(f32), tiles) : 0;
+  const char* prefetch = reinterpret_cast<const char*>(strip.upcoming);
+  const TileRun runs[] = {
+      {0, full_tiles, prefetch, step},
+      {full_tiles * height, lower_tiles, prefetch + full_tiles * strip.depth * step, step}};
+#pragma nounroll
+  for (i64 i = 0; i < (lower_tiles > 0 ? 2 : 1); ++i)
+    multiply_tiles_of<operands>(height - i, vectors, strip, runs[i]);
+}
+
+}  // namespace INGOT_LEVEL
+}  // namespace ingot::cpu
