@@ -59,6 +59,8 @@ void print_entry(const Entry& entry) {
   print_section("dimensions", entry.dimensions, describe_dimension);
   print_section("guards", entry.guards, std::identity());
   print_section("steps", entry.steps, std::identity());
+  fmt::print("  independent rows: {}\n",
+             entry.row_dependence ? "not proved; " + *entry.row_dependence : "proved");
   fmt::print("  distinct kernels: {}\n  workspace bytes: {}\n", entry.kernel_count, entry.workspace);
 }
 

@@ -63,6 +63,11 @@ auto sourced_reader(const char* key) {
   };
 }
 
+std::optional<std::string> read_row_dependence(const Json& entry) {
+  if (entry.value("independent_rows", false)) return std::nullopt;
+  return read_text(entry.value("row_dependence", Json("the library is older than the proof")));
+}
+
 Entry read_entry(const Json& entry) {
   return {read_text(entry.at("name")),
           read_list(entry, "inputs", read_leaf),
@@ -71,7 +76,8 @@ Entry read_entry(const Json& entry) {
           read_list(entry, "guards", sourced_reader("rule")),
           read_list(entry, "steps", sourced_reader("name")),
           read_integer(entry.at("kernel_count")),
-          read_formula(entry.at("workspace"))};
+          read_formula(entry.at("workspace")),
+          read_row_dependence(entry)};
 }
 
 }  // namespace

@@ -40,6 +40,7 @@ struct Entry {
   std::vector<Sourced> guards, steps;
   int64_t kernel_count = 0;
   std::string workspace;
+  std::optional<std::string> row_dependence;  // Why requests may not be joined.
 };
 
 struct Signature {

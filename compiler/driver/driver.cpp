@@ -7,6 +7,7 @@
 #include "compiler/driver/library.h"
 #include "compiler/frontends/aten/registry.h"
 #include "compiler/frontends/pt2/importer.h"
+#include "compiler/passes/independent_rows.h"
 #include "compiler/passes/passes.h"
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
@@ -49,6 +50,7 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
     options.begin_stage("reading " + source.path);
     Graph graph = pt2::import_program(source.path, options.warn, importing);
     remove_dead_code(graph);
+    const auto row_dependence = find_row_dependence(graph);
     recognise_attention(graph);
     share_repeated_heads(graph);
     check_before_writing(graph);
@@ -59,6 +61,7 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
     options.begin_stage("scheduling");
     Program program = schedule(graph, target);
     library.entries.push_back({source.name, std::move(graph), std::move(program)});
+    library.entries.back().row_dependence = row_dependence;
   }
   if (options.has_external_weights) {
     library.entries.push_back(schedule_preparation(preparation, device));

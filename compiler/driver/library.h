@@ -41,6 +41,7 @@ struct ScheduledEntry {
   Graph graph;
   Program program;
   std::vector<codegen::StepDescription> steps = {};
+  std::optional<std::string> row_dependence = "it is not proved";  // Why requests may not be joined.
 };
 
 struct Library {

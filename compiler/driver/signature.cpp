@@ -117,6 +117,8 @@ Json entry_json(const ScheduledEntry& entry, size_t kernel_count) {
           {"results", tree_json(graph.results)},
           {"dimensions", dimensions_json(entry)},
           {"guards", guards_json(entry.program)},
+          {"independent_rows", !entry.row_dependence},
+          {"row_dependence", entry.row_dependence ? Json(*entry.row_dependence) : Json()},
           {"steps", steps},
           {"kernel_count", kernel_count},
           {"workspace", to_string(arena_bytes(entry.program)) + more}};
