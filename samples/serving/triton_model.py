@@ -18,8 +18,9 @@ import ingot
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
-        threads = int(json.loads(arguments["model_config"])["parameters"]["threads"]["string_value"])
-        self.model = ServedModel(str(Path(__file__).with_name("library.so")), threads or None)
+        parameters = json.loads(arguments["model_config"])["parameters"]
+        threads, memory_limit_mib = (int(parameters[key]["string_value"]) for key in ("threads", "memory_limit_mib"))
+        self.model = ServedModel(str(Path(__file__).with_name("library.so")), threads or None, memory_limit_mib)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self.response_of(answer) for answer in self.model.answer([self.inputs_of(item) for item in requests])]

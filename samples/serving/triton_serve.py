@@ -2,15 +2,19 @@
 """Add a compiled library to a Triton model repository, and serve it with nvidia-pytriton's tritonserver."""
 
 import argparse
+import hashlib
 import importlib.util
 import json
 import os
+import secrets
 import shutil
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from served_model import ServedModel
+from served_model import MEMORY_LIMIT_MIB, ServedModel
+
+MANAGEMENT_APIS = "shared-memory,model-repository,statistics,trace,logging"
 
 
 def describe(role: str, leaf: dict[str, Any], is_batched: bool) -> str:
@@ -23,26 +27,43 @@ def describe(role: str, leaf: dict[str, Any], is_batched: bool) -> str:
     return f"{role} {{ name: {json.dumps(leaf['name'])} data_type: TYPE_{data_type} {dims} }}"
 
 
-def configuration_of(model: ServedModel, batch_size: int, instances: int, threads: int) -> str:
+def configuration_of(model: ServedModel, options: argparse.Namespace) -> str:
     entry = model.entry
     lines = ['backend: "python"']
-    if model.can_batch:
+    if model.can_join:
         batch = entry["inputs"][0]["shape"][0]
         most = [size["max"] for size in entry["dimensions"] if size["name"] == batch and size["max"]]
         lines += [
-            f"max_batch_size: {min([batch_size, *most])}",
+            f"max_batch_size: {min([options.batch_size, *most])}",
             "dynamic_batching { max_queue_delay_microseconds: 200 }",
         ]
-    lines += [describe(role, leaf, model.can_batch) for role in ("input", "output") for leaf in entry[f"{role}s"]]
-    lines.append(f"instance_group {{ count: {instances} kind: KIND_CPU }}")
-    lines.append(f'parameters {{ key: "threads" value {{ string_value: "{threads}" }} }}')
+    lines += [describe(role, leaf, model.can_join) for role in ("input", "output") for leaf in entry[f"{role}s"]]
+    lines.append(f"instance_group {{ count: {options.instances} kind: KIND_CPU }}")
+    for key in ("threads", "memory_limit_mib"):
+        lines.append(f'parameters {{ key: "{key}" value {{ string_value: "{getattr(options, key)}" }} }}')
     return "\n".join(lines) + "\n"
+
+
+def heading_of(configuration: str) -> str:
+    digest = hashlib.sha256(configuration.encode()).hexdigest()[:16]
+    return f"# Derived from the library as {digest}. Edits below this line are kept."
+
+
+def write_configuration(path: Path, configuration: str) -> None:
+    """Replaces only a file that nobody has edited."""
+    if path.exists():
+        heading, _, body = path.read_text().partition("\n")
+        if heading == heading_of(configuration):
+            return
+        if heading != heading_of(body):
+            sys.exit(f"{path} was edited, and does not derive from this library and these options: move it away")
+    path.write_text(f"{heading_of(configuration)}\n{configuration}")
 
 
 def write_model(folder: Path, library: Path, configuration: str) -> None:
     here, version = Path(__file__).parent, folder / "1"
     version.mkdir(parents=True, exist_ok=True)
-    (folder / "config.pbtxt").write_text(configuration)
+    write_configuration(folder / "config.pbtxt", configuration)
     shutil.copy(here / "triton_model.py", version / "model.py")
     shutil.copy(here / "served_model.py", version)
     shutil.copy(library, version / "library.so.new")
@@ -58,7 +79,7 @@ def link_backend(root: Path, backend: Path) -> None:
         (backend / file.name).symlink_to(file)
 
 
-def serve(folder: Path, host: str, port: int) -> NoReturn:
+def serve(folder: Path, port: int) -> NoReturn:
     package = importlib.util.find_spec("pytriton")
     if package is None or package.origin is None:
         sys.exit("tritonserver is missing: pip install nvidia-pytriton")
@@ -70,7 +91,9 @@ def serve(folder: Path, host: str, port: int) -> NoReturn:
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
     }
     options = [f"--model-repository={folder.parent}", f"--backend-directory={folder / 'backends'}"]
-    options += [f"--http-address={host}", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"]
+    options += ["--http-address=127.0.0.1", f"--http-port={port}", "--allow-grpc=false", "--allow-metrics=false"]
+    # Triton has no switch for these, only a password. No header can carry one that has a line break.
+    options.append(f"--http-restricted-api={MANAGEMENT_APIS}:management-key={secrets.token_hex(16)}\nclosed")
     os.execve(root / "bin/tritonserver", ["tritonserver", *options], environment)
 
 
@@ -79,20 +102,18 @@ def main() -> None:
     parser.add_argument("library", type=Path, help="its file name, without .so, names the model")
     parser.add_argument("repository", type=Path)
     parser.add_argument("--write-only", action="store_true", help="for a Triton that you start yourself")
-    parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--port", type=int, default=8000, help="on loopback")
     parser.add_argument("--instances", type=int, default=1)
     parser.add_argument("--threads", type=int, default=0, help="for each instance; 0 uses every processor")
     parser.add_argument("--batch-size", type=int, default=64, help="rows in one call")
+    parser.add_argument("--memory-limit-mib", type=int, default=MEMORY_LIMIT_MIB, help="for each instance's call")
     options = parser.parse_args()
 
-    model = ServedModel(str(options.library))
+    model = ServedModel(str(options.library), options.threads or None, options.memory_limit_mib)
     folder = options.repository.resolve() / options.library.stem
-    write_model(
-        folder, options.library, configuration_of(model, options.batch_size, options.instances, options.threads)
-    )
+    write_model(folder, options.library, configuration_of(model, options))
     if not options.write_only:
-        serve(folder, options.host, options.port)
+        serve(folder, options.port)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -10,8 +11,10 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 import requests
@@ -52,6 +55,7 @@ def client():
 
 @contextlib.contextmanager
 def serving(script, arguments, is_ready, environment=None):
+    """Yields the server's process, which leads a session of its own."""
     command = [sys.executable, SAMPLES / script, *map(str, arguments)]
     server = subprocess.Popen(command, env=os.environ | (environment or {}), start_new_session=True)
     try:
@@ -62,13 +66,22 @@ def serving(script, arguments, is_ready, environment=None):
                 if is_ready():
                     break
             time.sleep(0.3)
-        yield
+        yield server
     finally:
         server.send_signal(signal.SIGINT)
         with contextlib.suppress(subprocess.TimeoutExpired):
             server.wait(30)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
+
+
+def ports_beyond_loopback(server):
+    """The process and the port of each, among the server's own."""
+    listed = subprocess.run(["ss", "-ltnpH"], capture_output=True, text=True, check=True).stdout
+    sockets = re.findall(r"^\S+\s+\S+\s+\S+\s+(\S+):(\d+)\s.*?pid=(\d+)", listed, re.MULTILINE)
+    own = [(host, int(port), int(pid)) for host, port, pid in sockets if os.getsid(int(pid)) == server.pid]
+    assert own
+    return [(pid, port) for host, port, pid in own if host not in ("127.0.0.1", "[::1]", "[::ffff:127.0.0.1]")]
 
 
 def check_concurrent_requests(ask, bad, message):
@@ -95,9 +108,57 @@ def test_ray_serve(library, port, client):
     with tempfile.TemporaryDirectory() as scratch:  # Ray's socket paths must be short.
         environment = {"RAY_TMPDIR": scratch, "RAY_ADDRESS": ""}
         arguments = [library, "--port", port, "--replicas", min(2, len(os.sched_getaffinity(0)))]
-        with serving("ray_serve.py", arguments, lambda: client.post(url, json={}).status_code == 400, environment):
+        arguments += ["--memory-limit-mib", 1]
+        is_ready = lambda: client.post(url, json={}).status_code == 400
+        with serving("ray_serve.py", arguments, is_ready, environment) as server:
             check_concurrent_requests(ask, np.zeros((2, 5)), "x.1 is 5 but must be 4")
             assert "must hold values of type float32" in ask(np.array([["1"] * 4]))
+            assert client.post(url, data=" " * 70000).status_code == 413
+            for _, replica_port in ports_beyond_loopback(server):
+                with grpc.insecure_channel(f"127.0.0.1:{replica_port}", [("grpc.enable_http_proxy", 0)]) as channel:
+                    with pytest.raises(grpc.RpcError) as refusal:
+                        channel.unary_unary("/ray.serve.ASGIService/HandleRequest")(b"", timeout=30)
+                    assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_ray_serve_on_a_cluster(library, port, client):
+    url, (x, expected) = f"http://127.0.0.1:{port}", CALLS[0]
+
+    def ask(token):
+        return client.post(f"{url}/mlp", json={"x": x.tolist()}, headers={"Authorization": f"Bearer {token}"})
+
+    with tempfile.TemporaryDirectory() as scratch:
+        cluster = {"RAY_TMPDIR": scratch, "RAY_ADDRESS": "", "RAY_AUTH_TOKEN": "a" * 64}
+        is_ready = lambda: client.get(url).ok
+        with serving(Path(__file__).with_name("cluster.py"), [port], is_ready, cluster) as server:
+            address = client.get(url).text
+            joining = os.environ | cluster | {"RAY_ADDRESS": address, "RAY_AUTH_MODE": "token", "HOME": scratch}
+            joining |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+            command = [sys.executable, SAMPLES / "ray_serve.py", library, "--route", "/mlp", "--replicas", "1"]
+            deploy = partial(subprocess.run, capture_output=True, text=True, timeout=180)
+            assert "set SERVING_TOKEN" in deploy(command, env=joining).stderr
+            joining["SERVING_TOKEN"] = "right"
+            assert "leave out --host" in deploy([*command, "--host", "127.0.0.1"], env=joining).stderr
+            others = set(ports_beyond_loopback(server))
+            deployed = deploy(command, env=joining)
+            assert deployed.returncode == 0, deployed.stderr
+            assert client.get(url).text == address, "the cluster's own application is gone"
+            assert ask("wrong").status_code == 401
+
+            # The script has ended, so the replica that replaces this one must find the library without it.
+            ((replica, _),) = set(ports_beyond_loopback(server)) - others
+            os.kill(replica, signal.SIGKILL)
+            deadline = time.monotonic() + 180
+            while not (response := ask("right")).ok:
+                assert time.monotonic() < deadline, response.text
+                time.sleep(1)
+            np.testing.assert_allclose(*response.json().values(), expected, atol=1e-5)
+
+
+def test_ray_serve_needs_a_token_beyond_loopback(library):
+    command = [sys.executable, SAMPLES / "ray_serve.py", library, "--host", "0.0.0.0"]
+    done = subprocess.run(command, env=os.environ | {"SERVING_TOKEN": ""}, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and "set SERVING_TOKEN" in done.stderr
 
 
 def test_triton(library, port, client, tmp_path):
@@ -114,8 +175,12 @@ def test_triton(library, port, client, tmp_path):
                 return error.message()
 
     is_ready = lambda: client.get(f"http://{address}/v2/models/mlp/ready").ok
-    with serving("triton_serve.py", [library, tmp_path, "--port", port], is_ready):
+    with serving("triton_serve.py", [library, tmp_path, "--port", port], is_ready) as server:
         check_concurrent_requests(ask, np.zeros((2, 5), "f"), "[-1,4]")
+        assert ports_beyond_loopback(server) == []
+        for path in ("systemsharedmemory/status", "models/mlp/stats", "trace/setting", "logging"):
+            assert client.get(f"http://{address}/v2/{path}").status_code == 403
+        assert client.post(f"http://{address}/v2/repository/index").status_code == 403
 
 
 def test_triton_passes_on_a_guards_message(port, client, tmp_path):
