@@ -33,6 +33,20 @@ int contiguous_axis_within(const Graph& graph, const Node& node, int depth) {
   return axes.empty() ? last : std::ranges::max(axes, {}, &Expr::level).level();
 }
 
+// The scatter that `value` is a view of, if that scatter's target holds the very elements of `part`, and
+// `value` shows them in the same order.
+std::optional<Tensor> scatter_into(Tensor base, Tensor part, Tensor value) {
+  const Tensor result = base_of(value);
+  const auto* scatter = result.node().as<prim::Scatter>();
+  if (scatter == nullptr || !same(result.numel(), part.numel())) return std::nullopt;
+  if (result.id() == value.id() && scatter->target == part.id()) return result;
+  const Index axes = axes_of(part.shape());
+  const auto inner = index_in(result, value, axes);
+  const auto place = inner ? index_in(base, base.builder().tensor(scatter->target), *inner) : std::nullopt;
+  const auto own_place = index_in(base, part, axes);
+  return place && own_place && same(*place, *own_place) ? std::optional(result) : std::nullopt;
+}
+
 }  // namespace
 
 Axes identity_order(size_t rank) {
@@ -180,27 +194,29 @@ Tensor write_through(Tensor base, Tensor part, Tensor value) {
   if (part.id() == base.id()) return value;
   if (value.id() == part.id()) return base;
   Builder& builder = base.builder();
-  const auto place_of = [&](const Index& index) {
-    const auto place = index_in(base, part, index);
+  const auto place_of = [&](Tensor shown, const Index& index) {
+    const auto place = index_in(base, shown, index);
     if (!place) throw UserError("this write goes through something that is not a view");
     return *place;
   };
-  if (const auto* inner = value.node().as<prim::Scatter>(); inner != nullptr && inner->target == part.id()) {
+  if (const auto scattered = scatter_into(base, part, value)) {
+    const auto* inner = scattered->node().as<prim::Scatter>();
     return builder.scatter(base, inner->domain, {inner->combine, inner->is_unique}, [&](const Index& point) {
       const auto at_point = [&](Expr expr) { return substitute(expr, axes_of(inner->domain), point); };
       Index index;
       for (const Expr subscript : inner->index) index.push_back(at_point(subscript));
-      return Write{place_of(index), at_point(inner->value), at_point(inner->mask)};
+      return Write{place_of(builder.tensor(inner->target), index), at_point(inner->value),
+                   at_point(inner->mask)};
     });
   }
   // A view that keeps every element in order, such as a reshape, is simply undone.
   const Index axes = axes_of(part.shape());
   if (same(base.numel(), part.numel()) &&
-      same(flatten_index(place_of(axes), base.shape()), flatten_index(axes, part.shape()))) {
+      same(flatten_index(place_of(part, axes), base.shape()), flatten_index(axes, part.shape()))) {
     return reshape(value, base.shape());
   }
   return builder.scatter(base, part.shape(), {.is_unique = true},
-                         [&](const Index& index) { return Write{place_of(index), value.at(index)}; });
+                         [&](const Index& index) { return Write{place_of(part, index), value.at(index)}; });
 }
 
 }  // namespace ingot

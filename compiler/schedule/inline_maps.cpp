@@ -4,6 +4,7 @@
 #include "compiler/expr/index_algebra.h"
 #include "compiler/schedule/copies.h"
 #include "compiler/schedule/estimate.h"
+#include "compiler/schedule/in_place.h"
 
 namespace ingot {
 namespace {
@@ -27,17 +28,19 @@ class Inliner {
       : graph_(graph),
         copies_(copies),
         target_(target),
+        timeline_(graph, copies),
         usage_(graph.nodes.size()),
         is_inlined_(graph.nodes.size()) {}
 
   void run() {
     const std::vector<NodeId> order = all_nodes(graph_, graph_.body);
     std::for_each(order.rbegin(), order.rend(), [&](NodeId id) { count_reads(id); });
+    for (const NodeId id : order) note_overwritten(id);
     for (const NodeId id : order) {
       Node& node = graph_.nodes[id];
       const bool was_view = is_view(node);
       substitute_producers(node);
-      is_inlined_[id] = was_view || should_inline(node, usage_[id]);
+      is_inlined_[id] = (was_view || should_inline(node, usage_[id])) && !outlives_its_source(id);
     }
     drop_inlined(graph_.body);
   }
@@ -59,6 +62,27 @@ class Inliner {
                  usage.is_library_operand || added.is_library_operand};
       }
     }
+  }
+
+  void note_overwritten(NodeId id) {
+    const auto* scatter = graph_[id].as<prim::Scatter>();
+    if (scatter == nullptr) return;
+    for (auto source = source_of_copy(graph_[scatter->target]); source;) {
+      if (timeline_.may_overwrite(*source, id)) overwriters_.emplace(*source, id);
+      source = is_view(graph_[*source]) ? source_of_copy(graph_[*source]) : std::nullopt;
+    }
+  }
+
+  // Whether the map holds a part of a tensor for longer than a scatter would keep it. Inlining it would make
+  // the scatter copy the whole tensor.
+  bool outlives_its_source(NodeId id) const {
+    if (overwriters_.empty()) return false;
+    const Node& node = graph_[id];
+    return std::ranges::any_of(operands_of(node), [&](NodeId source) {
+      const auto overwriter = overwriters_.find(source);
+      return overwriter != overwriters_.end() && timeline_.is_read_after(id, overwriter->second) &&
+             is_small_part(node.shape, graph_[source].shape);
+    });
   }
 
   Expr inlined(Expr expr) const {
@@ -125,6 +149,8 @@ class Inliner {
   Graph& graph_;
   const Copies& copies_;
   const Target& target_;
+  Timeline timeline_;
+  std::map<NodeId, NodeId> overwriters_;  // The scatter that may change a tensor in place.
   std::vector<Usage> usage_;
   std::vector<bool> is_inlined_;
 };

@@ -5,6 +5,7 @@
 #include "compiler/expr/index_algebra.h"
 #include "compiler/graph/compose.h"
 #include "compiler/schedule/estimate.h"
+#include "compiler/schedule/in_place.h"
 
 namespace ingot {
 namespace {
@@ -53,10 +54,14 @@ bool is_dense(const Operand& view, const Axes& order) {
 
 class Placer {
  public:
-  Placer(const Graph& graph, const Copies& copies) : graph_(graph), copies_(copies) {
-    for (const NodeId id : all_nodes(graph, graph.body)) times_.emplace(id, times_.size());
-    note_last_reads();
-    for (const auto& [id, time] : times_) note_broadcasts(graph[id]);
+  Placer(const Graph& graph, const Copies& copies)
+      : graph_(graph), copies_(copies), timeline_(graph, copies) {
+    std::vector<NodeId> nodes = all_nodes(graph, graph.body);
+    std::ranges::sort(nodes);
+    for (const NodeId id : nodes) note_broadcasts(graph[id]);
+    for (const auto& [id, copy] : copies) {
+      if (copy.role == Role::update) updated_.push_back(copy.partner);
+    }
   }
 
   Placement run() {
@@ -65,20 +70,6 @@ class Placer {
   }
 
  private:
-  // Who reads a copy may really be reading the copy's source.
-  void note_last_reads() {
-    std::vector<NodeId> order = all_nodes(graph_, graph_.body);
-    std::ranges::reverse(order);
-    for (const NodeId id : order) {
-      const auto copy = copies_.find(id);
-      const bool may_share = copy != copies_.end() &&
-                             (copy->second.role == Role::operand || copy->second.role == Role::next_value);
-      const size_t time = may_share ? std::max(times_.at(id), last_read_[id]) : times_.at(id);
-      for (const NodeId operand : operands_of(graph_[id]))
-        last_read_[operand] = std::max(last_read_[operand], time);
-    }
-  }
-
   // A table that a much larger map goes through again and again is best laid out as that map runs.
   void note_broadcasts(const Node& reader) {
     const auto* map = reader.as<prim::Map>();
@@ -160,31 +151,26 @@ class Placer {
   }
 
   bool is_updated(BufferId buffer) const {
-    return std::ranges::any_of(copies_, [&](const auto& entry) {
-      if (entry.second.role != Role::update) return false;
-      const auto place = result_.places.find(entry.second.partner);
+    return std::ranges::any_of(updated_, [&](NodeId id) {
+      const auto place = result_.places.find(id);
       return place != result_.places.end() && place->second.buffer == buffer;
     });
   }
 
   // Whether the scatter may change the memory that its target is copied from.
   bool can_scatter_into(const Operand& view, NodeId copy, NodeId scatter_id) {
-    const NodeId source = std::get<prim::Map>(graph_[copy].primitive).value.source();
+    const auto source = source_of_copy(graph_[copy]);
     const bool is_ours = result_.buffers[view.buffer].kind == Kind::workspace || is_updated(view.buffer);
-    if (!is_ours || owners_.at(source) != owners_.at(copy) || last_read_.at(source) > times_.at(scatter_id))
+    if (!source || !is_ours || owners_.at(*source) != owners_.at(copy) ||
+        timeline_.is_read_after(*source, scatter_id)) {
       return false;
+    }
     result_.places[copy] = view;
     const Index axes = axes_of(view.sizes);
     if (!is_dense(view, order_along(result_.offset_of(copy, axes), axes))) return false;
-    // The scatter may read only the element that it is about to write.
     const auto& scatter = std::get<prim::Scatter>(graph_[scatter_id].primitive);
-    const Expr written = result_.offset_of(copy, scatter.index);
-    return std::ranges::all_of(expressions_of(graph_[scatter_id]), [&](Expr expr) {
-      return std::ranges::all_of(collect(expr, Op::load), [&](Expr read) {
-        return read.source() != source ||
-               (scatter.is_unique && same(result_.offset_of(source, read.subscripts()), written));
-      });
-    });
+    return std::ranges::none_of(expressions_of(graph_[scatter_id]),
+                                [&](Expr expr) { return has_conflict(graph_, scatter, expr); });
   }
 
   bool is_already_in(const Operand& view, NodeId destination) {
@@ -273,8 +259,8 @@ class Placer {
   const Graph& graph_;
   const Copies& copies_;
   Placement result_;
-  std::map<NodeId, size_t> times_;
-  std::map<NodeId, size_t> last_read_;
+  Timeline timeline_;
+  std::vector<NodeId> updated_;
   std::map<NodeId, const Block*> owners_;
   std::map<NodeId, int> wanted_innermost_;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/schedule/fusion.h"
+#include "compiler/schedule/in_place.h"
 #include "compiler/schedule/memory.h"
 
 namespace ingot {
@@ -252,6 +253,7 @@ Target cpu_target() {
 Program schedule(Graph graph, const Target& target) {
   const Copies copies = insert_copies(graph, target);
   inline_maps(graph, copies, target);
+  read_before_scattering(graph, copies);
   return Scheduler(graph, copies, target).run();
 }
 

@@ -1,5 +1,6 @@
 // Comparisons, classification, bitwise and logical operators, and choices between values.
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/frontends/aten/shapes/select_scatter.h"
 
 namespace ingot::aten {
 namespace {
@@ -67,6 +68,7 @@ Tensor where(Tensor condition, const Value& if_true, const Value& if_false, DTyp
   Builder& builder = condition.builder();
   const Tensors operands{cast(condition, DType::boolean), as_tensor(builder, if_true, type),
                          as_tensor(builder, if_false, type)};
+  if (const auto written = as_select_scatter(operands[0], operands[1], operands[2])) return *written;
   return elementwise(operands, [](const Exprs& v) { return select(v[0], v[1], v[2]); });
 }
 
