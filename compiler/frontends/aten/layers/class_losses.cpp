@@ -150,16 +150,18 @@ Tensors multilabel_margin_loss(const Call& call) {
   const Expr classes = x.size(1);
   const Tensor target = reshape(class_targets(call), x.shape());
   check_targets(target, classes, [&](const Index& i) { return target.at(i) == -1; });
-  const Tensor least_so_far = builder.scan(Reducer::min, target);
+  const Tensor is_listed =
+      elementwise(builder.scan(Reducer::min, target), [](Expr least) { return least >= 0; });
   const Tensor is_target =
-      builder.reduce(Reducer::max, x.shape(), {classes}, [&](const Index& i, const Index& r) {
-        return least_so_far.at({i[0], r[0]}) >= 0 && target.at({i[0], r[0]}) == cast(i[1], DType::i64);
+      builder.scatter(full(builder, x.shape(), boolean(false)), x.shape(), {}, [&](const Index& i) {
+        return Write{{i[0], trusted(target.at(i), classes)}, boolean(true), is_listed.at(i)};
       });
+  const Tensor counts = reduce(Reducer::sum, cast(is_listed, DType::i64), {1}, KeepDim::no);
+  const auto pairs = [&](const Index& i) { return Shape{trusted(counts.at(i), classes + 1), classes}; };
   const Tensor totals =
-      builder.reduce(Reducer::sum, {x.size(0)}, {classes, classes}, [&](const Index& i, const Index& r) {
+      builder.reduce_ragged(Reducer::sum, {x.size(0)}, pairs, [&](const Index& i, const Index& r) {
         const Expr excess = 1 - x.at({i[0], trusted(target.at({i[0], r[0]}), classes)}) + x.at({i[0], r[1]});
-        return choose(least_so_far.at({i[0], r[0]}) >= 0 && !is_target.at({i[0], r[1]}) && excess > 0, excess,
-                      0);
+        return choose(!is_target.at({i[0], r[1]}) && excess > 0, excess, 0);
       });
   const Tensor given = call.tensor("self");
   return {reduce_rows(call, totals, classes, given.rank() < 2),

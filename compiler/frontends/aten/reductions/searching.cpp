@@ -16,7 +16,7 @@ Tensor search(Tensor sorted, Tensor values, Side side) {
   const Expr start = integer(0, DType::i64);
   const Expr end = cast(length, DType::i64);
   const auto halve = [&](const Index& i, Expr low, Expr high) {
-    const Expr middle = (low + high) / 2;
+    const Expr middle = apply(Op::shift_right, {low + high, integer(1, DType::i64)});
     const Expr probe = sorted.at(joined(first_of(i, sorted.rank() - 1), {trusted(middle, length)}));
     const Expr is_open = low < high;
     const Expr is_before = side == Side::left ? probe >= values.at(i) : probe > values.at(i);
@@ -68,15 +68,36 @@ Tensor searchsorted(const Call& call, std::string_view sequence) {
               call.flag("out_int32") ? DType::i32 : DType::i64);
 }
 
+Tensor is_among_sorted(Tensor x, Tensor set) {
+  Builder& builder = x.builder();
+  const Expr count = set.size(0);
+  const Tensor sorted = stored(take_along_last(set, builder.argsort(set, false, count)));
+  // NaN sorts last, and must compare so for a bisection.
+  const Tensor comparable = elementwise(
+      sorted, [](Expr value) { return select(is_nan(value), highest_value(value.dtype()), value); });
+  const Tensor places = search(comparable, x, Side::left);
+  return builder.map(x.shape(), [&](const Index& i) {
+    return when(count > 0, sorted.at({trusted(places.at(i), count)}) == x.at(i), boolean(false));
+  });
+}
+
+Tensor is_among(Tensor x, Tensor set) {
+  // Up to here, comparing whole vectors with every member beats gathering for a bisection.
+  constexpr int64_t most_compared = 128;
+  Builder& builder = x.builder();
+  if (!builder.proves(set.size(0) <= most_compared) && !builder.proves(x.numel() <= most_compared))
+    return is_among_sorted(x, set);
+  return builder.reduce(Reducer::max, x.shape(), set.shape(),
+                        [&](const Index& i, const Index& member) { return x.at(i) == set.at(member); });
+}
+
 Tensor isin(const Call& call) {
   const Value& given = call[call.has("elements") ? "elements" : "element"];
   const Value& wanted = call[call.has("test_elements") ? "test_elements" : "test_element"];
   const DType type = result_type({given, wanted});
   const Tensor x = as_tensor(call.builder(), given, type);
   const Tensor set = flattened(as_tensor(call.builder(), wanted, type));
-  const Tensor found =
-      call.builder().reduce(Reducer::max, x.shape(), set.shape(),
-                            [&](const Index& i, const Index& member) { return x.at(i) == set.at(member); });
+  const Tensor found = is_among(x, set);
   return call.flag("invert") ? elementwise(found, [](Expr is_in) { return !is_in; }) : found;
 }
 
