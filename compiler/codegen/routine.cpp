@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/expr/polynomial.h"
+
 namespace ingot::codegen {
 namespace {
 
@@ -16,9 +18,35 @@ std::string name_after(const Step& step) {
   return words.empty() ? "copy" : listed(words, "_");
 }
 
+bool is_known_to_host(Expr expr) { return !expr.has_axis() && !expr.has_load(); }
+
+Expr with_parameters(Expr expr, Routine& routine);
+
+// An offset into a concatenation has a term for each earlier part. The host adds those up.
+Expr with_summed_parameters(Expr sum, Routine& routine) {
+  std::map<Expr, std::vector<Monomial>, ExprOrder> coefficients;
+  const Polynomial polynomial(sum);
+  for (Monomial term : polynomial.terms()) {
+    Exprs varying = term.factors;
+    std::erase_if(varying, is_known_to_host);
+    std::erase_if(term.factors, std::not_fn(is_known_to_host));
+    coefficients[product(varying)].push_back(std::move(term));
+  }
+  Expr total = 0;
+  for (const auto& [varying, terms] : coefficients) {
+    const Expr coefficient = with_parameters(Polynomial(terms).to_expr(), routine);
+    total = total + coefficient * with_parameters(varying, routine);
+  }
+  return total;
+}
+
 Expr with_parameters(Expr expr, Routine& routine) {
+  constexpr size_t most_terms = 12;
   return rewrite(expr, [&](Expr part) {
-    if (part.has_axis() || part.has_load()) return Expr();
+    if (!is_known_to_host(part)) {
+      const bool is_long = part.op() == Op::add && part.operands().size() > most_terms;
+      return is_long ? with_summed_parameters(part, routine) : Expr();
+    }
     const auto known =
         std::ranges::find_if(routine.arguments, [&](Expr argument) { return same(argument, part); });
     if (known != routine.arguments.end()) return routine.parameters[known - routine.arguments.begin()];

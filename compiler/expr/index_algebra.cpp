@@ -12,6 +12,15 @@ namespace {
 
 Polynomial polynomial_of(Monomial term) { return Polynomial(std::vector{std::move(term)}); }
 
+Polynomial sum_of(std::span<const Expr> operands) {
+  std::vector<Monomial> terms;
+  for (const Expr operand : operands) {
+    const Polynomial part(operand);
+    terms.insert(terms.end(), part.terms().begin(), part.terms().end());
+  }
+  return Polynomial(std::move(terms));
+}
+
 bool is_below(const Polynomial& value, const Polynomial& limit) {
   return is_nonnegative(value) && is_nonnegative(limit - value + -1);
 }
@@ -176,10 +185,9 @@ Expr apply_to_indices(Op op, std::span<const Expr> operands) {
       if (operands.size() == 2 && (a.is(op == Op::add ? 0 : 1) || b.is(op == Op::add ? 0 : 1))) {
         return a.is(op == Op::add ? 0 : 1) ? b : a;
       }
+      if (op == Op::add) return sum_of(operands).to_expr();
       Polynomial result(a);
-      for (const Expr next : operands.subspan(1)) {
-        result = op == Op::add ? result + Polynomial(next) : result * Polynomial(next);
-      }
+      for (const Expr next : operands.subspan(1)) result = result * Polynomial(next);
       return result.to_expr();
     }
     case Op::sub: return (Polynomial(a) - Polynomial(b)).to_expr();

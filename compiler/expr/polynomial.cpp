@@ -74,7 +74,8 @@ Polynomial::Polynomial(Expr expr) {
 }
 
 Polynomial::Polynomial(std::vector<Monomial> terms) {
-  std::ranges::sort(terms, comes_first);
+  if (!std::ranges::is_sorted(terms, comes_first)) std::ranges::sort(terms, comes_first);
+  terms_.reserve(terms.size());
   for (Monomial& term : terms) {
     if (terms_.empty() || !same(terms_.back().factors, term.factors)) {
       terms_.push_back(std::move(term));
@@ -129,25 +130,30 @@ std::pair<Polynomial, Polynomial> Polynomial::divide(const Polynomial& divisor) 
   const Monomial& leading = divisor.terms_.at(0);
   std::vector<Monomial> quotient;
   std::vector<Monomial> remainder;
+  if (divisor.terms_.size() == 1) {
+    for (const Monomial& term : terms_) {
+      const auto factor = exact_quotient(term, leading);
+      (factor ? quotient : remainder).push_back(factor ? *factor : term);
+    }
+    return {Polynomial(std::move(quotient)), Polynomial(std::move(remainder))};
+  }
   Polynomial left = *this;
   while (!left.terms_.empty()) {
     if (const auto factor = exact_quotient(left.terms_[0], leading)) {
       quotient.push_back(*factor);
-      if (divisor.terms_.size() > 1) {
-        left = left - Polynomial(std::vector{*factor}) * divisor;
-        continue;
-      }
+      left = left - Polynomial(std::vector{*factor}) * divisor;
     } else {
       remainder.push_back(left.terms_[0]);
+      left.terms_.erase(left.terms_.begin());
     }
-    left.terms_.erase(left.terms_.begin());
   }
   return {Polynomial(std::move(quotient)), Polynomial(std::move(remainder))};
 }
 
 Polynomial operator+(const Polynomial& a, const Polynomial& b) {
-  std::vector<Monomial> terms = a.terms_;
-  terms.insert(terms.end(), b.terms_.begin(), b.terms_.end());
+  std::vector<Monomial> terms;
+  terms.reserve(a.terms_.size() + b.terms_.size());
+  std::ranges::merge(a.terms_, b.terms_, std::back_inserter(terms), comes_first);
   return Polynomial(std::move(terms));
 }
 

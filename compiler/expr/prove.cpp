@@ -6,12 +6,19 @@
 namespace ingot {
 namespace {
 
+// Symbols are independent, so such a polynomial takes the least value of its range.
+bool is_linear_in_symbols(const Polynomial& value) {
+  return std::ranges::all_of(value.terms(), [](const Monomial& term) {
+    return term.factors.empty() || (term.factors.size() == 1 && term.factors[0].op() == Op::symbol);
+  });
+}
+
 class Prover {
  public:
   bool proves(const Polynomial& value) {
     const Interval range = value.range();
     if (range.low >= 0) return true;
-    if (range.high < 0 || --budget_ < 0) return false;
+    if (range.high < 0 || is_linear_in_symbols(value) || --budget_ < 0) return false;
     // Compound atoms go first, and then axes, because their bounds are written in the others.
     Exprs atoms = value.atoms();
     std::ranges::sort(atoms, std::greater(),

@@ -81,12 +81,20 @@ Group::Group(Expr rows, Expr columns, BufferId product, BufferId block, DType ty
          {}, 0);
 }
 
-bool Group::join(const Nest& nest) {
+// A longer kernel would save next to no traffic, while the time to compile it grows faster than its length.
+bool Group::has_room_for(const Nest& nest) const {
   constexpr size_t most_members = 48;
-  const bool continues_join = !members_.empty() &&
-                              members_.back().statement.buffer == nest.statement.buffer &&
-                              nest.statement.kind == Kind::store;
-  if (kernel_.form == Form::transposing || (members_.size() >= most_members && !continues_join)) return false;
+  constexpr int highest_cost = 1200;
+  if (members_.empty()) return true;
+  const bool continues_join =
+      members_.back().statement.buffer == nest.statement.buffer && nest.statement.kind == Kind::store;
+  const int allowance = continues_join ? 2 : 1;
+  return members_.size() < allowance * most_members &&
+         cost_ + cost_of(nest.statement.value) <= allowance * highest_cost;
+}
+
+bool Group::join(const Nest& nest) {
+  if (kernel_.form == Form::transposing || !has_room_for(nest)) return false;
   if (nest.rows.is_null() && transposed_loop(nest)) return false;
   if (is_epilogue_)
     return !nest.is_reduction && nest.rows.is_null() && nest.statement.kind == Kind::store && add(nest);
@@ -257,6 +265,7 @@ bool Group::add(Nest nest) {
     }
     reread_ = std::move(reread);
     members_.push_back(original);
+    cost_ += cost_of(original.statement.value);
     return true;
   }
   return false;

@@ -29,6 +29,7 @@ class Group {
  private:
   Group(Kernel::Form form, Expr rows, Expr columns);
 
+  bool has_room_for(const Nest& nest) const;
   bool add(Nest nest);
   bool refit(Group fresh, const Nest& nest);
   std::optional<std::vector<Loop>> bind_outer_loops(Nest& nest) const;
@@ -43,6 +44,7 @@ class Group {
   std::vector<Nest> members_;
   std::map<BufferId, Expr> row_widths_;  // Of the stored buffers, along rows.
   std::vector<BufferId> reread_;         // Written in one stage and loaded in a later one.
+  int cost_ = 0;                         // Of the members' values.
   bool is_epilogue_ = false;
 };
 

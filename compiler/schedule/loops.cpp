@@ -1,5 +1,7 @@
 // Reshapes a nest's loops so that its innermost one is long, contiguous and free of division and masks.
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "compiler/expr/index_algebra.h"
 #include "compiler/expr/polynomial.h"
@@ -104,17 +106,35 @@ void merge_loops(Nest& nest, std::vector<Loop>& loops) {
 
 // The positions along `loop` at which the value switches from one tensor to another.
 Exprs cuts_along(const Nest& nest, const Loop& loop) {
-  Exprs cuts;
+  std::set<Expr, ExprOrder> found;
   for (const Expr choice : collect(nest.statement.value, Op::select)) {
     const Expr condition = choice.operand(0);
     if (!is_index_inequality(condition) || !choice.operand(1).has_load() || !choice.operand(2).has_load())
       continue;
     const Expr cut = margin_of(condition) + loop.axis + 1;
     if (loop.axis.is_constant() || cut.has_axis() || cut.has_load()) continue;
-    if (std::ranges::none_of(cuts, [&](Expr known) { return same(known, cut); })) cuts.push_back(cut);
+    found.insert(cut);
   }
-  std::ranges::sort(cuts, {}, [](Expr cut) { return std::pair(estimate(cut), cut.id()); });
+  std::multimap<double, Expr> sorted;
+  for (const Expr cut : found) sorted.emplace(estimate(cut), cut);
+  Exprs cuts;
+  for (const auto& [typical, cut] : sorted) cuts.push_back(cut);
   return cuts;
+}
+
+// Appends a nest for each stretch between `bounds`, from the first to the last of which loops[position] runs.
+// Halving drops half of the joined tensors at each level, so no part has to look at them all.
+void cut_loop(Nest nest, size_t position, std::span<const Expr> bounds, std::vector<Nest>& parts) {
+  const Loop whole = nest.loops[position];
+  if (whole.extent.is(0)) return;
+  if (bounds.size() == 2) return parts.push_back(std::move(nest));
+  const size_t middle = (bounds.size() - 1) / 2;
+  for (const auto half : {bounds.first(middle + 1), bounds.subspan(middle)}) {
+    Nest part = nest;
+    const Loop loop = part.loops[position] = part.new_loop(half.back() - half.front());
+    if (!loop.extent.is(0)) part.substitute({whole.axis}, {half.front() - bounds.front() + loop.axis});
+    cut_loop(std::move(part), position, half, parts);
+  }
 }
 
 }  // namespace
@@ -143,15 +163,12 @@ std::vector<Nest> split_joins(Nest nest) {
     const Expr rows = product(extents_of(std::span(nest.loops).first(position)));
     const bool goes_by_rows = rows.range().high >= 16;
     std::vector<Nest> parts;
-    for (size_t i = 0; i + 1 < bounds.size(); ++i) {
-      Nest part = nest;
-      const Loop loop = part.loops[position] = part.new_loop(bounds[i + 1] - bounds[i]);
-      if (loop.extent.is(0)) continue;
-      part.substitute({whole.axis}, {bounds[i] + loop.axis});
-      if (loop.extent.is(1)) part.loops.erase(part.loops.begin() + static_cast<ptrdiff_t>(position));
+    cut_loop(std::move(nest), position, bounds, parts);
+    for (Nest& part : parts) {
+      if (part.loops[position].extent.is(1))
+        part.loops.erase(part.loops.begin() + static_cast<ptrdiff_t>(position));
       normalise_loops(part);
       if (goes_by_rows) part.rows = rows;
-      parts.push_back(std::move(part));
     }
     return parts;
   }
