@@ -1,6 +1,7 @@
 // Prints a program's steps as the host's functions.
 #include <algorithm>
 
+#include "compiler/codegen/host_functions.h"
 #include "compiler/codegen/wrapper.h"
 #include "compiler/support/error.h"
 
@@ -12,75 +13,44 @@ using Kind = Buffer::Kind;
 
 class HostPrinter {
  public:
-  HostPrinter(const EntryPoint& entry, Backend& backend, SourceText& out)
-      : entry_(entry),
-        program_(*entry.program),
-        backend_(backend),
-        out_(out),
-        printer_(out, {.on_overflow = "return overflowed(call);"}) {}
+  HostPrinter(const EntryPoint& entry, Backend& backend, HostFunctions& code)
+      : entry_(entry), program_(*entry.program), backend_(backend), code_(code) {}
 
   void print_output_sizes() {
-    printer_.open("bool output_sizes(rt::Call* call, i64* sizes)");
     print_entry();
-    size_t position = 0;
-    for (const GraphOutput& output : entry_.graph->outputs) {
-      for (const Expr size : shape_of(output, *entry_.graph)) {
-        out_.line("sizes[{}] = {};", position++,
-                  is_known_on_entry(program_, size) ? printer_.scalar(size) : "-1");
-      }
-    }
-    out_.line("return true;");
-    printer_.close("}\n");
+    Exprs sizes;
+    for (const GraphOutput& output : entry_.graph->outputs)
+      std::ranges::copy(shape_of(output, *entry_.graph), std::back_inserter(sizes));
+    code_.each(sizes.size(), [&](size_t i) {
+      out().line("frame.sizes[{}] = {};", i,
+                 is_known_on_entry(program_, sizes[i]) ? code_.scalar(sizes[i]) : "-1");
+    });
   }
 
   std::vector<StepDescription> print_run() {
-    printer_.open("bool run(rt::Call* call, const rt::Routine* routines)");
     print_entry();
-    declare_variables(program_.body);
     print_arena();
     print(program_.body);
-    out_.line("return true;");
-    printer_.close("}\n");
     return std::move(descriptions_);
   }
 
  private:
-  void declare(Expr symbol) {
-    const auto [known, is_new] =
-        variables_.try_emplace(symbol, format("s{}_{}", variables_.size(), identifier(symbol.name())));
-    if (!is_new) return;
-    out_.line("{} {}{{}};", register_type(symbol.dtype()), known->second);
-    printer_.name(symbol, known->second);
-  }
-
-  // Branches set them for the steps that follow, so they are declared outside.
-  void declare_variables(const Steps& steps) {
-    std::vector<BufferId> allocated;
-    for_each_step(steps, [&](const Step& each) {
-      if (const auto* read = each.as<step::Read>()) declare(read->symbol);
-      if (const auto* bind = each.as<prim::Bind>()) declare(bind->symbol);
-      const auto* allocate = each.as<step::Allocate>();
-      if (allocate != nullptr && std::ranges::find(allocated, allocate->buffer) == allocated.end()) {
-        // Finding registers for thousands of these would take time quadratic in the program's length.
-        out_.line("void* volatile buffer_{} = nullptr;", allocated.emplace_back(allocate->buffer));
-      }
-    });
-  }
+  SourceText& out() const { return code_.out(); }
 
   void refuse_if(const std::string& condition, const Message& message) {
-    printer_.open(format("if ({})", condition));
-    const std::vector<std::string> values = shown_values(message.values, printer_);
-    if (!values.empty()) out_.line("const rt::Shown values[] = {{{}}};", listed(values));
-    out_.line("return rt::refuse(call, {}, {}, {});", string_literal(message.text),
-              values.empty() ? "nullptr" : "values", values.size());
-    printer_.close();
+    code_.block(format("if ({})", condition), [&] {
+      const std::vector<std::string> values = shown_values(message.values, code_.printer(message.values));
+      if (!values.empty()) out().line("const rt::Shown values[] = {{{}}};", listed(values));
+      out().line("return rt::refuse(call, {}, {}, {});", string_literal(message.text),
+                 values.empty() ? "nullptr" : "values", values.size());
+    });
   }
 
   // The comparisons are printed directly, since the simplifier takes a symbol's range for granted.
   void bind(Expr symbol, const std::string& value, const Origin* origin,
             int64_t known_lowest = Interval::lowest) {
-    const std::string& variable = variables_.at(symbol);
-    out_.line("{} = {};", variable, value);
+    const std::string& variable = code_.variable_of(symbol);
+    out().line("{} = {};", variable, value);
     if (symbol.dtype() != DType::index) return;
     const auto check = [&](char sign, std::string_view words, int64_t bound) {
       const Message why{format("{} is {{}} but must be at {} {}", symbol.name(), words, bound), {symbol}};
@@ -91,30 +61,28 @@ class HostPrinter {
   }
 
   void print_entry() {
-    variables_.clear();
     const auto& inputs = entry_.graph->inputs;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      for (size_t axis = 0; axis < inputs[i].sizes.size(); ++axis) {
-        declare(inputs[i].sizes[axis]);
+    code_.each(inputs.size(), [&](size_t i) {
+      for (size_t axis = 0; axis < inputs[i].sizes.size(); ++axis)
         bind(inputs[i].sizes[axis], format("call->inputs[{}].sizes[{}]", i, axis), nullptr, 0);
-      }
-    }
-    declare_variables(program_.entry);
+    });
     print(program_.entry);
   }
 
   void print_arena() {
-    if (program_.arena_slots.empty()) return;
-    out_.line("i64 slots[{}]{{}};", program_.arena_slots.size() + 1);
-    for (size_t slot = 0; slot < program_.arena_slots.size(); ++slot) {
-      std::string bytes = "0L";
-      for (const Expr size : program_.arena_slots[slot])
-        bytes = format("max({}, {})", bytes, printer_.scalar(size + 127));
-      out_.line("if (__builtin_add_overflow(slots[{}], {} & -128, &slots[{}])) return overflowed(call);",
-                slot, bytes, slot + 1);
-    }
-    out_.line("char* const arena = rt::reserve(call, 0, slots[{}]);", program_.arena_slots.size());
-    out_.line("if (!arena) return false;");
+    const size_t count = program_.arena_slots.size();
+    if (count == 0) return;
+    code_.add_member("i64", "slots", count + 1);
+    code_.each(count, [&](size_t slot) {
+      const Exprs& sizes = program_.arena_slots[slot];
+      const std::string end = format("frame.slots[{}]", slot + 1);
+      code_.each(sizes.size(),
+                 [&](size_t i) { out().line("{0} = max({0}, {1});", end, code_.scalar(sizes[i] + 127)); });
+      out().line("if (__builtin_add_overflow(frame.slots[{0}], {1} & -128, &{1})) return overflowed(call);",
+                 slot, end);
+    });
+    out().line("if (!({} = rt::reserve(call, 0, frame.slots[{}]))) return false;",
+               code_.add_member("char*", "arena"), count);
   }
 
   std::string address_of(BufferId id) const {
@@ -124,8 +92,9 @@ class HostPrinter {
       case Kind::weight: return format("call->weights + {}", entry_.places.at(id));
       case Kind::state: return format("call->state[{}]", entry_.places.at(id));
       default:
-        return buffer.kind == Kind::workspace && buffer.block == 0 ? format("arena + slots[{}]", buffer.slot)
-                                                                   : format("buffer_{}", id);
+        return buffer.kind == Kind::workspace && buffer.block == 0
+                   ? format("frame.arena + frame.slots[{}]", buffer.slot)
+                   : format("frame.buffer_{}", id);
     }
   }
 
@@ -136,20 +105,20 @@ class HostPrinter {
     for (const Expr argument : routine.arguments) {
       const std::string_view type = is_float(argument.dtype()) ? "f64" : "i64";
       slots.push_back(
-          format("{{.{} = {}({})}}", slot_member(argument.dtype()), type, printer_.scalar(argument)));
+          format("{{.{} = {}({})}}", slot_member(argument.dtype()), type, code_.scalar(argument)));
     }
     for (const std::string& text : routine.texts) slots.push_back(format("{{{}}}", string_literal(text)));
     const auto is_callers = [&](BufferId id) {
       return program_.buffers[id].kind == Kind::input || program_.buffers[id].kind == Kind::state;
     };
-    if (std::ranges::any_of(written_buffers_of(step), is_callers)) out_.line("call->has_written = true;");
+    if (std::ranges::any_of(written_buffers_of(step), is_callers)) out().line("call->has_written = true;");
 
     const int place = backend_.add(routine);
-    out_.open("");
-    out_.line("const rt::Slot arguments[] = {{{}}};", slots.empty() ? "{}" : listed(slots));
-    out_.line("if (!perform(call, routines[{}], arguments, {})) return false;  // {}", place,
-              descriptions_.size(), routine.name);
-    out_.close();
+    out().open("");
+    out().line("const rt::Slot arguments[] = {{{}}};", slots.empty() ? "{}" : listed(slots));
+    out().line("if (!perform(call, frame.routines[{}], arguments, {})) return false;  // {}", place,
+               descriptions_.size(), routine.name);
+    out().close();
     const auto sourced =
         std::ranges::find_if(step.origins, [](const auto& origin) { return !origin->source.empty(); });
     descriptions_.push_back(
@@ -161,83 +130,82 @@ class HostPrinter {
     const std::string_view type = source_name_of(buffer.dtype);
     const bool is_on_host = buffer.kind == Kind::input && entry_.graph->inputs[buffer.position].is_scalar;
     std::string from =
-        format("(const {}*)({}) + {}", type, address_of(read.buffer), printer_.scalar(read.offset));
-    printer_.open("");
-    if (!is_on_host) {
-      out_.line("{} element;", type);
-      out_.line("if (!fetch(call, &element, {}, sizeof element)) return false;", from);
-      from = "&element";
-    }
-    bind(read.symbol, format("read({})", from), is_on_host ? nullptr : origin);
-    printer_.close();
+        format("(const {}*)({}) + {}", type, address_of(read.buffer), code_.scalar(read.offset));
+    code_.block("", [&] {
+      if (!is_on_host) {
+        out().line("{} element;", type);
+        out().line("if (!fetch(call, &element, {}, sizeof element)) return false;", from);
+        from = "&element";
+      }
+      bind(read.symbol, format("read({})", from), is_on_host ? nullptr : origin);
+    });
   }
 
   void print_allocation(BufferId id) {
     const Buffer& buffer = program_.buffers[id];
+    if (allocated_.insert(id).second) code_.add_member("void*", format("buffer_{}", id));
     if (buffer.kind == Kind::workspace) {
-      const std::string bytes = printer_.scalar(buffer.count() * byte_size(buffer.dtype));
-      return out_.line("if (!(buffer_{} = rt::reserve(call, {}, {}))) return false;", id, buffer.block,
-                       bytes);
+      const std::string bytes = code_.scalar(buffer.count() * byte_size(buffer.dtype));
+      return out().line("if (!({} = rt::reserve(call, {}, {}))) return false;", address_of(id), buffer.block,
+                        bytes);
     }
-    const std::vector<std::string> sizes = printer_.scalars(buffer.shape);
-    if (!sizes.empty()) out_.line("const i64 sizes_{}[] = {{{}}};", id, listed(sizes));
-    out_.line("if (!(buffer_{} = rt::output(call, {}, {}))) return false;", id, buffer.position,
-              sizes.empty() ? "nullptr" : format("sizes_{}", id));
+    const std::vector<std::string> sizes = code_.printer(buffer.shape).scalars(buffer.shape);
+    if (!sizes.empty()) out().line("const i64 sizes_{}[] = {{{}}};", id, listed(sizes));
+    out().line("if (!({} = rt::output(call, {}, {}))) return false;", address_of(id), buffer.position,
+               sizes.empty() ? "nullptr" : format("sizes_{}", id));
   }
 
   void print_return(const step::Return& result) {
     const DType type = type_of(entry_.graph->outputs[result.position], *entry_.graph);
-    const std::string value = printer_.scalar(cast(result.value, type));
-    out_.line("void* const number_{0} = rt::output(call, {0}, nullptr);", result.position);
-    out_.line("if (!number_{}) return false;", result.position);
-    out_.line("write(({}*)number_{}, {});", source_name_of(type), result.position, value);
+    const std::string value = code_.scalar(cast(result.value, type));
+    out().line("void* const number_{0} = rt::output(call, {0}, nullptr);", result.position);
+    out().line("if (!number_{}) return false;", result.position);
+    out().line("write(({}*)number_{}, {});", source_name_of(type), result.position, value);
   }
 
   void print_control_flow(const Step& each) {
     if (const auto* branch = each.as<step::Branch>()) {
-      printer_.open(format("if ({})", printer_.scalar(branch->condition)));
-      print(branch->then_steps);
-      printer_.close();
-      printer_.open("else");
-      print(branch->else_steps);
-    } else {
-      const auto& repeat = std::get<step::Repeat>(each.action);
-      printer_.open("while (true)");
-      out_.line("if (!rt::keep_going(call)) return false;");
-      print(repeat.test);
-      out_.line("if (!{}) break;", printer_.scalar(repeat.condition));
-      print(repeat.body);
+      code_.block(format("if ({})", code_.scalar(branch->condition)), [&] { print(branch->then_steps); });
+      code_.block("else", [&] { print(branch->else_steps); });
+      return;
     }
-    printer_.close();
+    const auto& repeat = std::get<step::Repeat>(each.action);
+    code_.block("while (true)", [&] {
+      out().line("if (!rt::keep_going(call)) return false;");
+      print(repeat.test);
+      out().line("if (!{}) break;", code_.scalar(repeat.condition));
+      print(repeat.body);
+    });
   }
 
   void print(const Steps& steps) {
-    for (const Step& each : steps) {
-      const Origin* origin = each.origins.empty() ? nullptr : each.origins[0].get();
-      if (each.as<step::Launch>() != nullptr || each.as<step::LibraryCall>() != nullptr) {
-        print_routine_call(each);
-      } else if (const auto* read = each.as<step::Read>()) {
-        print_read(*read, origin);
-      } else if (const auto* binding = each.as<prim::Bind>()) {
-        bind(binding->symbol, printer_.scalar(binding->value), origin);
-      } else if (const auto* guard = each.as<prim::Guard>()) {
-        refuse_if("!" + printer_.scalar(guard->condition), with_source(guard->message, origin));
-      } else if (const auto* allocate = each.as<step::Allocate>()) {
-        print_allocation(allocate->buffer);
-      } else if (const auto* result = each.as<step::Return>()) {
-        print_return(*result);
-      } else {
-        print_control_flow(each);
-      }
+    code_.each(steps.size(), [&](size_t i) { print(steps[i]); });
+  }
+
+  void print(const Step& each) {
+    const Origin* origin = each.origins.empty() ? nullptr : each.origins[0].get();
+    if (each.as<step::Launch>() != nullptr || each.as<step::LibraryCall>() != nullptr) {
+      print_routine_call(each);
+    } else if (const auto* read = each.as<step::Read>()) {
+      print_read(*read, origin);
+    } else if (const auto* binding = each.as<prim::Bind>()) {
+      bind(binding->symbol, code_.scalar(binding->value), origin);
+    } else if (const auto* guard = each.as<prim::Guard>()) {
+      refuse_if("!" + code_.scalar(guard->condition), with_source(guard->message, origin));
+    } else if (const auto* allocate = each.as<step::Allocate>()) {
+      print_allocation(allocate->buffer);
+    } else if (const auto* result = each.as<step::Return>()) {
+      print_return(*result);
+    } else {
+      print_control_flow(each);
     }
   }
 
   const EntryPoint& entry_;
   const Program& program_;
   Backend& backend_;
-  SourceText& out_;
-  Printer printer_;
-  std::map<Expr, std::string, ExprOrder> variables_;
+  HostFunctions& code_;
+  std::set<BufferId> allocated_;
   std::vector<StepDescription> descriptions_;
 };
 
@@ -245,9 +213,13 @@ class HostPrinter {
 
 std::vector<StepDescription> print_host_functions(const EntryPoint& entry, Backend& backend,
                                                   SourceText& out) {
-  HostPrinter printer(entry, backend, out);
-  printer.print_output_sizes();
-  return printer.print_run();
+  HostFunctions code;
+  HostPrinter printer(entry, backend, code);
+  std::vector<StepDescription> steps;
+  code.define("output_sizes", "i64*", "sizes", [&] { printer.print_output_sizes(); });
+  code.define("run", "const rt::Routine*", "routines", [&] { steps = printer.print_run(); });
+  code.write_to(out);
+  return steps;
 }
 
 }  // namespace ingot::codegen

@@ -29,6 +29,20 @@ bool computes_before_turning(const Kernel& kernel) {
          std::ranges::all_of(collect(store.value, Op::load), suits);
 }
 
+// What a kernel may keep on the stack in tiles or in columns' accumulators. See docs/limits.md.
+constexpr int64_t most_local_bytes = 48 << 10;
+
+// The columns of one item.
+int64_t segment_length(const Kernel& kernel) {
+  if (kernel.form == Form::transposing) return tile_size;
+  int64_t column_bytes = 0;
+  for (const Statement* accumulate : statements_of(kernel, Statement::Kind::accumulate))
+    column_bytes += int64_t{2} * std::max(byte_size(accumulate->value.dtype()), 4);  // A part and a total.
+  int64_t length = column_bytes == 0 ? 4096 : 512;
+  while (length * column_bytes > most_local_bytes) length /= 2;
+  return length;
+}
+
 // An item is a row and, where there are columns, a segment of them, or else a tile.
 class LaunchPrinter {
  public:
@@ -37,8 +51,7 @@ class LaunchPrinter {
     if (kernel_.form == Form::across && kernel_.column.extent.is(1)) kernel_.form = Form::along_rows;
     turns_result_ = computes_before_turning(kernel_);
     if (turns_result_) std::swap(kernel_.tile, kernel_.column);
-    const bool accumulates = !statements_of(kernel_, Statement::Kind::accumulate).empty();
-    segment_ = kernel_.form == Form::transposing ? tile_size : accumulates ? 512 : 4096;
+    segment_ = segment_length(kernel_);
     segments_ = ceil_div(kernel_.column.extent, segment_);
     tiles_ = ceil_div(kernel_.tile.extent, tile_size);
     for (const BufferId id : buffers_of(routine.step)) {
@@ -186,12 +199,13 @@ class LaunchPrinter {
 
   // Brings each transposed load's tile into a local array.
   void load_tiles() {
-    constexpr int most_tiles = 8;
+    int64_t bytes = 0;
     BufferId tile = -1;
     Expr& value = kernel_.stages[0].statements[0].value;
     value = rewrite(value, [&](Expr part) {
-      if (part.op() != Op::load || -tile > most_tiles || !is_transposed(part, kernel_.tile, kernel_.column))
-        return Expr();
+      if (part.op() != Op::load || !is_transposed(part, kernel_.tile, kernel_.column)) return Expr();
+      bytes += tile_size * tile_size * byte_size(part.dtype());
+      if (bytes > most_local_bytes) return Expr();
       const auto place = place_of(part.source(), part.subscripts()[0]);
       declare_tile(--tile, part.dtype());
       out_.line("load_transposed({}, tile_end - tile_begin, column_end - column_begin, {});", listed(place),
