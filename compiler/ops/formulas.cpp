@@ -66,6 +66,14 @@ Expr log_add_exp(Expr a, Expr b) {
 
 Expr zero_or_product(Expr x, Expr logarithm) { return choose(x == 0, 0, x * logarithm); }
 
+Expr evenly_spaced(Expr start, Expr end, Expr steps, Expr position) {
+  const DType type = start.dtype();
+  const Expr step = (end - start) / cast(max(steps - 1, 1), type);
+  // Each half counts from its own end, so both ends are exact.
+  return select(position < max(steps / 2, 1), fma(step, cast(position, type), start),
+                fma(-step, cast(steps - 1 - position, type), end));
+}
+
 Expr polynomial(Expr x, const std::vector<double>& coefficients) {
   Expr result = real(coefficients.back(), x.dtype());
   for (auto next = coefficients.rbegin() + 1; next != coefficients.rend(); ++next) {

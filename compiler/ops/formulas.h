@@ -48,6 +48,9 @@ Expr log_sigmoid(Expr x);
 Expr log_add_exp(Expr a, Expr b);
 Expr zero_or_product(Expr x, Expr logarithm);  // x * logarithm, but 0 where x is 0.
 
+// Element `position` of `steps` values that run evenly from `start` to `end`, in the type of `start`.
+Expr evenly_spaced(Expr start, Expr end, Expr steps, Expr position);
+
 Expr polynomial(Expr x, const std::vector<double>& coefficients);  // From the constant term up.
 
 // The series that starts with 1, where coefficient k is the one before it times `ratio(k)`.

@@ -1,6 +1,6 @@
 // Reads an operator's arguments as the kinds that its function asks for.
 #include "compiler/frontends/aten/registry.h"
-#include "compiler/support/error.h"
+#include "compiler/ops/checks.h"
 
 namespace ingot::aten {
 namespace {
@@ -126,14 +126,6 @@ Axes Call::axes(std::string_view name, int rank) const {
   Axes wrapped;
   for (const int64_t axis : integers(name)) wrapped.push_back(wrap_axis(axis, rank));
   return wrapped;
-}
-
-int wrap_axis(int64_t axis, int rank) {
-  const int count = std::max(rank, 1);
-  if (axis < -count || axis >= count) {
-    throw UserError("dimension {} is out of range for a tensor of rank {}", axis, rank);
-  }
-  return static_cast<int>(axis < 0 ? axis + count : axis);
 }
 
 }  // namespace ingot::aten

@@ -1,9 +1,6 @@
 // The list of mathematical families, and their helpers for registration and arguments.
 #include "compiler/frontends/aten/math_operators.h"
 
-#include <algorithm>
-#include <numeric>
-
 #include "compiler/frontends/aten/families.h"
 
 namespace ingot::aten {
@@ -83,14 +80,6 @@ Value rounded_to(const Value& operand, DType type) {
   return tensor != nullptr && tensor->rank() == 0 ? Value(cast(*tensor, type)) : operand;
 }
 
-void require_shape(Tensor x, const Shape& shape, std::string_view name) {
-  const int rank = static_cast<int>(shape.size());
-  expect_rank(x, rank, rank, name);
-  for (int axis = 0; axis < rank; ++axis) {
-    x.builder().require_equal(x.size(axis), shape[axis], fmt::format("size {} of {}", axis, name));
-  }
-}
-
 Tensor float_tensor(const Call& call, std::string_view name) {
   const Tensor x = call.tensor(name);
   if (!is_float(x.dtype())) throw UserError("{} must hold floats, but is {}", name, name_of(x.dtype()));
@@ -103,46 +92,9 @@ void refuse_randomness(bool is_random) {
   }
 }
 
-Axes axis_range(int first, int end) {
-  Axes axes(std::max(end - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
-
-Tensor along_axis(Tensor vector, int axis, int rank) {
-  expect_rank(vector, 1, 1, "a vector argument");
-  return view(vector, with(Shape(rank, 1), axis, vector.size(0)),
-              [&](const Index& index) { return Index{index[axis]}; });
-}
-
 Tensor with_bias(Tensor x, std::optional<Tensor> bias) {
   if (!bias) return x;
   return x + broadcast_to(cast(*bias, x.dtype()), x.shape());
-}
-
-Tensors repeat_steps(Expr count, const Tensors& initial,
-                     const std::function<Tensors(Expr step, const Tensors&)>& body) {
-  constexpr int64_t most_unrolled = 4;
-  Tensors values = initial;
-  if (const auto known = count.as_int(); known && *known <= most_unrolled) {
-    for (int64_t step = 0; step < *known; ++step) values = body(step, values);
-    return values;
-  }
-  Builder& builder = initial.front().builder();
-  const auto step_of = [&](const Tensors& carried) {
-    return builder.item(carried.back(), "step", {.low = 0});
-  };
-  values.push_back(full(builder, {}, integer(0, DType::i64)));
-  values = builder.loop(
-      values, [&](const Tensors& carried) { return step_of(carried) < count; },
-      [&](const Tensors& carried) {
-        const Expr step = step_of(carried);
-        Tensors next = body(step, Tensors(carried.begin(), carried.end() - 1));
-        next.push_back(full(builder, {}, cast(step + 1, DType::i64)));
-        return next;
-      });
-  values.pop_back();
-  return values;
 }
 
 }  // namespace ingot::aten

@@ -3,7 +3,7 @@
 
 #include "compiler/frontends/aten/shape_operators.h"
 #include "compiler/graph/requirements.h"
-#include "compiler/ops/formulas.h"
+#include "compiler/ops/reductions/reductions.h"
 
 namespace ingot::aten {
 
@@ -54,44 +54,16 @@ void add_in_double(Registry& registry, Names names, const Unary& formula,
 // A number or rank-0 tensor rounded to `type`, if that is a 16-bit float. `pointwise` does not round them.
 Value rounded_to(const Value& operand, DType type);
 
-void require_shape(Tensor x, const Shape& shape, std::string_view name);
 Tensor float_tensor(const Call& call, std::string_view name);
 void refuse_randomness(bool is_random);
 
-// Tensors.
-
-inline Tensor widen(Tensor x) { return cast(x, compute_type(x.dtype())); }
-Axes axis_range(int first, int end);
-Tensor along_axis(Tensor vector, int axis, int rank);  // A view that broadcasts along the other axes.
-Tensor with_bias(Tensor x, std::optional<Tensor> bias);
-
-// Runs `body` for each step below `count`, on what the step before gave.
-Tensors repeat_steps(Expr count, const Tensors& initial,
-                     const std::function<Tensors(Expr step, const Tensors&)>& body);
-
 // What a reduction's `dim` and `keepdim` ask for. No `dim`, or an empty one, means every axis.
-struct Reduction {
-  Axes axes;
-  KeepDim keep = KeepDim::no;
-};
 Reduction reduction_of(const Call& call, Tensor x, std::string_view name = "dim");
 
-// Reductions, in the input's type.
-Tensor sum(Tensor x, const Reduction& over);
-Tensor sum_all(Tensor x);
-Tensor mean(Tensor x, const Reduction& over);
-Tensor extreme(Reducer reducer, Tensor x, const Reduction& over);  // Refuses an empty axis.
-Tensor log_sum_exp(Tensor x, const Reduction& over);
-Tensor vector_norm(Tensor x, double order, const Reduction& over);
+// Tensors.
 
-Tensor log_softmax(Tensor x, int axis);                                 // In the compute type.
-Tensor layer_norm(Tensor x, Tensor weight, Tensor bias, Expr epsilon);  // Over the last axis.
-Tensor matmul(Tensor left, Tensor right);                               // As torch.matmul.
+Tensor with_bias(Tensor x, std::optional<Tensor> bias);
+Tensor matmul(Tensor left, Tensor right);  // As torch.matmul.
 Tensor linear(Tensor x, Tensor weight, std::optional<Tensor> bias);
-
-// Losses: `reduction` applied to each element's loss, and the result rounded to `type`.
-enum class LossReduction : uint8_t { none, mean, sum };
-LossReduction loss_reduction_of(const Call& call);
-Tensor reduce_loss(const Call& call, Tensor losses, DType type);
 
 }  // namespace ingot::aten

@@ -76,8 +76,6 @@ class Call {
   mutable Writes writes_;
 };
 
-int wrap_axis(int64_t axis, int rank);
-
 using Function = std::function<Value(const Call&)>;
 
 struct Parameter {

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/layers/normalisation.h"
 
 namespace ingot::aten {
 namespace {
@@ -195,16 +196,6 @@ void add_dropouts(Registry& registry) {
 }
 
 }  // namespace
-
-Tensor log_softmax(Tensor x, int axis) {
-  const Tensor wide = widen(x);
-  // Subtracting the maximum keeps exp from overflowing.
-  const Tensor largest = reduce(Reducer::max, wide, {axis}, KeepDim::yes);
-  const Tensor exponentials = elementwise(wide, largest, [](Expr v, Expr top) { return exp(v - top); });
-  const Tensor log_total =
-      elementwise(sum(exponentials, {{axis}, KeepDim::yes}), [](Expr v) { return log(v); });
-  return elementwise({wide, largest, log_total}, [](const Exprs& v) { return v[0] - v[1] - v[2]; });
-}
 
 void add_activations(Registry& registry) {
   add_piecewise_activations(registry);

@@ -1,5 +1,6 @@
 // The classical orthogonal polynomials, by their three-term recurrences.
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/counted_loop.h"
 
 namespace ingot::aten {
 namespace {

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/counted_loop.h"
 
 namespace ingot::aten {
 namespace {

@@ -1,5 +1,6 @@
 // Scaled dot-product attention under each of its names, and the fused layers built on it.
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/layers/normalisation.h"
 
 namespace ingot::aten {
 namespace {
@@ -177,8 +178,11 @@ Value encoder_layer(const Call& call) {
   };
   const auto residual = [&](Tensor x, int number, const std::function<Tensor(Tensor)>& branch) {
     const auto norm = [&](Tensor y) {
-      return layer_norm(y, numbered("norm_weight", number), numbered("norm_bias", number),
-                        call.scalar("eps"));
+      const Tensor weight = numbered("norm_weight", number);
+      const Tensor bias = numbered("norm_bias", number);
+      require_shape(weight, {y.size(-1)}, "a norm's weight");
+      require_shape(bias, {y.size(-1)}, "a norm's bias");
+      return layer_norm(y, y.rank() - 1, {weight, bias}, call.scalar("eps")).result;
     };
     return call.flag("norm_first") ? x + branch(norm(x)) : norm(x + branch(x));
   };

@@ -1,7 +1,10 @@
 // Losses whose targets name classes.
 #include <algorithm>
 
+#include "compiler/frontends/aten/layers/losses.h"
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/counted_loop.h"
+#include "compiler/ops/layers/normalisation.h"
 
 namespace ingot::aten {
 namespace {

@@ -1,5 +1,6 @@
 // Sampling an image at given coordinates: on a grid, such as an affine map's, or under a deformed window.
 #include "compiler/frontends/aten/layers/windows.h"
+#include "compiler/ops/layers/cubic.h"
 
 namespace ingot::aten {
 namespace {

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "compiler/frontends/aten/shape_operators.h"
+#include "compiler/ops/layers/cubic.h"
 
 namespace ingot::aten {
 namespace {
@@ -141,10 +142,6 @@ Runs runs_of_neighbours(Builder& builder, const Resize& resize, Filter filter, D
   return runs;
 }
 
-// Keys' cubic kernel, at distances below 1 and from 1 to 2.
-Expr cubic_near(Expr x, double a) { return ((a + 2) * x - (a + 3)) * x * x + 1; }
-Expr cubic_far(Expr x, double a) { return ((a * x - 5 * a) * x + 8 * a) * x - 4 * a; }
-
 Expr sinc(Expr x) {
   const Expr angle = x * std::numbers::pi;
   return select(x == 0, real(1, x.dtype()), apply(Op::sin, {angle}) / angle);
@@ -277,12 +274,6 @@ void add_upsample(Registry& registry, const std::string& name, int rank, Filter 
 }
 
 }  // namespace
-
-Exprs cubic_weights(Expr fraction) {
-  constexpr double sharpness = -0.75;
-  return {cubic_far(fraction + 1, sharpness), cubic_near(fraction, sharpness),
-          cubic_near(1 - fraction, sharpness), cubic_far(2 - fraction, sharpness)};
-}
 
 void add_interpolation(Registry& registry) {
   for (const int rank : {1, 2, 3}) {

@@ -1,4 +1,6 @@
 // Losses that compare their operands element by element, or row by row.
+#include "compiler/frontends/aten/layers/losses.h"
+
 #include <numbers>
 
 #include "compiler/frontends/aten/math_operators.h"

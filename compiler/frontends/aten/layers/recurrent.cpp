@@ -1,5 +1,6 @@
 // LSTM, GRU and plain recurrent layers, and their single steps.
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/counted_loop.h"
 
 namespace ingot::aten {
 namespace {

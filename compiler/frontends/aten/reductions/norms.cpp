@@ -1,15 +1,11 @@
 // Vector and matrix norms, and distances.
 #include <cmath>
 
+#include "compiler/frontends/aten/layers/losses.h"
 #include "compiler/frontends/aten/math_operators.h"
 
 namespace ingot::aten {
 namespace {
-
-Tensor sum_of_powers(Tensor x, double order, const Reduction& over) {
-  const auto term = [&](Expr v) { return order == 2 ? square(v) : power(abs(v), real(order, v.dtype())); };
-  return sum(elementwise(x, term), over);
-}
 
 // `self`, converted to `dtype` if there is one.
 Tensor measured(const Call& call) {
@@ -178,19 +174,6 @@ void add_distances(Registry& registry) {
 }
 
 }  // namespace
-
-Tensor vector_norm(Tensor x, double order, const Reduction& over) {
-  // The norm of one element is its magnitude, even where its power would overflow.
-  if (std::isinf(order) || (order != 0 && reduced_count(x, over.axes).is(1))) {
-    return extreme(order > 0 ? Reducer::max : Reducer::min, elementwise(x, [](Expr v) { return abs(v); }),
-                   over);
-  }
-  const Tensor wide = widen(x);
-  if (order == 0) return cast(sum(cast(cast(x, DType::boolean), wide.dtype()), over), x.dtype());
-  return elementwise(sum_of_powers(wide, order, over), [&](Expr total) {
-    return cast(power(total, real(1 / order, total.dtype())), x.dtype());
-  });
-}
 
 void add_norms(Registry& registry) {
   const std::string over = "int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None";

@@ -55,13 +55,6 @@ Value sum_to_size(const Call& call) {
   return axes.empty() ? x : reshape(sum(summand(call), {axes, KeepDim::yes}), shape);
 }
 
-void require_elements(Tensor x, const Axes& axes) {
-  for (const int axis : axes) {
-    x.builder().require(x.size(axis) > 0,
-                        {fmt::format("axis {} is empty, so it has no extreme value", axis)});
-  }
-}
-
 Tensor extreme_of(const Call& call, Reducer reducer) {
   const Tensor x = call.tensor("self");
   return extreme(reducer, x, reduction_of(call, x));
@@ -69,9 +62,7 @@ Tensor extreme_of(const Call& call, Reducer reducer) {
 
 Tensor position_of_extreme(const Call& call, Reducer reducer) {
   const Tensor x = call.tensor("self");
-  const Reduction over = reduction_of(call, x);
-  require_elements(x, over.axes);
-  return arg_reduce(reducer, x, over.axes, over.keep);
+  return extreme_position(reducer, x, reduction_of(call, x));
 }
 
 Function truth_test(Reducer reducer) {
@@ -219,28 +210,6 @@ Reduction reduction_of(const Call& call, Tensor x, std::string_view name) {
   if (std::ranges::adjacent_find(axes) != axes.end()) throw UserError("dim names an axis twice");
   if (axes.empty() || x.rank() == 0) axes = axis_range(0, x.rank());
   return {axes, call.flag("keepdim") ? KeepDim::yes : KeepDim::no};
-}
-
-Tensor sum(Tensor x, const Reduction& over) { return reduce(Reducer::sum, x, over.axes, over.keep); }
-
-Tensor sum_all(Tensor x) { return sum(x, {axis_range(0, x.rank())}); }
-
-Tensor mean(Tensor x, const Reduction& over) {
-  const Expr count = reduced_count(x, over.axes);
-  return elementwise(sum(widen(x), over),
-                     [&](Expr total) { return cast(total / cast(count, total.dtype()), x.dtype()); });
-}
-
-Tensor extreme(Reducer reducer, Tensor x, const Reduction& over) {
-  require_elements(x, over.axes);
-  return reduce(reducer, x, over.axes, over.keep);
-}
-
-Tensor log_sum_exp(Tensor x, const Reduction& over) {
-  const Tensor shift = elementwise(reduce(Reducer::max, x, over.axes, KeepDim::yes),
-                                   [](Expr top) { return choose(is_infinite(top), 0, top); });
-  const Tensor total = sum(elementwise(x, shift, [](Expr v, Expr top) { return exp(v - top); }), over);
-  return elementwise(total, reshape(shift, total.shape()), [](Expr v, Expr top) { return log(v) + top; });
 }
 
 void add_reductions(Registry& registry) {

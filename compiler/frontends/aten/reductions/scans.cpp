@@ -1,5 +1,6 @@
 // Running folds along an axis, and finite differences and integrals.
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/counted_loop.h"
 
 namespace ingot::aten {
 namespace {

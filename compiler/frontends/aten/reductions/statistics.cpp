@@ -4,21 +4,9 @@
 namespace ingot::aten {
 namespace {
 
-enum class Spread : uint8_t { variance, deviation };
-
 Expr correction_of(const Call& call) {
   if (call.has("correction")) return cast(call.scalar("correction"), DType::f64);
   return real(!call.has("unbiased") || call.flag("unbiased") ? 1 : 0, DType::f64);
-}
-
-Tensors spread_and_mean(Tensor x, const Reduction& over, Expr correction, Spread spread) {
-  const Moments found = moments(x, over.axes, over.keep);
-  const Expr freedom = relu(cast(reduced_count(x, over.axes), DType::f64) - correction);
-  const Tensor result = elementwise(found.squared_deviations, [&](Expr total) {
-    const Expr variance = total / cast(freedom, total.dtype());
-    return cast(spread == Spread::deviation ? sqrt(variance) : variance, x.dtype());
-  });
-  return {result, cast(found.mean, x.dtype())};
 }
 
 void add_spread(Registry& registry, std::string_view name, Spread spread) {

@@ -248,20 +248,6 @@ void add_splitting(Registry& registry) {
 
 }  // namespace
 
-Tensor diagonal_of(Tensor x, int64_t offset, int row_axis, int column_axis) {
-  expect(row_axis != column_axis, "a diagonal needs two different dimensions");
-  const Expr first_row = max(-Expr(offset), 0);
-  const Expr first_column = max(Expr(offset), 0);
-  const Expr length = max(min(x.size(row_axis) - first_row, x.size(column_axis) - first_column), 0);
-  const int low = std::min(row_axis, column_axis);
-  const int high = std::max(row_axis, column_axis);
-  const Shape shape = joined(without(without(x.shape(), high), low), {x.builder().simplify(length)});
-  return view(x, shape, [&](const Index& i) {
-    const Index spread = inserted(inserted(first_of(i, x.rank() - 2), low, 0), high, 0);
-    return with(with(spread, row_axis, first_row + i.back()), column_axis, first_column + i.back());
-  });
-}
-
 void add_slicing(Registry& registry) {
   registry.add(
       "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, "
