@@ -4,15 +4,26 @@
 
 #include "cmd/log.h"
 #include "cmd/paths.h"
+#include "cmd/tensor_files.h"
 #include "compiler/support/error.h"
 
 namespace ingot::cmd {
 namespace {
 
+// It points to the tensor's sizes.
+IngotTensor describe(DenseTensor& tensor, const void* data, int32_t device_type) {
+  return {
+      .data = const_cast<void*>(data),
+      .device = {device_type, 0},
+      .ndim = static_cast<int32_t>(tensor.sizes.size()),
+      .dtype = {spelling_of(tensor.dtype).dlpack_code, static_cast<uint8_t>(8 * byte_size(tensor.dtype)), 1},
+      .shape = tensor.sizes.data()};
+}
+
 host::Model open_model(const ModelArguments& model, const IngotModelOptions& options) {
   if (is_library(model.paths)) return host::Model(model.paths[0], options);
   CompileOptions compile = model.compile;
-  compile.has_external_weights = options.weights_path != nullptr;
+  compile.has_external_weights = options.weights_path != nullptr || options.weights != nullptr;
   const auto program = std::make_shared<LoadedProgram>(sources_of(model.paths), compile);
   clear_progress();
   return {{reinterpret_cast<IngotApiFunction>(program->api_address()), program}, options};
@@ -21,7 +32,17 @@ host::Model open_model(const ModelArguments& model, const IngotModelOptions& opt
 host::Context open_context(const ModelArguments& model, const CallArguments& call) {
   IngotModelOptions model_options{.size = sizeof(IngotModelOptions)};
   model_options.threads = call.threads;
-  if (!call.weights_path.empty()) model_options.weights_path = call.weights_path.c_str();
+  std::optional<std::vector<NamedTensor>> state_dict = read_torch_weights(call.weights_path);
+  std::vector<IngotWeight> weights;
+  if (state_dict) {
+    weights.reserve(state_dict->size() + 1);  // Even an empty one is not null.
+    for (auto& [name, tensor] : *state_dict)
+      weights.push_back({name.c_str(), describe(tensor, tensor.data.data(), INGOT_DEVICE_CPU)});
+    model_options.weights = weights.data();
+    model_options.weight_count = weights.size();
+  } else if (!call.weights_path.empty()) {
+    model_options.weights_path = call.weights_path.c_str();
+  }
   IngotContextOptions context_options{.size = sizeof(IngotContextOptions)};
   context_options.memory_limit = call.memory_limit;
   return host::Context(open_model(model, model_options), context_options);
@@ -64,7 +85,7 @@ std::vector<DenseTensor> Caller::read_inputs(const std::vector<std::string>& arg
     }
   }
   if (missing.empty()) return tensors;
-  throw UserError("no value for {}: give --input a .safetensors, .npy or .pt2 file",
+  throw UserError("no value for {}: give --input a .safetensors, .npy, .npz, .pt or .pt2 file",
                   fmt::join(missing, ", "));
 }
 
@@ -76,12 +97,7 @@ void Caller::set_inputs(std::vector<DenseTensor> tensors) {
     const bool is_on_gpu = is_on_gpu_ && entry().inputs[inputs_.size()].is_tensor();
     const Buffer& buffer = input_buffers_.emplace_back(tensor.data.size(), is_on_gpu);
     buffer.write(tensor.data.view());
-    inputs_.push_back({.data = buffer.data(),
-                       .device = {is_on_gpu ? INGOT_DEVICE_CUDA : INGOT_DEVICE_CPU, 0},
-                       .ndim = static_cast<int32_t>(tensor.sizes.size()),
-                       .dtype = {spelling_of(tensor.dtype).dlpack_code,
-                                 static_cast<uint8_t>(8 * byte_size(tensor.dtype)), 1},
-                       .shape = tensor.sizes.data()});
+    inputs_.push_back(describe(tensor, buffer.data(), is_on_gpu ? INGOT_DEVICE_CUDA : INGOT_DEVICE_CPU));
   }
   call_.inputs = inputs_.data();
   call_.input_count = static_cast<int32_t>(inputs_.size());

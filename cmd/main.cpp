@@ -107,8 +107,10 @@ void add_library_options(CLI::App& command, CompileOptions& options) {
 
 void add_call_options(CLI::App& command, CallArguments& call) {
   add_repeatable(command, "--input", call.inputs, "[NAME=]FILE",
-                 "A .safetensors or .npy file, or a .pt2 file's sample inputs; may be repeated");
-  command.add_option("--weights-file", call.weights_path, "A .safetensors state dict, for external weights")
+                 "A .safetensors, .npy, .npz or .pt file, or a .pt2 file's samples; may be repeated");
+  command
+      .add_option("--weights-file", call.weights_path,
+                  "External weights: a .safetensors or .pt state dict, or an index of shards")
       ->type_name("FILE");
   command.add_option("--entry", call.entry, "The entry point, if there are several")->type_name("NAME");
   command.add_option("--threads", call.threads, "By default, all the processors that the process may use")
@@ -172,12 +174,12 @@ void add_run(CLI::App& app, Arguments& arguments) {
   RunArguments& options = arguments.run;
   add_call_options(command, arguments.call);
   add_repeatable(command, "--output", options.outputs, "[NAME=]FILE",
-                 "A .safetensors file for all outputs, or a .npy file for one; may be repeated");
+                 "A .safetensors or .npz file for all outputs, or a .npy file for one; may be repeated");
   add_repeatable(command, "--expect", options.expected, "[NAME=]FILE",
                  "Fail unless the outputs match; may be repeated");
   command
       .add_option("--dump", options.dump_path,
-                  "Write every intermediate tensor of a .pt2 file as safetensors")
+                  "Write every intermediate tensor of a .pt2 file, as .safetensors or .npz")
       ->type_name("FILE");
   command.add_option("--rtol", options.relative_tolerance, "Relative tolerance of --expect")
       ->check(at_least(0))

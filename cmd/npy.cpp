@@ -85,6 +85,7 @@ DenseTensor parse_npy(const Bytes& file, const std::string& path) {
       throw UserError("{} is cut short: it has {} bytes of {}", path, file.size(), count);
   };
   require_bytes(length_offset);
+  if (!is_npy(file.view())) throw UserError("{} is not in the .npy format", path);
   const int version = static_cast<unsigned char>(file.data()[magic.size()]);
   if (version < 1 || version > 3) throw UserError("{} has the unknown .npy version {}", path, version);
   const size_t header_offset = length_offset + (version == 1 ? 2 : 4);
@@ -108,7 +109,7 @@ DenseTensor parse_npy(const Bytes& file, const std::string& path) {
   return tensor;
 }
 
-void write_npy(const DenseTensor& tensor, const std::string& path) {
+std::string npy_header(const DenseTensor& tensor) {
   constexpr size_t alignment = 64;
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    byte_size(tensor.dtype) == 1 ? '|' : '<', spelling_of(tensor.dtype).numpy,
@@ -117,10 +118,12 @@ void write_npy(const DenseTensor& tensor, const std::string& path) {
   header += '\n';
   const char version_and_length[] = {1, 0, static_cast<char>(header.size()),
                                      static_cast<char>(header.size() >> 8)};
+  return std::string(magic).append(version_and_length, sizeof version_and_length) + header;
+}
+
+void write_npy(const DenseTensor& tensor, const std::string& path) {
   AtomicFile file(path);
-  file.append(magic);
-  file.append({version_and_length, sizeof version_and_length});
-  file.append(header);
+  file.append(npy_header(tensor));
   file.append(tensor.data.view());
   file.commit();
 }

@@ -13,7 +13,6 @@
 #include "compiler/toolchain/elf.h"
 
 namespace ingot::cmd {
-namespace {
 
 namespace fs = std::filesystem;
 
@@ -21,8 +20,6 @@ std::string stem_of(const std::string& path) {
   const std::string file = path.substr(path.rfind('/') + 1);
   return file.substr(0, file.rfind('.'));
 }
-
-}  // namespace
 
 NamedPath split_named_path(const std::string& argument) {
   const size_t equals = argument.find('=');

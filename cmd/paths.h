@@ -16,6 +16,7 @@ struct NamedPath {
 // Splits [NAME=]PATH. The path of a file that exists is never split.
 NamedPath split_named_path(const std::string& argument);
 
+std::string stem_of(const std::string& path);
 bool has_extension(const std::string& path, const char* extension);  // In any letter case.
 
 // An unnamed archive is "forward" when alone, and else is named after its file.

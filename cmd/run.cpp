@@ -7,54 +7,11 @@
 #include "cmd/log.h"
 #include "cmd/made_up_inputs.h"
 #include "cmd/paths.h"
+#include "cmd/tensor_files.h"
 #include "compiler/support/error.h"
 
 namespace ingot::cmd {
 namespace {
-
-// One file to write. A .npy file holds the output at `position`; a .safetensors file that one or else all.
-struct Destination {
-  std::string path;
-  bool is_npy;
-  std::optional<size_t> position;
-};
-
-std::vector<Destination> plan_destinations(const std::vector<std::string>& arguments,
-                                           const std::vector<Leaf>& outputs) {
-  std::vector<Destination> destinations;
-  size_t unnamed = 0;
-  for (const std::string& argument : arguments) {
-    const auto [name, path] = split_named_path(argument);
-    const bool is_npy = has_extension(path, ".npy");
-    if (name.empty() && !is_npy) {
-      destinations.push_back({path, is_npy, std::nullopt});
-      continue;
-    }
-    const size_t position = name.empty() ? unnamed++ : position_of(name, outputs, "output");
-    if (is_npy && position < outputs.size() && spelling_of(outputs[position].dtype).numpy.empty()) {
-      throw UserError("a .npy file cannot hold {}: write a .safetensors file",
-                      name_of(outputs[position].dtype));
-    }
-    destinations.push_back({path, is_npy, position});
-  }
-  if (unnamed != 0 && unnamed != outputs.size()) {
-    throw UserError(
-        "the model has {} outputs and a .npy file holds one: give one file for each, or NAME=FILE.npy, "
-        "or a .safetensors file",
-        outputs.size());
-  }
-  return destinations;
-}
-
-void write(const Destination& destination, const std::vector<NamedTensor>& outputs) {
-  if (!destination.position) {
-    write_safetensors(outputs, destination.path);
-  } else if (destination.is_npy) {
-    write_npy(outputs[*destination.position].tensor, destination.path);
-  } else {
-    write_safetensors({outputs[*destination.position]}, destination.path);
-  }
-}
 
 void print_output(const NamedTensor& output) {
   constexpr size_t most_shown = 8;
@@ -139,7 +96,7 @@ void dump_intermediates(ModelArguments model, const CallArguments& call, const C
   caller.call();
   std::vector<NamedTensor> tensors = caller.outputs();
   tensors.erase(tensors.begin(), tensors.begin() + std::ssize(plain.entry().outputs));
-  write_safetensors(tensors, path);
+  write_tensors(tensors, {path, std::nullopt});
 }
 
 }  // namespace
@@ -148,6 +105,10 @@ void run(const ModelArguments& model, const CallArguments& call, const RunArgume
   std::vector<std::string> written{arguments.dump_path};
   for (const std::string& output : arguments.outputs) written.push_back(split_named_path(output).path);
   check_written_paths(written, {model.paths, call.inputs, arguments.expected, {call.weights_path}});
+  for (const std::string& path : written) format_of(path);  // Refuses now what it would refuse later.
+  if (format_of(arguments.dump_path) == Format::npy)
+    throw UserError(
+        "--dump writes many tensors, and a .npy file holds one: give a .safetensors or .npz file");
   if (!arguments.dump_path.empty() && is_library(model.paths)) {
     throw UserError("--dump needs the .pt2 file: a library does not keep its intermediate tensors");
   }
@@ -160,7 +121,7 @@ void run(const ModelArguments& model, const CallArguments& call, const RunArgume
 
   caller.call();
   const std::vector<NamedTensor> outputs = caller.outputs();
-  for (const Destination& destination : destinations) write(destination, outputs);
+  for (const Destination& destination : destinations) write_tensors(outputs, destination);
   for (const NamedTensor& output : outputs) print_output(output);
   if (!arguments.dump_path.empty()) dump_intermediates(model, call, caller, arguments.dump_path);
   if (!arguments.expected.empty()) check_outputs(outputs, expected, arguments);

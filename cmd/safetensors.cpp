@@ -46,7 +46,7 @@ DenseTensor read_tensor(const std::string& name, const Json& description, const 
 
 std::vector<NamedTensor> parse_safetensors(const Bytes& file, const std::string& path) try {
   if (file.size() <= length_bytes || file.data()[length_bytes] != '{') {
-    throw UserError("{} is neither a .safetensors file nor a .npy file", path);
+    throw UserError("{} is not a .safetensors, .npy, .npz or torch.save file", path);
   }
   uint64_t length = 0;
   std::memcpy(&length, file.data(), length_bytes);

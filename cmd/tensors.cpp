@@ -2,16 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <utility>
 
-#include "cmd/paths.h"
-#include "compiler/support/error.h"
-#include "compiler/support/files.h"
 #include "runtime/include/ingot.h"
 
 namespace ingot::cmd {
@@ -30,36 +25,6 @@ double widen_half(uint16_t bits) {
   double magnitude = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
   if (exponent == 31) magnitude = fraction == 0 ? HUGE_VAL : NAN;
   return bits >> 15 != 0 ? -magnitude : magnitude;
-}
-
-std::vector<NamedTensor> read_samples(const std::string& path, const std::vector<Leaf>& leaves) {
-  const std::optional<std::vector<DenseTensor>> samples = pt2::sample_inputs(path);
-  if (!samples) throw UserError("{} has no sample inputs that can be read: give --input", path);
-  if (samples->size() != leaves.size()) {
-    throw UserError("{} has {} sample inputs, but the model takes {}", path, samples->size(), leaves.size());
-  }
-  std::vector<NamedTensor> tensors;
-  for (size_t index = 0; index < leaves.size(); ++index)
-    tensors.push_back({leaves[index].name, (*samples)[index]});
-  return tensors;
-}
-
-std::vector<NamedTensor> read_file(const NamedPath& argument, const std::vector<Leaf>& leaves,
-                                   std::string_view role) {
-  const auto& [name, path] = argument;
-  const Bytes file = map_file(path);
-  if (is_npy(file.view())) return {{name, parse_npy(file, path)}};
-  const bool is_zip = file.view().starts_with("PK\3\4");
-  if (is_zip && (role != "input" || has_extension(path, ".npz"))) {
-    throw UserError("{} is a zip archive, not a .safetensors or .npy file", path);
-  }
-  std::vector<NamedTensor> tensors = is_zip ? read_samples(path, leaves) : parse_safetensors(file, path);
-  if (!name.empty() && tensors.size() != 1) {
-    throw UserError("{} holds {} tensors, so it cannot be called {}", path, tensors.size(), name);
-  }
-  // One tensor for one place needs no name.
-  if (!name.empty() || (tensors.size() == 1 && leaves.size() == 1)) tensors[0].name = name;
-  return tensors;
 }
 
 }  // namespace
@@ -120,38 +85,6 @@ std::string format_element(const DenseTensor& tensor, size_t index) {
   if (is_float(tensor.dtype)) return fmt::format("{}", static_cast<float>(value));
   return value < 0 ? std::to_string(static_cast<int64_t>(value))
                    : std::to_string(static_cast<uint64_t>(value));
-}
-
-size_t position_of(const std::string& name, const std::vector<Leaf>& leaves, const char* role) {
-  std::vector<std::string> names;
-  for (const Leaf& leaf : leaves) {
-    if (leaf.name == name) return names.size();
-    names.push_back(leaf.name);
-  }
-  throw UserError("the model has no {} called '{}': it has {}", role, name,
-                  names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", ")));
-}
-
-std::vector<std::optional<DenseTensor>> read_tensors(const std::vector<std::string>& arguments,
-                                                     const std::vector<Leaf>& leaves, const char* role) {
-  std::vector<std::optional<DenseTensor>> places(leaves.size());
-  std::vector<DenseTensor> unnamed;
-  for (const std::string& argument : arguments) {
-    for (const auto& [name, tensor] : read_file(split_named_path(argument), leaves, role)) {
-      if (name.empty()) {
-        unnamed.push_back(tensor);
-      } else if (std::exchange(places[position_of(name, leaves, role)], tensor)) {
-        throw UserError("{} {} is given twice", role, name);
-      }
-    }
-  }
-  for (const DenseTensor& tensor : unnamed) {
-    const auto place = std::ranges::find_if(places, [](const auto& taken) { return !taken; });
-    if (place == places.end())
-      throw UserError("the model has {} {}s, but more are given", leaves.size(), role);
-    *place = tensor;
-  }
-  return places;
 }
 
 }  // namespace ingot::cmd

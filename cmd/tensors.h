@@ -1,4 +1,4 @@
-// Tensors in host memory, and the files that hold them.
+// Tensors in host memory, and the formats of files that hold them.
 #pragma once
 
 #include <optional>
@@ -7,16 +7,12 @@
 #include <vector>
 
 #include "cmd/signature.h"
-#include "compiler/frontends/pt2/importer.h"
+#include "compiler/frontends/pt2/file/saved_tensors.h"
 
 namespace ingot::cmd {
 
 using pt2::DenseTensor;
-
-struct NamedTensor {
-  std::string name;
-  DenseTensor tensor;
-};
+using pt2::NamedTensor;
 
 struct TypeSpelling {
   DType dtype;
@@ -52,14 +48,10 @@ std::vector<NamedTensor> parse_safetensors(const Bytes& file, const std::string&
 void write_safetensors(const std::vector<NamedTensor>& tensors, const std::string& path);
 bool is_npy(std::string_view file);
 DenseTensor parse_npy(const Bytes& file, const std::string& path);
+std::string npy_header(const DenseTensor& tensor);  // All that comes before the elements.
 void write_npy(const DenseTensor& tensor, const std::string& path);
-
-// Reads [NAME=]FILE arguments into the places of `leaves`, which are the model's inputs or outputs as `role`
-// says. A .npy file without a name takes the first free place.
-std::vector<std::optional<DenseTensor>> read_tensors(const std::vector<std::string>& arguments,
-                                                     const std::vector<Leaf>& leaves, const char* role);
-
-// The position of `name` among `leaves`, or a UserError that lists them.
-size_t position_of(const std::string& name, const std::vector<Leaf>& leaves, const char* role);
+bool is_npz(const pt2::Zip& zip);
+std::vector<NamedTensor> parse_npz(pt2::Zip& zip);
+void write_npz(const std::vector<NamedTensor>& tensors, const std::string& path);
 
 }  // namespace ingot::cmd

@@ -94,7 +94,7 @@ def test_run_writes_what_other_tools_read(folder):
         ("run mlp.so --input text.npy", 1, "dtype '<U1'"),
         ("run mlp.so --input short-x.npy", 1, "cut short"),
         ("run mlp.so --input short-x.safetensors", 1, "cut short"),
-        ("run mlp.so --input mlp.so", 1, "neither a .safetensors file nor a .npy file"),
+        ("run mlp.so --input mlp.so", 1, "is not a .safetensors, .npy, .npz or torch.save file"),
         ("run mlp.so --input extra.safetensors", 1, "no input called 'z': it has x"),
         ("run mlp.so --input x=x.npy --input x=x.npy", 1, "given twice"),
         ("run mlp.so --input x.npy --output x.npy", 1, "also read"),

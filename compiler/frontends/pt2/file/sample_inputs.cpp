@@ -1,5 +1,6 @@
 // Reads the example that a program was exported with.
 #include "compiler/frontends/pt2/file/archive.h"
+#include "compiler/frontends/pt2/file/saved_tensors.h"
 #include "compiler/frontends/pt2/importer.h"
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
@@ -24,19 +25,6 @@ void flatten(const Pickled& object, const TreeSpec& spec, std::vector<const Pick
   if (children.size() != spec.children.size())
     throw UserError("the sample inputs do not match the signature");
   for (size_t i = 0; i < children.size(); ++i) flatten(*children[i], spec.children[i], leaves);
-}
-
-template <class T>
-DenseTensor scalar(DType type, T value) {
-  return {type, {}, Bytes(std::string(reinterpret_cast<const char*>(&value), sizeof(value)))};
-}
-
-DenseTensor read_leaf(const Pickled& object, TorchFile& file) {
-  if (object.kind == Kind::boolean) return scalar(DType::boolean, object.integer != 0);
-  if (object.kind == Kind::integer) return scalar(DType::i64, object.integer);
-  if (object.kind == Kind::real) return scalar(DType::f64, object.real);
-  const StoredTensor tensor = unpickle_tensor(object);
-  return {tensor.dtype, tensor.layout.sizes, dense_bytes(tensor, file.storage(tensor.storage))};
 }
 
 }  // namespace
