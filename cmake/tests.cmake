@@ -9,7 +9,7 @@ add_library(ingot_doctest OBJECT tests/doctest_main.cpp)
 
 # tests/unit/NAME.cpp is part of ingot_tests, and can be built alone as unit_NAME.
 add_executable(ingot_tests $<TARGET_OBJECTS:ingot_doctest>)
-target_link_libraries(ingot_tests PRIVATE ingot_driver)
+target_link_libraries(ingot_tests PRIVATE ingot_driver ingot_runtime)
 ingot_add_test(ingot_tests)
 file(GLOB sources CONFIGURE_DEPENDS tests/unit/*.cpp)
 foreach(source ${sources})
@@ -19,7 +19,7 @@ foreach(source ${sources})
   target_compile_definitions(unit_${name}_object PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
   target_link_libraries(ingot_tests PRIVATE unit_${name}_object)
   add_executable(unit_${name} EXCLUDE_FROM_ALL $<TARGET_OBJECTS:ingot_doctest>)
-  target_link_libraries(unit_${name} PRIVATE unit_${name}_object ingot_driver)
+  target_link_libraries(unit_${name} PRIVATE unit_${name}_object ingot_driver ingot_runtime)
 endforeach()
 
 # tests/kernels is compiled once for each CPU level, against that level's kernels alone.
@@ -68,7 +68,8 @@ add_dependencies(ingot_lint ingot_precompiled)
 ingot_glob(sources tests/benchmarks/*.cpp)
 foreach(level ${ingot_levels})
   set(target ingot_kernel_benchmark_${level})
-  add_executable(${target} EXCLUDE_FROM_ALL ${sources} runtime/thread_pool.cpp runtime/machine.cpp)
+  add_executable(${target} EXCLUDE_FROM_ALL ${sources} runtime/thread_pool.cpp runtime/machine.cpp
+                 runtime/processors.cpp)
   target_compile_options(${target} PRIVATE ${ingot_flags_${level}} -O2)
-  target_link_libraries(${target} PRIVATE ingot_require_${level} ingot_kernels_${level} pthread)
+  target_link_libraries(${target} PRIVATE ingot_require_${level} ingot_kernels_${level} pthread dl)
 endforeach()

@@ -115,6 +115,12 @@ constinit const IngotApi api{
             if (const auto synchronize = context.model->device->synchronize) synchronize(context);
           });
         },
+    .context_set_cancel_check =
+        [](IngotContext* context, i32 (*check)(void*), void* user) {
+          if (context == nullptr) return;
+          object_of(context)->cancel_check = check;
+          object_of(context)->cancel_check_user = user;
+        },
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 // One call of an entry point, and the services that generated code uses during it.
+#include "runtime/float_environment.h"
 #include "runtime/machine.h"
 #include "runtime/objects.h"
 
@@ -42,6 +43,7 @@ bool run_entry(Context& context) {
 }  // namespace
 
 IngotStatus run_call(Context& context, const IngotCall* request) {
+  const DefaultFloatEnvironment environment;
   IngotCall storage;
   context.has_written = false;
   const IngotStatus status = on_device(context, [&] {
@@ -54,6 +56,7 @@ IngotStatus run_call(Context& context, const IngotCall* request) {
 }
 
 IngotStatus describe_outputs(Context& context, const IngotCall* request, IngotTensor* outputs, int count) {
+  const DefaultFloatEnvironment environment;
   IngotCall storage;
   context.report.clear();
   if (!begin_call(context, request, storage) || !check_inputs(context, Reads::scalars_only)) {
@@ -81,8 +84,10 @@ bool refuse(Call* call, const char* text, const Shown* values, int count) {
 bool keep_going(Call* call) {
   Context& context = *static_cast<Context*>(call);
   const i32* flag = context.request->cancel;
-  return flag == nullptr || __atomic_load_n(flag, __ATOMIC_RELAXED) == 0 ||
-         context.report.fail(INGOT_CANCELLED, "the call was cancelled");
+  const bool is_cancelled =
+      (flag != nullptr && __atomic_load_n(flag, __ATOMIC_RELAXED) != 0) ||
+      (context.cancel_check != nullptr && context.cancel_check(context.cancel_check_user) != 0);
+  return !is_cancelled || context.report.fail(INGOT_CANCELLED, "the call was cancelled");
 }
 
 void mark(Call* call, int step, f64 flops, f64 bytes) {

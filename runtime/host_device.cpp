@@ -119,8 +119,7 @@ bool copy_strided_on_host(Context& context, const StridedCopy& copy) {
     bands.count_per_plane = round_up(copy.sizes[bands.row_axis], tile) / tile;
   }
   const i64 grain = bytes_worth_a_thread / tile / (copy.sizes[copy.rank - 1] * copy.element_bytes);
-  parallel_for(&context, planes * bands.count_per_plane, grain, copy_bands, &bands);
-  return true;
+  return parallel_for(&context, planes * bands.count_per_plane, grain, copy_bands, &bands);
 }
 
 }  // namespace

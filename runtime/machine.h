@@ -1,4 +1,4 @@
-// What the process may use of the machine that it runs on.
+// The processor's features, and the clock.
 #pragma once
 
 #include "kernels/types.h"
@@ -10,9 +10,6 @@ int cpu_level();
 
 // Whether vector additions have pipes of their own, at the rate of the FMA units: AMD's, since Zen 3.
 bool has_spare_adders();
-
-// The processors in the affinity mask, or fewer if a cgroup's quota pays for fewer.
-int usable_cpus();
 
 i64 monotonic_ns();
 

@@ -5,6 +5,7 @@
 
 #include "runtime/machine.h"
 #include "runtime/objects.h"
+#include "runtime/processors.h"
 
 // Patched after linking, and volatile so that no compiler folds the zeros.
 extern "C" {
@@ -44,7 +45,7 @@ bool resolve_options(IngotModelOptions& options, Report& report) {
   }
   if (options.reserved != 0) return report.fail(INGOT_REFUSED, "IngotModelOptions.reserved must be 0");
   if (options.threads == 0) {
-    const int cpus = usable_cpus();
+    const int cpus = default_thread_count();
     options.threads = cpus < ThreadPool::max_threads ? cpus : ThreadPool::max_threads;
   }
   return read_level_cap(options, report);

@@ -43,6 +43,8 @@ struct Context : Call {
   void* device_data;  // The device's own.
   void* stream;
   bool defers_checks;
+  i32 (*cancel_check)(void* user);
+  void* cancel_check_user;
 
   // The running call.
   const IngotCall* request;

@@ -1,6 +1,7 @@
 // Cuts a kernel's loop into pieces for the model's threads or the host's.
 #include <atomic>
 
+#include "runtime/float_environment.h"
 #include "runtime/objects.h"
 
 namespace ingot::rt {
@@ -8,6 +9,8 @@ namespace {
 
 // Fine enough to even out threads of unequal speed. The pool claims many pieces at a time.
 constexpr i64 pieces_per_thread = 16;
+// A grain takes some microseconds, so a long loop looks for a cancellation about every millisecond.
+constexpr i64 grains_per_slice = 64;
 
 struct HostedLoop {
   const Loop& loop;
@@ -16,15 +19,26 @@ struct HostedLoop {
 
 void run_hosted(void* closure, i32 worker) {
   auto& [loop, next_piece] = *static_cast<HostedLoop*>(closure);
+  const DefaultFloatEnvironment environment;
   for (i32 piece = next_piece++; piece < loop.pieces; piece = next_piece++)
     loop.run(piece, piece + 1, worker);
 }
 
-}  // namespace
+struct SlicedTask {
+  Call* call;
+  Task task;
+  const void* closure;
+  i64 slice;
+};
 
-void parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure) {
-  if (count <= 0) return;
-  if (grain < 1) grain = 1;
+void run_in_slices(const void* closure, i64 begin, i64 end, int worker) {
+  const auto& sliced = *static_cast<const SlicedTask*>(closure);
+  const Report& report = static_cast<Context*>(sliced.call)->report;
+  for (; begin < end && report.status() == INGOT_OK && keep_going(sliced.call); begin += sliced.slice)
+    sliced.task(sliced.closure, begin, end - begin < sliced.slice ? end : begin + sliced.slice, worker);
+}
+
+void spread(Call* call, i64 count, i64 grain, Task task, const void* closure) {
   if (count / 2 < grain || call->threads == 1) {
     task(closure, 0, count, 0);
     return;
@@ -40,6 +54,19 @@ void parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closu
   HostedLoop hosted{loop, 0};
   const i32 workers = loop.pieces < call->threads ? loop.pieces : call->threads;
   model.options.parallel_for(model.options.parallel_for_user, workers, run_hosted, &hosted);
+}
+
+}  // namespace
+
+bool parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure) {
+  if (grain < 1) grain = 1;
+  if (count / grains_per_slice <= grain) {
+    if (count > 0) spread(call, count, grain, task, closure);
+    return true;
+  }
+  const SlicedTask sliced{call, task, closure, grain * grains_per_slice};
+  spread(call, count, grain, run_in_slices, &sliced);
+  return static_cast<Context*>(call)->report.status() == INGOT_OK;
 }
 
 }  // namespace ingot::rt

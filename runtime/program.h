@@ -51,13 +51,14 @@ char* scratch(Call* call, i64 bytes);
 // Storage for output `index`, whose rank and type are declared. Never null for success.
 void* output(Call* call, int index, const i64* sizes);
 
-// False once the host has cancelled the call.
+// False once the host has cancelled the call. Any of the call's threads may ask.
 bool keep_going(Call* call);
 
 // Runs `task` over pieces of [0, count) and returns when all are done. Pieces hold at least `grain` items,
-// so `count <= grain` runs inline. No two pieces run at once with the same `worker`.
+// so `count <= grain` runs inline. No two pieces run at once with the same `worker`. It fails if the
+// call is cancelled midway.
 using Task = void (*)(const void* closure, i64 begin, i64 end, int worker);
-void parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure);
+bool parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure);
 
 // With a profile attached, charges the time since the previous mark to Entry step `step`.
 void mark(Call* call, int step, f64 flops, f64 bytes);
@@ -123,6 +124,8 @@ struct ExternalWeights {
   const i64* output_offsets;
   int output_count;
   i64 prepared_bytes;
+  const char* const* state_dict;  // Every name that the module had, needed or not, sorted.
+  int state_dict_count;
 };
 
 // An IngotArgument in the making.

@@ -22,7 +22,7 @@ class Report {
   __attribute__((format(printf, 2, 3))) void append(const char* format, ...);
   void append_shape(const i64* sizes, int rank);
 
-  IngotStatus status() const { return status_; }
+  IngotStatus status() const { return __atomic_load_n(&status_, __ATOMIC_RELAXED); }
   const char* text() const { return text_; }
 
   // Hands the outcome to a caller that has no context to ask.

@@ -5,8 +5,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <climits>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <new>
 
 #include "runtime/tensors.h"
 
@@ -31,6 +35,19 @@ class HeaderReader {
     if (*next_ != wanted) return false;
     ++next_;
     return true;
+  }
+
+  // Passes over a value of any kind.
+  bool skip(int depth = 0) {
+    constexpr int deepest = 32;
+    if (depth > deepest) return false;
+    take(' ');  // It only skips white space.
+    if (*next_ == '"') return string() != nullptr;
+    if (*next_ == '{') return object([&](const char* /*key*/) { return skip(depth + 1); });
+    if (*next_ == '[') return sequence('[', ']', [&] { return skip(depth + 1); });
+    const size_t length = strspn(next_, "+-.0123456789Eaeflnrstu");
+    next_ += length;
+    return length > 0;
   }
 
   // An escape is longer than what it stands for, so the text is rewritten in place.
@@ -160,6 +177,24 @@ size_t occurrences(const char* text, char letter) {
   return count;
 }
 
+constexpr u64 longest_header = 100'000'000;  // The format's own bound.
+
+bool starts_with(const char* bytes, size_t count, const char* prefix) {
+  return count >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
+}
+
+const char* describe_other_file(const char* bytes, size_t count) {
+  if (starts_with(bytes, count, "PK\3\4") || starts_with(bytes, count, "\x80\x02\x8a\x0a")) {
+    return "is an archive such as torch.save writes, not a safetensors file: load it, and save the state "
+           "dict with "
+           "safetensors.torch.save_file";
+  }
+  if (starts_with(bytes, count, "version https://git-lfs")) return "is a Git LFS pointer: run `git lfs pull`";
+  if (starts_with(bytes, count, "GGUF"))
+    return "is a GGUF model: give the module's state dict, as safetensors";
+  return "is not a safetensors file or an index of such shards, or is damaged or cut short";
+}
+
 }  // namespace
 
 SafetensorsFile::~SafetensorsFile() {
@@ -167,23 +202,31 @@ SafetensorsFile::~SafetensorsFile() {
   free(header_);
   free(numbers_);
   free(tensors_);
+  for (size_t index = 0; index < shard_count_; ++index) shards_[index].~SafetensorsFile();
+  free(shards_);
 }
 
 bool SafetensorsFile::map(const char* path, Report& report) {
   const int file = ::open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) return report.fail(INGOT_REFUSED, "cannot open the weights '%s': %m", path);
-  bytes_ = lseek(file, 0, SEEK_END);
-  void* mapping = mmap(nullptr, bytes_, PROT_READ, MAP_PRIVATE, file, 0);
+  char first = 0;
+  const bool is_folder = pread(file, &first, 1, 0) < 0 && errno == EISDIR;
+  const size_t bytes = lseek(file, 0, SEEK_END);
+  void* mapping = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file, 0);
   close(file);
-  if (mapping != MAP_FAILED) mapping_ = static_cast<char*>(mapping);
-  return true;
+  if (mapping != MAP_FAILED) {
+    mapping_ = static_cast<char*>(mapping);
+    bytes_ = bytes;
+  }
+  return !is_folder ||
+         report.fail(INGOT_REFUSED,
+                     "'%s' is a folder: give its .safetensors file, or its .safetensors.index.json", path);
 }
 
 bool SafetensorsFile::parse() {
   u64 length = 0;
-  if (mapping_ == nullptr || bytes_ < sizeof length) return false;
+  if (bytes_ < sizeof length) return false;
   memcpy(&length, mapping_, sizeof length);
-  constexpr u64 longest_header = 100'000'000;  // The format's own bound.
   if (length > bytes_ - sizeof length || length > longest_header) return false;
   header_ = static_cast<char*>(calloc(length + 1, 1));
   if (header_ == nullptr) return false;
@@ -197,19 +240,64 @@ bool SafetensorsFile::parse() {
   HeaderReader reader(header_, numbers_);
   const size_t data_offset = sizeof length + length;
   return reader.object([&](const char* name) {
-    if (strcmp(name, "__metadata__") == 0) {
-      return reader.object([&](const char* /*key*/) { return reader.string() != nullptr; });
-    }
+    if (strcmp(name, "__metadata__") == 0) return reader.skip();
     IngotWeight& weight = tensors_[count_++];
     weight.name = name;
     return read_tensor(reader, mapping_ + data_offset, static_cast<i64>(bytes_ - data_offset), weight.tensor);
   });
 }
 
+// A header's length ends with zeros, which JSON never holds.
+bool SafetensorsFile::is_index() const {
+  constexpr char key[] = "\"weight_map\"";
+  return bytes_ >= sizeof key && bytes_ <= longest_header && mapping_[sizeof(u64) - 1] != '\0' &&
+         mapping_[0] == '{' && memmem(mapping_, bytes_, key, sizeof key - 1) != nullptr;
+}
+
+bool SafetensorsFile::add_shard(const char* index_path, const char* name, Report& report) {
+  for (size_t index = shard_count_; index-- > 0;) {
+    if (strcmp(shards_[index].shard_name_, name) == 0) return true;
+  }
+  if (strchr(name, '/') != nullptr)
+    return report.fail(INGOT_REFUSED, "'%s' names the shard '%s', which is not beside it", index_path, name);
+  const char* slash = strrchr(index_path, '/');
+  char path[PATH_MAX + 1];  // What is cut short is then too long to open.
+  snprintf(path, sizeof path, "%.*s%s", slash == nullptr ? 0 : static_cast<int>(slash + 1 - index_path),
+           index_path, name);
+  SafetensorsFile& shard = *new (&shards_[shard_count_++]) SafetensorsFile;
+  shard.shard_name_ = name;
+  if (!shard.map(path, report)) return false;
+  if (!shard.parse()) return shard.refuse(path, report);
+  void* grown = realloc(tensors_, (count_ + shard.count_ + 1) * sizeof(IngotWeight));
+  if (grown == nullptr) return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a list of weights");
+  tensors_ = static_cast<IngotWeight*>(grown);
+  memcpy(tensors_ + count_, shard.tensors_, shard.count_ * sizeof(IngotWeight));
+  count_ += shard.count_;
+  return true;
+}
+
+// An index is {"weight_map": {"a weight's name": "its shard's", ...}, ...}.
+bool SafetensorsFile::parse_index(const char* path, Report& report) {
+  header_ = static_cast<char*>(calloc(bytes_ + 1, 1));
+  if (header_ == nullptr) return false;
+  memcpy(header_, mapping_, bytes_);
+  shards_ = static_cast<SafetensorsFile*>(calloc(occurrences(header_, ':') + 1, sizeof(SafetensorsFile)));
+  HeaderReader reader(header_, nullptr);
+  return shards_ != nullptr && reader.object([&](const char* key) {
+    if (strcmp(key, "weight_map") != 0) return reader.skip();
+    return reader.object([&](const char* /*weight*/) {
+      const char* shard = reader.string();
+      return shard != nullptr && add_shard(path, shard, report);
+    });
+  });
+}
+
+bool SafetensorsFile::refuse(const char* path, Report& report) const {
+  return report.fail(INGOT_REFUSED, "'%s' %s", path, describe_other_file(mapping_, bytes_));
+}
+
 bool SafetensorsFile::open(const char* path, Report& report) {
-  return map(path, report) &&
-         (parse() ||
-          report.fail(INGOT_REFUSED, "'%s' is not a safetensors file, or is damaged or cut short", path));
+  return map(path, report) && ((is_index() ? parse_index(path, report) : parse()) || refuse(path, report));
 }
 
 }  // namespace ingot::rt

@@ -1,4 +1,4 @@
-// A safetensors file, mapped, as a list of named tensors.
+// A safetensors file, or all the shards that an index names, mapped, as a list of named tensors.
 #pragma once
 
 #include "runtime/report.h"
@@ -21,6 +21,10 @@ class SafetensorsFile {
  private:
   bool map(const char* path, Report& report);
   bool parse();
+  bool is_index() const;
+  bool parse_index(const char* path, Report& report);
+  bool add_shard(const char* index_path, const char* name, Report& report);
+  bool refuse(const char* path, Report& report) const;
 
   char* mapping_ = nullptr;
   size_t bytes_ = 0;
@@ -28,6 +32,9 @@ class SafetensorsFile {
   i64* numbers_ = nullptr;
   IngotWeight* tensors_ = nullptr;
   size_t count_ = 0;
+  SafetensorsFile* shards_ = nullptr;
+  size_t shard_count_ = 0;
+  const char* shard_name_ = nullptr;  // As its index has it.
 };
 
 }  // namespace ingot::rt

@@ -11,7 +11,10 @@
 #include <climits>
 #include <csignal>
 
+#include "runtime/float_environment.h"
 #include "runtime/machine.h"
+#include "runtime/patience.h"
+#include "runtime/processors.h"
 
 namespace ingot::rt {
 namespace {
@@ -25,8 +28,6 @@ constexpr int line_pair_bytes = 128;
 
 // A waiting thread keeps its processor this long, and then offers it to others between looks.
 constexpr i64 greedy_ns = 50'000;
-// A worker sleeps after this long without work. That bridges serial steps and back-to-back calls.
-constexpr i64 awake_ns = 1'000'000;
 
 struct Range {
   i32 begin;
@@ -106,18 +107,18 @@ void help_others(Shared& pool, int worker, int share_count) {
   }
 }
 
-// Returns false if `patience_ns` pass first.
+// Returns about how long it took, which is more than `patience_ns` only if it gave up.
 template <class Condition>
-bool spin_until(Condition is_met, i64 patience_ns) {
+i64 spin_until(Condition is_met, i64 patience_ns) {
   constexpr int looks_per_clock_reading = 64;
-  for (i64 start = 0;;) {
+  for (i64 start = 0, now = 0;;) {
     for (int look = 0; look < looks_per_clock_reading; ++look) {
-      if (is_met()) return true;
+      if (is_met()) return now - start;
       __builtin_ia32_pause();
     }
-    const i64 now = monotonic_ns();
+    now = monotonic_ns();
     if (start == 0) start = now;
-    if (now - start > patience_ns) return false;
+    if (now - start > patience_ns) return now - start;
     if (now - start > greedy_ns) sched_yield();
   }
 }
@@ -133,15 +134,20 @@ void* work(void* own_share) {
   Shared& pool = *share.pool;
   const int worker = static_cast<int>(&share - pool.shares);
   const auto is_wanted = [&] { return has_work(share) || pool.is_closing.load(); };
+  const DefaultFloatEnvironment environment;
+  Patience patience;
   while (!pool.is_closing.load()) {
-    if (spin_until(is_wanted, awake_ns)) {
-      help_others(pool, worker, drain(share, End::front, worker));
-      continue;
+    i64 gap_ns = spin_until(is_wanted, patience.ns());
+    if (gap_ns > patience.ns()) {
+      const i64 bedtime = monotonic_ns();
+      const u32 wake_count = pool.wake_count.load();
+      pool.has_sleepers.store(true);
+      if (!is_wanted())
+        syscall(SYS_futex, &pool.wake_count, FUTEX_WAIT_PRIVATE, wake_count, nullptr, nullptr, 0);
+      gap_ns += monotonic_ns() - bedtime;
     }
-    const u32 wake_count = pool.wake_count.load();
-    pool.has_sleepers.store(true);
-    if (!is_wanted())
-      syscall(SYS_futex, &pool.wake_count, FUTEX_WAIT_PRIVATE, wake_count, nullptr, nullptr, 0);
+    patience.note_gap(gap_ns);
+    help_others(pool, worker, drain(share, End::front, worker));
   }
   return nullptr;
 }
@@ -153,10 +159,12 @@ void start_workers(Shared& pool, int threads) {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);  // The host's signal handlers run on the host's threads.
   pool.process = getpid();
+  const ProcessorSet usable = usable_processors();
   for (pool.started = 1; pool.started < threads; ++pool.started) {
     Share& share = pool.shares[pool.started];
     share.pool = &pool;
     if (pthread_create(&share.thread, nullptr, work, &share) != 0) break;
+    pthread_setaffinity_np(share.thread, sizeof usable, reinterpret_cast<const cpu_set_t*>(&usable));
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
 }

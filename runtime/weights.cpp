@@ -39,6 +39,55 @@ bool take_weight(const WeightName& wanted, const IngotTensor& tensor, IngotTenso
   return true;
 }
 
+bool is_expected(const char* name) {
+  // What `get_extra_state` adds to a state dict is no part of an exported program.
+  const char* dot = strrchr(name, '.');
+  if (strcmp(dot == nullptr ? name : dot + 1, "_extra_state") == 0) return true;
+  const ExternalWeights& external = *ingot_program.external_weights;
+  const auto compare = [](const void* key, const void* row) {
+    return strcmp(static_cast<const char*>(key), *static_cast<const char* const*>(row));
+  };
+  return external.state_dict_count > 0 &&
+         bsearch(name, static_cast<const void*>(external.state_dict), external.state_dict_count,
+                 sizeof(char*), compare) != nullptr;
+}
+
+// Adds to a refusal the first few names that `name_at` gives. It gives null for those to pass over.
+template <class NameAt>
+void list_names(const char* opening, size_t count, NameAt name_at, const char* closing, Report& report) {
+  constexpr size_t most_listed = 5;
+  size_t listed = 0;
+  for (size_t index = 0; index < count; ++index) {
+    const char* name = name_at(index);
+    if (name == nullptr) continue;
+    if (listed == 0 && report.status() != INGOT_OK) report.append(", and ");
+    report.fail(INGOT_REFUSED, "the weights ");
+    if (listed < most_listed) report.append("%s%s", listed == 0 ? opening : ", ", name);
+    ++listed;
+  }
+  if (listed > most_listed) report.append(" and %zu more", listed - most_listed);
+  if (listed > 0) report.append("%s", closing);
+}
+
+// As strict as `load_state_dict`: an entry too many means that the weights are another model's.
+bool check_names(Given given, const IngotTensor* inputs, Report& report) {
+  const Entry& entry = preparing_entry();
+  const auto missing = [&](size_t index) {
+    return is_found(inputs[index]) ? nullptr : entry.inputs[index].name;
+  };
+  const auto unexpected = [&](size_t index) {
+    const char* name = given.weights[index].name;
+    return name == nullptr || is_expected(name) ? nullptr : name;
+  };
+  list_names("lack ", entry.input_count, missing, "", report);
+  list_names(
+      "have ", given.count, unexpected,
+      ", which the exported module's state dict did not: export the module that they belong to, or leave "
+      "those entries out",
+      report);
+  return report.status() == INGOT_OK;
+}
+
 bool find_inputs(Given given, IngotTensor* inputs, Report& report) {
   const ExternalWeights& external = *ingot_program.external_weights;
   for (const WeightName* wanted = external.names; wanted != external.names + external.name_count; ++wanted) {
@@ -47,17 +96,7 @@ bool find_inputs(Given given, IngotTensor* inputs, Report& report) {
       if (!take_weight(*wanted, weight->tensor, inputs[wanted->input], report)) return false;
     }
   }
-  constexpr int most_listed = 5;
-  int missing = 0;
-  for (int input = 0; input < preparing_entry().input_count; ++input) {
-    if (is_found(inputs[input])) continue;
-    if (missing == 0) report.fail(INGOT_REFUSED, "the weights lack ");
-    if (missing < most_listed)
-      report.append("%s%s", missing == 0 ? "" : ", ", preparing_entry().inputs[input].name);
-    ++missing;
-  }
-  if (missing > most_listed) report.append(" and %d more", missing - most_listed);
-  return missing == 0;
+  return check_names(given, inputs, report);
 }
 
 // The model's weights become what is prepared, followed by what the library holds.

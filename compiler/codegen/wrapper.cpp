@@ -42,7 +42,11 @@ std::string print_external_weights(SourceText& out, const PreparedWeights& prepa
   for (const uint64_t offset : prepared.output_offsets) offsets.push_back(std::to_string(offset));
   const std::vector<std::string> tables{print_table(out, "rt::WeightName", "weight_names", names),
                                         print_table(out, "i64", "prepared_offsets", offsets)};
-  out.line("constexpr rt::ExternalWeights external_weights{{{}, {}}};", listed(tables), prepared.bytes);
+  std::vector<std::string> keys;
+  for (const std::string& key : prepared.state_dict) keys.push_back(string_literal(key));
+  const std::string state_dict = print_table(out, "const char*", "state_dict", keys);
+  out.line("constexpr rt::ExternalWeights external_weights{{{}, {}, {}}};", listed(tables), prepared.bytes,
+           state_dict);
   return "&external_weights";
 }
 

@@ -25,6 +25,7 @@ struct PreparedWeights {
   std::vector<Input> inputs;
   std::vector<uint64_t> output_offsets;
   uint64_t bytes = 0;
+  std::set<std::string> state_dict;  // With the names that nothing reads.
 };
 
 // What a host must give when it creates a model.

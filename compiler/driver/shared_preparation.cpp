@@ -116,6 +116,12 @@ uint64_t SharedPreparation::offset_of(NodeId id) {
 }
 
 void SharedPreparation::take_over(Graph& graph) {
+  for (const Node& node : graph.nodes) {  // The dead ones too.
+    if (const auto* constant = node.as<prim::Constant>())
+      layout_.state_dict.insert(constant->keys.begin(), constant->keys.end());
+    if (const auto* state = node.as<prim::State>())
+      layout_.state_dict.insert(state->keys.begin(), state->keys.end());
+  }
   const Preparation preparation = split_off_preparation(graph);
   std::map<NodeId, NodeId> numbers;
   for (const NodeId id : preparation.graph.body.nodes) {

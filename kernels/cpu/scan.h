@@ -66,8 +66,7 @@ static bool scan(rt::Call* call, const T* in, T* out, i64 rows, i64 length) {
       scanning::scan_row<Reducer>(p.in + row * p.length, p.out + row * p.length, p.length);
     }
   };
-  rt::parallel_for(call, rows, elements_worth_a_thread / length + 1, task, &problem);
-  return true;
+  return rt::parallel_for(call, rows, elements_worth_a_thread / length + 1, task, &problem);
 }
 
 }  // namespace INGOT_LEVEL

@@ -172,11 +172,8 @@ static bool argsort(rt::Call* call, const T* in, i64* out, i64 rows, i64 length,
     for (i64 row = begin; row < end; ++row)
       static_cast<const sorting::Problem<T>*>(closure)->sort_row(row, worker);
   };
-  if (is_parallel) {
-    rt::parallel_for(call, rows, grain, task, &problem);
-  } else {
-    task(&problem, 0, rows, 0);
-  }
+  if (is_parallel) return rt::parallel_for(call, rows, grain, task, &problem);
+  task(&problem, 0, rows, 0);
   return true;
 }
 

@@ -1,6 +1,7 @@
 /* The C ABI of a library made by `ingot compile`. C99; a host needs no other file.
  *
- * A library exports one function, `ingot_api`. Nothing in it throws, aborts or prints.
+ * A library exports one function, `ingot_api`. Nothing in it throws, aborts or prints. A call, with its
+ * callbacks, runs in the default floating-point environment, and leaves the caller's as it was.
  *
  * The ABI only grows. Every struct that starts with `size` may gain fields at its end: zero it, then set
  * `size` to its sizeof. Zero is always the default, and a library refuses a set field that it does not know.
@@ -179,7 +180,8 @@ typedef struct IngotCall {
   void* (*allocate_output)(void* user, int32_t index, const IngotTensor* description, size_t bytes);
   void* allocate_output_user;
 
-  /* Polled between kernels and loop turns. Any thread may store a nonzero value, atomically, to cancel. */
+  /* Polled between kernels and loop turns, and inside long CPU kernels. Any thread may store a nonzero value,
+   * atomically, to cancel. */
   const int32_t* cancel;
 
   /* Called after each step. On CUDA this makes every step wait for the device. */
@@ -233,6 +235,11 @@ typedef struct IngotApi {
 
   /* Waits until the device has done the context's work, and reports a deferred check that failed. */
   IngotStatus (*context_wait)(IngotContext* context);
+
+  /* For a host that cannot keep a flag up to date: all later calls run `check` wherever they poll
+   * IngotCall.cancel, and a nonzero result cancels. It must be quick, and any of a call's threads may run it,
+   * several at once. Null removes it. */
+  void (*context_set_cancel_check)(IngotContext* context, int32_t (*check)(void* user), void* user);
 } IngotApi;
 
 /* Whether a library, which may be older than this header, has a function. */

@@ -101,3 +101,4 @@ AT(IngotApi, state_copy, 152);
 AT(IngotApi, state_read, 160);
 AT(IngotApi, state_write, 168);
 AT(IngotApi, context_wait, 176);
+AT(IngotApi, context_set_cancel_check, 184);

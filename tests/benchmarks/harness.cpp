@@ -108,11 +108,15 @@ char* scratch(Call* call, i64 bytes) {
 
 bool keep_going(Call* /*call*/) { return true; }
 
-void parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure) {
+bool parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure) {
   const i64 pieces = std::min(count / grain, i64{call->threads} * 16);
-  if (pieces <= 1 || call->threads == 1) return task(closure, 0, count, 0);
-  static_cast<benchmark::Machine*>(call)->pool.run(
-      {task, closure, count / pieces, static_cast<i32>(count % pieces), static_cast<i32>(pieces)});
+  if (pieces <= 1 || call->threads == 1) {
+    task(closure, 0, count, 0);
+  } else {
+    static_cast<benchmark::Machine*>(call)->pool.run(
+        {task, closure, count / pieces, static_cast<i32>(count % pieces), static_cast<i32>(pieces)});
+  }
+  return true;
 }
 
 }  // namespace ingot::rt

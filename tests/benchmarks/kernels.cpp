@@ -9,7 +9,7 @@
 
 #include "kernels/cpu/library.h"
 #include "kernels/cpu/vector.h"
-#include "runtime/machine.h"
+#include "runtime/processors.h"
 #include "tests/benchmarks/harness.h"
 
 namespace ingot::benchmark {
@@ -230,7 +230,7 @@ void report(int threads, const std::string& filter, f64 budget, Operands& operan
 
 int main(int count, char** arguments) try {
   using namespace ingot;  // NOLINT(google-build-using-namespace)
-  std::vector<int> thread_counts{1, rt::usable_cpus()};
+  std::vector<int> thread_counts{1, rt::default_thread_count()};
   if (count > 1) thread_counts = {std::clamp(std::stoi(arguments[1]), 1, rt::ThreadPool::max_threads)};
   benchmark::Operands operands;
   for (const int threads : thread_counts) {

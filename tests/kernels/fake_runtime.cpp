@@ -44,14 +44,15 @@ char* scratch(Call* call, i64 bytes) {
 
 bool keep_going(Call* /*call*/) { return true; }
 
-void parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure) {
-  if (count == 0) return;
+bool parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure) {
+  if (count == 0) return true;
   const i64 pieces = call->threads == 1 ? 1 : std::max<i64>(1, count / std::max<i64>(1, grain));
   static_cast<test::FakeCall*>(call)->parallel_loops += pieces > 1 ? 1 : 0;
   for (i64 piece = pieces - 1; piece >= 0; --piece) {
     const int worker = pieces == 1 ? 0 : call->threads - 1 - static_cast<int>(piece % call->threads);
     task(closure, count * piece / pieces, count * (piece + 1) / pieces, worker);
   }
+  return true;
 }
 
 }  // namespace ingot::rt

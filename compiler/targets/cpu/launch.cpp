@@ -111,7 +111,7 @@ class LaunchPrinter {
       out_.line("work(&closure, 0, {}, 0);", items);
     } else {
       const std::string cost = printer_.scalar(cost_of_point(kernel_) * cast(points, DType::f64));
-      out_.line("rt::parallel_for(call, {}, grain_for({}), work, &closure);", items, cost);
+      out_.line("if (!rt::parallel_for(call, {}, grain_for({}), work, &closure)) return false;", items, cost);
     }
     print_refusals();
     finish_routine(routine_, printer_);

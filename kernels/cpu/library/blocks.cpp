@@ -80,22 +80,29 @@ bool run_tasks(rt::Call* call, const Tasks& tasks, Callback<void(i64, f32*)> run
     Callback<void(i64, f32*)> run;
     f32* buffers;
     i64 buffer_floats;
-  } closure{run, scratch + whole_lines(tasks.shared_floats), whole_lines(tasks.buffer_floats)};
+    rt::Call* call;
+    mutable bool is_cancelled = false;
+  } closure{run, scratch + whole_lines(tasks.shared_floats), whole_lines(tasks.buffer_floats), call};
   for (i64 worker = 0; worker < buffer_count(call, tasks) && tasks.buffer_floats > 0; ++worker) {
     f32* first_line = closure.buffers + worker * closure.buffer_floats;
     fill_floats(0, line_floats, first_line);
   }
   const rt::Task piece = [](const void* erased, i64 begin, i64 end, int worker) {
     const auto& self = *static_cast<const Closure*>(erased);
-    for (i64 task = begin; task < end; ++task) self.run(task, self.buffers + worker * self.buffer_floats);
+    constexpr i64 tasks_per_poll = 4;
+    for (i64 task = begin; task < end && !__atomic_load_n(&self.is_cancelled, __ATOMIC_RELAXED); ++task) {
+      self.run(task, self.buffers + worker * self.buffer_floats);
+      if ((task + 1) % tasks_per_poll == 0 && !rt::keep_going(self.call))
+        __atomic_store_n(&self.is_cancelled, true, __ATOMIC_RELAXED);
+    }
   };
   if (tasks.threads == 1) {
     piece(&closure, 0, tasks.count, 0);
   } else {
     const i64 grain = tasks.threads < call->threads ? tasks.count / tasks.threads : 1;
-    rt::parallel_for(call, tasks.count, greater(1, grain), piece, &closure);
+    if (!rt::parallel_for(call, tasks.count, greater(1, grain), piece, &closure)) return false;
   }
-  return true;
+  return !closure.is_cancelled;
 }
 
 }  // namespace INGOT_LEVEL
