@@ -1,8 +1,17 @@
-# The Python package, importable from python/ in the build folder. One build serves Python 3.11 and later.
+# The Python package, importable from python/ in the build folder. One build serves Python 3.11 and later,
+# except free-threaded ones, which have no stable ABI.
 
 find_package(Python3 3.11 COMPONENTS Interpreter Development.Module)
 if(NOT Python3_FOUND)
   message(STATUS "Python 3.11 or its headers are missing: the Python package is left out")
+  return()
+endif()
+
+if(Python3_SOABI MATCHES "^cpython-[0-9]+t")
+  if(SKBUILD)
+    message(FATAL_ERROR "ingot does not work with a free-threaded Python: use a build with the GIL")
+  endif()
+  message(STATUS "${Python3_EXECUTABLE} is free-threaded: the Python package is left out")
   return()
 endif()
 

@@ -30,7 +30,10 @@ struct Entry {
 class Invocation {
  public:
   explicit Invocation(const Entry& entry)
-      : entry_(entry), model_(*entry.state->model), lease_(model_), workplace_(lease_.workplace()) {}
+      : entry_(entry), model_(*entry.state->model), lease_(model_), workplace_(lease_.workplace()) {
+    workplace_.called_state = entry.state.get();
+    workplace_.signals.begin_call();
+  }
 
   Object run(PyObject* leaves) {
     view_inputs(leaves);
@@ -38,7 +41,9 @@ class Invocation {
     const IngotCall call = make_call();
     if (!are_tensors_plain()) allocate_known_outputs(call);
     const IngotStatus status = call_without_gil(call);
-    if (status != INGOT_OK && PyErr_Occurred() != nullptr) throw Raised{};  // From a custom operator.
+    note_writes(leaves, status);
+    // From a custom operator or a signal handler.
+    if (status != INGOT_OK && PyErr_Occurred() != nullptr) throw Raised{};
     if (failure_) throw host::Error(INGOT_OUT_OF_MEMORY, *failure_);
     workplace_.context.check(status);
     return collect_results();
@@ -124,8 +129,20 @@ class Invocation {
   IngotStatus call_without_gil(const IngotCall& call) const {
     const WithoutGil unlocked;
     std::unique_lock turn(entry_.state->turn, std::defer_lock);
-    if (entry_.has_state) turn.lock();
+    if (entry_.has_state) {
+      turn.lock();
+      entry_.state->turn.refuse_if_torn();
+    }
     return workplace_.context.api().call(workplace_.context.get(), &call);
+  }
+
+  void note_writes(PyObject* leaves, IngotStatus status) const {
+    const host::Context& context = workplace_.context;
+    if (status != INGOT_OK && context.api().context_has_written(context.get()) == 0) return;
+    for (size_t index = 0; index < entry_.inputs.size(); ++index) {
+      if (entry_.inputs[index].is_mutated)
+        note_written(PyTuple_GetItem(leaves, static_cast<Py_ssize_t>(index)));
+    }
   }
 
   Object collect_results() {

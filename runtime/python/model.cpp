@@ -1,19 +1,12 @@
 // The types _native.Model and _native.State.
 #include "runtime/python/model.h"
 
-#include <algorithm>
 #include <deque>
 
 #include "runtime/python/operators.h"
 
 namespace ingot::python {
 namespace {
-
-size_t most_of(int32_t (*count_of)(int32_t entry)) {
-  int32_t most = 0;
-  for (int32_t entry = 0; count_of(entry) >= 0; ++entry) most = std::max(most, count_of(entry));
-  return most;
-}
 
 // Calls `use` with each key and value of a dict. The dict keeps the keys' text.
 template <class Use>
@@ -66,7 +59,7 @@ PyObject* new_model(PyTypeObject* type, PyObject* arguments, PyObject* /*keyword
     const host::Model model = create_model(path, options, weights, operators);
     const bool is_cuda = strcmp(model.api().model_target(model.get()), "cuda") == 0;
     return Box<Model>::make(
-        type, std::make_shared<Model>(Model{model, context_options, is_cuda ? options.device_id : -1, {}}));
+        type, std::make_shared<Model>(Model{model, context_options, is_cuda ? options.device_id : -1}));
   });
 }
 
@@ -76,24 +69,9 @@ PyObject* describe(PyObject* self, PyObject* /*unused*/) {
   return Py_BuildValue("ysi", api.signature(), api.model_target(model.get()), api.model_threads(model.get()));
 }
 
-PyObject* cancel(PyObject* self, PyObject* /*unused*/) {
-  for (const auto& workplace : Box<Model>::open(self)->workplaces) workplace->is_cancelled = 1;
-  return none().release();
-}
-
 PyObject* wait(PyObject* self, PyObject* /*unused*/) {
   return guarded([&] {
-    Model& model = *Box<Model>::open(self);
-    std::deque<Lease> leases;
-    while (!std::ranges::all_of(model.workplaces, &Workplace::is_lent)) leases.emplace_back(model);
-    for (const Lease& lease : leases) {
-      const host::Context& context = lease.workplace().context;
-      if (!INGOT_API_HAS(&context.api(), context_wait)) break;
-      context.check([&] {
-        const WithoutGil unlocked;
-        return context.api().context_wait(context.get());
-      }());
-    }
+    wait_for_device(*Box<Model>::open(self));
     return none();
   });
 }
@@ -123,11 +101,20 @@ Object work_on(State& state, Work work) {
   return none();
 }
 
+PyObject* cancel(PyObject* self, PyObject* /*unused*/) {
+  const State& state = *Box<State>::open(self);
+  for (const auto& workplace : state.model->workplaces) {
+    if (workplace->called_state == &state) workplace->is_cancelled = 1;
+  }
+  return none().release();
+}
+
 PyObject* reset(PyObject* self, PyObject* /*unused*/) {
   return guarded([&] {
     State& state = *Box<State>::open(self);
     return work_on(state, [&](const IngotApi& api, IngotContext* context) {
       const std::scoped_lock turn(state.turn);
+      state.turn.mend();
       return api.state_reset(context, state.state.get());
     });
   });
@@ -142,6 +129,7 @@ PyObject* copy_from(PyObject* self, PyObject* arguments) {
     if (&to == &from) return none();
     return work_on(to, [&](const IngotApi& api, IngotContext* context) {
       const std::scoped_lock turn(to.turn, from.turn);
+      from.turn.refuse_if_torn();
       return api.state_copy(context, to.state.get(), from.state.get());
     });
   });
@@ -159,6 +147,7 @@ PyObject* transfer(PyObject* self, PyObject* arguments) {
     State& state = *Box<State>::open(self);
     return work_on(state, [&](const IngotApi& api, IngotContext* context) {
       const std::scoped_lock turn(state.turn);
+      state.turn.refuse_if_torn();
       return is_read != 0 ? api.state_read(context, state.state.get(), name, &tensor)
                           : api.state_write(context, state.state.get(), name, &tensor);
     });
@@ -167,72 +156,15 @@ PyObject* transfer(PyObject* self, PyObject* arguments) {
 
 }  // namespace
 
-Workplace::Workplace(const host::Model& model, const IngotContextOptions& options)
-    : context(model, options),
-      inputs(most_of(model.api().input_count)),
-      views(inputs.size()),
-      descriptions(most_of(model.api().output_count)),
-      results(descriptions.size()) {}
-
-Lease::Lease(Model& model) : model_(model) {
-  const auto idle =
-      std::ranges::find_if(model.workplaces, [](const auto& workplace) { return !workplace->is_lent; });
-  workplace_ =
-      idle != model.workplaces.end()
-          ? idle->get()
-          : model.workplaces.emplace_back(std::make_unique<Workplace>(model.model, model.context_options))
-                .get();
-  workplace_->is_lent = true;
-  workplace_->is_cancelled.store(0, std::memory_order_relaxed);
-}
-
-Lease::~Lease() {
-  // A daemon thread that the interpreter's exit unwinds has no GIL.
-  if (Py_IsInitialized() == 0) return;
-  for (View& view : workplace_->views) view.clear();
-  for (Result& result : workplace_->results) result.clear();
-  workplace_->is_lent = false;
-}
-
-void Lease::use_current_stream(const Framework* framework) const {
-  if (!model_.is_cuda()) return;
-  const host::Context& context = workplace_->context;
-  context.api().context_set_stream(context.get(), current_cuda_stream(framework, model_.cuda_device));
-}
-
-void Turn::refuse_holder() const {
-  if (holder_.load(std::memory_order_relaxed) == std::this_thread::get_id())
-    refuse("a custom operator cannot use the state of the call that runs it");
-}
-
-void Turn::lock() {
-  refuse_holder();
-  mutex_.lock();
-  holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-}
-
-bool Turn::try_lock() {
-  refuse_holder();
-  if (!mutex_.try_lock()) return false;
-  holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-  return true;
-}
-
-void Turn::unlock() {
-  holder_.store({}, std::memory_order_relaxed);
-  mutex_.unlock();
-}
-
 Object create_model_type() {
-  static PyMethodDef methods[] = {{"describe", describe, METH_NOARGS, nullptr},
-                                  {"cancel", cancel, METH_NOARGS, nullptr},
-                                  {"wait", wait, METH_NOARGS, nullptr},
-                                  {}};
+  static PyMethodDef methods[] = {
+      {"describe", describe, METH_NOARGS, nullptr}, {"wait", wait, METH_NOARGS, nullptr}, {}};
   return Box<Model>::create_type("ingot._native.Model", new_model, {Py_tp_methods, methods});
 }
 
 Object create_state_type() {
   static PyMethodDef methods[] = {{"reset", reset, METH_NOARGS, nullptr},
+                                  {"cancel", cancel, METH_NOARGS, nullptr},
                                   {"copy_from", copy_from, METH_VARARGS, nullptr},
                                   {"transfer", transfer, METH_VARARGS, nullptr},
                                   {}};

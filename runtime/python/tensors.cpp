@@ -68,6 +68,18 @@ bool may_be_negated(const IngotTensor& tensor) {
   return tensor.dtype.code == INGOT_TYPE_FLOAT;
 }
 
+// For a tensor without storage, torch gives null plus its offset. So only a low address can be one.
+bool lacks_storage(PyObject* value, const IngotTensor& tensor) {
+  constexpr uint64_t lowest_mapping = uint64_t{1} << 46;
+  const uint64_t address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
+  if (address >= lowest_mapping || std::count(tensor.shape, tensor.shape + tensor.ndim, 0) != 0) return false;
+  static PyObject* const storage_offset = PyUnicode_InternFromString("storage_offset");
+  const uint64_t offset =
+      PyLong_AsUnsignedLongLong(own(PyObject_CallMethodObjArgs(value, storage_offset, nullptr)).get());
+  if (PyErr_Occurred() != nullptr) throw Raised{};
+  return address == 0 || address == offset * (tensor.dtype.bits / 8);
+}
+
 void prefer_huge_pages(char* data, size_t bytes) {
   constexpr size_t page = 4096;
   constexpr size_t worthwhile = 4 << 20;
@@ -99,6 +111,20 @@ Object shape_of(const IngotTensor& tensor) {
   return shape;
 }
 
+void note_written(PyObject* tensor) {
+  const Framework* framework = framework_of(reinterpret_cast<PyObject*>(Py_TYPE(tensor)));
+  if (framework == nullptr || !framework->is_torch) return;
+  static PyObject* const method = PyUnicode_InternFromString("note_written");
+  PyObject* pending[3] = {};
+  PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
+  const Object result(PyObject_CallMethodObjArgs(framework->adapter, method, tensor, nullptr));
+  if (pending[0] != nullptr) {
+    PyErr_Restore(pending[0], pending[1], pending[2]);
+  } else if (!result) {
+    throw Raised{};
+  }
+}
+
 const Framework& View::of_tensor(PyObject* value, const std::string& name, bool is_written,
                                  IngotTensor& tensor) {
   const Framework* framework = framework_of(reinterpret_cast<PyObject*>(Py_TYPE(value)));
@@ -111,6 +137,10 @@ const Framework& View::of_tensor(PyObject* value, const std::string& name, bool 
     return *framework;
   }
   of_torch(*framework, value, name, tensor);
+  if (lacks_storage(value, tensor)) {
+    refuse(name + " is a " + type_name_of(value) +
+           " with no memory of its own, like a fake, functional, wrapped or freed tensor: pass a plain one");
+  }
   static PyObject* const is_neg = PyUnicode_InternFromString("is_neg");
   if (may_be_negated(tensor) && own(PyObject_CallMethodObjArgs(value, is_neg, nullptr)).get() == Py_True) {
     if (is_written) refuse(name + " is written, so it must not be a negated view");

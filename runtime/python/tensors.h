@@ -28,6 +28,10 @@ void* current_cuda_stream(const Framework* framework, int device);
 
 Object shape_of(const IngotTensor& tensor);  // A tuple.
 
+// Tells autograd that a tensor was written, so that it refuses gradients that need the old values. An
+// exception that is already set stays so.
+void note_written(PyObject* tensor);
+
 // Keeps what a borrowed IngotTensor points to.
 class View {
  public:

@@ -1,5 +1,7 @@
 """What a host gives when it creates a model: external weights and custom operators."""
 
+import json
+import re
 import subprocess
 
 import pytest
@@ -15,7 +17,7 @@ ROWS = ({0: Dim.DYNAMIC},)
 
 
 class Network(torch.nn.Module):
-    """Weights that are tied, transposed, equal at export, folded, packed and mutated, and one that stays inside."""
+    """Weights that are tied, transposed, equal at export, folded, packed, mutated and unused. One stays inside."""
 
     def __init__(self):
         super().__init__()
@@ -25,6 +27,8 @@ class Network(torch.nn.Module):
         self.head = torch.nn.Linear(32, 64, bias=False)
         self.head.weight = self.embed.weight
         self.second.weight = torch.nn.Parameter(self.first.weight.detach().T.contiguous().T)
+        self.unused = torch.nn.Linear(2, 2)
+        self.register_buffer("unread", torch.ones(3))
         self.register_buffer("calls", torch.zeros(()))
         self.register_buffer("inside", torch.arange(32.0), persistent=False)
 
@@ -85,11 +89,73 @@ def test_the_library_holds_none_of_the_state_dict(external):
         ({"first.bias": torch.ones(31)}, r"weight first.bias has shape \[31\] but must have shape \[32\]"),
         ({"first.bias": torch.ones(32).half()}, "weight first.bias is float16 but must be float32"),
         ({"head.weight": torch.ones(64, 32)}, "head.weight was tied to embed.weight"),
+        ({"head.bias": torch.ones(64)}, "the weights have head.bias, which the exported module's state dict did not"),
+        ({"inside": torch.ones(32)}, "the weights have inside, which"),
+        ({f"third.{n}": torch.ones(1) for n in range(7)}, r"have third.0, (third.\d, ){3}third.4 and 2 more, which"),
+        ({"first.bias": None, "first.offset": torch.ones(32)}, "lack first.bias, and have first.offset"),
     ],
 )
 def test_wrong_weights_are_refused(external, changes, message):
     with pytest.raises(ingot.Error, match=message):
         ingot.load(external, weights=retrained().state_dict() | changes)
+
+
+def test_entries_that_nothing_needs_may_be_given_or_not(external):
+    weights = retrained().state_dict()
+    for given in (weights | {"norm._extra_state": torch.ones(1)}, weights | {"unused.bias": None, "unread": None}):
+        needed = [weight["name"] for weight in ingot.load(external, weights=given).signature["external_weights"]]
+        assert {"unused.bias", "unread", "norm.num_batches_tracked"} <= weights.keys() - set(needed)
+
+
+def save_shards(weights, path):
+    shards = {name: f"model-{number % 3}.safetensors" for number, name in enumerate(weights)}
+    for shard in set(shards.values()):
+        save_file({name: weights[name] for name in weights if shards[name] == shard}, path.with_name(shard))
+    path.write_text(
+        json.dumps({"metadata": {"total_size": 1.5e9, "more": [None, True]}, "weight_map": shards}, indent=2)
+    )
+
+
+def save_with_null_metadata(weights, path):
+    save_file(weights, path, {"a": "b"})
+    path.write_bytes(path.read_bytes().replace(b'{"a":"b"}', b"null     "))
+
+
+@pytest.mark.parametrize("save", [save_file, save_with_null_metadata, save_shards, torch.save])
+def test_weights_as_they_are_saved(external, tmp_path, save):
+    network, ids = retrained(), torch.arange(4)
+    weights = network.state_dict() if save is torch.save else without(network, "head.weight")
+    save(weights, tmp_path / "weights")
+    save_file({"ids": ids}, tmp_path / "in")
+    save_file({"y": network(ids).detach()}, tmp_path / "out")
+    command = ["ingot", "run", external, "--weights-file=weights", "--input=in", "--expect=out"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    network.calls.sub_(1)
+    assert_close(ingot.load(external, weights=tmp_path / "weights")(ids), network(ids), rtol=1e-4, atol=1e-4)
+
+    save(weights | {"head.bias": torch.ones(64)}, tmp_path / "weights")
+    assert b"the weights have head.bias" in subprocess.run(command, cwd=tmp_path, capture_output=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: path.mkdir(), "is a folder: give its .safetensors file"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "git lfs pull"),
+        (lambda path: path.write_text('{"weight_map": {"a": "gone"}}'), "cannot open the weights '.*/gone'"),
+        (lambda path: path.write_text('{"weight_map": {"a": "../b"}}'), "not beside it"),
+        (lambda path: path.write_text('{"weight_map": {"a": "weights"}}'), "damaged"),
+        (lambda path: torch.save({}, path, _use_new_zipfile_serialization=False), "such as torch.save writes"),
+        (lambda path: torch.save([torch.ones(1)], path), "not a state dict"),
+        (lambda path: torch.save(torch.nn.Linear(1, 1), path), "torch.save file"),
+    ],
+)
+def test_another_kind_of_file_is_named(external, tmp_path, write, message):
+    write(tmp_path / "weights")
+    with pytest.raises(ingot.Error, match=message):
+        ingot.load(external, weights=tmp_path / "weights")
+    done = subprocess.run(["ingot", "run", external, "--weights-file", tmp_path / "weights"], capture_output=True)
+    assert done.returncode == 1 and re.search(message, done.stderr.decode())
 
 
 def test_missing_damaged_and_unwanted_weights_are_refused(external, library, tmp_path):
@@ -114,16 +180,6 @@ def test_missing_damaged_and_unwanted_weights_are_refused(external, library, tmp
         path.write_bytes(damaged)
         with pytest.raises(ingot.Error, match="damaged or cut short"):
             ingot.load(external, weights=path)
-
-
-def test_the_command_line_takes_a_weights_file(external, tmp_path):
-    network, ids = retrained(), torch.arange(4)
-    save_file(without(network, "head.weight"), tmp_path / "weights")
-    save_file({"ids": ids}, tmp_path / "in")
-    save_file({"y": network(ids).detach()}, tmp_path / "out")
-    subprocess.run(
-        ["ingot", "run", external, "--weights-file=weights", "--input=in", "--expect=out"], cwd=tmp_path, check=True
-    )
 
 
 @pytest.mark.parametrize("options", [{"weights": "external"}, {"custom_ops": ["sample::halve"]}])

@@ -45,6 +45,7 @@ class Torch:
     def __init__(self, tensor_type: type) -> None:
         self.torch = sys.modules["torch"]
         self.exchange: object = getattr(tensor_type, "__dlpack_c_exchange_api__", None)
+        self.note_written = self.torch.autograd.graph.increment_version
         self.maker_of = functools.lru_cache(maxsize=1024)(self.new_maker)
 
     def export(self, tensor: Any) -> Any:

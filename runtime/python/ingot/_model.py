@@ -9,8 +9,7 @@ from ingot import _frameworks, _native
 from ingot._native import Error
 from ingot._operators import Operator
 from ingot._trees import Parameters, builder_of, is_flat_tuple
-
-Weights = str | os.PathLike[str] | Mapping[str, Any] | None
+from ingot._weights import Weights, native_weights
 
 
 class Library:
@@ -145,8 +144,8 @@ class Model(Entry):
         return Model(State(self._library) if state is None else state)
 
     def cancel(self) -> None:
-        """Makes the calls that other threads are running on these weights raise an Error."""
-        self._library.native.cancel()
+        """Makes the calls that other threads are running with this model's state raise an Error."""
+        self.state._native.cancel()
 
     def wait(self) -> None:
         """Waits for the GPU to finish the calls that have returned, and raises if a deferred check failed."""
@@ -166,13 +165,6 @@ class Model(Entry):
         return self._library.threads
 
 
-def native_weights(weights: Weights) -> bytes | dict[str, Any] | None:
-    if not isinstance(weights, Mapping):
-        return None if weights is None else os.fsencode(weights)
-    adapters = {name: _frameworks.adapter_of(type(value)) for name, value in weights.items()}
-    return {name: adapter.dense(weights[name]) for name, adapter in adapters.items() if adapter}
-
-
 def load(
     path: str | os.PathLike[str],
     threads: int | None = None,
@@ -186,8 +178,8 @@ def load(
     """Loads a library made by `ingot compile`.
 
     `threads` defaults to the processors that the process may use, and `device` to torch's current CUDA device.
-    `memory_limit` bounds the bytes of one call's workspace and outputs. `weights` is a state dict or a safetensors
-    file, for a library with external weights. `operators` has a function for each custom operator, by name.
+    `memory_limit` bounds the bytes of one call's workspace and outputs. `weights` is a state dict or a file that
+    holds one, for a library with external weights. `operators` has a function for each custom operator, by name.
     With `defer_checks`, a CUDA call does not wait for its checks on data: the next call or `wait` reports them.
     """
     for name, value, end in (("threads", threads, 2**31), ("memory_limit", memory_limit, 2**63)):
