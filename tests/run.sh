@@ -38,7 +38,7 @@ for program in build/bin/ingot_*tests*; do run "$program"; done
 
 # pytest uses one core, so the acceptance suites run beside it.
 "$INGOT_PYTHON" tests/acceptance/check.py --jobs "$((jobs > 1 ? jobs - 1 : 1))" \
-  symbolic field kernels models.mlp models.minilm >"$suites_log" 2>&1 &
+  symbolic field exact kernels models.mlp models.minilm >"$suites_log" 2>&1 &
 suites=$! suites_status=0
 run "$INGOT_PYTHON" -m pytest -q
 wait "$suites" || suites_status=$?
@@ -47,6 +47,8 @@ acceptance_suites() {
   return "$suites_status"
 }
 run acceptance_suites
+# The long suites take turns: the commit chooses the slice.
+run "$INGOT_PYTHON" tests/acceptance/check.py --jobs "$jobs" --slice 8 opinfo architectures reports jobs
 
 echo "$passed passed, $failed failed"
 ((failed == 0))

@@ -6,6 +6,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import ingot
+import targets
 
 
 class Fn(torch.nn.Module):
@@ -28,8 +29,8 @@ def saved(folder, module, example, dynamic=None, *, core=False, **options):
 
 
 def loaded(archive, folder):
-    ingot.compile(archive, folder / "model.so", cpu="x86-64-v3")
-    return ingot.load(folder / "model.so")
+    ingot.compile(archive, folder / "model.so", **targets.compile_options(targets.chosen_target("x86-64-v3")))
+    return targets.load(folder / "model.so")
 
 
 def compiled(folder, *args, **options):

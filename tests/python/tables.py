@@ -6,6 +6,7 @@ from torch.export import Dim
 from torch.utils._pytree import tree_leaves
 
 import ingot
+import targets
 
 
 class Table(torch.nn.Module):
@@ -20,8 +21,9 @@ class Table(torch.nn.Module):
 def compiled(rows, example, dynamic, folder):
     shapes = tuple(dict.fromkeys(axes, Dim.DYNAMIC) for axes in dynamic)
     torch.export.save(torch.export.export(Table(rows), example, dynamic_shapes=(shapes,)), folder / "model.pt2")
-    ingot.compile(folder / "model.pt2", folder / "model.so")
-    return ingot.load(folder / "model.so")
+    options = targets.compile_options(targets.chosen_target(targets.LEVELS_HERE[-1]))
+    ingot.compile(folder / "model.pt2", folder / "model.so", **options)
+    return targets.load(folder / "model.so")
 
 
 def check_results(folder, rows, make, dynamic, sizes, rtol=1e-4, atol=1e-4):

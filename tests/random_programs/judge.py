@@ -3,6 +3,7 @@
 import math
 import re
 import subprocess
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import sympy
 import torch
 
 import ingot
+import targets
 from harness import isolated
 from program import SIZES, Program
 
@@ -19,6 +21,12 @@ MISRECORDED = "export recorded sizes that are wrong for an input with a size of 
 NO_FAULT = (None, UNEXPORTABLE, MISRECORDED)
 Inputs = list[list[torch.Tensor]]  # For each program.
 Verdicts = list[str | None]  # None is a pass.
+
+
+@dataclass
+class Setting:
+    core: bool  # Whether exports are decomposed.
+    target: str
 
 
 class Batch(torch.nn.Module):
@@ -136,7 +144,7 @@ def difference(actual: list[torch.Tensor], expected: list[torch.Tensor], program
 
 
 def replay(batch: Batch, exported: torch.export.ExportedProgram, library: Path) -> Verdicts:
-    model = ingot.load(library, threads=2)
+    model = targets.load(library, threads=2)
     verdicts: Verdicts = [None] * len(batch.programs)
     for sizes in SIZES:
         inputs = [inputs_at(program, sizes) for program in batch.programs]
@@ -164,42 +172,49 @@ def replay(batch: Batch, exported: torch.export.ExportedProgram, library: Path) 
     return verdicts
 
 
-def judge_together(programs: list[Program], folder: Path, core: bool) -> Verdicts | str:
+def judge_together(programs: list[Program], folder: Path, setting: Setting) -> Verdicts | str:
     """A verdict for each program, or one for the whole batch."""
     batch = Batch(programs)
     try:
-        exported = export(batch, core)
+        exported = export(batch, setting.core)
         torch.export.save(exported, folder / "batch.pt2")
     except Exception:
         return UNEXPORTABLE
-    command = ["ingot", "compile", "batch.pt2", "-o", "batch.so", "--cpu", "x86-64-v3"]
+    flags = [f"--{name}={value}" for name, value in targets.compile_options(setting.target).items()]
+    command = ["ingot", "compile", "batch.pt2", "-o", "batch.so", *flags]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False, timeout=600)
     if done.returncode != 0:
         return f"ingot compile exited {done.returncode}: {done.stderr.strip()[:1000]}"
-    verdicts, error = isolated(partial(replay, batch, exported, folder / "batch.so"), timeout=120)
+    work = partial(replay, batch, exported, folder / "batch.so")
+    if setting.target == "cuda":  # Exporting may have started CUDA, which does not survive a fork.
+        try:
+            return work()
+        except RuntimeError as error:
+            return str(error)
+    verdicts, error = isolated(work, timeout=120)
     return error or verdicts  # type: ignore[no-any-return]
 
 
-def judge(programs: list[Program], folder: Path, core: bool) -> Verdicts:
-    outcome = judge_together(programs, folder, core)
+def judge(programs: list[Program], folder: Path, setting: Setting) -> Verdicts:
+    outcome = judge_together(programs, folder, setting)
     if len(programs) == 1:
         return [outcome] if isinstance(outcome, str) else outcome
     if not isinstance(outcome, str):
         for number, verdict in enumerate(outcome):  # Only an export of its own tells whether it is misrecorded.
-            if verdict not in NO_FAULT and judge([programs[number]], folder, core) == [MISRECORDED]:
+            if verdict not in NO_FAULT and judge([programs[number]], folder, setting) == [MISRECORDED]:
                 outcome[number] = MISRECORDED
         return outcome
     half = len(programs) // 2
-    verdicts = judge(programs[:half], folder, core) + judge(programs[half:], folder, core)
+    verdicts = judge(programs[:half], folder, setting) + judge(programs[half:], folder, setting)
     if not any(verdicts):  # Programs can fail together only, since they share kernels and memory.
         verdicts[0] = f"with seeds {[program.seed for program in programs]}: {outcome}"
     return verdicts
 
 
-def shrink(program: Program, verdict: str, folder: Path, core: bool) -> tuple[Program, str]:
+def shrink(program: Program, verdict: str, folder: Path, setting: Setting) -> tuple[Program, str]:
     """A failing program of which no simpler form fails."""
     for candidate in program.simpler():
-        (outcome,) = judge([candidate], folder, core)
+        (outcome,) = judge([candidate], folder, setting)
         if outcome not in NO_FAULT:
-            return shrink(candidate, str(outcome), folder, core)
+            return shrink(candidate, str(outcome), folder, setting)
     return program, verdict

@@ -10,12 +10,13 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[1] / "acceptance"))
+sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("acceptance", "python"))
 
 import torch
 
 from generate import generate
-from judge import MISRECORDED, NO_FAULT, UNEXPORTABLE, judge, shrink
+from judge import MISRECORDED, NO_FAULT, UNEXPORTABLE, Setting, judge, shrink
+from targets import LEVELS_HERE, TARGETS, chosen_target
 
 COUNTED_AS = {None: "passed", UNEXPORTABLE: "skipped", MISRECORDED: "misrecorded"}
 
@@ -26,6 +27,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--batch", type=int, default=10, help="programs in one export")
     parser.add_argument("--core", action="store_true", help="apply run_decompositions() before saving")
+    parser.add_argument("--target", choices=TARGETS, default=chosen_target(LEVELS_HERE[-1]))
     parser.add_argument("--no-shrink", action="store_true")
     parser.add_argument("--keep", type=Path, help="a folder for the file of each failing program")
     return parser.parse_args()
@@ -33,19 +35,20 @@ def parse_options() -> argparse.Namespace:
 
 def run(options: argparse.Namespace, folder: Path) -> Counter[str]:
     count: Counter[str] = Counter()
+    setting = Setting(options.core, options.target)
     seeds = range(options.seed, options.seed + options.count)
     for start in range(0, len(seeds), options.batch):
         programs = [generate(seed) for seed in seeds[start : start + options.batch]]
-        for program, verdict in zip(programs, judge(programs, folder, options.core), strict=True):
+        for program, verdict in zip(programs, judge(programs, folder, setting), strict=True):
             count[COUNTED_AS.get(verdict, "failed")] += 1
             if verdict is None or verdict in NO_FAULT:
                 continue
             if not options.no_shrink:
-                program, verdict = shrink(program, verdict, folder, options.core)
+                program, verdict = shrink(program, verdict, folder, setting)
             print(f"FAIL seed {program.seed}: {verdict}\n{program.source()}\n", flush=True)
             if options.keep:
                 (options.keep / str(program.seed)).mkdir(parents=True, exist_ok=True)
-                judge([program], options.keep / str(program.seed), options.core)
+                judge([program], options.keep / str(program.seed), setting)
     return count
 
 

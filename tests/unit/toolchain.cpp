@@ -11,6 +11,7 @@
 #include "compiler/support/files.h"
 #include "compiler/toolchain/compile.h"
 #include "compiler/toolchain/elf.h"
+#include "compiler/toolchain/embedded.h"
 #include "compiler/toolchain/jit.h"
 #include "compiler/toolchain/link.h"
 #include "compiler/toolchain/nvrtc.h"
@@ -197,10 +198,8 @@ TEST_CASE("a section is read from a library that may be damaged") {
 }
 
 TEST_CASE("CUDA source compiles without a GPU") {
-  try {
-    require_cuda();
-  } catch (const UserError& error) {
-    MESSAGE("skipped: ", std::string(error.what()));
+  if (!has_cuda_runtime()) {
+    MESSAGE("skipped: the build found no headers of CUDA");
     return;
   }
   const std::string source = R"(#include "kernels/types.h"
