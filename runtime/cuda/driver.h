@@ -9,6 +9,7 @@
 #define INGOT_DRIVER_FUNCTIONS(f)                                                                         \
   f(cuInit) f(cuGetErrorString) f(cuDeviceGet) f(cuDeviceGetAttribute) f(cuDevicePrimaryCtxRetain)        \
   f(cuDevicePrimaryCtxRelease) f(cuCtxGetCurrent) f(cuCtxPushCurrent) f(cuCtxPopCurrent)                  \
+  f(cuTensorMapEncodeTiled)                                                                               \
   f(cuCtxSynchronize) f(cuModuleLoadData) f(cuModuleUnload) f(cuModuleGetFunction) f(cuFuncSetAttribute)  \
   f(cuOccupancyMaxActiveBlocksPerMultiprocessor) f(cuLaunchKernelEx) f(cuMemAlloc) f(cuMemFree)           \
   f(cuMemAllocHost) f(cuMemFreeHost) f(cuMemcpyAsync) f(cuMemsetD8Async) f(cuPointerGetAttribute)         \
