@@ -22,6 +22,7 @@ bool begin_call(Context& context, const IngotCall* request, IngotCall& storage) 
   context.entry = &ingot_program.entries[request->entry];
   context.is_profiled = request->on_step != nullptr;
   context.output_bytes = 0;
+  context.poll_count = 0;
   ++context.serial;
   return true;
 }
@@ -79,15 +80,6 @@ IngotStatus describe_outputs(Context& context, const IngotCall* request, IngotTe
 
 bool refuse(Call* call, const char* text, const Shown* values, int count) {
   return static_cast<Context*>(call)->report.refuse(text, values, count);
-}
-
-bool keep_going(Call* call) {
-  Context& context = *static_cast<Context*>(call);
-  const i32* flag = context.request->cancel;
-  const bool is_cancelled =
-      (flag != nullptr && __atomic_load_n(flag, __ATOMIC_RELAXED) != 0) ||
-      (context.cancel_check != nullptr && context.cancel_check(context.cancel_check_user) != 0);
-  return !is_cancelled || context.report.fail(INGOT_CANCELLED, "the call was cancelled");
 }
 
 void mark(Call* call, int step, f64 flops, f64 bytes) {

@@ -45,6 +45,7 @@ struct Context : Call {
   bool defers_checks;
   i32 (*cancel_check)(void* user);
   void* cancel_check_user;
+  u32 poll_count;
 
   // The running call.
   const IngotCall* request;

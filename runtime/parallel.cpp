@@ -33,8 +33,7 @@ struct SlicedTask {
 
 void run_in_slices(const void* closure, i64 begin, i64 end, int worker) {
   const auto& sliced = *static_cast<const SlicedTask*>(closure);
-  const Report& report = static_cast<Context*>(sliced.call)->report;
-  for (; begin < end && report.status() == INGOT_OK && keep_going(sliced.call); begin += sliced.slice)
+  for (; begin < end && keep_going_in_kernel(sliced.call); begin += sliced.slice)
     sliced.task(sliced.closure, begin, end - begin < sliced.slice ? end : begin + sliced.slice, worker);
 }
 

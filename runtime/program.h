@@ -51,8 +51,10 @@ char* scratch(Call* call, i64 bytes);
 // Storage for output `index`, whose rank and type are declared. Never null for success.
 void* output(Call* call, int index, const i64* sizes);
 
-// False once the host has cancelled the call. Any of the call's threads may ask.
+// False once the host has cancelled the call. The first is for between steps, and the second for any of a
+// long kernel's threads.
 bool keep_going(Call* call);
+bool keep_going_in_kernel(Call* call);
 
 // Runs `task` over pieces of [0, count) and returns when all are done. Pieces hold at least `grain` items,
 // so `count <= grain` runs inline. No two pieces run at once with the same `worker`. It fails if the

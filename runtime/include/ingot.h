@@ -236,9 +236,9 @@ typedef struct IngotApi {
   /* Waits until the device has done the context's work, and reports a deferred check that failed. */
   IngotStatus (*context_wait)(IngotContext* context);
 
-  /* For a host that cannot keep a flag up to date: all later calls run `check` wherever they poll
-   * IngotCall.cancel, and a nonzero result cancels. It must be quick, and any of a call's threads may run it,
-   * several at once. Null removes it. */
+  /* For a host that cannot keep a flag up to date: all later calls run `check` as they begin, every few
+   * steps and inside long CPU kernels, and a nonzero result cancels. It must be quick, and any of a call's
+   * threads may run it, several at once. Null removes it. */
   void (*context_set_cancel_check)(IngotContext* context, int32_t (*check)(void* user), void* user);
 } IngotApi;
 

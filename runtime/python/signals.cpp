@@ -27,19 +27,13 @@ bool has_handler_raised() {
 }
 
 void SignalWatch::begin_call() {
-  const std::thread::id caller = std::this_thread::get_id();
-  if (caller_.load(std::memory_order_relaxed) != caller) caller_.store(caller, std::memory_order_relaxed);
-  polls_ = 0;
+  caller_ = std::this_thread::get_id();
+  due_ = {};
 }
 
 bool SignalWatch::poll() {
-  constexpr int64_t untimed_polls = 4;
-  if (caller_.load(std::memory_order_relaxed) != std::this_thread::get_id() || ++polls_ < untimed_polls)
-    return false;
-  if (polls_ > untimed_polls) {
-    if (coarse_time() < due_) return false;
-    if (has_handler_raised()) return true;
-  }
+  if (caller_ != std::this_thread::get_id() || coarse_time() < due_) return false;
+  if (due_.count() != 0 && has_handler_raised()) return true;
   due_ = coarse_time() + signal_interval;
   return false;
 }

@@ -1,7 +1,6 @@
 // Python runs signal handlers only when asked to. Asking during a long call is what lets Ctrl-C end it.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <thread>
 
@@ -14,7 +13,7 @@ constexpr std::chrono::milliseconds signal_interval(100);
 // stays set and the result is true.
 bool has_handler_raised();
 
-// Does that now and then during one call. A short call only counts its polls.
+// Does that now and then during one call. A short call never takes the GIL for it.
 class SignalWatch {
  public:
   void begin_call();
@@ -22,9 +21,8 @@ class SignalWatch {
   bool poll();
 
  private:
-  std::atomic<std::thread::id> caller_;
-  alignas(64) int64_t polls_ = 0;  // The caller's alone, and so away from what workers read.
-  std::chrono::nanoseconds due_{};
+  std::thread::id caller_;
+  std::chrono::nanoseconds due_{};  // Zero until the first poll.
 };
 
 }  // namespace ingot::python

@@ -39,8 +39,10 @@ static void ignores_the_float_environment(IngotContext* context) {
   }
 }
 
-/* It says so only once, at the first poll that finds the kernel under way. */
+/* It says so only once, at a poll that finds the kernel under way. */
 static int32_t cancel_once(void* polls) { return __atomic_add_fetch((int*)polls, 1, __ATOMIC_RELAXED) == 4; }
+
+static int32_t cancel_always(void* user) { return user == NULL; }
 
 static void stops_inside_a_kernel(IngotContext* context) {
   const char* entries[] = {"bend", "multiply", "attend", "accumulate"};
@@ -51,6 +53,8 @@ static void stops_inside_a_kernel(IngotContext* context) {
     for (int j = 0; j < COUNT; ++j) unwritten += output[j] != output[j];
     CHECK(unwritten > COUNT / 8);
   }
+  api->context_set_cancel_check(context, cancel_always, NULL);
+  CHECK(call(context, "triple") == INGOT_CANCELLED && output[0] != output[0]);
   api->context_set_cancel_check(context, NULL, NULL);
   CHECK(call(context, "triple") == INGOT_OK && output[COUNT - 1] == 0);
 }

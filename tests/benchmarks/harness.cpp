@@ -106,7 +106,7 @@ char* scratch(Call* call, i64 bytes) {
   return reinterpret_cast<char*>(memory.data());
 }
 
-bool keep_going(Call* /*call*/) { return true; }
+bool keep_going_in_kernel(Call* /*call*/) { return true; }
 
 bool parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure) {
   const i64 pieces = std::min(count / grain, i64{call->threads} * 16);

@@ -42,7 +42,7 @@ char* scratch(Call* call, i64 bytes) {
   return fake.scratch->data();
 }
 
-bool keep_going(Call* /*call*/) { return true; }
+bool keep_going_in_kernel(Call* /*call*/) { return true; }
 
 bool parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure) {
   if (count == 0) return true;

@@ -92,7 +92,7 @@ bool run_tasks(rt::Call* call, const Tasks& tasks, Callback<void(i64, f32*)> run
     constexpr i64 tasks_per_poll = 4;
     for (i64 task = begin; task < end && !__atomic_load_n(&self.is_cancelled, __ATOMIC_RELAXED); ++task) {
       self.run(task, self.buffers + worker * self.buffer_floats);
-      if ((task + 1) % tasks_per_poll == 0 && !rt::keep_going(self.call))
+      if ((task + 1) % tasks_per_poll == 0 && !rt::keep_going_in_kernel(self.call))
         __atomic_store_n(&self.is_cancelled, true, __ATOMIC_RELAXED);
     }
   };
