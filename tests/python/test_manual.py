@@ -9,7 +9,7 @@ import pytest
 import ingot
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "tests/acceptance/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "tests/acceptance/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_readmes_example_runs(tmp_path, monkeypatch):
