@@ -58,6 +58,10 @@ void print_entry(const Entry& entry) {
   print_section("outputs", entry.outputs, describe_leaf);
   print_section("dimensions", entry.dimensions, describe_dimension);
   print_section("guards", entry.guards, std::identity());
+  for (const Alternative& alternative : entry.alternatives) {
+    print_section("or else, with the guards", alternative.guards, std::identity());
+    print_section("the outputs", alternative.outputs, describe_leaf);
+  }
   print_section("steps", entry.steps, std::identity());
   fmt::print("  independent rows: {}\n",
              entry.row_dependence ? "not proved; " + *entry.row_dependence : "proved");

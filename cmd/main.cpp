@@ -73,6 +73,10 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, cons
       ->transform(spelled_with("sm_"))
       ->capture_default_str();
   command.add_flag("--tf32", options.allows_tf32, "Let a GPU multiply float32 matrices in TF32");
+  command.add_flag("--trust-unguarded", options.trusts_unguarded,
+                   "Take dynamic sizes from a file of PyTorch before 2.9, which has no guards");
+  add_repeatable(command, "--rename-state", options.state_renamings, "ENTRY:OLD=NEW",
+                 "Entry points share the state that has one name; OLD may be a module's path");
   command.add_option("--emit-source", options.source_folder, "Keep the generated source and the IR here")
       ->type_name("DIR");
   command.add_flag_callback("--no-fuse", [&] { options.fuse = false; }, "Give each operator its own kernel");
@@ -130,7 +134,7 @@ void warn_of_idle_options(const CLI::App& command, const ModelArguments& model) 
   };
   if (command.get_name() != "compile" && is_library(model.paths)) {
     warn({"--device", "--cpu", "--cuda-arch", "--tf32", "--weights", "--custom-op", "--emit-source",
-          "--no-fuse", "--no-reuse"},
+          "--no-fuse", "--no-reuse", "--trust-unguarded", "--rename-state"},
          "on a library that is compiled already");
   } else if (model.compile.device == "cuda") {
     warn({"--cpu"}, "with --device cuda");

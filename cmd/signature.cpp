@@ -68,6 +68,11 @@ std::optional<std::string> read_row_dependence(const Json& entry) {
   return read_text(entry.value("row_dependence", Json("the library is older than the proof")));
 }
 
+Alternative read_alternative(const Json& alternative) {
+  return {read_list(alternative, "outputs", read_leaf),
+          read_list(alternative, "guards", sourced_reader("rule"))};
+}
+
 Entry read_entry(const Json& entry) {
   return {read_text(entry.at("name")),
           read_list(entry, "inputs", read_leaf),
@@ -77,7 +82,8 @@ Entry read_entry(const Json& entry) {
           read_list(entry, "steps", sourced_reader("name")),
           read_integer(entry.at("kernel_count")),
           read_formula(entry.at("workspace")),
-          read_row_dependence(entry)};
+          read_row_dependence(entry),
+          read_list(entry, "alternatives", read_alternative)};
 }
 
 }  // namespace

@@ -33,6 +33,12 @@ struct Sourced {
   std::string source;
 };
 
+// Another program, for sizes that the entry point's own guards refuse.
+struct Alternative {
+  std::vector<Leaf> outputs;
+  std::vector<Sourced> guards;
+};
+
 struct Entry {
   std::string name;
   std::vector<Leaf> inputs, outputs;
@@ -41,6 +47,7 @@ struct Entry {
   int64_t kernel_count = 0;
   std::string workspace;
   std::optional<std::string> row_dependence;  // Why requests may not be joined.
+  std::vector<Alternative> alternatives;
 };
 
 struct Signature {

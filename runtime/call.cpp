@@ -37,7 +37,7 @@ bool bind_state(Context& context) {
 
 bool run_entry(Context& context) {
   if (context.is_profiled) context.last_mark_ns = monotonic_ns();
-  return context.model->runs[context.request->entry](&context) ||
+  return context.model->runs[context.entry - ingot_program.entries](&context) ||
          context.report.fail(INGOT_REFUSED, "%s failed and gave no reason", context.entry->name);
 }
 
@@ -87,7 +87,8 @@ void mark(Call* call, int step, f64 flops, f64 bytes) {
   if (!context.is_profiled) return;
   const Device& device = *context.model->device;
   if (device.synchronize != nullptr) device.synchronize(context);
-  const IngotStepRecord record{sizeof record, step, context.last_mark_ns, monotonic_ns(), flops, bytes};
+  const IngotStepRecord record{
+      sizeof record, context.entry->first_step + step, context.last_mark_ns, monotonic_ns(), flops, bytes};
   context.request->on_step(context.request->on_step_user, &record);
   context.last_mark_ns = monotonic_ns();
 }

@@ -48,6 +48,19 @@ bool check_mutated_input(Context& context, int index) {
   return true;
 }
 
+// Takes the first program whose guards hold. If there is none, the entry point's own guards say why.
+bool choose_alternative(Context& context) {
+  const Entry* entry = context.entry;
+  if (entry->next_alternative == 0) return true;
+  while (!entry->output_sizes(&context, context.checked_sizes)) {
+    context.report.clear();
+    if (entry->next_alternative == 0) return context.entry->output_sizes(&context, context.checked_sizes);
+    entry = &ingot_program.entries[entry->next_alternative];
+  }
+  context.entry = entry;
+  return true;
+}
+
 bool needs_dense_copy(const Model& model, const Leaf& leaf, const IngotTensor& tensor) {
   if (leaf.is_scalar || tensor.data == nullptr) return false;
   return !(is_dense(tensor) &&
@@ -67,8 +80,9 @@ bool check_inputs(Context& context, Reads reads) {
   for (int index = 0; index < count; ++index) {
     if (!check_input(context, index, reads)) return false;
   }
+  if (!choose_alternative(context)) return false;
   for (int index = 0; reads == Reads::all_data && index < count; ++index) {
-    if (entry.inputs[index].is_mutated && !check_mutated_input(context, index)) return false;
+    if (context.entry->inputs[index].is_mutated && !check_mutated_input(context, index)) return false;
   }
   return true;
 }

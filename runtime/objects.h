@@ -79,9 +79,10 @@ inline const Context* object_of(const IngotContext* context) {
 inline State* object_of(IngotState* state) { return reinterpret_cast<State*>(state); }
 inline const State* object_of(const IngotState* state) { return reinterpret_cast<const State*>(state); }
 
-// With the one that prepares external weights.
+// With the one that prepares external weights, and the alternatives.
 inline int all_entry_count() {
-  return ingot_program.entry_count + (ingot_program.external_weights != nullptr ? 1 : 0);
+  return ingot_program.entry_count + (ingot_program.external_weights != nullptr ? 1 : 0) +
+         ingot_program.alternative_count;
 }
 
 inline IngotDevice device_of(const Model& model, const Leaf& leaf) {

@@ -109,6 +109,10 @@ struct Entry {
   // Checks the entry guards and writes all outputs' sizes in a row, with -1 for one that depends on data.
   // It reads the data of scalar inputs only.
   bool (*output_sizes)(Call* call, i64* sizes);
+  // The place in Program::entries of what to try if those guards refuse the call, or 0. It has the same
+  // leaves, but for the outputs' ranks and which inputs it writes.
+  int next_alternative = 0;
+  int first_step = 0;  // An alternative's steps follow its entry point's in the signature.
 };
 
 // A name in the state dict of one input of the preparation. Tied weights have several.
@@ -166,6 +170,7 @@ struct Program {
   const ExternalWeights* external_weights = nullptr;
   const char* const* operators = nullptr;  // The custom ones, which the host supplies.
   int operator_count = 0;
+  int alternative_count = 0;  // They end `entries`.
 };
 
 // Where the weights are, counted in bytes from this object. It is filled in after linking.

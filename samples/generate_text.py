@@ -44,8 +44,8 @@ def compile_model(model: Any, context: int, library: Path) -> None:
     module = NextTokenScores(model, context)
     length = torch.export.Dim("length", max=context - 1)
     programs = {
-        "prefill": torch.export.export(module, example(8), dynamic_shapes=({1: length}, {0: length})),
-        "decode": torch.export.export(module, example(1)),
+        "prefill": ingot.export(module, example(8), dynamic_shapes=({1: length}, {0: length})),
+        "decode": ingot.export(module, example(1)),
     }
     library.parent.mkdir(parents=True, exist_ok=True)
     ingot.compile(programs, library)

@@ -43,12 +43,14 @@ def language_model(name: str) -> Subject:
     text = tokenizer("An ingot is a piece of metal, cast into a shape that suits further work.", return_tensors="pt")
     ids = text["input_ids"]
     model = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False)
-    return Subject(model, [ids[:, :12].reshape(2, 6), ids, ids[:, :3]], (0, 1))
+    return Subject(model, [ids[:, :12].reshape(2, 6), ids, ids[:, :3], ids[:, :1]], (0, 1))
 
 
 def image_classifier(name: str) -> Subject:
     model = transformers.AutoModelForImageClassification.from_pretrained(name)
-    return Subject(model, [torch.randn(2, 3, 224, 224), torch.randn(1, 3, 160, 256)], (0, 2, 3))
+    return Subject(
+        model, [torch.randn(2, 3, 224, 224), torch.randn(1, 3, 160, 256), torch.randn(1, 3, 32, 40)], (0, 2, 3)
+    )
 
 
 def speech_encoder(name: str) -> Subject:
@@ -71,8 +73,7 @@ def matches(name: str, folder: Path) -> bool:
     subject = SUBJECTS[name](name)
     module = FirstResult(subject.model)
     shapes = (dict.fromkeys(subject.dynamic_axes, Dim.DYNAMIC),)
-    torch.export.save(torch.export.export(module, (subject.inputs[0],), dynamic_shapes=shapes), folder / "model.pt2")
-    ingot.compile(folder / "model.pt2", folder / "model.so")
+    ingot.compile(ingot.export(module, (subject.inputs[0],), dynamic_shapes=shapes), folder / "model.so")
     compiled = ingot.load(folder / "model.so")
     errors = []
     for x in subject.inputs:

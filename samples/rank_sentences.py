@@ -37,8 +37,8 @@ class Embedder(torch.nn.Module):
 
 def compile_embedder(embedder: Embedder, library: Path, longest: int) -> None:
     example = torch.ones(2, 8, dtype=torch.int64), torch.ones(2, 8, dtype=torch.int64)
-    sizes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim("length", max=longest)}
-    program = torch.export.export(embedder, example, dynamic_shapes=(sizes, sizes))
+    sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=longest)}
+    program = ingot.export(embedder, example, dynamic_shapes=(sizes, sizes))
     start = time.perf_counter()
     library.parent.mkdir(parents=True, exist_ok=True)
     ingot.compile(program, library)

@@ -106,8 +106,10 @@ std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
   const std::vector<std::string> tables{print_table(functions_, "rt::Leaf", "inputs", inputs),
                                         print_table(functions_, "rt::Leaf", "outputs", outputs),
                                         print_table(functions_, "rt::Variant", "variants", variants)};
-  functions_.line("constexpr rt::Entry entry{{{}, {}, {}, {}, output_sizes}};", string_literal(entry.name),
-                  listed(tables), entry.program->block_count, steps.size());
+  functions_.line("constexpr rt::Entry entry{{{}, {}, {}, {}, output_sizes, {}, {}}};",
+                  string_literal(entry.name), listed(tables), entry.program->block_count, steps.size(),
+                  entry.next_alternative, entry.first_step.value_or(0));
+  if (entry.first_step) ++alternative_count_;
   functions_.line("\n}}  // namespace {}", scope);
   entries_.push_back(scope + "::entry");
   return steps;
@@ -134,10 +136,12 @@ std::string Wrapper::source(const std::vector<StateBuffer>& state, const std::st
   for (const std::string& name : supplied.operators) operators.push_back(string_literal(name));
   print_table(out, "rt::Entry", "entries", entries_);
   const std::vector<std::string> fields{
-      fmt::format("entries, {}", entries_.size() - (supplied.weights ? 1 : 0)),
-      print_table(out, "rt::StateBuffer", "state", buffers), "program_device",
+      fmt::format("entries, {}", entries_.size() - alternative_count_ - (supplied.weights ? 1 : 0)),
+      print_table(out, "rt::StateBuffer", "state", buffers),
+      "program_device",
       supplied.weights ? print_external_weights(out, *supplied.weights) : "nullptr",
-      print_table(out, "const char*", "operators", operators)};
+      print_table(out, "const char*", "operators", operators),
+      std::to_string(alternative_count_)};
   out.line("[[gnu::section(\".ingot.signature\")]] constexpr char signature[] = {};",
            string_literal(signature));
   out.line("\n}}  // namespace\n");

@@ -38,7 +38,9 @@ struct EntryPoint {
   std::string name;
   const Graph* graph;  // For its inputs, outputs and mutations.
   const Program* program;
-  std::map<BufferId, uint64_t> places;  // A weight's offset, or a state's place among the library's.
+  std::map<BufferId, uint64_t> places;    // A weight's offset, or a state's place among the library's.
+  size_t next_alternative = 0;            // As in rt::Entry.
+  std::optional<size_t> first_step = {};  // Only of an alternative. Those are added last.
 };
 
 struct StepDescription {
@@ -60,6 +62,7 @@ class Wrapper {
   Backend& backend_;
   SourceText functions_;
   std::vector<std::string> entries_;  // The initialiser of each rt::Entry.
+  size_t alternative_count_ = 0;
 };
 
 // Prints the functions `run` and `output_sizes` of one entry point.

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "compiler/driver/library.h"
+#include "compiler/driver/state_names.h"
 #include "compiler/frontends/aten/registry.h"
 #include "compiler/frontends/pt2/importer.h"
 #include "compiler/passes/independent_rows.h"
@@ -25,14 +26,33 @@ CpuLevel level_named(const std::string& name) {
   throw UserError("there is no CPU level '{}'; choose x86-64-v3 or x86-64-v4", name);
 }
 
-pt2::ImportOptions import_options(const std::vector<Source>& sources, const CompileOptions& options) {
-  pt2::ImportOptions result{options.has_external_weights, options.custom_operators,
-                            options.returns_intermediates};
-  if (sources.size() == 1) return result;
-  // What one entry point writes, the others must see.
-  for (const Source& source : sources)
-    result.written_elsewhere.merge(pt2::written_weights(source.path, result));
-  return result;
+StateNames name_state(const std::vector<Source>& sources, const CompileOptions& options) {
+  return name_state(sources, options.state_renamings,
+                    {options.has_external_weights, options.custom_operators, options.returns_intermediates,
+                     options.trusts_unguarded});
+}
+
+// `label` names its file among the emitted source.
+ScheduledEntry schedule_entry(const std::string& name, Graph graph, const std::string& label,
+                              const Device& device, SharedPreparation& preparation,
+                              const CompileOptions& options) {
+  remove_dead_code(graph);
+  const auto row_dependence = find_row_dependence(graph);
+  recognise_attention(graph);
+  share_repeated_heads(graph);
+  check_before_writing(graph);
+  device.lower(graph);
+  preparation.take_over(graph);
+  if (!options.source_folder.empty())
+    emit_source(options, fmt::format("graph_{}.txt", label), to_string(graph));
+  options.begin_stage("scheduling");
+  Target target = device.schedule_target();
+  target.fuses = options.fuse;
+  target.reuses_memory = options.reuses_memory;
+  Program program = schedule(graph, target);
+  ScheduledEntry entry{name, std::move(graph), std::move(program)};
+  entry.row_dependence = row_dependence;
+  return entry;
 }
 
 // The signature needs only the places of the prepared weights.
@@ -41,27 +61,20 @@ enum class Wanted : uint8_t { signature, everything };
 Library build(const std::vector<Source>& sources, Device& device, const CompileOptions& options,
               Wanted wanted) {
   SharedPreparation preparation(options.has_external_weights);
-  Target target = device.schedule_target();
-  target.fuses = options.fuse;
-  target.reuses_memory = options.reuses_memory;
   Library library;
-  const pt2::ImportOptions importing = import_options(sources, options);
-  for (const Source& source : sources) {
-    options.begin_stage("reading " + source.path);
-    Graph graph = pt2::import_program(source.path, options.warn, importing);
-    remove_dead_code(graph);
-    const auto row_dependence = find_row_dependence(graph);
-    recognise_attention(graph);
-    share_repeated_heads(graph);
-    check_before_writing(graph);
-    device.lower(graph);
-    preparation.take_over(graph);
-    if (!options.source_folder.empty())
-      emit_source(options, fmt::format("graph_{}.txt", library.entries.size()), to_string(graph));
-    options.begin_stage("scheduling");
-    Program program = schedule(graph, target);
-    library.entries.push_back({source.name, std::move(graph), std::move(program)});
-    library.entries.back().row_dependence = row_dependence;
+  const StateNames names = name_state(sources, options);
+  library.stated_names = names.stated;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    options.begin_stage("reading " + sources[i].path);
+    std::vector<Graph> graphs = pt2::import_programs(sources[i].path, options.warn, names.by_source[i]);
+    const auto scheduled = [&](Graph& graph, const std::string& label) {
+      return schedule_entry(sources[i].name, std::move(graph), label, device, preparation, options);
+    };
+    ScheduledEntry& entry = library.entries.emplace_back(scheduled(graphs[0], std::to_string(i)));
+    for (size_t j = 1; j < graphs.size(); ++j) {
+      entry.alternatives.push_back(scheduled(graphs[j], fmt::format("{}_{}", i, j)));
+      entry.row_dependence = "the model does something else at some small sizes";
+    }
   }
   if (options.has_external_weights) {
     library.entries.push_back(schedule_preparation(preparation, device));

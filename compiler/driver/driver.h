@@ -25,6 +25,8 @@ struct CompileOptions {
   bool has_external_weights = false;          // The host gives the state dict when it creates a model.
   std::vector<std::string> custom_operators;  // "mylib::shrink": the host gives a function for each.
   bool returns_intermediates = false;         // Every exported node's tensors become further outputs.
+  bool trusts_unguarded = false;              // Takes dynamic sizes from files of PyTorch before 2.9.
+  std::vector<std::string> state_renamings;   // Each is ENTRY:OLD=NEW, for a buffer or a module above it.
 
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   std::function<void(const std::string&)> begin_stage = [](const std::string&) {};  // For progress.

@@ -37,8 +37,8 @@ class WeightLayout {
 
 class StateLayout {
  public:
-  StateLayout(std::vector<codegen::StateBuffer>& state, WeightLayout& weights, const CompileOptions& options)
-      : state_(state), weights_(weights), options_(options) {}
+  StateLayout(Library& library, WeightLayout& weights)
+      : state_(library.state), stated_names_(library.stated_names), weights_(weights) {}
 
   uint64_t position_of(const Buffer& buffer) {
     const auto known = std::ranges::find(state_, buffer.name, &codegen::StateBuffer::name);
@@ -47,20 +47,24 @@ class StateLayout {
       state_.push_back({buffer.name, buffer.dtype, buffer.shape, weights_.offset_of(buffer)});
       first_values_.push_back(buffer.data);
     } else if (known->dtype != buffer.dtype || !same(known->shape, buffer.shape)) {
-      throw UserError("the programs share the buffer '{}', but disagree on its type or shape", buffer.name);
-    } else if (first_values_[position].view() != buffer.data.view()) {
-      options_.warn(
-          fmt::format("the programs share the buffer '{}', but hold different values for it: it starts as "
-                      "the first has it",
-                      buffer.name));
+      throw UserError(
+          "the programs share the buffer '{0}', but disagree on its type or shape. If they are separate, add "
+          "--rename-state ENTRY:{0}=OTHER_NAME",
+          buffer.name);
+    } else if (first_values_[position].view() != buffer.data.view() && !stated_names_.contains(buffer.name)) {
+      throw UserError(
+          "the programs both have a buffer '{0}', but with different values, so it may not be one tensor.\n"
+          "  If it is, add --rename-state ENTRY:{0}={0}, and it starts as the first program has it\n"
+          "  If not, add --rename-state ENTRY:{0}=OTHER_NAME",
+          buffer.name);
     }
     return position;
   }
 
  private:
   std::vector<codegen::StateBuffer>& state_;
+  const std::set<std::string>& stated_names_;
   WeightLayout& weights_;
-  const CompileOptions& options_;
   std::vector<Bytes> first_values_;
 };
 
@@ -68,10 +72,10 @@ class StateLayout {
 
 void generate(Library& library, Device& device, const CompileOptions& options) {
   WeightLayout layout(library.weights, library.supplied.weights ? library.supplied.weights->bytes : 0);
-  StateLayout state(library.state, layout, options);
+  StateLayout state(library, layout);
   codegen::Wrapper wrapper(device.backend());
-  for (ScheduledEntry& entry : library.entries) {
-    codegen::EntryPoint point{entry.name, &entry.graph, &entry.program, {}};
+  const auto add = [&](ScheduledEntry& entry, size_t next_alternative, std::optional<size_t> first_step) {
+    codegen::EntryPoint point{entry.name, &entry.graph, &entry.program, {}, next_alternative, first_step};
     for (BufferId id = 0; id < std::ssize(entry.program.buffers); ++id) {
       const Buffer& buffer = entry.program.buffers[id];
       if (buffer.kind == Buffer::Kind::weight) point.places[id] = layout.offset_of(buffer);
@@ -82,6 +86,19 @@ void generate(Library& library, Device& device, const CompileOptions& options) {
         library.supplied.operators.insert(call->name);
     }
     entry.steps = wrapper.add(point);
+  };
+  size_t place = library.entries.size();  // Alternatives follow all the entry points.
+  for (ScheduledEntry& entry : library.entries) {
+    add(entry, entry.alternatives.empty() ? 0 : place, std::nullopt);
+    place += entry.alternatives.size();
+  }
+  place = library.entries.size();
+  for (ScheduledEntry& entry : library.entries) {
+    for (ScheduledEntry& alternative : entry.alternatives) {
+      ++place;
+      add(alternative, &alternative == &entry.alternatives.back() ? 0 : place, entry.steps.size());
+      entry.steps.insert(entry.steps.end(), alternative.steps.begin(), alternative.steps.end());
+    }
   }
   library.signature = signature_json(library, device, device.backend().routine_count(), options);
   library.wrapper = {"wrapper.cpp", wrapper.source(library.state, library.signature, library.supplied),

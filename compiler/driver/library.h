@@ -42,11 +42,13 @@ struct ScheduledEntry {
   Program program;
   std::vector<codegen::StepDescription> steps = {};
   std::optional<std::string> row_dependence = "it is not proved";  // Why requests may not be joined.
+  std::vector<ScheduledEntry> alternatives = {};  // For the sizes that its guards refuse, tried in order.
 };
 
 struct Library {
   std::deque<ScheduledEntry> entries;
   std::vector<codegen::StateBuffer> state;
+  std::set<std::string> stated_names;  // Of state that the user has said is shared.
   toolchain::Weights weights;
   codegen::HostSupplied supplied;
   std::string signature;

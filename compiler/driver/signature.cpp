@@ -1,4 +1,5 @@
 // The JSON that describes a library to its hosts. docs/c-abi.md has the format.
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
@@ -88,29 +89,42 @@ Json guards_json(const Program& program) {
   return guards;
 }
 
+Json outputs_json(const ScheduledEntry& entry) {
+  Json outputs = Json::array();
+  for (const GraphOutput& output : entry.graph.outputs) {
+    outputs.push_back(leaf_json(output.name, codegen::type_of(output, entry.graph),
+                                shape_json(codegen::shape_of(output, entry.graph), entry.program),
+                                !output.scalar.is_null(), false));
+  }
+  return outputs;
+}
+
+bool is_mutated(const ScheduledEntry& entry, size_t input) {
+  return codegen::is_mutated(entry.graph.inputs[input], entry.graph) ||
+         std::ranges::any_of(entry.alternatives,
+                             [&](const ScheduledEntry& each) { return is_mutated(each, input); });
+}
+
 Json entry_json(const ScheduledEntry& entry, size_t kernel_count) {
   const Graph& graph = entry.graph;
   Json inputs = Json::array();
   for (const GraphInput& input : graph.inputs) {
     const Node& node = graph[input.node];
     Json leaf = leaf_json(input.name, node.dtype, shape_json(node.shape, entry.program), input.is_scalar,
-                          codegen::is_mutated(input, graph));
+                          is_mutated(entry, inputs.size()));
     leaf["example_shape"] = Json::array();
     for (const Expr size : node.shape) leaf["example_shape"].push_back(example_of(size));
     inputs.push_back(std::move(leaf));
   }
-  Json outputs = Json::array();
-  for (const GraphOutput& output : graph.outputs) {
-    outputs.push_back(leaf_json(output.name, codegen::type_of(output, graph),
-                                shape_json(codegen::shape_of(output, graph), entry.program),
-                                !output.scalar.is_null(), false));
-  }
+  Json alternatives = Json::array();
+  for (const ScheduledEntry& each : entry.alternatives)
+    alternatives.push_back({{"outputs", outputs_json(each)}, {"guards", guards_json(each.program)}});
   Json steps = Json::array();
   for (const auto& step : entry.steps) steps.push_back({{"name", step.name}, {"source", step.source}});
   const std::string more = entry.program.block_count > 1 ? " + what depends on data" : "";
   return {{"name", entry.name},
           {"inputs", inputs},
-          {"outputs", outputs},
+          {"outputs", outputs_json(entry)},
           {"argument_names", graph.argument_names},
           {"positional", tree_json(graph.positional)},
           {"keywords", tree_json(graph.keywords)},
@@ -119,6 +133,7 @@ Json entry_json(const ScheduledEntry& entry, size_t kernel_count) {
           {"guards", guards_json(entry.program)},
           {"independent_rows", !entry.row_dependence},
           {"row_dependence", entry.row_dependence ? Json(*entry.row_dependence) : Json()},
+          {"alternatives", alternatives},
           {"steps", steps},
           {"kernel_count", kernel_count},
           {"workspace", to_string(arena_bytes(entry.program)) + more}};

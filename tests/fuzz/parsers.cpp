@@ -36,7 +36,7 @@ void read_archive(const Bytes& input) {
   const std::string path = as_file(input);
   for (const auto& sample : pt2::sample_inputs(path).value_or(std::vector<pt2::DenseTensor>()))
     check_whole(sample);
-  pt2::import_program(path, [](const std::string&) {});
+  pt2::import_programs(path, [](const std::string&) {}, {.trusts_unguarded = true});
 }
 
 void read_signature(const Bytes& input) {

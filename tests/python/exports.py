@@ -28,8 +28,9 @@ def saved(folder, module, example, dynamic=None, *, core=False, **options):
     return folder / "model.pt2"
 
 
-def loaded(archive, folder):
-    ingot.compile(archive, folder / "model.so", **targets.compile_options(targets.chosen_target("x86-64-v3")))
+def loaded(archive, folder, **options):
+    target = targets.compile_options(targets.chosen_target("x86-64-v3"))
+    ingot.compile(archive, folder / "model.so", **target, **options)
     return targets.load(folder / "model.so")
 
 

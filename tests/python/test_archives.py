@@ -67,22 +67,26 @@ def replacing(entry, old, new):
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_sample_gives_its_recorded_results(sample, tmp_path, capsys):
-    assert_gives_recorded_results(loaded(sample, tmp_path), sample)
-    assert ("before 2.9" in capsys.readouterr().err) == (sample.parent.name in ("torch-2.6", "torch-2.7", "torch-2.8"))
+def test_sample_gives_its_recorded_results(sample, tmp_path):
+    is_unguarded = sample.parent.name in ("torch-2.6", "torch-2.7", "torch-2.8")
+    if is_unguarded:
+        with pytest.raises(ingot.Error, match="before 2.9.*--trust-unguarded"):
+            loaded(sample, tmp_path)
+    assert_gives_recorded_results(loaded(sample, tmp_path, trust_unguarded=is_unguarded), sample)
 
 
 @pytest.mark.parametrize("release", ["2.6", "2.13"])
 def test_archive_zipped_again_is_read(release, tmp_path):
     sample = DATA / f"torch-{release}/mlp.pt2"
     archive = rezipped(sample, tmp_path / "mó del.zip", rename="é f/{}".format, compression=zipfile.ZIP_DEFLATED)
-    assert_gives_recorded_results(loaded(archive, tmp_path), sample)
+    assert_gives_recorded_results(loaded(archive, tmp_path, trust_unguarded=True), sample)
 
 
 def test_bare_infinity_of_old_files_is_read(tmp_path):
     sample = DATA / "torch-2.6/nonzero.pt2"
     edit = replacing(".json", '"other", "arg": {"as_int": 0}', '"other", "arg": {"as_float": -Infinity}')
-    positions, _ = loaded(rezipped(sample, tmp_path / "m.pt2", edit), tmp_path)(-torch.ones(2, 2), torch.tensor(1))
+    model = loaded(rezipped(sample, tmp_path / "m.pt2", edit), tmp_path, trust_unguarded=True)
+    positions, _ = model(-torch.ones(2, 2), torch.tensor(1))
     assert positions.flatten().tolist() == [0, 1, 2, 3]
 
 
@@ -287,29 +291,33 @@ def test_weights_of_any_layout_are_read(tmp_path):
     assert_like_eager(compiled(tmp_path, module, (torch.tensor(2.0),)), module, torch.tensor(3.0))
 
 
-def tallying(forward, start=10.0):
+def tallying(path, forward, start=10.0):
     module = torch.nn.Module()
     module.register_buffer("total", torch.full((2,), start))
     module.forward = lambda x: forward(module.total, x)
-    return torch.export.export(module, (torch.ones(2),))
+    torch.export.save(torch.export.export(module, (torch.ones(2),)), path)
+    return path
 
 
 @pytest.mark.parametrize("weights", ["embedded", "external"])
 def test_an_entry_point_reads_what_another_wrote(weights, tmp_path, capsys):
-    programs = {"read": tallying(torch.mul), "add": tallying(lambda total, x: total.add_(x).clone())}
+    add = lambda total, x: total.add_(x).clone()
+    programs = {"read": tallying(tmp_path / "read.pt2", torch.mul), "add": tallying(tmp_path / "add.pt2", add)}
     ingot.compile(programs, tmp_path / "m.so", cpu="v3", weights=weights)
     assert not capsys.readouterr().err
-    model = ingot.load(tmp_path / "m.so", weights=programs["add"].state_dict if weights == "external" else None)
+    model = ingot.load(tmp_path / "m.so", weights={"total": torch.full((2,), 10.0)} if weights == "external" else None)
     x = torch.tensor([1.0, 2.0])
     assert model.entries["read"](x).tolist() == [10, 20]
     model.entries["add"](x)
     assert model.entries["read"](x).tolist() == [11, 24]
 
 
-def test_state_with_two_first_values_draws_a_warning(tmp_path, capsys):
+def test_state_with_two_first_values_is_shared_only_if_the_user_says_so(tmp_path):
     add = lambda total, x: total.add_(x).clone()
-    ingot.compile({"a": tallying(add), "b": tallying(add, 0.0)}, tmp_path / "m.so", cpu="v3")
-    assert "'total', but hold different values" in capsys.readouterr().err
+    programs = {"a": tallying(tmp_path / "a.pt2", add), "b": tallying(tmp_path / "b.pt2", add, 0.0)}
+    with pytest.raises(ingot.Error, match="'total', but with different values"):
+        ingot.compile(programs, tmp_path / "m.so", cpu="v3")
+    ingot.compile(programs, tmp_path / "m.so", cpu="v3", rename_state=["b:total=total"])
     assert ingot.load(tmp_path / "m.so").entries["b"](torch.ones(2)).tolist() == [11, 11]
 
 

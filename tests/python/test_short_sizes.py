@@ -1,7 +1,8 @@
-"""Sizes that tracing takes to be constant, and that an input with a size of 1 makes shorter."""
+"""Sizes 0 and 1 in files of torch.export, whose tracing takes sizes to be 2 or more."""
 
 import pytest
 import torch
+import torchvision
 from torch.export import Dim
 
 import ingot
@@ -18,61 +19,63 @@ def test_short_slices_broadcast_only_as_they_did_at_export(tmp_path):
     for rows in (0, 1, 7):
         assert_like_eager(model, weigh, torch.randn(rows, 3))
 
-    # The file holds the shape as a constant 2, so stretching one row to it would give a wrong result.
-    (folder := tmp_path / "baked").mkdir()
-    model = compiled(folder, lambda x: x[:2].expand(4, *x[:2].shape) + 1, (torch.randn(5, 3),), ({0: DYNAMIC},))
-    with pytest.raises(ingot.Error, match="must be equal, but are 1 and 2"):
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[-2:].sum(0) / x[-2:].size(0),
+        lambda x: x.flatten()[:5] / x.flatten()[:5].size(0),
+        lambda x: x[:2].expand(4, *x[:2].shape) + 1,
+        lambda x: torch.zeros(len(x.diagonal(1))).exp() + x.diagonal(1),
+    ],
+)
+def test_a_size_that_the_file_has_wrong_is_refused(function, tmp_path, capsys):
+    model = compiled(tmp_path, function, (torch.randn(5, 3),), [{0: DYNAMIC}])
+    assert not capsys.readouterr().err
+    assert_like_eager(model, function, torch.randn(2, 3))
+    with pytest.raises(ingot.Error, match=r"(?s)to be always [25], but it is [13].*ingot.export.*exports.py:"):
         model(torch.randn(1, 3))
 
 
-def test_a_size_that_export_baked_in_draws_a_warning(tmp_path, capsys):
-    compiled(tmp_path, lambda x: x[:1] + x[:, :2].sum(), (torch.randn(5, 4),), [{0: DYNAMIC}])
-    assert not capsys.readouterr().err
-    compiled(tmp_path, lambda x: x.flatten()[:7] / x.flatten()[:7].size(0), (torch.randn(5, 4),), [{0: DYNAMIC}])
-    warning = capsys.readouterr().err
-    assert warning.count("to be always 7") == 1 and "at exports.py:" in warning
-
-
-def with_diagonal(function):
-    """The diagonal has min(2, n) elements for an `x` of n by 3."""
-    return lambda x, w: function(x.diagonal(1), w)
-
-
-def operands(rows):
-    return torch.randn(rows, 3), torch.randn(4, 2)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: x.squeeze().sigmoid() * y,
+        lambda x, y: torch.where(x.squeeze(1).squeeze(0) > 0, y, 2.0),
+        lambda x, y: (x.squeeze() + 1).view(-1, 1),
+        lambda x, y: (x * y[:, None].expand(-1, 2)).squeeze().exp().sum(),
+    ],
+)
+def test_a_squeezed_batch_of_one_is_taken_where_the_rank_cannot_show(function, tmp_path):
+    model = compiled(tmp_path, function, (torch.randn(4, 1), torch.randn(4)), [{0: DYNAMIC}] * 2)
+    for rows in (1, 3):
+        assert_like_eager(model, function, torch.randn(rows, 1), torch.randn(rows))
 
 
 @pytest.mark.parametrize(
     "function",
     [
-        lambda d, w: w * d,
-        lambda d, w: torch.where(w > 0, d.relu(), d),
-        lambda d, w: w.copy_(d),
-        lambda d, w: torch.addcmul(w, w, d, value=3),
+        lambda x, y: x.squeeze().sigmoid() * y.sum(),
+        lambda x, y: x.squeeze() * y.half(),  # Of rank 0, it would not decide the type.
+        lambda x, y: x.squeeze().unsqueeze(0) + y,
+        lambda x, y: x.expand(-1, 2).squeeze().softmax(0) * y[:, None],
+        lambda x, y: x.expand(-1, 2).t().squeeze() * y,
     ],
 )
-def test_a_short_size_of_one_is_broadcast(function, tmp_path):
-    model = compiled(tmp_path, with_diagonal(function), operands(5), [{0: DYNAMIC}, None])
-    for rows in (1, 2, 7):
-        assert_like_eager(model, with_diagonal(function), *operands(rows))
-    with pytest.raises(ingot.Error, match="cannot be broadcast"):
-        model(*operands(0))
+def test_a_squeezed_batch_of_one_is_refused_where_it_can(function, tmp_path):
+    model = compiled(tmp_path, function, (torch.randn(4, 1), torch.randn(4)), [{0: DYNAMIC}] * 2)
+    assert_like_eager(model, function, torch.randn(3, 1), torch.randn(3))
+    with pytest.raises(ingot.Error, match="compiled for .* != 1"):
+        model(torch.randn(1, 1), torch.randn(1))
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda d, w: torch.zeros(len(d)).exp() + d,
-        lambda d, w: w[:, : len(d)] * d,
-        lambda d, w: w.topk(len(d)).values * d,
-        lambda d, w: torch.stack([w.sum()] * len(d)) * d,
-        lambda d, w: torch.tensor([3.0] * len(d)) * d,
-        lambda d, w: (y := d * w) / y.size(1),
-    ],
-)
-def test_a_short_size_is_not_broadcast_where_the_file_may_be_wrong_about_it(function, tmp_path, capsys):
-    model = compiled(tmp_path, with_diagonal(function), operands(5), [{0: DYNAMIC}, None])
-    assert "to be always 2" in capsys.readouterr().err
-    assert_like_eager(model, with_diagonal(function), *operands(2))
-    with pytest.raises(ingot.Error, match="must be equal, but are|export took a size of 1 to equal 2"):
-        model(*operands(1))
+@pytest.mark.parametrize("core", [False, True])
+def test_nms_may_keep_no_box_or_one(core, tmp_path):
+    def best(boxes, scores):
+        kept = torchvision.ops.nms(boxes, scores, 0.5)
+        return boxes[kept[:50]], torch.cat([kept, kept])
+
+    boxes = torch.tensor([[0.0, 0, 2, 2], [0, 0, 2, 2.1], [5, 5, 6, 6]])
+    model = compiled(tmp_path, best, (boxes, torch.rand(3)), [{0: DYNAMIC}] * 2, core=core)
+    for count in range(4):
+        assert_like_eager(model, best, boxes[:count], torch.rand(count))

@@ -39,7 +39,8 @@ TEST_CASE("an archive cut short anywhere is refused") {
 TEST_CASE("every release gives tied weights as one constant, and its sample input") {
   for (const char* release : {"2.6", "2.7", "2.8", "2.9", "2.10", "2.13", "2.14"}) {
     CAPTURE(release);
-    const Graph graph = import_program(sample(release), [](const std::string&) {});
+    const Graph graph =
+        import_programs(sample(release), [](const std::string&) {}, {.trusts_unguarded = true}).at(0);
     CHECK(std::ranges::count_if(graph.nodes, &Node::is<prim::Constant>) == 7);
     const auto samples = sample_inputs(sample(release)).value_or(std::vector<DenseTensor>());
     REQUIRE(samples.size() == 1);

@@ -1,9 +1,14 @@
 // From a file to a graph: its inputs and weights, its nodes, and then its outputs and mutations.
 #include "compiler/frontends/pt2/importer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include "compiler/frontends/pt2/alternatives.h"
+#include "compiler/frontends/pt2/file/sample_inputs.h"
 #include "compiler/frontends/pt2/file/weights.h"
 #include "compiler/frontends/pt2/inputs.h"
 #include "compiler/frontends/pt2/interpreter.h"
@@ -63,20 +68,12 @@ class Importer {
         inputs_(program.graph.inputs.size()) {}
 
   void run(const Warn& warn) {
-    add_user_inputs();
+    add_user_inputs(warn);
     add_weights();
     const auto originals = storages();
     std::vector<GraphOutput> intermediates;
-    bool has_warned = false;
-    const Warn warn_once = [&](const std::string& text) {
-      if (!std::exchange(has_warned, true)) warn(text);
-    };
-    Interpreter interpreter(program_.graph, survey_, builder_, symbols_, warn_once);
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      const Role& role = program_.input_roles[i];
-      if (role.kind == Role::Kind::user || role.is_in_state_dict)
-        interpreter.short_sizes().note_input(program_.graph.inputs[i]);
-    }
+    ShortSizes short_sizes(archive_.manifest().is_exact);
+    Interpreter interpreter(program_.graph, survey_, builder_, symbols_, short_sizes);
     if (options_.returns_intermediates) interpreter.note_tensors_in(intermediates);
     const Slots outputs = interpreter.run(inputs_);
     if (outputs.size() != program_.output_roles.size()) throw UserError("the graph's outputs are nested");
@@ -91,9 +88,10 @@ class Importer {
   }
 
  private:
-  void add_user_inputs() {
-    const Slots slots = declare_inputs(program_, builder_, symbols_);
+  void add_user_inputs(const Warn& warn) {
+    const Slots slots = declare_inputs(program_, archive_.manifest().is_exact, builder_, symbols_);
     add_guards(program_, slots, builder_);
+    guard_repeated_inputs(slots, warn);
     const auto arguments = program_.user_inputs();
     for (size_t i = 0; i < slots.size(); ++i) inputs_[arguments[i] - program_.graph.inputs.data()] = slots[i];
     size_t next = 0;
@@ -106,6 +104,34 @@ class Importer {
     graph_.positional = build_tree(program_.positional, make_leaf);
     graph_.keywords = build_tree(program_.keywords, make_leaf);
     for (const std::string& name : program_.argument_names) graph_.argument_names.push_back(printable(name));
+  }
+
+  void guard_repeated_inputs(const Slots& slots, const Warn& warn) {
+    const auto arguments = program_.user_inputs();
+    const auto name_of = [&](const Argument* input) { return input->as<Reference>()->name; };
+    const auto is_unread = [&](const Argument* input) {
+      return program_.graph.meta_of(*input) != nullptr &&
+             !survey_.of(program_.graph).used_names.contains(name_of(input));
+    };
+    if (archive_.manifest().is_exact || std::ranges::none_of(arguments, is_unread)) return;
+    const std::set<size_t> written = written_inputs(program_, survey_);
+    const auto is_written = [&](const Argument* input) {
+      return written.contains(input - program_.graph.inputs.data());
+    };
+    for (const auto& [first, second] : repeated_sample_inputs(archive_, program_)) {
+      const std::array both{arguments[first], arguments[second]};
+      const std::string names =
+          fmt::format("{} and {}", printable(name_of(both[0])), printable(name_of(both[1])));
+      if (std::ranges::any_of(both, is_written)) {
+        throw UserError(
+            "{} were one tensor in the export example, which the program writes. Export with ingot.export",
+            names);
+      }
+      require_equal_inputs(std::get<Alias>(slots[first]), std::get<Alias>(slots[second]), names);
+      warn(names +
+           " were one tensor in the export example, so calls where they differ are refused. ingot.export "
+           "tells them apart");
+    }
   }
 
   void add_weights() {
@@ -121,10 +147,14 @@ class Importer {
           input.as<Reference>() != nullptr && used_names.contains(input.as<Reference>()->name);
       // An unused name may be the only one that a state dict has for a tied weight.
       const bool is_external = options_.has_external_weights && role.is_in_state_dict;
-      if (!is_used && !is_external && !written.contains(i)) continue;
-      const bool is_written = written.contains(i) || options_.written_elsewhere.contains(role.target);
+      // Or the one under which another program writes it.
+      const auto shared = options_.shared_state.find(role.target);
+      const auto shared_as =
+          shared == options_.shared_state.end() ? std::nullopt : std::optional(shared->second);
+      const bool is_written = written.contains(i) || shared_as;
+      if (!is_used && !is_external && !is_written) continue;
       positions.push_back(i);
-      uses.push_back({role.target, program_.graph.meta_of(input), is_written, is_external});
+      uses.push_back({role.target, program_.graph.meta_of(input), is_written, is_external, shared_as});
     }
     const std::vector<Alias> aliases = declare_weights(uses, archive_, builder_);
     for (size_t i = 0; i < aliases.size(); ++i) inputs_[positions[i]] = aliases[i];
@@ -204,30 +234,94 @@ auto read_archive(const std::string& path, Read read) {
   }
 }
 
+Graph import_graph(Archive& archive, const ExportedProgram& program, const Warn& warn,
+                   const ImportOptions& options) {
+  Graph graph;
+  Importer(archive, program, options, graph).run(warn);
+  if (!program.guards && has_dynamic_input(graph) && !options.trusts_unguarded) {
+    throw UserError(
+        "it has dynamic sizes and comes from PyTorch before 2.9, which does not save its guards, so sizes "
+        "other than the example's may give wrong results. Export it with 2.9 or later or, if the model "
+        "never branches on a size, compile it with --trust-unguarded");
+  }
+  return graph;
+}
+
+void summarise(const ExportedProgram& program, const ImportOptions& options,
+               std::map<std::string, WeightSummary>& weights) {
+  const std::set<size_t> written = written_inputs(program, Survey(program.graph, options.custom_operators));
+  for (size_t i = 0; i < program.input_roles.size(); ++i) {
+    const Role& role = program.input_roles[i];
+    const TensorMeta* meta = program.graph.meta_of(program.graph.inputs[i]);
+    if (role.kind != Role::Kind::weight || meta == nullptr) continue;
+    const std::string type = fmt::format("{}[{}]", meta->dtype, fmt::join(example_layout(*meta).sizes, ", "));
+    WeightSummary& summary =
+        weights.try_emplace(role.target, WeightSummary{role.target, type, false}).first->second;
+    summary.is_written = summary.is_written || written.contains(i);
+  }
+}
+
+std::vector<WeightSummary> summarise_all(Archive& archive, const ExportedProgram& first,
+                                         const ImportOptions& options) {
+  std::map<std::string, WeightSummary> weights;
+  summarise(first, options, weights);
+  for (size_t i = 0; i < archive.manifest().alternatives.size(); ++i) {
+    const ExportedProgram program = archive.alternative(i)->program();
+    try {
+      summarise(program, options, weights);
+    } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): importing it says why it is left out.
+    }
+  }
+  std::vector<WeightSummary> all;
+  all.reserve(weights.size());
+  for (const auto& entry : weights) all.push_back(entry.second);
+  return all;
+}
+
+// The fixed sizes of an alternative's inputs are what users know it by.
+std::string describe_inputs(const ExportedProgram& program) {
+  std::vector<std::string> inputs;
+  for (const Argument* input : program.user_inputs()) {
+    if (const TensorMeta* meta = program.graph.meta_of(*input)) {
+      inputs.push_back(fmt::format("{}[{}]", printable(input->as<Reference>()->name),
+                                   fmt::join(example_layout(*meta).sizes, ", ")));
+    }
+  }
+  return fmt::format("{}", fmt::join(inputs, ", "));
+}
+
 }  // namespace
 
-Graph import_program(const std::string& path, const Warn& warn, const ImportOptions& options) {
-  return read_archive(path, [&](Archive& archive, const ExportedProgram& program) {
-    Graph graph;
-    Importer(archive, program, options, graph).run(warn);
-    if (!program.guards && has_dynamic_input(graph)) {
-      warn(fmt::format(
-          "{} has dynamic sizes and comes from PyTorch before 2.9, which does not save its guards. If the "
-          "model branches on a size, other sizes may give wrong results: export it with 2.9 or later",
-          path));
+std::vector<Graph> import_programs(const std::string& path, const Warn& warn, const ImportOptions& options) {
+  return read_archive(path, [&](Archive& archive, const ExportedProgram& first) {
+    // Intermediates differ from program to program.
+    const size_t count = options.returns_intermediates ? 0 : archive.manifest().alternatives.size();
+    ImportOptions sharing = options;
+    for (const WeightSummary& weight :
+         count > 0 ? summarise_all(archive, first, options) : std::vector<WeightSummary>()) {
+      if (weight.is_written) sharing.shared_state.try_emplace(weight.name, weight.name);
     }
-    return graph;
+    std::vector<Graph> graphs;
+    graphs.push_back(import_graph(archive, first, warn, sharing));
+    for (size_t i = 0; i < count; ++i) {
+      const auto alternative = archive.alternative(i);
+      const ExportedProgram program = alternative->program();
+      try {
+        Graph graph = import_graph(*alternative, program, warn, sharing);
+        require_same_interface(graphs[0], graph);
+        graphs.push_back(std::move(graph));
+      } catch (const UserError& error) {
+        warn(fmt::format("calls like ({}) are refused, since the program for them cannot be used: {}",
+                         describe_inputs(program), error.what()));
+      }
+    }
+    return graphs;
   });
 }
 
-std::set<std::string> written_weights(const std::string& path, const ImportOptions& options) {
-  return read_archive(path, [&](Archive& /*archive*/, const ExportedProgram& program) {
-    std::set<std::string> names;
-    for (const size_t input : written_inputs(program, Survey(program.graph, options.custom_operators))) {
-      const Role& role = program.input_roles[input];
-      if (role.kind == Role::Kind::weight) names.insert(role.target);
-    }
-    return names;
+WeightSummaries summarise_weights(const std::string& path, const ImportOptions& options) {
+  return read_archive(path, [&](Archive& archive, const ExportedProgram& program) {
+    return WeightSummaries{summarise_all(archive, program, options), archive.manifest().state_names};
   });
 }
 

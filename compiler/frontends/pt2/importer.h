@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -17,14 +18,28 @@ struct ImportOptions {
   bool has_external_weights = false;               // Gives the state dict's tensors their `keys`.
   std::vector<std::string> custom_operators = {};  // "mylib::shrink": each use becomes a HostCall.
   bool returns_intermediates = false;  // Adds the outputs "NUMBER/MODULE/NODE", in the program's order.
-  std::set<std::string> written_elsewhere =
-      {};  // These weights are state even if the program only reads them.
+  bool trusts_unguarded = false;  // Takes dynamic sizes from a file that lacks the guards of its tracing.
+  // These weights are state, under these names, even if the program only reads them.
+  std::map<std::string, std::string> shared_state = {};
 };
 
-Graph import_program(const std::string& path, const Warn& warn, const ImportOptions& options = {});
+// The program for the example, and then its alternatives: see alternatives.h.
+std::vector<Graph> import_programs(const std::string& path, const Warn& warn,
+                                   const ImportOptions& options = {});
 
-// The names of the parameters, buffers and constants that a program writes to.
-std::set<std::string> written_weights(const std::string& path, const ImportOptions& options);
+// A parameter, buffer or constant.
+struct WeightSummary {
+  std::string name;
+  std::string type;  // With its sizes.
+  bool is_written;
+};
+
+struct WeightSummaries {
+  std::vector<WeightSummary> weights;
+  std::optional<std::map<std::string, std::string>> state_names;  // As in the Manifest.
+};
+
+WeightSummaries summarise_weights(const std::string& path, const ImportOptions& options);
 
 // Row-major data. A Python number has rank 0, and is int64, float64 or boolean.
 struct DenseTensor {

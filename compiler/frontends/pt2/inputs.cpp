@@ -21,8 +21,8 @@ struct Dimension {
 
 class InputBinder {
  public:
-  InputBinder(const ExportedProgram& program, Builder& builder, Symbols& symbols)
-      : program_(program), builder_(builder), symbols_(symbols) {}
+  InputBinder(const ExportedProgram& program, bool has_exact_ranges, Builder& builder, Symbols& symbols)
+      : program_(program), has_exact_ranges_(has_exact_ranges), builder_(builder), symbols_(symbols) {}
 
   Slots declare() {
     const auto inputs = program_.user_inputs();
@@ -52,13 +52,13 @@ class InputBinder {
   }
 
   // Export records 2 as the least size of a dimension that it was told nothing about, and accepts 0 and 1.
-  static Interval relaxed(Interval range) {
+  Interval relaxed(Interval range) const {
     if (range.low > range.high)
       throw UserError("the file gives a size the empty range [{}, {}]", range.low, range.high);
-    return {range.low <= 2 ? std::min<int64_t>(range.low, 0) : range.low, range.high};
+    return {range.low <= 2 && !has_exact_ranges_ ? std::min<int64_t>(range.low, 0) : range.low, range.high};
   }
 
-  static Interval for_size(Interval range) { return relaxed({std::max<int64_t>(range.low, 0), range.high}); }
+  Interval for_size(Interval range) const { return relaxed({std::max<int64_t>(range.low, 0), range.high}); }
 
   Interval range_of(const std::string& key) const {
     const auto found = program_.ranges.find(key);
@@ -185,6 +185,7 @@ class InputBinder {
   }
 
   const ExportedProgram& program_;
+  bool has_exact_ranges_;
   Builder& builder_;
   Symbols& symbols_;
   std::deque<Dimension> dimensions_;
@@ -193,8 +194,22 @@ class InputBinder {
 
 }  // namespace
 
-Slots declare_inputs(const ExportedProgram& program, Builder& builder, Symbols& symbols) {
-  return InputBinder(program, builder, symbols).declare();
+Slots declare_inputs(const ExportedProgram& program, bool has_exact_ranges, Builder& builder,
+                     Symbols& symbols) {
+  return InputBinder(program, has_exact_ranges, builder, symbols).declare();
+}
+
+void require_equal_inputs(const Alias& a, const Alias& b, const std::string& names) {
+  const Tensor x = a.read(), y = b.read();
+  if (x.dtype() != y.dtype() || x.rank() != y.rank())
+    throw UserError("the sample inputs do not match the signature");
+  const Message why{
+      names + " were one tensor in the export example, so they must be equal. Export with ingot.export"};
+  for (int axis = 0; axis < x.rank(); ++axis) x.builder().require(x.size(axis) == y.size(axis), why);
+  const auto are_equal = [&](const Index& i) {
+    return x.at(i) == y.at(i) || (x.at(i) != x.at(i) && y.at(i) != y.at(i));
+  };
+  x.builder().check(x.shape(), are_equal, {}, why);
 }
 
 }  // namespace ingot::pt2

@@ -71,6 +71,28 @@ void describe_storage(const Storage& storage, const Symbols& symbols, NamedValue
   values["storage_start"] = start;
 }
 
+// Leaves out what cannot be evaluated.
+void describe_view(const TensorMeta* meta, const Symbols& symbols, NamedValues& values) {
+  if (meta == nullptr) return;
+  if (const Expr offset = symbols.evaluate(meta->offset); !offset.is_null())
+    values["recorded_offset"] = offset;
+  Values strides;
+  for (const Recorded& recorded : meta->strides) {
+    const Expr stride = symbols.evaluate(recorded);
+    if (stride.is_null()) return;
+    strides.emplace_back(stride);
+  }
+  values["recorded_strides"] = strides;
+}
+
+void postpone_squeeze(const ExportedNode& node, const aten::Call& call, SqueezedAxes& squeezed,
+                      NamedValues& values) {
+  const Tensor x = call.tensor("self");
+  const Axes axes =
+      squeezed.postpone(node, x, call.has("dim") ? call.axes("dim", x.rank()) : identity_order(x.rank()));
+  values["dim"] = Values(axes.begin(), axes.end());
+}
+
 // Autocast's conversions are not in the graph, but the type that they lead to is.
 void autocast(Value& value, DType type) {
   if (auto* list = std::get_if<Values>(&value)) {
@@ -110,13 +132,16 @@ Slots Interpreter::run(const Slots& inputs) {
   for (const ExportedNode* node : survey_.of(graph_).live_nodes) run_node(*node);
   builder_.set_origin(origin);
   Slots outputs;
-  for (const Argument* output : leaves_of(graph_.outputs)) outputs.push_back(slot_of(*output));
+  for (const Argument* output : leaves_of(graph_.outputs)) {
+    squeezed_axes_.require_rank(*output);
+    outputs.push_back(slot_of(*output));
+  }
   return outputs;
 }
 
 Slots Interpreter::run_subgraph(const ExportedGraph& graph, const Slots& inputs,
                                 std::optional<bool> is_autocast) const {
-  return Interpreter(graph, survey_, builder_, symbols_, warn_, is_autocast.value_or(is_autocast_))
+  return Interpreter(graph, survey_, builder_, symbols_, short_sizes_, is_autocast.value_or(is_autocast_))
       .run(inputs);
 }
 
@@ -155,8 +180,8 @@ void Interpreter::run_node(const ExportedNode& node) {
   const auto origin = origin_of(node);
   builder_.set_origin(origin);
   try {
+    squeezed_axes_.pass_through(graph_, node);
     bind_results(node, results_of(node));
-    builder_.set_stretchable({});
   } catch (const NodeError&) {
     throw;
   } catch (const UserError& error) {
@@ -193,7 +218,6 @@ Expr Interpreter::call_number_function(const ExportedNode& node, const NumberFun
 }
 
 Slots Interpreter::call_operator(const ExportedNode& node, const aten::Operator& op) {
-  builder_.set_stretchable(short_sizes_.note_call(graph_, node, op));
   const auto outputs = leaves_of(node.outputs);
   NamedValues arguments;
   for (size_t i = 0; i < op.parameters.size(); ++i) {
@@ -205,12 +229,21 @@ Slots Interpreter::call_operator(const ExportedNode& node, const aten::Operator&
   }
   if (const Argument* self = node.input("self"); self != nullptr && has_parameter(op, "storage")) {
     describe_storage(alias_of(*self).storage(), symbols_, arguments);
+    describe_view(graph_.meta_of(*self), symbols_, arguments);
   } else if (is_autocast_ && !outputs.empty() && !may_alias(graph_, node, op)) {
     autocast(op, graph_.meta_of(*outputs[0]), arguments);
   }
-  const aten::Call call(builder_, with_defaults(op, std::move(arguments)));
+  arguments = with_defaults(op, std::move(arguments));
+  if (op.name.starts_with("squeeze."))
+    postpone_squeeze(node, aten::Call(builder_, arguments), squeezed_axes_, arguments);
+  const aten::Call call(builder_, std::move(arguments));
+  if (op.name == "_assert_scalar.default" &&
+      short_sizes_.only_bounds_counts(builder_, cast(call.scalar("self"), DType::boolean))) {
+    return {};
+  }
   Values values;
   flatten(op.function(call), values);
+  if (op.name == "torchvision::nms.default") short_sizes_.note_count(values.at(0).as<Tensor>()->size(0));
   for (const auto& [name, value] : call.writes()) alias_of(*node.input(name)).write(value);
   return written_by(node, op).empty() ? pure_results(node, op, values) : write_results(node, op, values);
 }
@@ -265,7 +298,7 @@ void Interpreter::bind_results(const ExportedNode& node, const Slots& results) {
     const Slot result = i < results.size() ? results[i] : Slot();
     const TensorMeta* meta = graph_.meta_of(*outputs[i]);
     if (const auto* alias = std::get_if<Alias>(&result); alias != nullptr && meta != nullptr) {
-      check_result(output->name, *meta, alias->read());
+      check_result(*meta, alias->read());
       if (noted_ != nullptr) {
         noted_->push_back(
             {fmt::format("{:05}/{}/{}", noted_->size(), builder_.origin()->module, printable(output->name)),
@@ -281,7 +314,7 @@ void Interpreter::bind_results(const ExportedNode& node, const Slots& results) {
   }
 }
 
-void Interpreter::check_result(std::string_view name, const TensorMeta& meta, Tensor result) {
+void Interpreter::check_result(const TensorMeta& meta, Tensor result) {
   Exprs ours;
   Exprs theirs;
   for (const Expr size : result.shape()) ours.push_back(at_example(size));
@@ -293,22 +326,8 @@ void Interpreter::check_result(std::string_view name, const TensorMeta& meta, Te
   }
   for (size_t i = 0; i < meta.sizes.size(); ++i) {
     symbols_.learn(meta.sizes[i], result.shape()[i]);
-    check_short_size(name, meta.sizes[i], result.shape()[i]);
+    short_sizes_.guard(builder_, meta.sizes[i], result.shape()[i]);
   }
-}
-
-void Interpreter::check_short_size(std::string_view tensor, const Recorded& recorded, Expr size) {
-  // Export may give a broadcast's result the short size. It computes later reads of it from that formula.
-  const Expr claimed = builder_.stretchable().empty() ? Expr() : symbols_.evaluate(recorded);
-  if (!claimed.is_null() && is_short_size(recorded, claimed))
-    builder_.require(claimed != 1 || size == 1, {"export took a size of {} to equal {}", {claimed, size}});
-  if (!is_short_size(recorded, size)) return;
-  short_sizes_.note_size(tensor, recorded, size);
-  const std::string& source = builder_.origin()->source;
-  warn_(
-      fmt::format("export took the size {} to be always {}. If the model uses that size as a number, an "
-                  "input with a size of 1 may give a wrong result, as it does in the exported module{}",
-                  to_string(size), to_string(recorded.example), source.empty() ? "" : "\n  at " + source));
 }
 
 }  // namespace ingot::pt2

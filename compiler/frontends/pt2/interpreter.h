@@ -4,6 +4,7 @@
 #include "compiler/frontends/pt2/aliasing.h"
 #include "compiler/frontends/pt2/importer.h"
 #include "compiler/frontends/pt2/sizes/short_sizes.h"
+#include "compiler/frontends/pt2/sizes/squeezed_axes.h"
 #include "compiler/frontends/pt2/sizes/symbols.h"
 #include "compiler/frontends/pt2/survey.h"
 
@@ -13,21 +14,20 @@ namespace ingot::pt2 {
 class Interpreter {
  public:
   Interpreter(const ExportedGraph& graph, const Survey& survey, Builder& builder, Symbols symbols,
-              const Warn& warn, bool is_autocast = false)
+              ShortSizes& short_sizes, bool is_autocast = false)
       : graph_(graph),
         survey_(survey),
         builder_(builder),
         symbols_(std::move(symbols)),
-        warn_(warn),
-        is_autocast_(is_autocast) {}
+        short_sizes_(short_sizes),
+        is_autocast_(is_autocast),
+        squeezed_axes_(builder) {}
 
   // Gives a slot for each leaf of the graph's outputs.
   Slots run(const Slots& inputs);
 
   // Makes `run` list each tensor that this graph's own nodes give.
   void note_tensors_in(std::vector<GraphOutput>& tensors) { noted_ = &tensors; }
-
-  ShortSizes& short_sizes() { return short_sizes_; }
 
   // For control flow.
 
@@ -52,18 +52,17 @@ class Interpreter {
   aten::Value value_of(const Argument& argument) const;
   Alias alias_of(const Argument& argument) const;
   void bind_results(const ExportedNode& node, const Slots& results);
-  void check_result(std::string_view name, const TensorMeta& meta, Tensor result);
-  void check_short_size(std::string_view tensor, const Recorded& recorded, Expr size);
+  void check_result(const TensorMeta& meta, Tensor result);
 
   const ExportedGraph& graph_;
   const Survey& survey_;
   Builder& builder_;
   Symbols symbols_;  // A copy, since what a subgraph learns is not valid after it.
-  const Warn& warn_;
+  ShortSizes& short_sizes_;
   bool is_autocast_;
   std::vector<GraphOutput>* noted_ = nullptr;
   VmapLevels vmap_;
-  ShortSizes short_sizes_;
+  SqueezedAxes squeezed_axes_;
   std::unordered_map<std::string_view, Slot> slots_;
 };
 

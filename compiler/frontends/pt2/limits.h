@@ -9,6 +9,7 @@ namespace ingot::pt2::limits {
 constexpr size_t json_bytes = size_t{256} << 20;
 constexpr size_t json_values = 20'000'000;
 constexpr size_t nodes = 500'000;
+constexpr size_t alternatives = 64;  // Programs for other sizes.
 constexpr size_t rank = 32;
 constexpr int subgraph_depth = 16;
 constexpr int tree_depth = 64;  // Of nested arguments and results.

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ingot._export import Exported
 from ingot._native import Error
 
 
@@ -22,14 +23,39 @@ def find_command() -> str:
     raise Error("the ingot command is not installed")
 
 
-def archive_of(program: Any, spare_path: Path) -> str:
-    if isinstance(program, str | os.PathLike):
-        return os.path.abspath(program)
+def programs_in(source: Any) -> Sequence[Any]:
+    if isinstance(source, Exported):
+        return source._programs
     torch = sys.modules.get("torch")
-    if torch is None or not isinstance(program, torch.export.ExportedProgram):
-        raise Error(f"expected what torch.export.export returns, or a .pt2 file's path, not {type(program).__name__}")
-    torch.export.save(program, spare_path)
-    return str(spare_path)
+    if torch is None or not isinstance(source, torch.export.ExportedProgram):
+        expected = "what ingot.export or torch.export.export returns, or a .pt2 file's path"
+        raise Error(f"expected {expected}, not {type(source).__name__}")
+    return [source]
+
+
+def archives_of(sources: Mapping[str, Any], folder: Path, trust_unguarded: bool) -> dict[str, Path]:
+    """A file for each entry point. Those that are not files yet are written to `folder`."""
+    live = {name: programs_in(each) for name, each in sources.items() if not isinstance(each, str | os.PathLike)}
+    paths = {
+        name: folder / f"{index}.pt2" if name in live else Path(os.path.abspath(source))
+        for index, (name, source) in enumerate(sources.items())
+    }
+    if not live:
+        return paths
+    from ingot._exporting import graphs, saving, shared_state
+
+    if not trust_unguarded and any(graphs.lost_its_guards(programs[0]) for programs in live.values()):
+        raise Error(
+            "the program was loaded and then decomposed, which loses its guards, so other sizes than the example's may "
+            "give wrong results. Compile it as it was loaded or, if the model never branches on a size, pass "
+            "trust_unguarded=True"
+        )
+    # Loading makes new tensors, so what such a program shared is known only by name.
+    traced = {name: programs for name, programs in live.items() if not graphs.was_loaded(programs[0])}
+    names = shared_state.state_names(traced) if len(traced) > 1 else {}
+    for name, programs in live.items():
+        saving.save(programs, paths[name], is_exact=isinstance(sources[name], Exported), state_names=names.get(name))
+    return paths
 
 
 def compile(
@@ -44,6 +70,8 @@ def compile(
     fuse: bool = True,
     weights: str = "embedded",
     custom_ops: Sequence[str] = (),
+    trust_unguarded: bool = False,
+    rename_state: Sequence[str] = (),
 ) -> None:
     """Compiles an exported program or a .pt2 file, or a dict of them by entry point, into the library `path`."""
     options = [f"--output={os.fspath(path)}", f"--device={device}", f"--weights={weights}"]
@@ -56,12 +84,15 @@ def compile(
         options.append("--tf32")
     if not fuse:
         options.append("--no-fuse")
+    if trust_unguarded:
+        options.append("--trust-unguarded")
+    options += [
+        f"--rename-state={each}" for each in ([rename_state] if isinstance(rename_state, str) else rename_state)
+    ]
     programs = program if isinstance(program, Mapping) else {"forward": program}
     with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
-        sources = [
-            f"{name}={archive_of(source, Path(folder, f'{index}.pt2'))}"
-            for index, (name, source) in enumerate(programs.items())
-        ]
+        archives = archives_of(programs, Path(folder), trust_unguarded)
+        sources = [f"{name}={archive}" for name, archive in archives.items()]
         command = [find_command(), "compile", *options, "--", *sources]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:

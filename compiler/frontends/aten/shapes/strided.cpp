@@ -2,7 +2,10 @@
 //   storage          the tensor that owns the memory, of which `self` is a view;
 //   storage_order    its axes, from the largest stride to the smallest;
 //   storage_strides  its strides, or none if it has neither gaps nor overlap;
-//   storage_start    the address of its first element.
+//   storage_start    the address of its first element;
+//   recorded_offset, recorded_strides
+//                    those of `self` in the file, or None: no subscript shows the offset of an empty tensor,
+//                    or the stride of an axis with one element.
 #include "compiler/frontends/aten/families.h"
 #include "compiler/support/error.h"
 
@@ -36,7 +39,18 @@ class Memory {
     return start_ + flatten_index(in_order(place), in_order(owner_.shape()));
   }
 
-  Expr first_address() const { return address_of(Index(self_.rank(), 0)); }
+  Expr first_address(const Call& call) const {
+    return traced_unless(self_.numel() > 0, address_of(Index(self_.rank(), 0)),
+                         call.has("recorded_offset") ? call.size("recorded_offset") : Expr());
+  }
+
+  Expr stride(const Call& call, int axis) const {
+    const Index origin(self_.rank(), 0);
+    const Exprs recorded = call.has("recorded_strides") ? call.sizes("recorded_strides") : Exprs();
+    return traced_unless(self_.numel() > 0 && self_.size(axis) > 1,
+                         address_of(with(origin, axis, 1)) - address_of(origin),
+                         axis < std::ssize(recorded) ? recorded[axis] : Expr());
+  }
 
   Tensor strided(const Call& call) const {
     const Shape shape = call.sizes("size");
@@ -44,7 +58,8 @@ class Memory {
     if (shape.size() != strides.size()) throw UserError("the sizes and strides differ in number");
     for (const Expr stride : strides)
       call.builder().require(stride >= 0, {"a stride is {} but must not be negative", {stride}});
-    const Expr first = (call.has("storage_offset") ? call.size("storage_offset") : first_address()) - start_;
+    const Expr first =
+        (call.has("storage_offset") ? call.size("storage_offset") : first_address(call)) - start_;
     return strides_.empty() ? view_of_dense(shape, strides, first) : view_with_gaps(shape, strides, first);
   }
 
@@ -56,6 +71,14 @@ class Memory {
   }
 
  private:
+  Expr traced_unless(Expr is_shown, Expr derived, Expr recorded) const {
+    Builder& builder = owner_.builder();
+    if (!recorded.is_null())
+      return same(derived, recorded) ? derived : builder.simplify(select(is_shown, derived, recorded));
+    builder.require(is_shown, {"the file does not tell where a view with so few elements lies in memory"});
+    return derived;
+  }
+
   Exprs in_order(const Exprs& list) const {
     Exprs ordered;
     for (const int axis : order_) ordered.push_back(list[axis]);
@@ -103,13 +126,13 @@ class Memory {
 Value stride_of(const Call& call) {
   const int rank = call.tensor("self").rank();
   if (rank == 0) throw UserError("a tensor of rank 0 has no strides");
-  const Memory memory(call);
-  return memory.address_of(with(Index(rank, 0), call.axis("dim", rank), 1)) - memory.first_address();
+  return Memory(call).stride(call, call.axis("dim", rank));
 }
 
 std::string schema(std::string_view name, std::string_view parameters, std::string_view result) {
   return fmt::format(
-      "{}({}, Tensor storage, int[] storage_order, SymInt[] storage_strides, SymInt storage_start) -> {}",
+      "{}({}, Tensor storage, int[] storage_order, SymInt[] storage_strides, SymInt storage_start, "
+      "SymInt? recorded_offset=None, SymInt[]? recorded_strides=None) -> {}",
       name, parameters, result);
 }
 
@@ -123,7 +146,7 @@ void add_strided_operators(Registry& registry) {
                [](const Call& call) { return Memory(call).scattered(call); });
   registry.add(schema("sym_stride.int", "Tensor self, int dim", "SymInt"), stride_of);
   registry.add(schema("sym_storage_offset", "Tensor self", "SymInt"),
-               [](const Call& call) { return Memory(call).first_address(); });
+               [](const Call& call) { return Memory(call).first_address(call); });
 }
 
 }  // namespace ingot::aten

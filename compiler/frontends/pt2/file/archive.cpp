@@ -102,11 +102,29 @@ void Archive::locate_package(const std::string& root) {
   program_entry_ = root + "models/" + name + ".json";
   samples_entry_ = root + "data/sample_inputs/" + name + ".pt";
   weight_stems_ = {root + "data/weights/" + name, root + "data/constants/" + name};
+  additions_folder_ = root + "ingot/";
+  if (const std::string entry = additions_folder_ + "manifest.json"; zip_.has(entry))
+    manifest_ = parse_manifest(zip_.read(entry).view());
+}
+
+std::unique_ptr<Archive> Archive::alternative(size_t number) {
+  auto archive =
+      std::make_unique<Archive>(zip_.read(fmt::format("{}alternative_{}", additions_folder_, number)));
+  archive->manifest_ = manifest_;
+  archive->first_ = this;
+  archive->own_weights_ = manifest_.alternatives.at(number);
+  return archive;
 }
 
 ExportedProgram Archive::program() { return parse_program(zip_.read(program_entry_).view()); }
 
 StoredTensor Archive::weight(const std::string& name) {
+  if (first_ != nullptr && !own_weights_.contains(name)) {
+    StoredTensor tensor = first_->weight(name);
+    const std::string shared = std::exchange(tensor.storage, "first:" + tensor.storage);
+    storages_[tensor.storage] = [this, shared] { return first_->storage(shared); };
+    return tensor;
+  }
   index_weights();
   const auto found = weights_.find(name);
   if (found == weights_.end()) throw UserError("the file does not hold it");

@@ -14,6 +14,10 @@ class Archive {
   explicit Archive(const Bytes& file);
 
   ExportedProgram program();
+  const Manifest& manifest() const { return manifest_; }
+
+  // One of the manifest's. It must not outlive this archive, whose weights it shares.
+  std::unique_ptr<Archive> alternative(size_t number);
 
   // A parameter, buffer or constant, by its name in the module, and the storage that such a tensor names.
   StoredTensor weight(const std::string& name);
@@ -29,6 +33,10 @@ class Archive {
   void index_pickled(const std::string& entry);
 
   Zip zip_;
+  Manifest manifest_;
+  Archive* first_ = nullptr;  // Of an alternative.
+  std::set<std::string> own_weights_;
+  std::string additions_folder_;
   std::string program_entry_;
   std::string samples_entry_;
   std::vector<std::string> weight_stems_;  // Of the entries for the weights and for the constants.

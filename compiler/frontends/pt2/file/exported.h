@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <unordered_map>
 #include <variant>
 
@@ -116,6 +117,16 @@ struct RawWeight {
   std::optional<TensorMeta> meta;  // Absent for a pickled object.
 };
 
+// What ingot's Python package adds to a file, as ingot/manifest.json.
+struct Manifest {
+  bool is_exact = false;  // The ranges and guards hold all that tracing assumed, also about sizes 0 and 1.
+  // For each archive ingot/alternative_N, the weights that it holds. The others are the first program's.
+  std::vector<std::set<std::string>> alternatives;
+  // For several entry points compiled from Python: a name for each weight that only the same tensor has.
+  std::optional<std::map<std::string, std::string>> state_names;
+};
+
+Manifest parse_manifest(std::string_view json);
 ExportedProgram parse_program(std::string_view json);
 std::vector<RawWeight> parse_weight_config(std::string_view json);
 

@@ -383,6 +383,19 @@ std::vector<RawWeight> read_weight_config(const Json& json) {
   return weights;
 }
 
+Manifest read_manifest(const Json& json) {
+  if (integer_of(json.at("format")) != 1) throw UserError("the file was saved by a newer ingot");
+  Manifest manifest;
+  manifest.is_exact = json.at("exact").get<bool>();
+  if (json.at("alternatives").size() > limits::alternatives)
+    throw UserError("the file has more than {} programs for other sizes", limits::alternatives);
+  for (const Json& alternative : json.at("alternatives"))
+    manifest.alternatives.push_back(alternative.at("own_weights").get<std::set<std::string>>());
+  if (const Json& names = optional_field(json, "state_names"); !names.is_null())
+    manifest.state_names = names.get<std::map<std::string, std::string>>();
+  return manifest;
+}
+
 template <class Read>
 auto parse_with(std::string_view text, Read read) {
   try {
@@ -394,6 +407,8 @@ auto parse_with(std::string_view text, Read read) {
 }
 
 }  // namespace
+
+Manifest parse_manifest(std::string_view json) { return parse_with(json, read_manifest); }
 
 ExportedProgram parse_program(std::string_view json) { return parse_with(json, read_program); }
 

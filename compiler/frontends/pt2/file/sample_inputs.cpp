@@ -1,5 +1,6 @@
 // Reads the example that a program was exported with.
-#include "compiler/frontends/pt2/file/archive.h"
+#include "compiler/frontends/pt2/file/sample_inputs.h"
+
 #include "compiler/frontends/pt2/file/saved_tensors.h"
 #include "compiler/frontends/pt2/importer.h"
 #include "compiler/support/error.h"
@@ -27,7 +28,32 @@ void flatten(const Pickled& object, const TreeSpec& spec, std::vector<const Pick
   for (size_t i = 0; i < children.size(); ++i) flatten(*children[i], spec.children[i], leaves);
 }
 
+std::vector<const Pickled*> leaves_in(const TorchFile& file, const ExportedProgram& program) {
+  std::vector<const Pickled*> leaves;
+  flatten(file.root().at(0), program.positional, leaves);
+  flatten(file.root().at(1), program.keywords, leaves);
+  return leaves;
+}
+
 }  // namespace
+
+std::vector<std::pair<size_t, size_t>> repeated_sample_inputs(Archive& archive,
+                                                              const ExportedProgram& program) try {
+  const auto file = archive.samples();
+  if (file == nullptr) return {};
+  const auto leaves = leaves_in(*file, program);
+  const auto inputs = program.user_inputs();
+  std::map<const Pickled*, size_t> firsts;
+  std::vector<std::pair<size_t, size_t>> repeats;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (program.graph.meta_of(*inputs[i]) == nullptr) continue;
+    if (const size_t first = firsts.try_emplace(leaves[i], i).first->second; first != i)
+      repeats.emplace_back(first, i);
+  }
+  return repeats;
+} catch (const UserError&) {
+  return {};
+}
 
 std::optional<std::vector<DenseTensor>> sample_inputs(const std::string& path) {
   try {
@@ -35,9 +61,7 @@ std::optional<std::vector<DenseTensor>> sample_inputs(const std::string& path) {
     const auto file = archive.samples();
     if (file == nullptr) return std::nullopt;
     const ExportedProgram program = archive.program();
-    std::vector<const Pickled*> leaves;
-    flatten(file->root().at(0), program.positional, leaves);
-    flatten(file->root().at(1), program.keywords, leaves);
+    const auto leaves = leaves_in(*file, program);
     const auto inputs = program.user_inputs();
     std::vector<DenseTensor> samples;
     for (size_t i = 0; i < inputs.size(); ++i) {

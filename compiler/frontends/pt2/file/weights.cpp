@@ -103,10 +103,15 @@ Tensor make_constant(const Weight& weight, bool is_external, Builder& builder) {
                  weight);
 }
 
-// State and external weights are found by name, so theirs stay exactly as the module has them.
-Tensor make_state(const Weight& weight, Builder& builder) {
+// State and external weights are found by name, so theirs stay exactly as the module has them. Programs may
+// use different names of one tensor, and must agree on the state's.
+Tensor make_state(const Weight& weight, const Cluster& cluster, Builder& builder) {
+  std::set<std::string> shared;
+  for (const Weight* each : cluster) {
+    if (const auto& name = each->use->shared_as) shared.insert(*name);
+  }
   return builder.state(dense_bytes(weight.tensor, weight.storage), weight.tensor.dtype, weight.shape(),
-                       weight.use->name);
+                       shared.empty() ? weight.use->name : *shared.begin());
 }
 
 // Different views of memory that one of them writes to: the state is that memory, flat.
@@ -126,7 +131,7 @@ void share_state(const Cluster& cluster, Builder& builder) {
     end = std::max(end, weight->tensor.layout.offset + weight->tensor.layout.span());
   }
   whole.tensor.layout = {{end - start}, {1}, start};
-  const Alias flat(make_state(whole, builder), nullptr);
+  const Alias flat(make_state(whole, cluster, builder), nullptr);
   for (Weight* weight : cluster) weight->alias = flat.view(view_in(flat.read(), start, *weight));
 }
 
@@ -137,7 +142,7 @@ Tensor make_tied(const Weight& weight, const Cluster& cluster, bool is_written, 
     if (other->use->is_external && other->is_tied_to(weight)) keys.push_back(other->use->name);
   }
   const Tensor made =
-      is_written ? make_state(weight, builder) : make_constant(weight, !keys.empty(), builder);
+      is_written ? make_state(weight, cluster, builder) : make_constant(weight, !keys.empty(), builder);
   Primitive& primitive = builder.graph().nodes[made.id()].primitive;
   if (auto* constant = std::get_if<prim::Constant>(&primitive)) constant->keys = keys;
   if (auto* state = std::get_if<prim::State>(&primitive)) state->keys = keys;

@@ -11,6 +11,7 @@ struct WeightUse {
   const TensorMeta* meta;  // As the graph expects it.
   bool is_written;
   bool is_external;
+  std::optional<std::string> shared_as;  // The name of the state, if other programs have it too.
 };
 
 // An alias for each use. A written weight is state, and any other a constant. Tied weights are one node.

@@ -55,6 +55,7 @@ constexpr auto sympy_heads = std::to_array<std::pair<std::string_view, std::stri
     {"Pow", "pow"}, {"PowByNatural", "pow"}, {"FloatPow", "pow"},
     {"ToFloat", "float"}, {"IntTrueDiv", "truediv"}, {"FloatTrueDiv", "truediv"},
     {"TruncToInt", "trunc"}, {"CeilToInt", "ceil"}, {"FloorToInt", "floor"}, {"RoundToInt", "round"},
+    {"RoundDecimal", "round"},
     {"ceiling", "ceil"}, {"And", "and_"}, {"Or", "or_"}, {"Not", "not_"}, {"Where", "sym_ite"},
     {"Equality", "eq"}, {"Unequality", "ne"}, {"Eq", "eq"}, {"Ne", "ne"},
     {"StrictLessThan", "lt"}, {"StrictGreaterThan", "gt"}, {"LessThan", "le"}, {"GreaterThan", "ge"},

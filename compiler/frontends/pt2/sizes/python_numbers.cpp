@@ -71,6 +71,29 @@ Expr power(const Exprs& x, const Require& require) {
   return result;
 }
 
+// Python rounds the exact value, where `x * 10**digits` is rounded already and may look like a tie.
+Expr round_to_digits(Expr x, Expr digits) {
+  constexpr int64_t most_digits = 18;
+  const auto count = digits.as_int();
+  if (!count || *count > most_digits || *count < -most_digits)
+    throw UserError("round takes a constant number of digits from -{0} to {0}", most_digits);
+  int64_t unit = 1;
+  for (int64_t i = 0; i < std::abs(*count); ++i) unit *= 10;
+  if (!is_float(x.dtype())) {
+    const Expr whole = to_number(x);
+    if (*count >= 0) return whole;
+    const Expr twice_rest = 2 * (whole % unit) + whole / unit % 2;  // An odd quotient tips a tie.
+    return (whole / unit + select(twice_rest > unit, Expr(1), Expr(0))) * unit;
+  }
+  const Expr scale = real(static_cast<double>(unit), DType::f64);
+  const Expr scaled = *count >= 0 ? x * scale : x / scale;
+  const Expr error = *count >= 0 ? fma(x, scale, -scaled) : fma(-scaled, scale, x);
+  const Expr is_false_tie = scaled - floor(scaled) == 0.5 && error != 0;
+  const Expr whole =
+      select(is_false_tie, select(error > 0, scaled + 0.5, scaled - 0.5), apply(Op::round, {scaled}));
+  return select(abs(scaled) < 0x1p53, *count >= 0 ? whole / scale : whole * scale, x);
+}
+
 // `torch.sym_max` is Python's max, which keeps its first argument when the comparison with NaN fails.
 Expr extreme(Op op, Expr a, Expr b) {
   if (!is_float(a.dtype())) return apply(op, {a, b});
@@ -189,6 +212,7 @@ bool is_python_function(std::string_view name) { return find_function(name) != n
 Expr call_python(std::string_view name, const Exprs& arguments, const Require& require) {
   const PythonFunction* function = find_function(name);
   if (function == nullptr) throw UserError("the function '{}' is not supported", name);
+  if (name == "round" && arguments.size() == 2) return round_to_digits(arguments[0], arguments[1]);
   if (arguments.size() == function->arity) return function->body(arguments, require);
   if (!function->folds || arguments.empty()) {
     throw UserError("the function '{}' takes {} arguments, not {}", name, function->arity, arguments.size());

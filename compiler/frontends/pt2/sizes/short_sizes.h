@@ -1,42 +1,33 @@
-// Tracing takes dynamic sizes to be 2 or more. It so holds a size such as min(2, n) to be constant, and
-// records no guard for it, although a smaller input makes it shorter.
+// torch.export takes dynamic sizes, and the count of torchvision's nms, to be 2 or more. It so holds a size
+// such as min(2, n) to be constant, and records no guard for it, although a smaller input makes it shorter.
+// The model may have used the size as a number, which is then bare in the file.
 #pragma once
 
-#include "compiler/frontends/aten/registry.h"
 #include "compiler/frontends/pt2/file/exported.h"
+#include "compiler/graph/builder.h"
 
 namespace ingot::pt2 {
 
-// `size` is ingot's own formula for what the file has as `recorded`.
-bool is_short_size(const Recorded& recorded, Expr size);
-
-// Where a short size is 1, eager broadcasts it. But the model may have read it as a number, which is bare in
-// the file: the other size in `d * w[:len(d)]` would have been 1 too. This tells where that cannot be.
 class ShortSizes {
  public:
-  // For an input whose shape was settled before tracing began.
-  void note_input(const Argument& input);
+  // An exact program was traced without that assumption.
+  explicit ShortSizes(bool is_exact) : is_exact_(is_exact) {}
 
-  // Gives the short sizes that the call may stretch.
-  Exprs note_call(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op);
+  // Refuses the calls in which `size`, ingot's own formula, is shorter than the file has it.
+  void guard(Builder& builder, const Recorded& recorded, Expr size) const;
 
-  // For a short size of the latest call's result.
-  void note_size(std::string_view tensor, const Recorded& recorded, Expr size);
+  // For a size from data that tracing took to be 2 or more.
+  void note_count(Expr count);
+
+  // Whether an assertion says no more than that.
+  bool only_bounds_counts(const Builder& builder, Expr condition) const;
 
  private:
-  using Time = size_t;  // Counts calls.
-  static constexpr Time untrusted = std::numeric_limits<Time>::max();
+  bool is_count(Expr symbol) const;
+  Expr with_traced_sizes(Expr size, const std::function<Expr(Expr)>& replace) const;
 
-  struct History {
-    Time shaped_at = untrusted;  // The last call at which a bare number may have entered the shape.
-    Exprs short_sizes;
-  };
-
-  History of_arguments(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op);
-
-  Time now_ = 0;
-  std::unordered_map<std::string_view, History> tensors_;
-  std::map<Expr, Time, ExprOrder> readable_since_;  // For a symbol, when a short size first had it.
+  bool is_exact_;
+  Exprs counts_;
 };
 
 }  // namespace ingot::pt2
