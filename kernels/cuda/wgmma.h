@@ -36,7 +36,8 @@ INGOT_INLINE void wait() {
 template <class T, int groups>
 INGOT_INLINE void pin(T (&values)[groups][4]) {
 #pragma unroll
-  for (auto& v : values) {
+  for (int group = 0; group < groups; ++group) {
+    T(&v)[4] = values[group];
     if constexpr (is_same<T, f32>) {
       asm volatile("" : "+f"(v[0]), "+f"(v[1]), "+f"(v[2]), "+f"(v[3])::"memory");
     } else {
