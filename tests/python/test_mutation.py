@@ -165,6 +165,53 @@ def test_a_write_that_hangs_on_misrecorded_strides_is_refused(tmp_path):
     assert_like_eager(compiled(tmp_path, lambda x: clear(x, True), (x,)), lambda x: clear(x, True), x)
 
 
+def read_with_strides(y):
+    return y.relu().as_strided((5, 4), (7, 2))
+
+
+def read_with_strides_in_a_region(y):
+    with torch.autocast("cpu", enabled=False):
+        return read_with_strides(y)
+
+
+def written_through_a_reshape(y):
+    y.flatten(1).zero_()
+    return y
+
+
+def written_under_a_reshape(y):
+    flat = y.flatten(1)
+    y.zero_()
+    return flat
+
+
+class AfterConvolution(torch.nn.Module):
+    """Eager's result has its channels last, and export records a row-major one."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.convolve = function, torch.nn.Conv3d(16, 16, 3).to(memory_format=torch.channels_last_3d)
+
+    def forward(self, x):
+        return self.function(self.convolve(x))
+
+
+@pytest.mark.parametrize(
+    "function", [read_with_strides, read_with_strides_in_a_region, written_through_a_reshape, written_under_a_reshape]
+)
+def test_what_hangs_on_a_convolutions_misrecorded_strides_is_refused(tmp_path, function):
+    x = torch.randn(2, 16, 6, 8, 8)
+    with pytest.raises(ingot.Error, match=r"channels-last convolution. Call .clone\(memory_format"):
+        compiled(tmp_path, AfterConvolution(function), (x,))
+    mended = AfterConvolution(lambda y: function(y.clone(memory_format=torch.contiguous_format)))
+    assert_like_eager(compiled(tmp_path, mended, (x,)), mended, x)
+
+
+def test_writes_that_no_layout_decides_follow_a_channels_last_convolution(tmp_path):
+    x, module = torch.randn(2, 16, 6, 8, 8), AfterConvolution(lambda y: y.relu_().flatten(1).add_(1).t().mul_(2))
+    assert_like_eager(compiled(tmp_path, module, (x,)), module, x)
+
+
 def test_scatters_add_16_bit_floats_in_float32(tmp_path):
     function = lambda total, places, terms: total.scatter_add(0, places, terms)
     args = torch.zeros(2).bfloat16(), torch.zeros(1000, dtype=torch.int64), torch.ones(1000).bfloat16()

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "compiler/frontends/pt2/aliasing.h"
+#include "compiler/frontends/pt2/convolution_layouts.h"
 #include "compiler/frontends/pt2/doubtful_layouts.h"
 #include "compiler/frontends/pt2/origin.h"
 #include "compiler/frontends/pt2/sizes/python_numbers.h"
@@ -158,6 +159,7 @@ Survey::Survey(const ExportedGraph& graph, std::vector<std::string> custom_opera
   std::map<std::string, std::vector<const ExportedNode*>> uses;
   find_unsupported(graph, uses);
   if (!uses.empty()) refuse(uses);
+  check_convolution_layouts(graph, *this);
 }
 
 void Survey::survey(const ExportedGraph& graph) {
