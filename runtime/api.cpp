@@ -44,8 +44,18 @@ IngotStatus with_context(IngotContext* handle, Work work) {
   return on_device(context, [&] { work(context); });
 }
 
+// Leaves the context's stream alone, which may be gone or capturing by now, unless `work` enters the device.
+template <class Work>
+IngotStatus without_stream(IngotContext* handle, Work work) {
+  if (handle == nullptr) return INGOT_REFUSED;
+  Context& context = *object_of(handle);
+  context.report.clear();
+  work(context);
+  return context.report.status();
+}
+
 IngotStatus state_create(IngotContext* handle, IngotState** state) {
-  return with_context(handle, [&](Context& context) {
+  return without_stream(handle, [&](Context& context) {
     if (state == nullptr) {
       context.report.fail(INGOT_REFUSED, "state_create needs a place for the state");
     } else {
@@ -111,8 +121,8 @@ constinit const IngotApi api{
         },
     .context_wait =
         [](IngotContext* handle) {
-          return with_context(handle, [](Context& context) {
-            if (const auto synchronize = context.model->device->synchronize) synchronize(context);
+          return without_stream(handle, [](Context& context) {
+            if (const auto wait = context.model->device->wait) wait(context);
           });
         },
     .context_set_cancel_check =
@@ -121,6 +131,11 @@ constinit const IngotApi api{
           object_of(context)->cancel_check = check;
           object_of(context)->cancel_check_user = user;
         },
+    .context_workspace_bytes = [](const IngotContext* context) -> uint64_t {
+      return context != nullptr ? object_of(context)->workspace.bytes : 0;
+    },
+    .context_release_workspace =
+        [](IngotContext* handle) { return without_stream(handle, release_workspace); },
 };
 
 }  // namespace

@@ -23,14 +23,13 @@ bool begin_call(Context& context, const IngotCall* request, IngotCall& storage) 
   context.is_profiled = request->on_step != nullptr;
   context.output_bytes = 0;
   context.poll_count = 0;
-  ++context.serial;
   return true;
 }
 
 bool bind_state(Context& context) {
   const State* state = object_of(context.request->state);
   if (state == nullptr && (ingot_program.state_count == 0 || context.is_preparing)) return true;
-  if (!owns_state(context, state)) return false;
+  if (!use_state(context, state)) return false;
   context.state = state->buffers;
   return true;
 }
@@ -47,7 +46,9 @@ IngotStatus run_call(Context& context, const IngotCall* request) {
   const DefaultFloatEnvironment environment;
   IngotCall storage;
   context.has_written = false;
+  ++context.serial;
   const IngotStatus status = on_device(context, [&] {
+    release_idle_blocks(context);
     return begin_call(context, request, storage) && check_inputs(context, Reads::all_data) &&
            check_output_buffers(context) && bind_state(context) && keep_going(&context) &&
            stage_inputs(context) && run_entry(context) && write_back_inputs(context);

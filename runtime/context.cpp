@@ -7,6 +7,12 @@ namespace {
 // More than any machine has, and small enough for sums of sizes not to overflow.
 constexpr i64 no_limit = i64{1} << 56;
 
+// A block is idle while calls use less than this share of it. Small ones are not worth giving back.
+constexpr i64 idle_share = 4;
+constexpr i64 smallest_idle_block = 1 << 20;
+constexpr u64 least_patience = 128;
+constexpr u64 most_patience = 2048;
+
 bool set_up(Context& context, const IngotContextOptions* given) {
   IngotContextOptions options;
   if (!read_sized(given, &options, sizeof options, "IngotContextOptions", context.report)) return false;
@@ -22,12 +28,13 @@ bool set_up(Context& context, const IngotContextOptions* given) {
     if (entry.block_count > context.scratch_block) context.scratch_block = entry.block_count;
     for (int output = 0; output < entry.output_count; ++output) output_sizes += entry.outputs[output].rank;
   }
-  context.block_count = context.scratch_block + 1 + input_count;
-  context.blocks = allocate_zeroed<Block>(context.block_count);
+  context.block_count = context.scratch_block + 1 + input_count + 1;
+  context.patience = least_patience;
+  context.workspace.blocks = allocate_zeroed<Block>(context.block_count);
   context.inputs = context.arguments = allocate_zeroed<Argument>(input_count);
   context.scalars = allocate_zeroed<i64>(input_count);
   context.described_sizes = allocate_zeroed<i64>(2 * output_sizes);
-  if (context.blocks == nullptr || context.arguments == nullptr || context.scalars == nullptr ||
+  if (context.workspace.blocks == nullptr || context.arguments == nullptr || context.scalars == nullptr ||
       context.described_sizes == nullptr) {
     return context.report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a context");
   }
@@ -40,7 +47,7 @@ bool set_up(Context& context, const IngotContextOptions* given) {
 }
 
 void free_context(Context* context) {
-  free(context->blocks);
+  free(context->workspace.blocks);
   free(context->arguments);
   free(context->scalars);
   free(context->described_sizes);
@@ -50,10 +57,12 @@ void free_context(Context* context) {
 void release_block(Context& context, Block& block) {
   if (block.data == nullptr) return;
   const Model& model = *context.model;
-  // Enqueued work may still use the memory.
-  if (model.device->synchronize != nullptr) model.device->synchronize(context);
-  release(model, block.data, block.capacity);
-  context.workspace_bytes -= block.capacity;
+  if (model.device->retire != nullptr) {
+    model.device->retire(context, block);
+  } else {
+    release(model, block.data, block.capacity);
+  }
+  context.workspace.bytes -= block.capacity;
   block.data = nullptr;
   block.capacity = 0;
 }
@@ -67,6 +76,11 @@ char* grow(Context& context, Block& block, i64 bytes) {
   const i64 roomy = context.memory_limit == no_limit ? block.capacity + block.capacity / 4 : 0;
   i64 capacity = bytes > roomy ? bytes : roomy;
   if (capacity == 0) capacity = 1;
+  // If large calls keep coming back, so would the cost of allocating for them.
+  if (block.idle_capacity > 0 && bytes >= block.idle_capacity / idle_share) {
+    block.idle_capacity = 0;
+    if (context.patience < most_patience) context.patience *= 2;
+  }
   release_block(context, block);
   if (!fits_memory_limit(context, capacity)) return nullptr;
   block.data = static_cast<char*>(allocate(*context.model, capacity));
@@ -75,7 +89,7 @@ char* grow(Context& context, Block& block, i64 bytes) {
     return nullptr;
   }
   block.capacity = capacity;
-  context.workspace_bytes += capacity;
+  context.workspace.bytes += capacity;
   return block.data;
 }
 
@@ -103,13 +117,26 @@ void destroy_context(Context* context) {
 }
 
 void release_workspace(Context& context) {
-  for (int index = 0; index < context.block_count; ++index) release_block(context, context.blocks[index]);
+  for (int index = 0; index < context.block_count; ++index)
+    release_block(context, context.workspace.blocks[index]);
+}
+
+void release_idle_blocks(Context& context) {
+  if (context.serial % least_patience != 0) return;
+  for (int index = 0; index < context.block_count; ++index) {
+    Block& block = context.workspace.blocks[index];
+    if (block.capacity < smallest_idle_block || context.serial - block.last_large_call <= context.patience)
+      continue;
+    block.idle_capacity = block.capacity;
+    release_block(context, block);
+  }
 }
 
 bool fits_memory_limit(Context& context, i64 more_bytes) {
-  const auto room = [&] { return context.memory_limit - context.workspace_bytes - context.output_bytes; };
+  const auto room = [&] { return context.memory_limit - context.workspace.bytes - context.output_bytes; };
   for (int index = 0; more_bytes > room() && index < context.block_count; ++index) {
-    if (context.blocks[index].last_call != context.serial) release_block(context, context.blocks[index]);
+    if (context.workspace.blocks[index].last_call != context.serial)
+      release_block(context, context.workspace.blocks[index]);
   }
   if (more_bytes <= room()) return true;
   if (context.memory_limit == no_limit) {
@@ -122,8 +149,9 @@ bool fits_memory_limit(Context& context, i64 more_bytes) {
 
 char* reserve(Call* call, int block, i64 bytes) {
   Context& context = *static_cast<Context*>(call);
-  Block& chosen = context.blocks[block];
+  Block& chosen = context.workspace.blocks[block];
   chosen.last_call = context.serial;
+  if (bytes >= chosen.capacity / idle_share) chosen.last_large_call = context.serial;
   if (chosen.data != nullptr && bytes >= 0 && bytes <= chosen.capacity) return chosen.data;
   return grow(context, chosen, bytes);
 }

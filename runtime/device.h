@@ -5,8 +5,10 @@
 
 namespace ingot::rt {
 
+struct Block;
 struct Context;
 struct Model;
+struct State;
 
 // A copy between two layouts of one shape, with no empty axis. Either address may be misaligned.
 struct StridedCopy {
@@ -30,12 +32,21 @@ struct Device {
   void (*close_model)(Model& model);
   bool (*open_context)(Context& context);
   void (*close_context)(Context& context);
+  bool (*open_state)(State& state);   // False if there is no memory.
+  void (*close_state)(State& state);  // Waits for the work that uses it.
 
   // Optional. They bracket every function of the ABI that works on Context::stream, which may differ from the
   // last time. `leave` follows a successful `enter` even if the work failed, and may report a failure itself.
   bool (*enter)(Context& context);
   void (*leave)(Context& context);
+
+  // Optional, and only between those two.
   bool (*synchronize)(Context& context);
+  bool (*use_state)(Context& context, const State& state);  // Orders the work behind the state's last use.
+
+  // Optional. `wait` is context_wait. `retire` releases a block of workspace once no work can use it.
+  bool (*wait)(Context& context);
+  void (*retire)(Context& context, const Block& block);
 
   // Aligned to 64 bytes at least; null when there is no room. The host's allocator replaces these.
   void* (*allocate)(const Model& model, i64 bytes);

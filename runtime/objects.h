@@ -29,13 +29,23 @@ struct Model {
 struct State {
   const Model* model;
   void** buffers;
+  void* device_data;  // The device's own.
 };
 
 // Device memory that stays with a context between calls.
 struct Block {
   char* data;
   i64 capacity;
-  u64 last_call;  // The serial number of the last call that used it.
+  u64 last_call;        // The serial number of the last call that used it.
+  u64 last_large_call;  // The same, for a good part of it.
+  i64 idle_capacity;    // What it had when it was last given back for being idle.
+};
+
+struct Workspace {
+  // The program's blocks, the scratch block, one for each input that may need a dense copy, and one for the
+  // device's libraries.
+  Block* blocks;
+  i64 bytes;
 };
 
 struct Context : Call {
@@ -57,11 +67,10 @@ struct Context : Call {
   Argument* arguments;  // What Call::inputs points to.
   i64* scalars;         // An aligned copy of each scalar input.
 
-  // The program's blocks, then the scratch block, then one for each input that may need a dense copy.
-  Block* blocks;
+  Workspace workspace;
   int block_count;
   int scratch_block;
-  i64 workspace_bytes;
+  u64 patience;  // For how many calls an idle block is kept.
   i64 memory_limit;
 
   i64* described_sizes;  // What describe_outputs last answered.
@@ -136,6 +145,7 @@ bool bind_operators(Model& model, Report& report);
 Context* create_context(Model& model, const IngotContextOptions* options, Report& report);
 void destroy_context(Context* context);
 void release_workspace(Context& context);
+void release_idle_blocks(Context& context);
 bool fits_memory_limit(Context& context, i64 more_bytes);
 
 // call.cpp
@@ -153,9 +163,9 @@ bool check_output_buffers(Context& context);
 IngotTensor describe_leaf(const Model& model, const Leaf& leaf, const i64* sizes);
 
 // state.cpp
-State* create_state(Context& context);
+State* create_state(Context& context);  // It enters the device itself.
 void destroy_state(State* state);
-bool owns_state(Context& context, const State* state);
+bool use_state(Context& context, const State* state);  // Once for each state that work will touch.
 bool reset_state(Context& context, State* state);
 bool copy_state(Context& context, State* to, const State* from);
 bool read_state(Context& context, const State* state, const char* name, const IngotTensor* to);

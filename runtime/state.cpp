@@ -22,7 +22,7 @@ bool transfer(Context& context, int index, void* to, const void* from) {
 // The index of the buffer called `name`, if `tensor` can stand for it. Else -1.
 int find_buffer(Context& context, const State* state, const char* name, const IngotTensor* tensor) {
   Report& report = context.report;
-  if (!owns_state(context, state)) return -1;
+  if (!use_state(context, state)) return -1;
   if (name == nullptr || tensor == nullptr) {
     report.fail(INGOT_REFUSED, "a state buffer's name and tensor must not be null");
     return -1;
@@ -44,6 +44,8 @@ int find_buffer(Context& context, const State* state, const char* name, const In
 }
 
 bool allocate_buffers(State& state) {
+  const auto open = state.model->device->open_state;
+  if (open != nullptr && !open(state)) return false;
   state.buffers = allocate_zeroed<void*>(ingot_program.state_count);
   if (state.buffers == nullptr) return false;
   for (int index = 0; index < ingot_program.state_count; ++index) {
@@ -58,17 +60,18 @@ bool allocate_buffers(State& state) {
 State* create_state(Context& context) {
   auto* state = create_zeroed<State>();
   if (state != nullptr) state->model = context.model;
-  if (state == nullptr || !allocate_buffers(*state)) {
-    context.report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a state");
-  } else if (reset_state(context, state)) {
-    return state;
-  }
+  const IngotStatus status = on_device(context, [&] {
+    if (state != nullptr && allocate_buffers(*state)) return reset_state(context, state);
+    return context.report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a state");
+  });
+  if (status == INGOT_OK) return state;
   destroy_state(state);
   return nullptr;
 }
 
 void destroy_state(State* state) {
   if (state == nullptr) return;
+  if (state->device_data != nullptr) state->model->device->close_state(*state);
   for (int index = 0; state->buffers != nullptr && index < ingot_program.state_count; ++index) {
     release(*state->model, state->buffers[index], capacity_of(index));
   }
@@ -76,15 +79,17 @@ void destroy_state(State* state) {
   free(state);
 }
 
-bool owns_state(Context& context, const State* state) {
+bool use_state(Context& context, const State* state) {
   if (state == nullptr)
     return context.report.fail(INGOT_REFUSED, "the state is null: make one with state_create");
-  return state->model == context.model ||
-         context.report.fail(INGOT_REFUSED, "the state belongs to another model");
+  if (state->model != context.model)
+    return context.report.fail(INGOT_REFUSED, "the state belongs to another model");
+  const auto use = context.model->device->use_state;
+  return use == nullptr || ingot_program.state_count == 0 || use(context, *state);
 }
 
 bool reset_state(Context& context, State* state) {
-  if (!owns_state(context, state)) return false;
+  if (!use_state(context, state)) return false;
   for (int index = 0; index < ingot_program.state_count; ++index) {
     const char* initial = context.weights + ingot_program.state[index].initial_offset;
     if (!transfer(context, index, state->buffers[index], initial)) return false;
@@ -93,7 +98,7 @@ bool reset_state(Context& context, State* state) {
 }
 
 bool copy_state(Context& context, State* to, const State* from) {
-  if (!owns_state(context, to) || !owns_state(context, from)) return false;
+  if (!use_state(context, to) || !use_state(context, from)) return false;
   for (int index = 0; to != from && index < ingot_program.state_count; ++index) {
     if (!transfer(context, index, to->buffers[index], from->buffers[index])) return false;
   }

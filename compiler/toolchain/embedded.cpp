@@ -50,7 +50,7 @@ bool has_cuda_runtime() {
 Archives archives_for(const Code& code) {
   Archives archives{.whole = {embedded_file("libingot_startup.a")},
                     .on_demand = {embedded_file("libingot_runtime.a")}};
-  if (code.uses_cuda) archives.whole.push_back(embedded_file(cuda_runtime));
+  if (code.uses_cuda) archives.on_demand.push_back(embedded_file(cuda_runtime));
   for (const CpuLevel level : {CpuLevel::v3, CpuLevel::v4}) {
     if (std::ranges::count(code.objects, level, &Object::level) > 0) {
       archives.on_demand.push_back(embedded_file(fmt::format("libingot_kernels_{}.a", short_name(level))));

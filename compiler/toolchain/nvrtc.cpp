@@ -4,30 +4,32 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <filesystem>
 #include <memory>
 
 #include "compiler/support/error.h"
 #include "compiler/support/parallel.h"
 #include "compiler/toolchain/embedded.h"
+#include "runtime/cuda/find_library.h"
 
 namespace ingot::toolchain {
 namespace {
 
 void* open_nvrtc() {
-  std::vector<std::string> folders;
-  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const char* root = std::getenv(variable)) folders.push_back(fmt::format("{}/lib64/", root));
-  }
-  folders.insert(folders.end(), {"", "/usr/local/cuda/lib64/"});
-  for (const std::string& folder : folders) {
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-      if (void* library = dlopen((folder + name).c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
-    }
-  }
+  if (void* library = cuda::open_nvidia_library("libnvrtc")) return library;
   throw UserError(
-      "compiling for CUDA needs NVRTC (libnvrtc.so.12 or .13), which was not found; "
-      "install the CUDA toolkit, or point CUDA_HOME or LD_LIBRARY_PATH at it");
+      "compiling for CUDA needs NVRTC (libnvrtc.so.12 or .13), which was not found; install it from the CUDA "
+      "toolkit or with pip (nvidia-cuda-nvrtc), or point CUDA_HOME or LD_LIBRARY_PATH at it");
+}
+
+// NVRTC opens its built-ins by name alone, which finds them beside it only if they are loaded already.
+void load_builtins(int (*version)(int* major, int* minor)) {
+  int major = 0;
+  int minor = 0;
+  Dl_info place{};
+  if (version(&major, &minor) != 0 || dladdr(reinterpret_cast<void*>(version), &place) == 0) return;
+  const auto name = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  dlopen(std::filesystem::path(place.dli_fname).replace_filename(name).c_str(), cuda::library_flags);
 }
 
 // The part of nvrtc.h that we use, so that building ingot does not need it. Zero is success.
@@ -57,6 +59,9 @@ struct Nvrtc {
       function = reinterpret_cast<Function>(dlsym(library, name));
       if (function == nullptr) throw UserError("the installed NVRTC lacks {}; install CUDA 12 or 13", name);
     };
+    int (*version)(int* major, int* minor) = nullptr;
+    bind(version, "nvrtcVersion");
+    load_builtins(version);
     bind(create, "nvrtcCreateProgram");
     bind(destroy, "nvrtcDestroyProgram");
     bind(compile, "nvrtcCompileProgram");

@@ -33,6 +33,21 @@ INGOT_INLINE void grid_barrier(Signals* signals) {
   __syncthreads();
 }
 
+template <int bytes>
+INGOT_INLINE void* shared_area() {
+  __shared__ __align__(8) char area[bytes];
+  return area;
+}
+
+// Rows of a warp's values. A kernel has one area for each size of element, whatever its reducers and types: a
+// single one would cost small elements occupancy. Sizes double, so all take less than twice the largest.
+template <class T, int rows>
+INGOT_INLINE auto shared_rows() {
+  constexpr int bytes = rows * warp_size * sizeof(T);
+  static_assert(2 * bytes <= 48 << 10);
+  return static_cast<T(*)[warp_size]>(shared_area<bytes>());
+}
+
 // With `is_across`, neighbouring threads belong to neighbouring teams, which suits the columns of a matrix.
 // Such a block has at most 32 teams, unless each is one thread.
 template <bool is_across>
@@ -112,7 +127,7 @@ class Team {
 
   template <class Reducer, class T, int count>
   INGOT_INLINE void combine_warps(T (&values)[count]) const {
-    __shared__ T totals[count][warp_size];
+    const auto totals = shared_rows<T, count>();
     const u32 warp = threadIdx.x / warp_size;
     const u32 warps = width_ / warp_size;
     __syncthreads();
@@ -131,8 +146,8 @@ class Team {
   INGOT_INLINE void combine_columns(T (&values)[count]) const {
     constexpr int warps = across_threads / warp_size;
     static_assert(count <= warps);
-    __shared__ T parts[count][warps][warp_size];
-    __shared__ T totals[count][warp_size];
+    const auto totals = shared_rows<T, count * (1 + warps)>();
+    const auto parts = reinterpret_cast<T(*)[warps][warp_size]>(totals + count);
     const u32 warp = threadIdx.x / warp_size;
     const u32 lane = threadIdx.x % warp_size;
 #pragma unroll

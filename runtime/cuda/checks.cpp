@@ -14,7 +14,9 @@ bool await_publication(Session& session) {
       if (__atomic_load_n(&session.mailbox->published, __ATOMIC_ACQUIRE) == awaited) return true;
       __builtin_ia32_pause();
     }
-    const CUresult progress = session.driver().cuStreamQuery(session.stream);
+    const Driver& driver = session.driver();
+    const CUresult progress =
+        session.owes_verdict ? query(driver, session.fence) : driver.cuStreamQuery(session.stream);
     if (progress != CUDA_ERROR_NOT_READY) return session.check(progress, "run the model");
     sched_yield();
   }
@@ -24,7 +26,7 @@ bool await_publication(Session& session) {
 
 u32 expect(rt::Call* call, const char* text, bool shows_value, const rt::Shown* values, int count) {
   Session& session = session_of(call);
-  if (session.is_caller_capturing) return 0;
+  if (session.is_caller_capturing()) return 0;
   const Check check{text, shows_value, call->has_written, session.check_values.size(), count};
   if (!session.check_values.append(rt::Shown(i64{0})) || !session.check_values.append(values, count) ||
       !session.checks.append(check)) {
@@ -40,10 +42,7 @@ bool await_verdict(Session& session) {
   const u32 number = session.mailbox->failed_check;
   if (number == 0) return true;
   session.mailbox->failed_check = 0;
-
-  // Later kernels leave state and inputs alone while the failure is set, so it is cleared behind them.
-  session.driver().cuMemsetD8Async(address_of(&session.signals->failed_check), 0, sizeof(u32),
-                                   session.stream);
+  session.has_old_failure = true;
   if (number > session.checks.size()) {
     return session.context->report.fail(INGOT_DEVICE_ERROR,
                                         "an earlier call was cut short by a device error");
@@ -58,12 +57,8 @@ bool await_verdict(Session& session) {
 
 bool deliver_owed_verdict(Session& session) {
   rt::Report& report = session.context->report;
-  if (session.is_caller_capturing) {
-    return report.fail(INGOT_REFUSED,
-                       "the previous call's checks are deferred; wait for them before a stream captures");
-  }
-  session.owes_verdict = false;
   const bool has_passed = await_verdict(session);
+  session.owes_verdict = false;
   discard_queue(session);
   if (has_passed) return true;
   const rt::Report cause = report;

@@ -8,11 +8,6 @@ using rt::Context;
 using rt::Model;
 using rt::Report;
 
-Gpu& gpu_of(const Model& model) { return *static_cast<Gpu*>(model.device_data); }
-
-// NOLINTNEXTLINE(performance-no-int-to-ptr)
-char* pointer_to(CUdeviceptr address) { return reinterpret_cast<char*>(address); }
-
 int attribute_of(const Gpu& gpu, CUdevice_attribute attribute) {
   int value = 0;
   gpu.driver.cuDeviceGetAttribute(&value, attribute, gpu.device);
@@ -50,7 +45,7 @@ bool load_kernels(Gpu& gpu, Report& report) {
     return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
 
   const Driver& driver = gpu.driver;
-  const char* what = "load the model's kernels";
+  const char* what = "load the model's kernels, which need a driver as new as the NVRTC that compiled them";
   for (int part = 0; part < module.part_count; ++part) {
     if (!driver.check(driver.cuModuleLoadData(&gpu.parts[part], image->parts[part]), what, report))
       return false;
@@ -72,13 +67,13 @@ bool upload_weights(Model& model, Gpu& gpu, Report& report) {
   const Driver& driver = gpu.driver;
   const char* what = "upload the weights";
   if (!driver.check(driver.cuMemAlloc(&gpu.weights, model.weights_bytes), what, report) ||
-      !driver.check(driver.cuMemcpyAsync(gpu.weights, address_of(model.weights), model.weights_bytes,
-                                         CU_STREAM_PER_THREAD),
-                    what, report)) {
+      !driver.check(
+          driver.cuMemcpyAsync(gpu.weights, address_of(model.weights), model.weights_bytes, gpu.own_stream),
+          what, report)) {
     return false;
   }
   model.weights = pointer_to(gpu.weights);
-  return driver.check(driver.cuStreamSynchronize(CU_STREAM_PER_THREAD), what, report);
+  return driver.check(driver.cuStreamSynchronize(gpu.own_stream), what, report);
 }
 
 void close_model(Model& model) {
@@ -86,6 +81,9 @@ void close_model(Model& model) {
   if (gpu.primary != nullptr) {
     {
       const Current current(gpu);
+      release_all_host_graphs(model);
+      if (gpu.blas != nullptr) close_blas(gpu);
+      if (gpu.own_stream != nullptr) gpu.driver.cuStreamDestroy(gpu.own_stream);
       if (gpu.weights != 0) gpu.driver.cuMemFree(gpu.weights);
       for (int part = 0; gpu.parts != nullptr && part < module.part_count; ++part) {
         if (gpu.parts[part] != nullptr) gpu.driver.cuModuleUnload(gpu.parts[part]);
@@ -105,8 +103,12 @@ bool set_up(Model& model, Gpu& gpu, Report& report) {
       !driver.check(driver.cuDevicePrimaryCtxRetain(&gpu.primary, gpu.device), "open the device", report)) {
     return false;
   }
+  gpu.has_memory_pool = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
   const Current current(gpu);
-  return load_kernels(gpu, report) && upload_weights(model, gpu, report);
+  return driver.check(driver.cuStreamCreate(&gpu.own_stream, CU_STREAM_NON_BLOCKING), "open the device",
+                      report) &&
+         (open_blas == nullptr || open_blas(gpu, report)) && load_kernels(gpu, report) &&
+         upload_weights(model, gpu, report);
 }
 
 bool open_model(Model& model, Report& report) {
@@ -117,107 +119,30 @@ bool open_model(Model& model, Report& report) {
   return false;
 }
 
-void close_context(Context& context) {
-  Session& session = session_of(&context);
-  const Driver& driver = session.driver();
-  const Current current(*session.gpu);
-  driver.cuCtxSynchronize();
-  destroy_graphs(session);
-  if (session.close_blas != nullptr) session.close_blas(session);
-  if (session.capture_stream != nullptr) driver.cuStreamDestroy(session.capture_stream);
-  if (session.signals != nullptr) driver.cuMemFree(address_of(session.signals));
-  if (session.mailbox != nullptr) driver.cuMemFreeHost(session.mailbox);
-  session.~Session();
-  free(&session);
-}
-
-bool set_up(Session& session) {
-  const Driver& driver = session.driver();
-  const Current current(*session.gpu);
-  const char* what = "create a context";
-  CUdeviceptr address = 0;
-  if (!session.check(driver.cuMemAlloc(&address, sizeof(Signals)), what)) return false;
-  session.signals = reinterpret_cast<Signals*>(pointer_to(address));
-  if (!session.check(driver.cuMemAllocHost(reinterpret_cast<void**>(&session.mailbox), sizeof(Mailbox)),
-                     what))
-    return false;
-  *session.mailbox = {};
-  return session.check(driver.cuStreamCreate(&session.capture_stream, CU_STREAM_NON_BLOCKING), what) &&
-         session.check(driver.cuMemsetD8Async(address, 0, sizeof(Signals), session.capture_stream), what) &&
-         session.check(driver.cuStreamSynchronize(session.capture_stream), what);
-}
-
-bool open_context(Context& context) {
-  auto* session = rt::create_zeroed<Session>();
-  if (session == nullptr) return context.report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a context");
-  context.device_data = session;
-  session->context = &context;
-  session->gpu = &gpu_of(*context.model);
-  if (set_up(*session)) return true;
-  close_context(context);
-  return false;
-}
-
-void restore_callers_context(const Session& session) {
-  CUcontext popped = nullptr;
-  if (session.has_pushed_context) session.driver().cuCtxPopCurrent(&popped);
-}
-
-void leave(Context& context) {
-  Session& session = session_of(&context);
-  if (context.report.status() == INGOT_OK) {
-    flush(session, context.defers_checks ? Verdict::deferred : Verdict::awaited);
-  } else {
-    discard_queue(session);
-  }
-  restore_callers_context(session);
-}
-
-bool enter(Context& context) {
-  Session& session = session_of(&context);
-  const Driver& driver = session.driver();
-  CUcontext current = nullptr;
-  driver.cuCtxGetCurrent(&current);
-  session.has_pushed_context = current != session.gpu->primary;
-  if (session.has_pushed_context &&
-      !session.check(driver.cuCtxPushCurrent(session.gpu->primary), "use the device"))
-    return false;
-
-  auto* stream = static_cast<CUstream>(context.stream);
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (stream != nullptr) driver.cuStreamIsCapturing(stream, &capture);
-  session.is_caller_capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
-  // Work on the last stream may still use the workspace, and that stream may be gone.
-  if (session.has_stream && stream != session.stream && !session.is_caller_capturing)
-    driver.cuCtxSynchronize();
-  session.stream = stream;
-  session.has_stream = true;
-  if (!session.owes_verdict || deliver_owed_verdict(session)) return true;
-  restore_callers_context(session);
-  return false;
-}
-
-bool synchronize(Context& context) {
-  Session& session = session_of(&context);
-  const Current current(*session.gpu);
-  if (context.report.status() != INGOT_OK) discard_queue(session);
-  const bool is_flushed = flush(session);
-  return session.check(session.driver().cuCtxSynchronize(), "run the model") && is_flushed;
-}
-
+// From the device's pool, because cuMemFree waits for every stream of the process.
 void* allocate(const Model& model, i64 bytes) {
   const Gpu& gpu = gpu_of(model);
+  const Driver& driver = gpu.driver;
   const Current current(gpu);
   constexpr i64 widest_access = 16;
   CUdeviceptr address = 0;
   const i64 rounded = (bytes + widest_access - 1) / widest_access * widest_access;
-  return gpu.driver.cuMemAlloc(&address, rounded) == CUDA_SUCCESS ? pointer_to(address) : nullptr;
+  if (!gpu.has_memory_pool)
+    return driver.cuMemAlloc(&address, rounded) == CUDA_SUCCESS ? pointer_to(address) : nullptr;
+  if (driver.cuMemAllocAsync(&address, rounded, gpu.own_stream) != CUDA_SUCCESS) return nullptr;
+  driver.cuStreamSynchronize(gpu.own_stream);
+  return pointer_to(address);
 }
 
 void release(const Model& model, void* memory, i64 /*bytes*/) {
   const Gpu& gpu = gpu_of(model);
   const Current current(gpu);
-  gpu.driver.cuMemFree(address_of(memory));
+  if (gpu.has_memory_pool) {
+    gpu.driver.cuMemFreeAsync(address_of(memory), gpu.own_stream);
+    gpu.driver.cuStreamSynchronize(gpu.own_stream);  // Only now does the pool give it back.
+  } else {
+    gpu.driver.cuMemFree(address_of(memory));
+  }
 }
 
 bool is_on_device(const Driver& driver, const void* pointer) {
@@ -229,11 +154,13 @@ bool is_on_device(const Driver& driver, const void* pointer) {
 bool copy_anywhere(Context& context, void* to, const void* from, i64 bytes) {
   Session& session = session_of(&context);
   const Driver& driver = session.driver();
-  const char* what = "copy a tensor";
+  const bool involves_host = !is_on_device(driver, to) || !is_on_device(driver, from);
+  if (involves_host && session.is_caller_capturing())
+    return context.report.fail(INGOT_REFUSED, "a stream cannot capture a copy to or from the host");
   return flush(session) &&
-         session.check(driver.cuMemcpyAsync(address_of(to), address_of(from), bytes, session.stream), what) &&
-         ((is_on_device(driver, to) && is_on_device(driver, from)) ||
-          session.check(driver.cuStreamSynchronize(session.stream), what));
+         session.check(driver.cuMemcpyAsync(address_of(to), address_of(from), bytes, session.stream),
+                       "copy a tensor") &&
+         (!involves_host || synchronize(context));
 }
 
 bool copy_strided(Context& context, const rt::StridedCopy& plan) {
@@ -263,9 +190,14 @@ constinit const rt::Device device{.type = INGOT_DEVICE_CUDA,
                                   .close_model = close_model,
                                   .open_context = open_context,
                                   .close_context = close_context,
+                                  .open_state = open_state,
+                                  .close_state = close_state,
                                   .enter = enter,
                                   .leave = leave,
                                   .synchronize = synchronize,
+                                  .use_state = use_state,
+                                  .wait = wait,
+                                  .retire = retire,
                                   .allocate = allocate,
                                   .release = release,
                                   .copy = copy_anywhere,

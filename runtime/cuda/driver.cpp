@@ -4,8 +4,6 @@
 
 namespace ingot::cuda {
 
-SharedLibrary::SharedLibrary(const char* name) : name_(name), handle_(dlopen(name, RTLD_LAZY | RTLD_LOCAL)) {}
-
 void* SharedLibrary::find(const char* symbol) {
   void* found = handle_ == nullptr ? nullptr : dlsym(handle_, symbol);
   if (found == nullptr) missing_ = symbol;
@@ -22,10 +20,11 @@ bool SharedLibrary::is_complete(rt::Report& report, const char* remedy) const {
 }
 
 bool Driver::open(rt::Report& report) {
-  SharedLibrary library("libcuda.so.1");
+  SharedLibrary library("libcuda.so.1", dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL));
   INGOT_DRIVER_FUNCTIONS(INGOT_BIND_FUNCTION)
-  return library.is_complete(report,
-                             "use an NVIDIA GPU with a current driver, or compile with --device cpu") &&
+  return library.is_complete(
+             report,
+             "use an NVIDIA GPU with driver 550 (CUDA 12.4) or later, or compile with --device cpu") &&
          check(cuInit(0), "start the driver", report);
 }
 
@@ -38,6 +37,7 @@ bool Driver::fail(CUresult result, const char* what, rt::Report& report) const {
     case CUDA_ERROR_NO_DEVICE:
     case CUDA_ERROR_INVALID_DEVICE:
     case CUDA_ERROR_STUB_LIBRARY:
+    case CUDA_ERROR_INVALID_IMAGE:
     case CUDA_ERROR_NO_BINARY_FOR_GPU:
     case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
     case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: status = INGOT_UNSUITABLE_HARDWARE; break;

@@ -5,17 +5,26 @@
 
 #include "runtime/report.h"
 
+// All are in CUDA 12.4, whichever headers name them.
 // clang-format off
-#define INGOT_DRIVER_FUNCTIONS(f)                                                                         \
-  f(cuInit) f(cuGetErrorString) f(cuDeviceGet) f(cuDeviceGetAttribute) f(cuDevicePrimaryCtxRetain)        \
-  f(cuDevicePrimaryCtxRelease) f(cuCtxGetCurrent) f(cuCtxPushCurrent) f(cuCtxPopCurrent)                  \
-  f(cuTensorMapEncodeTiled)                                                                               \
-  f(cuCtxSynchronize) f(cuModuleLoadData) f(cuModuleUnload) f(cuModuleGetFunction) f(cuFuncSetAttribute)  \
-  f(cuOccupancyMaxActiveBlocksPerMultiprocessor) f(cuLaunchKernelEx) f(cuMemAlloc) f(cuMemFree)           \
-  f(cuMemAllocHost) f(cuMemFreeHost) f(cuMemcpyAsync) f(cuMemsetD8Async) f(cuPointerGetAttribute)         \
-  f(cuStreamCreate) f(cuStreamDestroy) f(cuStreamSynchronize) f(cuStreamQuery) f(cuStreamIsCapturing)     \
-  f(cuStreamBeginCapture) f(cuStreamEndCapture) f(cuStreamGetCaptureInfo) f(cuGraphInstantiateWithFlags)  \
-  f(cuGraphLaunch) f(cuGraphExecKernelNodeSetParams) f(cuGraphExecDestroy) f(cuGraphDestroy) f(cuFuncGetAttribute)
+#define INGOT_DRIVER_FUNCTIONS(f)                                                                          \
+  f(cuInit) f(cuGetErrorString) f(cuDriverGetVersion) f(cuDeviceGet) f(cuDeviceGetAttribute)               \
+  f(cuDevicePrimaryCtxRetain) f(cuDevicePrimaryCtxRelease) f(cuCtxGetCurrent) f(cuCtxPushCurrent)          \
+  f(cuCtxPopCurrent) f(cuThreadExchangeStreamCaptureMode)                                                  \
+  f(cuModuleLoadData) f(cuModuleUnload) f(cuModuleGetFunction) f(cuFuncGetAttribute) f(cuFuncSetAttribute) \
+  f(cuOccupancyMaxActiveBlocksPerMultiprocessor) f(cuLaunchKernelEx)                                       \
+  f(cuMemAlloc) f(cuMemFree) f(cuMemAllocHost) f(cuMemFreeHost) f(cuMemcpyAsync) f(cuMemsetD8Async)        \
+  f(cuMemAllocAsync) f(cuMemFreeAsync) f(cuPointerGetAttribute) f(cuTensorMapEncodeTiled)                  \
+  f(cuStreamCreate) f(cuStreamDestroy) f(cuStreamGetId) f(cuStreamSynchronize) f(cuStreamQuery)            \
+  f(cuStreamWaitEvent) f(cuStreamIsCapturing) f(cuStreamGetCaptureInfo_v3)                                 \
+  f(cuEventCreate) f(cuEventDestroy) f(cuEventRecordWithFlags) f(cuEventSynchronize) f(cuEventQuery)       \
+  f(cuGraphCreate) f(cuGraphDestroy) f(cuGraphAddKernelNode) f(cuGraphKernelNodeSetAttribute)              \
+  f(cuGraphAddDependencies_v2) f(cuGraphInstantiateWithFlags) f(cuGraphLaunch) f(cuGraphExecDestroy)       \
+  f(cuGraphExecKernelNodeSetParams) f(cuUserObjectCreate) f(cuGraphRetainUserObject)                       \
+  f(cuDeviceGetDevResource) f(cuDevResourceGenerateDesc) f(cuGreenCtxCreate) f(cuGreenCtxDestroy)          \
+  f(cuCtxFromGreenCtx) f(cuStreamBeginCaptureToGraph) f(cuStreamEndCapture) f(cuGraphGetNodes)             \
+  f(cuGraphNodeGetType) f(cuGraphKernelNodeGetParams) f(cuGraphKernelNodeSetParams)                        \
+  f(cuGraphMemsetNodeGetParams) f(cuGraphNodeSetParams)
 // clang-format on
 
 // NVIDIA's headers rename many functions by macro, to the symbols of their current versions.
@@ -29,7 +38,7 @@ namespace ingot::cuda {
 // One of NVIDIA's libraries. It is never closed, because they keep threads and exit handlers.
 class SharedLibrary {
  public:
-  explicit SharedLibrary(const char* name);
+  SharedLibrary(const char* name, void* handle) : name_(name), handle_(handle) {}
 
   template <class Function>
   void bind(Function& function, const char* symbol) {
@@ -60,5 +69,7 @@ struct Driver {
 };
 
 inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+inline char* pointer_to(CUdeviceptr address) { return reinterpret_cast<char*>(address); }
 
 }  // namespace ingot::cuda

@@ -1,7 +1,8 @@
 // Replays a run of commands as a CUDA graph, from the second time that it is seen.
 //
 // Two runs match if they launch the same kernels on the same grids and make the same library calls. Kernel
-// parameters that differ, such as the addresses of inputs and outputs, are patched in the graph.
+// parameters that differ, such as the addresses of inputs and outputs, are patched in the graph. It is built
+// node by node: a capturing stream would break other threads' work (see recorder.cpp).
 #include "runtime/cuda/session.h"
 
 namespace ingot::cuda {
@@ -9,8 +10,8 @@ namespace ingot::cuda {
 struct Graph {
   u64 key;
   u64 last_use;
-  bool is_broken;  // Capturing failed, so the run is launched directly.
-  CUgraph captured;
+  bool is_broken;  // Building it failed, so the run is launched directly.
+  CUgraph original;
   CUgraphExec executable;
   List<Command> commands;
   List<u64> words;  // As the executable has them now.
@@ -61,9 +62,9 @@ bool matches(const Session& session, const Graph& graph, const Command* commands
 
 void empty(const Driver& driver, Graph& graph) {
   if (graph.executable != nullptr) driver.cuGraphExecDestroy(graph.executable);
-  if (graph.captured != nullptr) driver.cuGraphDestroy(graph.captured);
+  if (graph.original != nullptr) driver.cuGraphDestroy(graph.original);
   graph.executable = nullptr;
-  graph.captured = nullptr;
+  graph.original = nullptr;
   graph.is_broken = false;
   graph.commands.clear();
   graph.words.clear();
@@ -86,50 +87,66 @@ void remember(Session& session, u64 key) {
   graph->last_use = session.graph_clock;
 }
 
-CUgraphNode last_captured_node(const Session& session) {
-  CUstreamCaptureStatus status{};
-  const CUgraphNode* nodes = nullptr;
-  size_t count = 0;
-#if CUDA_VERSION >= 13000
-  const CUgraphEdgeData* edges = nullptr;
-  session.driver().cuStreamGetCaptureInfo(session.capture_stream, &status, nullptr, nullptr, &nodes, &edges,
-                                          &count);
-#else
-  session.driver().cuStreamGetCaptureInfo(session.capture_stream, &status, nullptr, nullptr, &nodes, &count);
-#endif
-  return count == 1 ? nodes[0] : nullptr;
+CUDA_KERNEL_NODE_PARAMS node_of(const Session& session, const Launch& shape, void** parameters) {
+  CUDA_KERNEL_NODE_PARAMS node{};
+  node.func = session.gpu->kernels[shape.kernel];
+  node.gridDimX = shape.blocks;
+  node.blockDimX = shape.threads;
+  node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
+  node.sharedMemBytes = shape.shared_bytes;
+  node.kernelParams = parameters;
+  return node;
 }
 
-bool record(Session& session, Graph& graph, const Command* commands, i64 count) {
+// Adds a kernel behind `last`, which moves on.
+bool add_kernel(const Session& session, CUgraph graph, const Launch& shape, void** parameters,
+                CUgraphNode& last) {
+  const Driver& driver = session.driver();
+  const CUDA_KERNEL_NODE_PARAMS kernel = node_of(session, shape, parameters);
+  CUgraphNode previous = last;
+  if (parameters == nullptr || driver.cuGraphAddKernelNode(&last, graph, nullptr, 0, &kernel) != CUDA_SUCCESS)
+    return false;
+  const CUkernelNodeAttrValue cooperative{.cooperative = 1};
+  if (shape.is_cooperative && driver.cuGraphKernelNodeSetAttribute(last, CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
+                                                                   &cooperative) != CUDA_SUCCESS)
+    return false;
+  if (previous == nullptr) return true;
+
+  CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+  driver.cuGraphNodeGetType(previous, &type);
+  CUgraphEdgeData edge{};
+  if (session.gpu->overlaps_launches && !shape.is_cooperative && type == CU_GRAPH_NODE_TYPE_KERNEL) {
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+  }
+  return driver.cuGraphAddDependencies_v2(graph, &previous, &last, &edge, 1) == CUDA_SUCCESS;
+}
+
+bool build(Session& session, Graph& graph, const Command* commands, i64 count) {
+  const Driver& driver = session.driver();
+  if (driver.cuGraphCreate(&graph.original, 0) != CUDA_SUCCESS) return false;
+  void* mail[] = {static_cast<void*>(&session.signals), static_cast<void*>(&session.mailbox)};
+  CUgraphNode last = nullptr;
+  bool has_library_calls = false;
   for (const Command* command = commands; command != commands + count; ++command) {
-    if (!issue(session, *command, session.capture_stream)) return false;
-    CUgraphNode node = last_captured_node(session);
-    if ((node == nullptr && command->library == nullptr) || !graph.nodes.append(node) ||
+    has_library_calls |= command->library != nullptr;
+    const bool is_added = command->library != nullptr
+                              ? record_library_call(session, *command, graph.original, last)
+                              : add_kernel(session, graph.original, command->launch,
+                                           addresses_of_words(session, *command), last);
+    if (!is_added || !graph.nodes.append(last) ||
         !graph.words.append(&session.words[command->first_word], command->word_count) ||
-        (command->then_publishes && !issue_publication(session, session.capture_stream))) {
+        (command->then_publishes && !add_kernel(session, graph.original, publication, mail, last))) {
       return false;
     }
   }
-  return graph.commands.append(commands, count);
-}
-
-bool capture(Session& session, Graph& graph, const Command* commands, i64 count) {
-  const Driver& driver = session.driver();
-  if (driver.cuStreamBeginCapture(session.capture_stream, CU_STREAM_CAPTURE_MODE_RELAXED) != CUDA_SUCCESS)
-    return false;
-  const bool is_recorded = record(session, graph, commands, count);
-  return driver.cuStreamEndCapture(session.capture_stream, &graph.captured) == CUDA_SUCCESS && is_recorded &&
-         driver.cuGraphInstantiateWithFlags(&graph.executable, graph.captured, 0) == CUDA_SUCCESS;
+  return graph.commands.append(commands, count) &&
+         (!has_library_calls || move_to_primary_context(*session.gpu, graph.original)) &&
+         driver.cuGraphInstantiateWithFlags(&graph.executable, graph.original, 0) == CUDA_SUCCESS;
 }
 
 bool patch(Session& session, Graph& graph, const Command& command, i64 index) {
-  CUDA_KERNEL_NODE_PARAMS node{};
-  node.func = session.gpu->kernels[command.launch.kernel];
-  node.gridDimX = command.launch.blocks;
-  node.blockDimX = command.launch.threads;
-  node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
-  node.sharedMemBytes = command.launch.shared_bytes;
-  node.kernelParams = addresses_of_words(session, command);
+  const CUDA_KERNEL_NODE_PARAMS node = node_of(session, command.launch, addresses_of_words(session, command));
   if (node.kernelParams == nullptr || session.driver().cuGraphExecKernelNodeSetParams(
                                           graph.executable, graph.nodes[index], &node) != CUDA_SUCCESS) {
     return false;
@@ -141,7 +158,7 @@ bool patch(Session& session, Graph& graph, const Command& command, i64 index) {
 bool make_ready(Session& session, Graph& graph, const Command* commands, i64 count) {
   if (graph.executable != nullptr && !matches(session, graph, commands, count))
     empty(session.driver(), graph);
-  if (graph.executable == nullptr) return capture(session, graph, commands, count);
+  if (graph.executable == nullptr) return build(session, graph, commands, count);
   for (i64 index = 0; index < count; ++index) {
     const Command& command = commands[index];
     if (!has_same_words(session, graph, command, index) && !patch(session, graph, command, index))

@@ -1,44 +1,24 @@
-// Matrix products through cuBLASLt, which is opened by a context's first product.
+// Matrix products through cuBLASLt 12 or 13.
 #include <cublasLt.h>
 
+#include "runtime/cuda/find_library.h"
 #include "runtime/cuda/session.h"
 
+// Descriptors are the library's to allocate, since their sizes differ between its versions.
 // clang-format off
-#define INGOT_BLAS_FUNCTIONS(f)                                                                        \
-  f(cublasLtCreate) f(cublasLtDestroy) f(cublasLtGetStatusString) f(cublasLtMatmul)                    \
-  f(cublasLtMatmulDescInit_internal) f(cublasLtMatmulDescSetAttribute)                                 \
-  f(cublasLtMatrixLayoutInit_internal) f(cublasLtMatrixLayoutSetAttribute)                             \
-  f(cublasLtMatmulPreferenceInit_internal) f(cublasLtMatmulPreferenceSetAttribute)                     \
-  f(cublasLtMatmulAlgoGetHeuristic)
+#define INGOT_BLAS_FUNCTIONS(f)                                                                              \
+  f(cublasLtCreate) f(cublasLtGetStatusString) f(cublasLtMatmul)                                             \
+  f(cublasLtMatmulDescCreate) f(cublasLtMatmulDescDestroy) f(cublasLtMatmulDescSetAttribute)                 \
+  f(cublasLtMatrixLayoutCreate) f(cublasLtMatrixLayoutDestroy) f(cublasLtMatrixLayoutSetAttribute)           \
+  f(cublasLtMatmulPreferenceCreate) f(cublasLtMatmulPreferenceDestroy)                                       \
+  f(cublasLtMatmulPreferenceSetAttribute) f(cublasLtMatmulAlgoGetHeuristic)
 // clang-format on
-#define INGOT_BLAS_FILE(major) "libcublasLt.so." INGOT_SYMBOL_NAME(major)
 
 namespace ingot::cuda {
-namespace {
-
-constexpr size_t workspace_bytes = 32 << 20;  // What NVIDIA advises for Hopper.
-constexpr i64 most_plans = 512;
-
-// cuBLAS is column-major, so it computes the transposed product: its A is the right operand.
-struct Plan {
-  MatrixProduct key;  // With alignments in place of addresses.
-  cublasLtMatmulDescOpaque_t operation;
-  cublasLtMatrixLayoutOpaque_t right, left, result;
-  cublasLtMatmulAlgo_t algorithm;
-};
 
 struct Blas {
   INGOT_BLAS_FUNCTIONS(INGOT_DECLARE_FUNCTION)
   cublasLtHandle_t handle;
-  void* workspace;
-  List<Plan> plans;
-
-  bool open(rt::Report& report) {
-    SharedLibrary library(INGOT_BLAS_FILE(CUBLAS_VER_MAJOR));
-    INGOT_BLAS_FUNCTIONS(INGOT_BIND_FUNCTION)
-    return library.is_complete(report, "install cuBLAS, or add its folder to LD_LIBRARY_PATH") &&
-           check(cublasLtCreate(&handle), report);
-  }
 
   bool check(cublasStatus_t status, rt::Report& report) const {
     return status == CUBLAS_STATUS_SUCCESS ||
@@ -47,29 +27,41 @@ struct Blas {
   }
 };
 
-void close_blas(Session& session) {
-  auto* blas = static_cast<Blas*>(session.blas);
-  if (blas->handle != nullptr) blas->cublasLtDestroy(blas->handle);
-  rt::release(*session.context->model, blas->workspace, workspace_bytes);
-  blas->~Blas();
-  free(blas);
-  session.blas = nullptr;
-  session.close_blas = nullptr;
+// cuBLAS is column-major, so it computes the transposed product: its A is the right operand.
+struct Plan {
+  u64 digest;         // Of the key.
+  MatrixProduct key;  // With alignments in place of addresses.
+  cublasLtMatmulDesc_t operation;
+  cublasLtMatrixLayout_t right, left, result;
+  cublasLtMatmulAlgo_t algorithm;
+  size_t workspace_bytes;
+};
+
+struct Plans : List<Plan> {};
+
+namespace {
+
+constexpr size_t most_workspace_bytes = 32 << 20;  // What NVIDIA advises for Hopper.
+constexpr i64 most_plans = 512;
+// Kernels put the batch on an axis of the grid that ends at 65,535. A multiple of 256 keeps the alignments.
+constexpr i64 largest_batch = 65'280;
+
+// The words of a command.
+struct Job {
+  MatrixProduct product;
+  void* workspace;
+};
+
+void destroy(const Blas& blas, const Plan& plan) {
+  if (plan.operation != nullptr) blas.cublasLtMatmulDescDestroy(plan.operation);
+  for (cublasLtMatrixLayout_t layout : {plan.right, plan.left, plan.result}) {
+    if (layout != nullptr) blas.cublasLtMatrixLayoutDestroy(layout);
+  }
 }
 
-bool open_blas(Session& session) {
-  auto* blas = rt::create_zeroed<Blas>();
-  if (blas == nullptr) return session.lacks_memory();
-  session.blas = blas;
-  session.close_blas = close_blas;
-  rt::Report& report = session.context->report;
-  if (blas->open(report)) {
-    blas->workspace = rt::allocate(*session.context->model, workspace_bytes);
-    if (blas->workspace != nullptr) return true;
-    report.fail(INGOT_OUT_OF_MEMORY, "cannot allocate cuBLASLt's workspace");
-  }
-  close_blas(session);
-  return false;
+void clear(const Blas& blas, Plans& plans) {
+  for (const Plan& plan : plans) destroy(blas, plan);
+  plans.clear();
 }
 
 struct Element {
@@ -92,15 +84,14 @@ u32 alignment_of(const void* address, i64 stride_bytes = 0) {
 
 // Describes matrices of `rows` x `columns`, and says how to get their transposes from what is stored.
 cublasOperation_t describe(const Blas& blas, const MatrixProduct& product, const Matrices& matrices, i64 rows,
-                           i64 columns, cublasLtMatrixLayout_t layout) {
+                           i64 columns, cublasLtMatrixLayout_t& layout) {
   const bool is_row_major =
       columns == 1 || (matrices.column_stride == 1 && (rows == 1 || matrices.row_stride >= columns));
   const i64 length = is_row_major ? columns : rows;
   const i64 lines = is_row_major ? rows : columns;
   const i64 pitch = lines == 1 ? length : (is_row_major ? matrices.row_stride : matrices.column_stride);
-  blas.cublasLtMatrixLayoutInit_internal(layout, sizeof *layout, element_of(product).type, length, lines,
-                                         pitch);
-  if (product.batch > 1) {
+  blas.cublasLtMatrixLayoutCreate(&layout, element_of(product).type, length, lines, pitch);
+  if (layout != nullptr && product.batch > 1) {
     const auto batch = static_cast<i32>(product.batch);
     blas.cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch);
     blas.cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
@@ -114,33 +105,35 @@ bool make_plan(const Blas& blas, const MatrixProduct& product, Plan& plan, rt::R
   const bool is_double = element.type == CUDA_R_64F;
   const cublasComputeType_t single =
       element.type == CUDA_R_32F && module.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-  blas.cublasLtMatmulDescInit_internal(&plan.operation, sizeof plan.operation,
-                                       is_double ? CUBLAS_COMPUTE_64F : single,
-                                       is_double ? CUDA_R_64F : CUDA_R_32F);
+  if (!blas.check(blas.cublasLtMatmulDescCreate(&plan.operation, is_double ? CUBLAS_COMPUTE_64F : single,
+                                                is_double ? CUDA_R_64F : CUDA_R_32F),
+                  report)) {
+    return false;
+  }
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
-    blas.cublasLtMatmulDescSetAttribute(&plan.operation, attribute, static_cast<const void*>(&value),
+    blas.cublasLtMatmulDescSetAttribute(plan.operation, attribute, static_cast<const void*>(&value),
                                         sizeof value);
   };
   const Matrices result{product.result, product.rows * product.columns, product.columns, 1};
   set(CUBLASLT_MATMUL_DESC_TRANSA,
-      describe(blas, product, product.right, product.depth, product.columns, &plan.right));
+      describe(blas, product, product.right, product.depth, product.columns, plan.right));
   set(CUBLASLT_MATMUL_DESC_TRANSB,
-      describe(blas, product, product.left, product.rows, product.depth, &plan.left));
-  describe(blas, product, result, product.rows, product.columns, &plan.result);
+      describe(blas, product, product.left, product.rows, product.depth, plan.left));
+  describe(blas, product, result, product.rows, product.columns, plan.result);
   if (product.bias != nullptr) {
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
   }
 
-  cublasLtMatmulPreferenceOpaque_t preference;
-  blas.cublasLtMatmulPreferenceInit_internal(&preference, sizeof preference);
+  cublasLtMatmulPreference_t preference = nullptr;
+  if (!blas.check(blas.cublasLtMatmulPreferenceCreate(&preference), report)) return false;
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-    blas.cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value);
+    blas.cublasLtMatmulPreferenceSetAttribute(preference, attribute, &value, sizeof value);
   };
   const auto alignment = [&](const Matrices& matrices) {
     return alignment_of(matrices.data, product.batch > 1 ? matrices.batch_stride * element.bytes : 0);
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace_bytes);
   // Partial sums keep the compute type.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, u32{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(product.right));
@@ -152,9 +145,11 @@ bool make_plan(const Blas& blas, const MatrixProduct& product, Plan& plan, rt::R
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
   const cublasStatus_t status =
-      blas.cublasLtMatmulAlgoGetHeuristic(blas.handle, &plan.operation, &plan.right, &plan.left, &plan.result,
-                                          &plan.result, &preference, 1, &best, &found);
+      blas.cublasLtMatmulAlgoGetHeuristic(blas.handle, plan.operation, plan.right, plan.left, plan.result,
+                                          plan.result, preference, 1, &best, &found);
+  blas.cublasLtMatmulPreferenceDestroy(preference);
   plan.algorithm = best.algo;
+  plan.workspace_bytes = best.workspaceSize;
   return blas.check(status, report) && blas.check(found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : status, report);
 }
 
@@ -171,27 +166,37 @@ MatrixProduct key_of(MatrixProduct product) {
   return product;
 }
 
-Plan* plan_for(Session& session, Blas& blas, const MatrixProduct& product) {
-  const MatrixProduct key = key_of(product);
-  for (Plan& plan : blas.plans) {
-    if (memcmp(&plan.key, &key, sizeof key) == 0) return &plan;
+const Plan* plan_for(Session& session, const MatrixProduct& product) {
+  if (session.plans == nullptr) session.plans = rt::create_zeroed<Plans>();
+  if (session.plans == nullptr) {
+    session.lacks_memory();
+    return nullptr;
   }
-  Plan plan{.key = key};
-  if (!make_plan(blas, product, plan, session.context->report)) return nullptr;
-  if (blas.plans.size() == most_plans) blas.plans.clear();
-  if (blas.plans.append(plan)) return blas.plans.end() - 1;
-  session.lacks_memory();
+  Plans& plans = *session.plans;
+  const MatrixProduct key = key_of(product);
+  const u64 digest = mixed(mixed(mixed(key.batch, key.rows), key.columns), key.depth);
+  for (const Plan& plan : plans) {
+    if (plan.digest == digest && memcmp(&plan.key, &key, sizeof key) == 0) return &plan;
+  }
+  const Blas& blas = *session.gpu->blas;
+  if (plans.size() == most_plans) clear(blas, plans);
+  Plan plan{.digest = digest, .key = key};
+  if (make_plan(blas, product, plan, session.context->report) &&
+      (plans.append(plan) || session.lacks_memory()))
+    return plans.end() - 1;
+  destroy(blas, plan);
   return nullptr;
 }
 
 bool multiply(Session& session, const u64* words, CUstream stream) {
-  MatrixProduct product;
-  memcpy(&product, words, sizeof product);
-  Blas& blas = *static_cast<Blas*>(session.blas);
-  Plan* plan = plan_for(session, blas, product);
+  Job job;
+  memcpy(&job, words, sizeof job);
+  const MatrixProduct& product = job.product;
+  const Blas& blas = *session.gpu->blas;
+  const Plan* plan = plan_for(session, product);
   if (plan == nullptr) return false;
   if (product.bias != nullptr) {
-    blas.cublasLtMatmulDescSetAttribute(&plan->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+    blas.cublasLtMatmulDescSetAttribute(plan->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
                                         static_cast<const void*>(&product.bias), sizeof product.bias);
   }
   const f64 double_one = 1;
@@ -201,10 +206,10 @@ bool multiply(Session& session, const u64* words, CUstream stream) {
   const void* one =
       element_of(product).type == CUDA_R_64F ? static_cast<const void*>(&double_one) : &single_one;
   return blas.check(
-      blas.cublasLtMatmul(blas.handle, &plan->operation, one, product.right.data, &plan->right,
-                          product.left.data, &plan->left, has_residual ? one : &zero,
-                          has_residual ? product.residual : product.result, &plan->result, product.result,
-                          &plan->result, &plan->algorithm, blas.workspace, workspace_bytes, stream),
+      blas.cublasLtMatmul(blas.handle, plan->operation, one, product.right.data, plan->right,
+                          product.left.data, plan->left, has_residual ? one : &zero,
+                          has_residual ? product.residual : product.result, plan->result, product.result,
+                          plan->result, &plan->algorithm, job.workspace, plan->workspace_bytes, stream),
       session.context->report);
 }
 
@@ -214,7 +219,8 @@ bool is_ours(const rt::Context& context, const void* pointer) {
     return address_of(pointer) - address_of(data) < static_cast<u64>(bytes);
   };
   for (int index = 0; index < context.block_count; ++index) {
-    if (is_within(context.blocks[index].data, context.blocks[index].capacity)) return true;
+    const rt::Block& block = context.workspace.blocks[index];
+    if (is_within(block.data, block.capacity)) return true;
   }
   return pointer == nullptr || is_within(context.weights, context.model->weights_bytes);
 }
@@ -235,18 +241,76 @@ bool fill_without_depth(Session& session, const MatrixProduct& product) {
                        .from_strides = {0, has_bias ? bytes : 0}});
 }
 
+// The products from `first` on, as many as one call takes.
+MatrixProduct part_of(MatrixProduct product, i64 first) {
+  const i64 bytes = element_of(product).bytes;
+  const auto skip = [&](const void* data, i64 stride) {
+    return data == nullptr ? nullptr : pointer_to(address_of(data) + first * stride * bytes);
+  };
+  product.left.data = skip(product.left.data, product.left.batch_stride);
+  product.right.data = skip(product.right.data, product.right.batch_stride);
+  product.residual = skip(product.residual, product.rows * product.columns);
+  product.result = skip(product.result, product.rows * product.columns);
+  product.batch = product.batch - first < largest_batch ? product.batch - first : largest_batch;
+  return product;
+}
+
+bool enqueue_product(Session& session, const MatrixProduct& product) {
+  rt::Context& context = *session.context;
+  const Plan* plan = plan_for(session, product);
+  if (plan == nullptr) return false;
+  Job job{product, nullptr};
+  if (plan->workspace_bytes > 0) {
+    job.workspace = rt::reserve(&context, context.block_count - 1, static_cast<i64>(plan->workspace_bytes));
+    if (job.workspace == nullptr) return false;
+  }
+  const bool is_capturable = session.gpu->recorder.stream != nullptr && is_ours(context, product.left.data) &&
+                             is_ours(context, product.right.data) && is_ours(context, product.bias) &&
+                             is_ours(context, product.residual) && is_ours(context, product.result);
+  return enqueue(session, {.library = multiply, .is_capturable = is_capturable}, &job, sizeof job);
+}
+
 }  // namespace
+
+bool open_blas(Gpu& gpu, rt::Report& report) {
+  gpu.blas = rt::create_zeroed<Blas>();
+  if (gpu.blas == nullptr) return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
+  int driver_version = 0;
+  gpu.driver.cuDriverGetVersion(&driver_version);
+  const bool takes_13 = driver_version >= 13000;
+  SharedLibrary library(takes_13 ? "libcublasLt.so.13 or .12" : "libcublasLt.so.12",
+                        open_nvidia_library("libcublasLt", takes_13 ? 13 : 12));
+#define INGOT_BIND_BLAS_FUNCTION(function) library.bind(gpu.blas->function, #function);
+  INGOT_BLAS_FUNCTIONS(INGOT_BIND_BLAS_FUNCTION)
+  if (!library.is_complete(
+          report, "install cuBLAS from the CUDA toolkit or with pip, or add its folder to LD_LIBRARY_PATH") ||
+      !gpu.blas->check(gpu.blas->cublasLtCreate(&gpu.blas->handle), report)) {
+    return false;
+  }
+  open_recorder(gpu);
+  return true;
+}
+
+// The handle stays, since cublasLtDestroy synchronises the device, which would spoil a host's capture.
+void close_blas(Gpu& gpu) {
+  close_recorder(gpu);
+  free(gpu.blas);
+}
+
+void destroy_plans(Session& session) {
+  clear(*session.gpu->blas, *session.plans);
+  session.plans->~Plans();
+  free(session.plans);
+}
 
 bool matmul(rt::Call* call, const MatrixProduct& product) {
   Session& session = session_of(call);
   if (product.batch == 0 || product.rows == 0 || product.columns == 0) return true;
   if (product.depth == 0) return fill_without_depth(session, product);
-  if (session.blas == nullptr && !open_blas(session)) return false;
-  const rt::Context& context = *session.context;
-  const bool is_capturable = is_ours(context, product.left.data) && is_ours(context, product.right.data) &&
-                             is_ours(context, product.bias) && is_ours(context, product.residual) &&
-                             is_ours(context, product.result);
-  return enqueue(session, {.library = multiply, .is_capturable = is_capturable}, &product, sizeof product);
+  for (i64 first = 0; first < product.batch; first += largest_batch) {
+    if (!enqueue_product(session, part_of(product, first))) return false;
+  }
+  return true;
 }
 
 }  // namespace ingot::cuda

@@ -43,20 +43,32 @@ bool gains_from_a_graph(Session& session, const Command& lone) {
   return is_repeat;
 }
 
+bool issue_publication(Session& session) {
+  void* parameters[] = {static_cast<void*>(&session.signals), static_cast<void*>(&session.mailbox)};
+  return launch_on(session, publication, parameters, session.stream);
+}
+
 bool submit_run(Session& session, const Command* commands, i64 count) {
-  if (!session.is_caller_capturing && (count > 1 || gains_from_a_graph(session, *commands))) {
+  if (!session.is_caller_capturing() && (count > 1 || gains_from_a_graph(session, *commands))) {
     const Replay outcome = replay(session, commands, count);
     if (outcome != Replay::unavailable) return outcome == Replay::done;
   }
   for (i64 index = 0; index < count; ++index) {
     const Command& command = commands[index];
     if (!issue(session, command, session.stream)) return false;
-    if (command.then_publishes && !issue_publication(session, session.stream)) return false;
+    if (command.then_publishes && !issue_publication(session)) return false;
   }
   return true;
 }
 
 bool submit(Session& session) {
+  // Kernels leave state and inputs alone while a failure is set, so it is cleared only behind the failed
+  // call.
+  if (session.has_old_failure && !session.is_caller_capturing()) {
+    session.has_old_failure = false;
+    session.driver().cuMemsetD8Async(address_of(&session.signals->failed_check), 0, sizeof(u32),
+                                     session.stream);
+  }
   const Command* end = session.commands.end();
   for (const Command* first = session.commands.begin(); first != end;) {
     const Command* last = first + 1;
@@ -119,11 +131,6 @@ bool issue(Session& session, const Command& command, CUstream stream) {
                                : launch_on(session, command.launch, parameters, stream);
 }
 
-bool issue_publication(Session& session, CUstream stream) {
-  void* parameters[] = {static_cast<void*>(&session.signals), static_cast<void*>(&session.mailbox)};
-  return launch_on(session, {publish_kernel, 1, 1}, parameters, stream);
-}
-
 bool flush(Session& session, Verdict verdict) {
   bool has_checks = false;
   for (const Command& command : session.commands) has_checks |= command.then_publishes;
@@ -153,7 +160,7 @@ void discard_queue(Session& session) {
 
 bool fetch(rt::Call* call, void* to, const void* from, int bytes) {
   Session& session = session_of(call);
-  if (session.is_caller_capturing) {
+  if (session.is_caller_capturing()) {
     return session.context->report.fail(
         INGOT_REFUSED, "this program reads a value on the host, so a stream cannot capture it");
   }

@@ -240,6 +240,11 @@ typedef struct IngotApi {
    * steps and inside long CPU kernels, and a nonzero result cancels. It must be quick, and any of a call's
    * threads may run it, several at once. Null removes it. */
   void (*context_set_cancel_check)(IngotContext* context, int32_t (*check)(void* user), void* user);
+
+  /* The workspace that the context holds, and giving it back once the context's work is done. That of a graph
+   * which the host has captured is apart from it. A deferred check stays pending. */
+  uint64_t (*context_workspace_bytes)(const IngotContext* context);
+  IngotStatus (*context_release_workspace)(IngotContext* context);
 } IngotApi;
 
 /* Whether a library, which may be older than this header, has a function. */

@@ -36,6 +36,8 @@ class Invocation {
   }
 
   Object run(PyObject* leaves) {
+    constexpr uint64_t idle_leases = 256;  // Enough to amortise allocating again.
+    release_workspace(model_, idle_leases);
     view_inputs(leaves);
     lease_.use_current_stream(framework_);
     const IngotCall call = make_call();

@@ -76,6 +76,15 @@ PyObject* wait(PyObject* self, PyObject* /*unused*/) {
   });
 }
 
+PyObject* release_all_workspace(PyObject* self, PyObject* /*unused*/) {
+  release_workspace(*Box<Model>::open(self), 0);
+  return none().release();
+}
+
+PyObject* held_workspace(PyObject* self, PyObject* /*unused*/) {
+  return PyLong_FromUnsignedLongLong(workspace_bytes(*Box<Model>::open(self)));
+}
+
 PyObject* new_state(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
   return guarded([&] {
     PyObject* owner = nullptr;
@@ -157,8 +166,11 @@ PyObject* transfer(PyObject* self, PyObject* arguments) {
 }  // namespace
 
 Object create_model_type() {
-  static PyMethodDef methods[] = {
-      {"describe", describe, METH_NOARGS, nullptr}, {"wait", wait, METH_NOARGS, nullptr}, {}};
+  static PyMethodDef methods[] = {{"describe", describe, METH_NOARGS, nullptr},
+                                  {"wait", wait, METH_NOARGS, nullptr},
+                                  {"release_workspace", release_all_workspace, METH_NOARGS, nullptr},
+                                  {"workspace_bytes", held_workspace, METH_NOARGS, nullptr},
+                                  {}};
   return Box<Model>::create_type("ingot._native.Model", new_model, {Py_tp_methods, methods});
 }
 

@@ -6,8 +6,6 @@
 namespace ingot::python {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 size_t most_of(int32_t (*count_of)(int32_t entry)) {
   int32_t most = 0;
   for (int32_t entry = 0; count_of(entry) >= 0; ++entry) most = std::max(most, count_of(entry));
@@ -29,6 +27,13 @@ void wait_for(const host::Context& context) {
   }());
 }
 
+Workplace& first_free_workplace(Model& model) {
+  const auto found =
+      std::ranges::find_if(model.workplaces, [](const auto& workplace) { return !workplace->is_lent; });
+  if (found != model.workplaces.end()) return **found;
+  return *model.workplaces.emplace_back(std::make_unique<Workplace>(model.model, model.context_options));
+}
+
 }  // namespace
 
 Workplace::Workplace(const host::Model& model, const IngotContextOptions& options)
@@ -41,16 +46,10 @@ Workplace::Workplace(const host::Model& model, const IngotContextOptions& option
     model.api().context_set_cancel_check(context.get(), check_signals, this);
 }
 
-Lease::Lease(Model& model) : model_(model) {
-  const auto idle =
-      std::ranges::find_if(model.workplaces, [](const auto& workplace) { return !workplace->is_lent; });
-  workplace_ =
-      idle != model.workplaces.end()
-          ? idle->get()
-          : model.workplaces.emplace_back(std::make_unique<Workplace>(model.model, model.context_options))
-                .get();
+Lease::Lease(Model& model) : Lease(model, first_free_workplace(model)) {}
+
+Lease::Lease(Model& model, Workplace& free_workplace) : model_(model), workplace_(&free_workplace) {
   workplace_->is_lent = true;
-  workplace_->is_trimmed = false;
   workplace_->is_cancelled.store(0, std::memory_order_relaxed);
   ++model.lease_count;
 }
@@ -62,7 +61,8 @@ Lease::~Lease() {
   for (Result& result : workplace_->results) result.clear();
   workplace_->called_state = nullptr;
   workplace_->last_lease = model_.lease_count;
-  if (workplace_ != model_.workplaces.front().get()) workplace_->last_use = Clock::now();
+  if (const IngotApi& api = model_.model.api(); INGOT_API_HAS(&api, context_workspace_bytes))
+    workplace_->workspace_bytes = api.context_workspace_bytes(workplace_->context.get());
   workplace_->is_lent = false;
 }
 
@@ -76,6 +76,26 @@ void wait_for_device(Model& model) {
   std::deque<Lease> leases;
   while (!std::ranges::all_of(model.workplaces, &Workplace::is_lent)) leases.emplace_back(model);
   for (const Lease& lease : leases) wait_for(lease.workplace().context);
+}
+
+void release_workspace(Model& model, uint64_t idle_leases) {
+  // NOLINTNEXTLINE(modernize-loop-convert): other threads may add workplaces meanwhile.
+  for (size_t index = 0; index < model.workplaces.size(); ++index) {
+    Workplace& workplace = *model.workplaces[index];
+    if (workplace.is_lent || workplace.workspace_bytes == 0 ||
+        model.lease_count - workplace.last_lease < idle_leases)
+      continue;
+    const Lease lease(model, workplace);
+    const WithoutGil unlocked;
+    // A broken device shows in the next call.
+    model.model.api().context_release_workspace(workplace.context.get());
+  }
+}
+
+uint64_t workspace_bytes(const Model& model) {
+  uint64_t total = 0;
+  for (const auto& workplace : model.workplaces) total += workplace->workspace_bytes;
+  return total;
 }
 
 }  // namespace ingot::python

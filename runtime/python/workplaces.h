@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <memory>
 #include <vector>
 
@@ -25,10 +24,9 @@ struct Workplace {
   std::vector<Result> results;
   const State* called_state = nullptr;  // That of the running call.
   uint64_t last_lease = 0;
-  std::chrono::steady_clock::time_point last_use;  // Not kept for the first workplace.
+  uint64_t workspace_bytes = 0;  // When its last lease ended.
   std::atomic<int32_t> is_cancelled = 0;
   bool is_lent = false;
-  bool is_trimmed = false;
 };
 
 // The GIL guards it.
@@ -46,6 +44,7 @@ struct Model {
 class Lease {
  public:
   explicit Lease(Model& model);
+  Lease(Model& model, Workplace& free_workplace);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease();
@@ -56,10 +55,14 @@ class Lease {
 
  private:
   Model& model_;
-  Workplace* workplace_ = nullptr;
+  Workplace* workplace_;
 };
 
 // Waits until the device has done the work of all workplaces that are not lent.
 void wait_for_device(Model& model);
+
+// Gives back the workspace of those that are not lent, and that the last `idle_leases` leases passed over.
+void release_workspace(Model& model, uint64_t idle_leases);
+uint64_t workspace_bytes(const Model& model);
 
 }  // namespace ingot::python

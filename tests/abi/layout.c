@@ -102,3 +102,5 @@ AT(IngotApi, state_read, 160);
 AT(IngotApi, state_write, 168);
 AT(IngotApi, context_wait, 176);
 AT(IngotApi, context_set_cancel_check, 184);
+AT(IngotApi, context_workspace_bytes, 192);
+AT(IngotApi, context_release_workspace, 200);

@@ -11,9 +11,9 @@ from torch import nn
 from torch.export import Dim
 
 import ingot
+from cuda_tools import compile_for_cuda, needs_gpu
 
 MLP = Path(__file__).parents[1] / "data/pt2/torch-2.13/mlp.pt2"
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="compiled, but not run: there is no GPU")
 
 
 class Tour(nn.Module):
@@ -35,14 +35,6 @@ class Tour(nn.Module):
 def tour():
     torch.manual_seed(0)
     return Tour().bfloat16().eval()
-
-
-def compile_for_cuda(source, path, *flags):
-    command = [shutil.which("ingot"), "compile", source, "-o", path, "--device", "cuda", *flags]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if "NVRTC" in done.stderr or "without CUDA" in done.stderr:
-        pytest.skip("neither compiled nor run: CUDA is not installed")
-    return done
 
 
 @pytest.fixture(scope="module")

@@ -254,3 +254,35 @@ def test_autograd_learns_of_a_written_input(library):
         of_target.backward()
     with torch.inference_mode():
         assert bump(torch.zeros(2, 3, 4), step) == 24
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def test_workspace_is_given_back_after_a_burst(tmp_path):
+    burst = threading.Barrier(6)
+
+    @torch.library.custom_op("burst::meet", mutates_args=())
+    def meet(x: torch.Tensor) -> torch.Tensor:
+        if len(x) > 2:
+            burst.wait(60)
+        return x.clone()
+
+    meet.register_fake(torch.empty_like)
+    function = Function(lambda x: x.cumsum(1).sin().cumsum(1).sum(1) + meet(x[:, 0]))
+    small, large = torch.ones(2, 1024), torch.ones(4096, 1024)
+    program = export(function, (small,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    ingot.compile(program, tmp_path / "model.so", custom_ops=["burst::meet"])
+    model = ingot.load(tmp_path / "model.so", operators={"burst::meet": meet})
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(model, [large] * 6))
+    held, resident = model.workspace_bytes, resident_bytes()
+    assert held >= 6 * large.nbytes
+    for _ in range(600):
+        model(small)
+    assert 0 < model.workspace_bytes < large.nbytes / 100
+    assert resident_bytes() < resident - 5 * large.nbytes
+    model.release_workspace()
+    assert model.workspace_bytes == 0
+    torch.testing.assert_close(model(small), function(small))

@@ -151,6 +151,15 @@ class Model(Entry):
         """Waits for the GPU to finish the calls that have returned, and raises if a deferred check failed."""
         self._library.native.wait()
 
+    def release_workspace(self) -> None:
+        """Gives back the workspace that no running call uses. Later calls allocate theirs again."""
+        self._library.native.release_workspace()
+
+    @property
+    def workspace_bytes(self) -> int:
+        """What earlier calls have left allocated, over all threads and states."""
+        return self._library.native.workspace_bytes()
+
     @property
     def signature(self) -> dict[str, Any]:
         return self._library.signature
