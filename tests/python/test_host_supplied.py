@@ -88,6 +88,9 @@ def test_the_library_holds_none_of_the_state_dict(external):
         ({"first.bias": None}, "the weights lack first.bias"),
         ({"first.bias": torch.ones(31)}, r"weight first.bias has shape \[31\] but must have shape \[32\]"),
         ({"first.bias": torch.ones(32).half()}, "weight first.bias is float16 but must be float32"),
+        ({"first.bias": torch.ones(32, device="meta")}, "cannot read the weight first.bias: .*meta"),
+        ({"first.bias": torch.ones(32).to_sparse()}, "weight first.bias"),
+        ({"first.bias": torch._efficientzerotensor(34)[2:]}, "weight first.bias is .* no memory of its own"),
         ({"head.weight": torch.ones(64, 32)}, "head.weight was tied to embed.weight"),
         ({"head.bias": torch.ones(64)}, "the weights have head.bias, which the exported module's state dict did not"),
         ({"inside": torch.ones(32)}, "the weights have inside, which"),
@@ -245,6 +248,7 @@ def raising(error):
         (lambda x: 1 / 0, "sample::halve failed: ZeroDivisionError"),
         (raising(OSError("no file \udcff")), r"OSError: no file \\udcff"),
         (lambda x: x.double(), r"result 0 is float64\[2, 3\] but must be float32\[2, 3\]"),
+        (lambda x: torch._efficientzerotensor(3, 3)[1:], "sample::halve failed: .*ZeroTensor"),
         (lambda x: x.div_(2), "must not mutate its argument 'x'"),
     ],
 )

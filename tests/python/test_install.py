@@ -82,6 +82,14 @@ def test_the_tarball_serves_a_cmake_project(project, tmp_path):
         np.testing.assert_allclose(np.array(line.split(), "f"), np.load(project / "y.npy").ravel(), atol=1e-5)
 
 
+def test_a_wheel_for_a_free_threaded_python_is_refused(tmp_path):
+    found = "set(Python3_FOUND TRUE)\nset(Python3_SOABI cpython-314t-x86_64-linux-gnu)\n"
+    (tmp_path / "FindPython3.cmake").write_text(found)
+    command = ["cmake", "-DSKBUILD=2", f"-DCMAKE_MODULE_PATH={tmp_path}", "-P", ROOT / "cmake/python.cmake"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode != 0 and "free-threaded" in done.stderr
+
+
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 def test_a_wheel_built_from_the_git_url_compiles_and_runs(project, tmp_path):
     pip = [sys.executable, "-m", "pip", "--no-cache-dir"]

@@ -32,10 +32,17 @@ def read_state_dict(path: str | os.PathLike[str]) -> Mapping[str, Any]:
     return content
 
 
+def dense_weight(name: str, value: Any, adapter: _frameworks.Adapter) -> Any:
+    try:
+        return adapter.dense(value)
+    except RuntimeError as error:  # Torch's, for a meta or sparse tensor.
+        raise Error(f"cannot read the weight {name}: {error}") from error
+
+
 def native_weights(weights: Weights) -> bytes | dict[str, Any] | None:
     if isinstance(weights, str | os.PathLike) and is_torch_file(weights):
         weights = read_state_dict(weights)
     if not isinstance(weights, Mapping):
         return None if weights is None else os.fsencode(weights)
     adapters = {name: _frameworks.adapter_of(type(value)) for name, value in weights.items()}
-    return {name: adapter.dense(weights[name]) for name, adapter in adapters.items() if adapter}
+    return {name: dense_weight(name, weights[name], adapter) for name, adapter in adapters.items() if adapter}
