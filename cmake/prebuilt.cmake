@@ -72,7 +72,8 @@ foreach(level ${ingot_levels})
   set(flags ${PROJECT_SOURCE_DIR}/compiler/toolchain/clang_flags.txt)
   add_custom_command(
     OUTPUT kernels_${level}.pch
-    COMMAND ${CMAKE_CXX_COMPILER} -cc1 @${flags} -target-cpu x86-64-${level} -DINGOT_LEVEL=${level}
+    COMMAND ${CMAKE_CXX_COMPILER} -cc1 @${flags} -triple x86_64-unknown-linux-gnu -target-cpu x86-64-${level}
+            -DINGOT_LEVEL=${level}
             -I${PROJECT_SOURCE_DIR} -isysroot ${PROJECT_SOURCE_DIR} -relocatable-pch -fno-pch-timestamp
             -fpch-instantiate-templates -emit-pch -x c++-header ${PROJECT_SOURCE_DIR}/kernels/cpu/precompiled.h
             -o kernels_${level}.pch

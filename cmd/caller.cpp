@@ -12,12 +12,12 @@ namespace {
 
 // It points to the tensor's sizes.
 IngotTensor describe(DenseTensor& tensor, const void* data, int32_t device_type) {
-  return {
-      .data = const_cast<void*>(data),
-      .device = {device_type, 0},
-      .ndim = static_cast<int32_t>(tensor.sizes.size()),
-      .dtype = {spelling_of(tensor.dtype).dlpack_code, static_cast<uint8_t>(8 * byte_size(tensor.dtype)), 1},
-      .shape = tensor.sizes.data()};
+  return {.data = const_cast<void*>(data),
+          .device = {device_type, 0},
+          .ndim = static_cast<int32_t>(tensor.sizes.size()),
+          .dtype = {static_cast<uint8_t>(element_type(tensor.dtype).encoding),
+                    static_cast<uint8_t>(bit_width(tensor.dtype)), 1},
+          .shape = tensor.sizes.data()};
 }
 
 host::Model open_model(const ModelArguments& model, const IngotModelOptions& options) {

@@ -38,6 +38,7 @@ void start_logging(bool is_verbose) {
   if (is_verbose) logger().set_level(spdlog::level::info);
 }
 
+void log_detail(const std::string& message) { write(spdlog::level::info, message); }
 void log_error(const std::string& message) { write(spdlog::level::err, message); }
 void log_warning(const std::string& message) { write(spdlog::level::warn, message); }
 

@@ -6,6 +6,7 @@
 namespace ingot::cmd {
 
 void start_logging(bool is_verbose);
+void log_detail(const std::string& message);  // Only with --verbose.
 void log_error(const std::string& message);
 void log_warning(const std::string& message);
 

@@ -64,15 +64,16 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, cons
   CompileOptions& options = arguments.model.compile;
   command.add_option("model", arguments.model.paths, models)->required()->type_name("[NAME=]FILE");
   command
-      .add_option("--device", options.device, "Where the model runs; it need not be where it was exported")
+      .add_option("--device", options.target.device,
+                  "Where the model runs; it need not be where it was exported")
       ->transform(CLI::IsMember({"cpu", "cuda"}, CLI::ignore_case))
       ->capture_default_str();
-  add_repeatable(command, "--cuda-arch", options.cuda_architectures, "ARCH,...",
+  add_repeatable(command, "--cuda-arch", options.target.cuda_architectures, "ARCH,...",
                  "GPU architectures to compile for")
       ->delimiter(',')
       ->transform(spelled_with("sm_"))
       ->capture_default_str();
-  command.add_flag("--tf32", options.allows_tf32, "Let a GPU multiply float32 matrices in TF32");
+  command.add_flag("--tf32", options.target.allows_tf32, "Let a GPU multiply float32 matrices in TF32");
   command.add_flag("--trust-unguarded", options.trusts_unguarded,
                    "Take dynamic sizes from a file of PyTorch before 2.9, which has no guards");
   add_repeatable(command, "--rename-state", options.state_renamings, "ENTRY:OLD=NEW",
@@ -83,8 +84,16 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, cons
   command.add_flag_callback(
       "--no-reuse", [&] { options.reuses_memory = false; },
       "Give each intermediate tensor its own allocation");
-  command.add_flag("-v,--verbose", arguments.is_verbose, "Report each stage and its time");
-  command.parse_complete_callback([&] { start_logging(arguments.is_verbose); });
+  command.add_option("--cost", options.target.costs, "Replace one of the machine's tuning thresholds")
+      ->type_name("NAME=VALUE")
+      ->delimiter('=')
+      ->allow_extra_args(false);
+  command.add_flag("-v,--verbose", arguments.is_verbose,
+                   "Report each stage's time and each choice of a kernel");
+  command.parse_complete_callback([&] {
+    start_logging(arguments.is_verbose);
+    if (arguments.is_verbose) options.explain = log_detail;
+  });
   return command;
 }
 
@@ -101,7 +110,7 @@ void add_library_options(CLI::App& command, CompileOptions& options) {
   add_repeatable(command, "--custom-op", options.custom_operators, "LIB::OP,...",
                  "Operators that the host supplies at load")
       ->delimiter(',');
-  add_repeatable(command, "--cpu", options.cpu_levels, "LEVEL,...",
+  add_repeatable(command, "--cpu", options.target.cpu_levels, "LEVEL,...",
                  "CPU levels to compile for; the best is chosen at load")
       ->delimiter(',')
       ->transform(spelled_with("x86-64-"))
@@ -134,9 +143,9 @@ void warn_of_idle_options(const CLI::App& command, const ModelArguments& model) 
   };
   if (command.get_name() != "compile" && is_library(model.paths)) {
     warn({"--device", "--cpu", "--cuda-arch", "--tf32", "--weights", "--custom-op", "--emit-source",
-          "--no-fuse", "--no-reuse", "--trust-unguarded", "--rename-state"},
+          "--no-fuse", "--no-reuse", "--cost", "--trust-unguarded", "--rename-state"},
          "on a library that is compiled already");
-  } else if (model.compile.device == "cuda") {
+  } else if (model.compile.target.device == "cuda") {
     warn({"--cpu"}, "with --device cuda");
   } else {
     warn({"--cuda-arch", "--tf32"}, "without --device cuda");

@@ -96,10 +96,10 @@ DenseTensor parse_npy(const Bytes& file, const std::string& path) {
 
   const Header header(file.view().substr(header_offset, length), path);
   const std::string_view type = header.field("descr", "'", "'");
-  const TypeSpelling* spelling =
-      find_type([&](const TypeSpelling& row) { return type.size() > 1 && type.substr(1) == row.numpy; });
-  if (spelling == nullptr) throw UserError("{} has the dtype '{}', which no model takes", path, type);
-  DenseTensor tensor{spelling->dtype, header.shape(), {}};
+  const ElementType* known = find_type(
+      [&](const ElementType& row) { return type.size() > 1 && type.substr(1) == numpy_code(row.type); });
+  if (known == nullptr) throw UserError("{} has the dtype '{}', which no model takes", path, type);
+  DenseTensor tensor{known->type, header.shape(), {}};
   const std::optional<size_t> bytes = byte_count(tensor.dtype, tensor.sizes);
   if (!bytes) throw UserError("{} has the impossible shape {}", path, type_and_shape(tensor));
   require_bytes(header_offset + length + *bytes);
@@ -112,7 +112,7 @@ DenseTensor parse_npy(const Bytes& file, const std::string& path) {
 std::string npy_header(const DenseTensor& tensor) {
   constexpr size_t alignment = 64;
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                   byte_size(tensor.dtype) == 1 ? '|' : '<', spelling_of(tensor.dtype).numpy,
+                                   byte_size(tensor.dtype) == 1 ? '|' : '<', numpy_code(tensor.dtype),
                                    fmt::join(tensor.sizes, ", "), tensor.sizes.size() == 1 ? "," : "");
   header.append(-(length_offset + 2 + header.size() + 1) % alignment, ' ');
   header += '\n';

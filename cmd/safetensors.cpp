@@ -27,19 +27,19 @@ std::vector<int64_t> read_integers(const Json& list) {
 DenseTensor read_tensor(const std::string& name, const Json& description, const Bytes& data,
                         const std::string& path) {
   const std::string dtype = description.at("dtype");
-  const TypeSpelling* spelling = find_type([&](const TypeSpelling& row) { return row.safetensors == dtype; });
-  if (spelling == nullptr)
+  const ElementType* known = find_type([&](const ElementType& row) { return row.safetensors_name == dtype; });
+  if (known == nullptr)
     throw UserError("{}: tensor {} has the dtype {}, which no model takes", path, name, dtype);
   const std::vector<int64_t> sizes = read_integers(description.at("shape"));
   const std::vector<int64_t> offsets = read_integers(description.at("data_offsets"));
-  const std::optional<size_t> bytes = byte_count(spelling->dtype, sizes);
+  const std::optional<size_t> bytes = byte_count(known->type, sizes);
   if (!bytes || offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0] ||
       static_cast<size_t>(offsets[1] - offsets[0]) != *bytes) {
     throw UserError("{} is damaged: the shape and offsets of tensor {} disagree", path, name);
   }
   if (static_cast<size_t>(offsets[1]) > data.size())
     throw UserError("{} is cut short in tensor {}", path, name);
-  return {spelling->dtype, sizes, data.slice(offsets[0], *bytes)};
+  return {known->type, sizes, data.slice(offsets[0], *bytes)};
 }
 
 }  // namespace
@@ -73,7 +73,7 @@ void write_safetensors(const std::vector<NamedTensor>& tensors, const std::strin
   size_t offset = 0;
   for (const auto& [name, tensor] : ordered) {
     fields.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                                 json_string(name), spelling_of(tensor.dtype).safetensors,
+                                 json_string(name), element_type(tensor.dtype).safetensors_name,
                                  fmt::join(tensor.sizes, ","), offset, offset + tensor.data.size()));
     offset += tensor.data.size();
   }

@@ -35,13 +35,12 @@ std::string read_formula(const Json& value) {
 
 Leaf read_leaf(const Json& leaf) {
   const std::string dtype = leaf.at("dtype");
-  const TypeSpelling* spelling =
-      find_type([&](const TypeSpelling& row) { return name_of(row.dtype) == dtype; });
-  if (spelling == nullptr)
+  const ElementType* known = find_type([&](const ElementType& row) { return row.name == dtype; });
+  if (known == nullptr)
     throw UserError("the library uses the dtype {}, which this ingot does not know", dtype);
   return {read_text(leaf.at("name")),
           read_text(leaf.value("kind", Json("tensor"))),
-          spelling->dtype,
+          known->type,
           read_list(leaf, "shape", read_formula),
           read_list(leaf, "example_shape",
                     [](const Json& size) { return size.is_null() ? 1 : read_integer(size); }),

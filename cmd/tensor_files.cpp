@@ -112,7 +112,7 @@ std::vector<NamedTensor> read_named(const NamedPath& argument, const std::vector
 }
 
 void check_holds(const std::string& path, DType dtype) {
-  if (format_of(path) != Format::safetensors && spelling_of(dtype).numpy.empty())
+  if (format_of(path) != Format::safetensors && numpy_code(dtype).empty())
     throw UserError("{} cannot hold {}, which NumPy lacks: write a .safetensors file", path, name_of(dtype));
 }
 

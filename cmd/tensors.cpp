@@ -29,23 +29,15 @@ double widen_half(uint16_t bits) {
 
 }  // namespace
 
-std::span<const TypeSpelling> type_spellings() {
-  static constexpr std::array<TypeSpelling, 13> table{{
-      {DType::boolean, INGOT_TYPE_BOOL, "BOOL", "b1"},
-      {DType::u8, INGOT_TYPE_UINT, "U8", "u1"},
-      {DType::i8, INGOT_TYPE_INT, "I8", "i1"},
-      {DType::i16, INGOT_TYPE_INT, "I16", "i2"},
-      {DType::i32, INGOT_TYPE_INT, "I32", "i4"},
-      {DType::i64, INGOT_TYPE_INT, "I64", "i8"},
-      {DType::u16, INGOT_TYPE_UINT, "U16", "u2"},
-      {DType::u32, INGOT_TYPE_UINT, "U32", "u4"},
-      {DType::u64, INGOT_TYPE_UINT, "U64", "u8"},
-      {DType::f16, INGOT_TYPE_FLOAT, "F16", "f2"},
-      {DType::bf16, INGOT_TYPE_BFLOAT, "BF16", ""},
-      {DType::f32, INGOT_TYPE_FLOAT, "F32", "f4"},
-      {DType::f64, INGOT_TYPE_FLOAT, "F64", "f8"},
-  }};
-  return table;
+std::string numpy_code(DType type) {
+  const auto code = [&](char kind) { return fmt::format("{}{}", kind, byte_size(type)); };
+  switch (element_type(type).encoding) {
+    case Encoding::boolean: return code('b');
+    case Encoding::signed_integer: return code('i');
+    case Encoding::unsigned_integer: return code('u');
+    case Encoding::ieee_float: return code('f');
+    default: return "";
+  }
 }
 
 std::optional<size_t> byte_count(DType dtype, const std::vector<int64_t>& sizes) {

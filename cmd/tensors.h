@@ -14,20 +14,14 @@ namespace ingot::cmd {
 using pt2::DenseTensor;
 using pt2::NamedTensor;
 
-struct TypeSpelling {
-  DType dtype;
-  uint8_t dlpack_code;
-  std::string_view safetensors;
-  std::string_view numpy;  // Without the byte order. Empty if NumPy lacks the type.
-};
+// "f4" for float32, or empty for a type that NumPy lacks.
+std::string numpy_code(DType type);
 
-std::span<const TypeSpelling> type_spellings();
-inline const TypeSpelling& spelling_of(DType dtype) { return type_spellings()[static_cast<size_t>(dtype)]; }
-
+// Among the types that a tensor may have.
 template <class Predicate>
-const TypeSpelling* find_type(Predicate matches) {
-  for (const TypeSpelling& spelling : type_spellings()) {
-    if (matches(spelling)) return &spelling;
+const ElementType* find_type(Predicate matches) {
+  for (const ElementType& row : element_types) {
+    if (row.type != DType::index && matches(row)) return &row;
   }
   return nullptr;
 }

@@ -73,8 +73,7 @@ constinit const IngotApi api{
         [](i32 entry) { return is_entry(entry) ? ingot_program.entries[entry].output_count : -1; },
     .model_create = model_create,
     .model_destroy = [](IngotModel* model) { destroy_model(object_of(model)); },
-    .model_target =
-        [](const IngotModel* model) { return model != nullptr ? name_of(object_of(model)->hardware) : ""; },
+    .model_target = [](const IngotModel* model) { return model != nullptr ? object_of(model)->target : ""; },
     .model_threads =
         [](const IngotModel* model) { return model != nullptr ? object_of(model)->options.threads : 0; },
     .context_create = context_create,

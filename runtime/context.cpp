@@ -42,7 +42,6 @@ bool set_up(Context& context, const IngotContextOptions* given) {
   const Model& model = *context.model;
   context.weights = model.weights;
   context.threads = model.options.threads;
-  context.has_spare_adders = model.has_spare_adders;
   return model.device->open_context == nullptr || model.device->open_context(context);
 }
 

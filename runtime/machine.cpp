@@ -29,7 +29,7 @@ u32 saved_registers() {
 
 }  // namespace
 
-int cpu_level() {
+Features processor_features() {
   constexpr u32 avx_registers = 0x06;
   constexpr u32 avx512_registers = 0xe6;
   const u32 basic = cpuid(1).c;
@@ -40,14 +40,11 @@ int cpu_level() {
     return 0;
   }
   const u32 avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;
-  return has_all(extended, avx512) && has_all(saved_registers(), avx512_registers) ? 4 : 3;
+  const bool has_avx512 = has_all(extended, avx512) && has_all(saved_registers(), avx512_registers);
+  return feature::avx2 | (has_avx512 ? feature::avx512 : 0);
 }
 
-bool has_spare_adders() {
-  constexpr u32 zen_3_family = 0x19;
-  const u32 version = cpuid(1).a;
-  return cpuid(0).b == signature_AMD_ebx && (version >> 8 & 0xf) + (version >> 20 & 0xff) >= zen_3_family;
-}
+Features features_up_to_level(int level) { return level < 3 ? 0 : level == 3 ? feature::avx2 : ~Features{0}; }
 
 i64 monotonic_ns() {
   timespec now{};

@@ -1,15 +1,16 @@
 // The processor's features, and the clock.
 #pragma once
 
+#include "kernels/features.h"
 #include "kernels/types.h"
 
 namespace ingot::rt {
 
-// The x86-64 level that the processor and the kernel support: 4, 3, or 0 for any less.
-int cpu_level();
+// Those that both the processor and the kernel support.
+Features processor_features();
 
-// Whether vector additions have pipes of their own, at the rate of the FMA units: AMD's, since Zen 3.
-bool has_spare_adders();
+// Those that IngotModelOptions::max_cpu_level allows.
+Features features_up_to_level(int level);
 
 i64 monotonic_ns();
 

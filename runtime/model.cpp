@@ -18,11 +18,6 @@ namespace {
 
 constexpr int best_cpu_level = 4;
 
-int level_of(Hardware hardware) {
-  if (hardware == Hardware::cuda) return 0;
-  return hardware == Hardware::x86_64_v4 ? 4 : 3;
-}
-
 bool read_level_cap(IngotModelOptions& options, Report& report) {
   if (options.max_cpu_level != 0) return true;
   const char* text = getenv("INGOT_MAX_CPU_LEVEL");
@@ -52,22 +47,20 @@ bool resolve_options(IngotModelOptions& options, Report& report) {
 }
 
 bool choose_code(Model& model, Report& report) {
-  model.has_spare_adders = has_spare_adders();
-  const int supported = cpu_level();
-  const int level = supported < model.options.max_cpu_level ? supported : model.options.max_cpu_level;
+  const Features supported = processor_features();
+  const Features usable = supported & features_up_to_level(model.options.max_cpu_level);
   for (int index = 0; index < all_entry_count(); ++index) {
     const Entry& entry = ingot_program.entries[index];
     const Variant* variant = entry.variants;
     const Variant* last = entry.variants + entry.variant_count - 1;
-    while (variant != last && level_of(variant->hardware) > level) ++variant;
-    if (level_of(variant->hardware) > level) {
-      return report.fail(INGOT_UNSUITABLE_HARDWARE, "this library needs %s, which %s",
-                         name_of(variant->hardware),
-                         level_of(variant->hardware) > supported ? "this processor lacks"
-                                                                 : "is above the cap on the CPU level");
+    while (variant != last && !includes(usable, variant->needs)) ++variant;
+    if (!includes(usable, variant->needs)) {
+      return report.fail(INGOT_UNSUITABLE_HARDWARE, "this library needs %s, which %s", variant->name,
+                         !includes(supported, variant->needs) ? "this processor lacks"
+                                                              : "is above the cap on the CPU level");
     }
     model.runs[index] = variant->run;
-    model.hardware = variant->hardware;
+    model.target = variant->name;
   }
   return true;
 }
@@ -101,11 +94,6 @@ void free_model(Model* model) {
 }
 
 }  // namespace
-
-const char* name_of(Hardware hardware) {
-  if (hardware == Hardware::cuda) return "cuda";
-  return hardware == Hardware::x86_64_v4 ? "x86-64-v4" : "x86-64-v3";
-}
 
 Model* create_model(const IngotModelOptions* options, Report& report) {
   auto* model = create_zeroed<Model>();

@@ -20,9 +20,8 @@ struct Model {
   i64 weights_bytes;
   char* own_weights;         // What `weights` points to, if they are external.
   IngotOperator* operators;  // For each of Program::operators.
-  Hardware hardware;
-  bool has_spare_adders;
-  RunFunction* runs;  // The chosen variant of each entry.
+  const char* target;        // The name of the chosen Variant.
+  RunFunction* runs;         // The chosen variant of each entry.
   ThreadPool pool;
 };
 
@@ -131,7 +130,6 @@ IngotStatus on_device(Context& context, Work work) {
 // model.cpp
 Model* create_model(const IngotModelOptions* options, Report& report);
 void destroy_model(Model* model);
-const char* name_of(Hardware hardware);
 void* allocate(const Model& model, i64 bytes);
 void release(const Model& model, void* memory, i64 bytes);
 

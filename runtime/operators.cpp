@@ -43,21 +43,17 @@ bool bind_operators(Model& model, Report& report) {
 
 bool call_operator(Call* call, const OperatorCall& site) {
   Context& context = *static_cast<Context*>(call);
+  const auto described = [](const OperatorTensor& tensor) {
+    return host_tensor(tensor.data, tensor.type, tensor.rank, tensor.sizes);
+  };
   auto* arguments =
       static_cast<IngotArgument*>(__builtin_alloca(site.argument_count * sizeof(IngotArgument)));
   auto* outputs = static_cast<IngotTensor*>(__builtin_alloca(site.output_count * sizeof(IngotTensor)));
   for (int index = 0; index < site.argument_count; ++index) {
     const OperatorArgument& given = site.arguments[index];
-    arguments[index] = {given.name, given.kind, given.item_count,
-                        host_tensor(given.data, given.type, given.rank, given.sizes)};
+    arguments[index] = {given.name, given.kind, given.item_count, described(given.value)};
   }
-  const i64* layout = site.layout;
-  for (int index = 0; index < site.output_count; ++index) {
-    const Leaf& leaf = site.outputs[index];
-    outputs[index] =
-        host_tensor(static_cast<char*>(site.result) + layout[0], leaf.type, leaf.rank, layout + 1);
-    layout += 1 + leaf.rank;
-  }
+  for (int index = 0; index < site.output_count; ++index) outputs[index] = described(site.outputs[index]);
   char message[1024] = "";
   const IngotOperatorCall request{sizeof request,    arguments, outputs,       site.argument_count,
                                   site.output_count, message,   sizeof message};

@@ -2,12 +2,13 @@
 // not part of the stable ABI. It includes no system header.
 #pragma once
 
+#include "kernels/element_types.h"
+#include "kernels/features.h"
 #include "kernels/types.h"
 
 namespace ingot::rt {
 
-// In the order of the compiler's DType.
-enum class Type : u8 { boolean, u8, i8, i16, i32, i64, u16, u32, u64, f16, bf16, f32, f64 };
+using Type = DType;
 
 // An input as generated code sees it: dense, row-major, and of the declared type and rank.
 struct Argument {
@@ -18,12 +19,11 @@ struct Argument {
 // One running call. The runtime's context derives from it.
 struct Call {
   const Argument* inputs;
-  const char* weights;    // Aligned to 64 bytes, on the model's device.
-  void* const* state;     // One dense buffer for each of Program::state.
-  int threads;            // Workers of parallel_for are numbered below this.
-  bool has_written;       // Generated code sets it before it first changes state or an input.
-  bool has_spare_adders;  // The processor can add vectors without holding up its FMA units.
-  bool is_profiled;       // Whether generated code calls `mark`.
+  const char* weights;  // Aligned to 64 bytes, on the model's device.
+  void* const* state;   // One dense buffer for each of Program::state.
+  int threads;          // Workers of parallel_for are numbered below this.
+  bool has_written;     // Generated code sets it before it first changes state or an input.
+  bool is_profiled;     // Whether generated code calls `mark`.
 };
 
 // A number inside a message.
@@ -89,10 +89,10 @@ struct StateBuffer {
   i64 initial_offset;  // Where the weights hold its first value.
 };
 
-// The code of one entry point for one kind of hardware.
-enum class Hardware : u8 { x86_64_v3, x86_64_v4, cuda };
+// The code of one entry point for one machine.
 struct Variant {
-  Hardware hardware;
+  const char* name;
+  Features needs;  // Of the host's processor.
   bool (*run)(Call* call);
 };
 
@@ -134,25 +134,28 @@ struct ExternalWeights {
   int state_dict_count;
 };
 
-// An IngotArgument in the making.
-struct OperatorArgument {
-  const char* name;
-  int kind;
-  int item_count;
+// Dense, in the memory of the model's device.
+struct OperatorTensor {
   Type type = Type::u8;
   int rank = 0;
   const void* data = nullptr;
   const i64* sizes = nullptr;
 };
 
+// An IngotArgument in the making.
+struct OperatorArgument {
+  const char* name;
+  int kind;
+  int item_count;
+  OperatorTensor value = {};
+};
+
 struct OperatorCall {
   const char* name;
   const OperatorArgument* arguments;
   int argument_count;
-  const Leaf* outputs;
+  const OperatorTensor* outputs;
   int output_count;
-  const i64* layout;  // For each output: how many bytes into `result` it starts, and then its sizes.
-  void* result;
 };
 
 // Runs one of Program::operators.

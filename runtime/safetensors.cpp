@@ -145,10 +145,9 @@ class HeaderReader {
 };
 
 IngotDataType type_named(const char* name) {
-  constexpr char names[][5] = {"BOOL", "U8",  "I8",  "I16",  "I32", "I64", "U16",
-                               "U32",  "U64", "F16", "BF16", "F32", "F64"};
-  for (int type = 0; type <= static_cast<int>(Type::f64); ++type) {
-    if (strcmp(names[type], name) == 0) return data_type_of(static_cast<Type>(type));
+  for (const ElementType& each : element_types) {
+    if (each.safetensors_name != nullptr && strcmp(each.safetensors_name, name) == 0)
+      return data_type_of(each.type);
   }
   return {INGOT_TYPE_UINT, 0, 1};
 }

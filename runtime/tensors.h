@@ -6,13 +6,7 @@
 namespace ingot::rt {
 
 inline IngotDataType data_type_of(Type type) {
-  static constexpr IngotDataType table[] = {
-      {INGOT_TYPE_BOOL, 8, 1},   {INGOT_TYPE_UINT, 8, 1},    {INGOT_TYPE_INT, 8, 1},
-      {INGOT_TYPE_INT, 16, 1},   {INGOT_TYPE_INT, 32, 1},    {INGOT_TYPE_INT, 64, 1},
-      {INGOT_TYPE_UINT, 16, 1},  {INGOT_TYPE_UINT, 32, 1},   {INGOT_TYPE_UINT, 64, 1},
-      {INGOT_TYPE_FLOAT, 16, 1}, {INGOT_TYPE_BFLOAT, 16, 1}, {INGOT_TYPE_FLOAT, 32, 1},
-      {INGOT_TYPE_FLOAT, 64, 1}};
-  return table[static_cast<int>(type)];
+  return {static_cast<u8>(element_type(type).encoding), static_cast<u8>(bit_width(type)), 1};
 }
 
 inline int element_bytes(const IngotTensor& tensor) { return tensor.dtype.bits / 8; }

@@ -13,8 +13,8 @@ using Kind = Buffer::Kind;
 
 class HostPrinter {
  public:
-  HostPrinter(const EntryPoint& entry, Backend& backend, HostFunctions& code)
-      : entry_(entry), program_(*entry.program), backend_(backend), code_(code) {}
+  HostPrinter(const EntryPoint& entry, RoutineTable& table, HostFunctions& code)
+      : entry_(entry), program_(*entry.program), table_(table), code_(code) {}
 
   void print_output_sizes() {
     print_entry();
@@ -113,7 +113,7 @@ class HostPrinter {
     };
     if (std::ranges::any_of(written_buffers_of(step), is_callers)) out().line("call->has_written = true;");
 
-    const int place = backend_.add(routine);
+    const int place = table_.add(routine);
     out().open("");
     out().line("const rt::Slot arguments[] = {{{}}};", slots.empty() ? "{}" : listed(slots));
     out().line("if (!perform(call, frame.routines[{}], arguments, {})) return false;  // {}", place,
@@ -203,7 +203,7 @@ class HostPrinter {
 
   const EntryPoint& entry_;
   const Program& program_;
-  Backend& backend_;
+  RoutineTable& table_;
   HostFunctions& code_;
   std::set<BufferId> allocated_;
   std::vector<StepDescription> descriptions_;
@@ -211,10 +211,10 @@ class HostPrinter {
 
 }  // namespace
 
-std::vector<StepDescription> print_host_functions(const EntryPoint& entry, Backend& backend,
+std::vector<StepDescription> print_host_functions(const EntryPoint& entry, RoutineTable& table,
                                                   SourceText& out) {
   HostFunctions code;
-  HostPrinter printer(entry, backend, code);
+  HostPrinter printer(entry, table, code);
   std::vector<StepDescription> steps;
   code.define("output_sizes", "i64*", "sizes", [&] { printer.print_output_sizes(); });
   code.define("run", "const rt::Routine*", "routines", [&] { steps = printer.print_run(); });

@@ -230,8 +230,12 @@ std::string Printer::vector_load(Expr read) {
   return define(format("load({}, span, {})", from, varies(mask) ? vector(mask) : scalar(mask)));
 }
 
+std::string Printer::constant(Expr value, bool is_in_vector) const {
+  return dialect_.spell_constant ? dialect_.spell_constant(value, is_in_vector) : literal_text(value);
+}
+
 std::string Printer::scalar(Expr expr) {
-  if (expr.is_constant()) return literal_text(expr);
+  if (expr.is_constant()) return constant(expr, /*is_in_vector=*/false);
   if (const std::string* known = find(&Scope::scalars, expr)) return *known;
   if (expr.op() == Op::symbol || expr.op() == Op::axis)
     throw InternalError(to_string(expr) + " is not in scope");
@@ -247,7 +251,8 @@ std::vector<std::string> Printer::scalars(std::span<const Expr> exprs) {
 }
 
 std::string Printer::vector(Expr expr) {
-  if (!varies(expr)) return format("splat({})", scalar(expr));
+  if (!varies(expr))
+    return format("splat({})", expr.is_constant() ? constant(expr, /*is_in_vector=*/true) : scalar(expr));
   if (const std::string* known = find(&Scope::vectors, expr)) return *known;
   std::string text;
   if (expr.op() == Op::axis) {
@@ -275,7 +280,7 @@ void Printer::hoist(std::span<const Expr> exprs, std::span<const Expr> pending) 
     visit(root, [&](Expr part) {
       if (waits(part) || std::ranges::any_of(part.operands(), waits)) {
         waiting.insert(part.node());
-      } else {
+      } else if (!part.is_constant()) {
         scalar(part);
       }
     });

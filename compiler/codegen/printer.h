@@ -15,14 +15,18 @@ std::string_view register_type(DType type);  // 16-bit floats are f32 in registe
 std::string_view reducer_name(Reducer reducer);
 std::string literal_text(Expr constant);
 
+// Source for a constant, which is about to fill a vector or not.
+using SpellConstant = std::function<std::string(Expr constant, bool is_in_vector)>;
+
 class Printer {
  public:
   struct Dialect {
     // If set, `index` arithmetic is checked, and this statement handles overflow.
     std::string on_overflow = {};
-    bool operators_wrap = true;     // If not, sums and products of integer data are calls.
-    bool stores_collide = false;    // Combining stores always go through scatter_combine.
-    std::string streams_when = {};  // If set, a flag under which whole-vector stores bypass the cache.
+    bool operators_wrap = true;         // If not, sums and products of integer data are calls.
+    bool stores_collide = false;        // Combining stores always go through scatter_combine.
+    std::string streams_when = {};      // If set, a flag under which whole-vector stores bypass the cache.
+    SpellConstant spell_constant = {};  // If not set, constants are literals.
   };
 
   explicit Printer(SourceText& out) : Printer(out, Dialect{}) {}
@@ -49,6 +53,7 @@ class Printer {
   std::string scalar(Expr expr);
   std::string vector(Expr expr);
   std::vector<std::string> scalars(std::span<const Expr> exprs);
+  std::string address(BufferId buffer, Expr offset);
 
   // Computes now the parts of `exprs` that depend on none of `pending`, so that an inner loop need not.
   void hoist(std::span<const Expr> exprs, std::span<const Expr> pending);
@@ -69,7 +74,7 @@ class Printer {
   std::string define(std::string_view value);
   std::string operation(Expr expr, const std::vector<std::string>& operands);
   std::string checked_arithmetic(Expr expr, const std::vector<std::string>& operands);
-  std::string address(BufferId buffer, Expr offset);
+  std::string constant(Expr value, bool is_in_vector) const;
   std::string scalar_load(Expr read);
   std::string vector_load(Expr read);
   std::string lane_mask(Expr mask);

@@ -83,13 +83,14 @@ Routine routine_of(const Step& step, const Program& program) {
 }
 
 std::string runtime_type(DType type) {
-  return fmt::format("rt::Type::{}", type == DType::boolean ? "boolean" : source_name_of(type));
+  return fmt::format("DType::{}", type == DType::boolean ? "boolean" : source_name_of(type));
 }
 
 std::string_view slot_member(DType type) { return is_float(type) ? "real" : "integer"; }
 
 void unpack_arguments(const Routine& routine, Printer& printer) {
   const std::vector<BufferId> written = written_buffers_of(routine.step);
+  printer.dialect().spell_constant = routine.spell_constant;
   size_t slot = 0;
   for (const BufferId id : routine.pointers) {
     const std::string_view qualifier = std::ranges::find(written, id) == written.end() ? "const " : "";

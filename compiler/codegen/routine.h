@@ -17,6 +17,8 @@ struct Routine {
   Exprs arguments;                 // and their values in the wrapper.
   std::vector<std::string> texts;  // For each check, in the kernel's order.
 
+  SpellConstant spell_constant = {};  // For its printers, where some constants are further arguments.
+
   size_t first_text_slot() const { return pointers.size() + parameters.size(); }
 };
 
@@ -27,7 +29,7 @@ Routine routine_of(const Step& step, const Program& program);
 // Declares and names the routine's pointers and parameters, from the slots in the variable `arguments`.
 void unpack_arguments(const Routine& routine, Printer& printer);
 
-// The rt::Type, as source.
+// The DType, as source.
 std::string runtime_type(DType type);
 
 // The member of rt::Slot that carries a value of this type.

@@ -50,4 +50,10 @@ std::string listed(const std::vector<std::string>& items, std::string_view separ
   return text;
 }
 
+std::string designated(const Fields& fields) {
+  std::vector<std::string> items;
+  for (const auto& [name, value] : fields) items.push_back(fmt::format(".{} = {}", name, value));
+  return fmt::format("{{{}}}", listed(items));
+}
+
 }  // namespace ingot::codegen

@@ -35,4 +35,8 @@ std::string identifier(std::string_view text);
 
 std::string listed(const std::vector<std::string>& items, std::string_view separator = ", ");
 
+// The names and values of a struct's members, in the struct's order.
+using Fields = std::vector<std::pair<std::string_view, std::string>>;
+std::string designated(const Fields& fields);  // "{.rows = p0, .columns = 64L}"
+
 }  // namespace ingot::codegen

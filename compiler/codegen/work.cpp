@@ -3,6 +3,7 @@
 
 #include "compiler/codegen/routine.h"
 #include "compiler/schedule/estimate.h"
+#include "compiler/schedule/implementation.h"
 
 namespace ingot::codegen {
 namespace {
@@ -10,17 +11,17 @@ namespace {
 Expr number(double value) { return real(value, DType::f64); }
 
 // A loop's length, or a typical one where that differs from point to point.
-Expr trips_of(Expr extent) {
+Expr iterations_of(Expr extent) {
   constexpr double typical_of_data = 32;
   if (extent.has_load()) return number(typical_of_data);
   return cast(rewrite(extent, [](Expr part) { return part.op() == Op::axis ? Expr(0) : Expr(); }),
               DType::f64);
 }
 
-Expr trips_of(std::span<const Loop> loops) {
-  Expr trips = number(1);
-  for (const Loop& loop : loops) trips = trips * trips_of(loop.extent);
-  return trips;
+Expr iterations_of(std::span<const Loop> loops) {
+  Expr iterations = number(1);
+  for (const Loop& loop : loops) iterations = iterations * iterations_of(loop.extent);
+  return iterations;
 }
 
 Expr distinct_elements(const Operand& operand) {
@@ -41,7 +42,7 @@ Expr bytes_of(const Kernel& kernel, const Routine& routine) {
       std::vector<Loop> loops = stage.loops;
       loops.insert(loops.end(), {kernel.row, kernel.tile, kernel.column});
       std::erase_if(loops, [&](const Loop& loop) { return !contains(offset, loop.axis); });
-      bytes = bytes + trips_of(loops) * byte_size(routine.buffers.at(buffer).dtype);
+      bytes = bytes + iterations_of(loops) * byte_size(routine.buffers.at(buffer).dtype);
     };
     for (const Statement& statement : stage.statements) {
       for (const Expr read : collect(statement.value, Op::load)) {
@@ -54,22 +55,9 @@ Expr bytes_of(const Kernel& kernel, const Routine& routine) {
 }
 
 Expr flops_of(const step::LibraryCall& call) {
-  const auto size = [&](size_t operand, size_t axis) {
-    return cast(call.operands[operand].sizes[axis], DType::f64);
-  };
-  const Expr results = distinct_elements(call.result);
-  if (std::holds_alternative<prim::Matmul>(call.primitive))
-    return 2 * results * size(0, call.operands[0].sizes.size() - 1);
-  if (std::holds_alternative<prim::Attention>(call.primitive)) {
-    return 2 * size(1, 2) * (results + distinct_elements(call.operands[0]));
-  }
-  const auto* conv = std::get_if<prim::Convolution>(&call.primitive);
-  if (conv == nullptr) return results;
-  using Method = prim::Convolution::Method;
-  Expr filters = size(1, conv->method == Method::depthwise ? 3 : 0);
-  if (conv->method == Method::packed || conv->method == Method::winograd)
-    filters = filters * size(1, 1) * size(1, 5);
-  return 2 * results * distinct_elements(call.operands[1]) / filters;
+  std::vector<Shape> operands;
+  for (const Operand& operand : call.operands) operands.push_back(operand.sizes);
+  return 2 * call.composite.implementation->work(*call.composite.operation, operands, call.result().sizes);
 }
 
 }  // namespace
@@ -80,7 +68,7 @@ Expr cost_of_point(const Kernel& kernel) {
     int cost = 0;
     for (const Statement& statement : stage.statements)
       cost += 2 + cost_of(statement.value) + cost_of(statement.mask);
-    total = total + trips_of(stage.loops) * cost;
+    total = total + iterations_of(stage.loops) * cost;
   }
   return total;
 }
@@ -89,13 +77,13 @@ Work work_of(const Routine& routine) {
   const Kernel* kernel = kernel_of(routine.step);
   const auto* call = routine.step.as<step::LibraryCall>();
   if (call == nullptr) {
-    const Expr points = trips_of(std::vector{kernel->row, kernel->tile, kernel->column});
+    const Expr points = iterations_of(std::vector{kernel->row, kernel->tile, kernel->column});
     return {points * cost_of_point(*kernel), bytes_of(*kernel, routine)};
   }
   const auto bytes_in = [&](const Operand& operand) {
     return distinct_elements(operand) * byte_size(routine.buffers.at(operand.buffer).dtype);
   };
-  Expr bytes = kernel == nullptr ? bytes_in(call->result) : bytes_of(*kernel, routine);
+  Expr bytes = kernel == nullptr ? bytes_in(call->result()) : bytes_of(*kernel, routine);
   for (const Operand& operand : call->operands) bytes = bytes + bytes_in(operand);
   return {flops_of(*call), bytes};
 }

@@ -51,8 +51,6 @@ std::string print_external_weights(SourceText& out, const PreparedWeights& prepa
 }
 
 constexpr std::string_view helpers = R"(
-using namespace cpu;
-
 namespace {
 
 [[gnu::noinline]] bool perform(rt::Call* call, rt::Routine routine, const rt::Slot* arguments, int step) {
@@ -85,7 +83,7 @@ std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
   const Graph& graph = *entry.graph;
   const std::string scope = fmt::format("entry_{}", entries_.size());
   functions_.line("\nnamespace {} {{\n", scope);
-  std::vector<StepDescription> steps = print_host_functions(entry, backend_, functions_);
+  std::vector<StepDescription> steps = print_host_functions(entry, routines_, functions_);
 
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
@@ -99,9 +97,11 @@ std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
     outputs.push_back(leaf_text(output.name, type_of(output, graph), shape_of(output, graph).size(), false,
                                 !output.scalar.is_null()));
   }
-  for (const std::string& hardware : backend_.hardware()) {
-    variants.push_back(fmt::format(
-        "{{rt::Hardware::{0}, [](rt::Call* call) {{ return run(call, routines_{0}); }}}}", hardware));
+  for (const auto& [name, tag, needs] : routines_.builds()) {
+    variants.push_back(
+        designated({{"name", string_literal(name)},
+                    {"needs", std::to_string(needs)},
+                    {"run", fmt::format("[](rt::Call* call) {{ return run(call, routines_{}); }}", tag)}}));
   }
   const std::vector<std::string> tables{print_table(functions_, "rt::Leaf", "inputs", inputs),
                                         print_table(functions_, "rt::Leaf", "outputs", outputs),
@@ -118,11 +118,10 @@ std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
 std::string Wrapper::source(const std::vector<StateBuffer>& state, const std::string& signature,
                             const HostSupplied& supplied) const {
   SourceText out;
-  out.line("#include \"kernels/cpu/math.h\"\n#include \"runtime/program.h\"\n{}",
-           backend_.wrapper_prologue());
+  out.add_line(routines_.wrapper_prologue());
   out.line("namespace ingot {{\n");
-  for (const std::string& hardware : backend_.hardware())
-    out.line("extern const rt::Routine routines_{}[];", hardware);
+  for (const RoutineTable::Build& build : routines_.builds())
+    out.line("extern const rt::Routine routines_{}[];", build.tag);
   out.line("{}{}", helpers, functions_.text());
 
   std::vector<std::string> buffers;

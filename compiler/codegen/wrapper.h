@@ -1,10 +1,10 @@
 // The host program of a library: for each entry point it binds sizes, checks guards, lays out the arena and
-// calls routines. One wrapper serves all of a device's kinds of hardware.
+// calls routines. One wrapper serves all of a target's machines.
 #pragma once
 
 #include <set>
 
-#include "compiler/codegen/backend.h"
+#include "compiler/codegen/routine_table.h"
 
 namespace ingot::codegen {
 
@@ -50,7 +50,7 @@ struct StepDescription {
 
 class Wrapper {
  public:
-  explicit Wrapper(Backend& backend) : backend_(backend) {}
+  explicit Wrapper(RoutineTable& routines) : routines_(routines) {}
 
   // Returns the steps that a profile of this entry point counts.
   std::vector<StepDescription> add(const EntryPoint& entry);
@@ -59,14 +59,15 @@ class Wrapper {
                      const HostSupplied& supplied) const;
 
  private:
-  Backend& backend_;
+  RoutineTable& routines_;
   SourceText functions_;
   std::vector<std::string> entries_;  // The initialiser of each rt::Entry.
   size_t alternative_count_ = 0;
 };
 
 // Prints the functions `run` and `output_sizes` of one entry point.
-std::vector<StepDescription> print_host_functions(const EntryPoint& entry, Backend& backend, SourceText& out);
+std::vector<StepDescription> print_host_functions(const EntryPoint& entry, RoutineTable& routines,
+                                                  SourceText& out);
 
 DType type_of(const GraphOutput& output, const Graph& graph);
 Shape shape_of(const GraphOutput& output, const Graph& graph);

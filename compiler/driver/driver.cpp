@@ -17,48 +17,73 @@
 namespace ingot {
 namespace {
 
-using toolchain::CpuLevel;
-
-CpuLevel level_named(const std::string& name) {
-  for (const CpuLevel level : {CpuLevel::v3, CpuLevel::v4}) {
-    if (name == toolchain::to_string(level)) return level;
-  }
-  throw UserError("there is no CPU level '{}'; choose x86-64-v3 or x86-64-v4", name);
-}
-
 StateNames name_state(const std::vector<Source>& sources, const CompileOptions& options) {
   return name_state(sources, options.state_renamings,
                     {options.has_external_weights, options.custom_operators, options.returns_intermediates,
                      options.trusts_unguarded});
 }
 
-// `label` names its file among the emitted source.
+// The signature needs only the places of the prepared weights.
+enum class Wanted : uint8_t { signature, everything };
+
+// Verifies the graph after each stage, and keeps it for --emit-source.
+class Stages {
+ public:
+  Stages(const CompileOptions& options, std::string label) : options_(options), label_(std::move(label)) {}
+
+  void end(std::string_view stage, const Graph& graph) {
+    verify(graph, stage);
+    keep(stage, graph);
+  }
+
+  void keep(std::string_view stage, const auto& ir) {
+    if (!options_.source_folder.empty())
+      emit_source(options_, fmt::format("entry_{}.{}.{}.txt", label_, ++count_, stage), to_string(ir));
+  }
+
+ private:
+  const CompileOptions& options_;
+  std::string label_;
+  int count_ = 0;
+};
+
+// Work on weights alone gets no kernel here, since the preparation runs on the host. Only once the other
+// kernels have packed their weights is it known which of that work is left to run time after all.
+void lower(Graph& graph, const Target& target, const CompileOptions& options) {
+  target.before_selection(graph);
+  for (const auto find_exempt : {find_static_nodes, find_prepared_nodes})
+    select_kernels(graph, target.implementations(), target.machines(), find_exempt, options.explain);
+  target.after_selection(graph);
+}
+
+// `label` names its files among the emitted source.
 ScheduledEntry schedule_entry(const std::string& name, Graph graph, const std::string& label,
-                              const Device& device, SharedPreparation& preparation,
+                              const Target& target, SharedPreparation& preparation,
                               const CompileOptions& options) {
+  Stages stages(options, label);
   remove_dead_code(graph);
+  stages.end("imported", graph);
   const auto row_dependence = find_row_dependence(graph);
   recognise_attention(graph);
   share_repeated_heads(graph);
   check_before_writing(graph);
-  device.lower(graph);
+  stages.end("rewritten", graph);
+  lower(graph, target, options);
+  stages.end("lowered", graph);
   preparation.take_over(graph);
-  if (!options.source_folder.empty())
-    emit_source(options, fmt::format("graph_{}.txt", label), to_string(graph));
+  stages.end("prepared", graph);
   options.begin_stage("scheduling");
-  Target target = device.schedule_target();
-  target.fuses = options.fuse;
-  target.reuses_memory = options.reuses_memory;
-  Program program = schedule(graph, target);
+  ScheduleOptions scheduling = target.schedule_options();
+  scheduling.fuses = options.fuse;
+  scheduling.reuses_memory = options.reuses_memory;
+  Program program = schedule(graph, scheduling);
+  stages.keep("scheduled", program);
   ScheduledEntry entry{name, std::move(graph), std::move(program)};
   entry.row_dependence = row_dependence;
   return entry;
 }
 
-// The signature needs only the places of the prepared weights.
-enum class Wanted : uint8_t { signature, everything };
-
-Library build(const std::vector<Source>& sources, Device& device, const CompileOptions& options,
+Library build(const std::vector<Source>& sources, Target& target, const CompileOptions& options,
               Wanted wanted) {
   SharedPreparation preparation(options.has_external_weights);
   Library library;
@@ -66,9 +91,11 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
   library.stated_names = names.stated;
   for (size_t i = 0; i < sources.size(); ++i) {
     options.begin_stage("reading " + sources[i].path);
-    std::vector<Graph> graphs = pt2::import_programs(sources[i].path, options.warn, names.by_source[i]);
+    pt2::ImportOptions importing = names.by_source[i];
+    importing.costs = &target.machines().costs();
+    std::vector<Graph> graphs = pt2::import_programs(sources[i].path, options.warn, importing);
     const auto scheduled = [&](Graph& graph, const std::string& label) {
-      return schedule_entry(sources[i].name, std::move(graph), label, device, preparation, options);
+      return schedule_entry(sources[i].name, std::move(graph), label, target, preparation, options);
     };
     ScheduledEntry& entry = library.entries.emplace_back(scheduled(graphs[0], std::to_string(i)));
     for (size_t j = 1; j < graphs.size(); ++j) {
@@ -77,32 +104,28 @@ Library build(const std::vector<Source>& sources, Device& device, const CompileO
     }
   }
   if (options.has_external_weights) {
-    library.entries.push_back(schedule_preparation(preparation, device));
+    library.entries.push_back(schedule_preparation(preparation, target));
     library.supplied.weights = preparation.layout();
   } else {
     library.weights.size = preparation.layout().bytes;
     if (wanted == Wanted::everything) prepare_weights(preparation, library.weights, options);
   }
   options.begin_stage("generating source");
-  generate(library, device, options);
+  generate(library, target, options);
   return library;
 }
 
-}  // namespace
-
-std::unique_ptr<Device> make_device(const CompileOptions& options) {
-  if (options.device == "cuda" && options.has_external_weights) {
+std::unique_ptr<Target> target_for(const CompileOptions& options, Audience audience = Audience::anyone) {
+  if (options.target.device == "cuda" && options.has_external_weights) {
     throw UserError("external weights work only with --device cpu; a CUDA library holds its weights");
   }
-  if (options.device == "cuda" && !options.custom_operators.empty()) {
+  if (options.target.device == "cuda" && !options.custom_operators.empty()) {
     throw UserError("custom operators work only with --device cpu");
   }
-  if (options.device == "cuda") return make_cuda_device(options.cuda_architectures);
-  if (options.device != "cpu") throw UserError("there is no device '{}'", options.device);
-  std::vector<CpuLevel> levels;
-  std::ranges::transform(options.cpu_levels, std::back_inserter(levels), level_named);
-  return make_cpu_device(levels);
+  return make_target(options.target, audience);
 }
+
+}  // namespace
 
 void emit_source(const CompileOptions& options, const std::string& name, const std::string& text) {
   if (options.source_folder.empty()) return;
@@ -114,16 +137,16 @@ void emit_source(const CompileOptions& options, const std::string& name, const s
 
 void compile_to_file(const std::vector<Source>& sources, const CompileOptions& options,
                      const std::string& output_path) {
-  const auto device = make_device(options);
-  const Library library = build(sources, *device, options, Wanted::everything);
+  const auto target = target_for(options);
+  const Library library = build(sources, *target, options, Wanted::everything);
   options.begin_stage("compiling");
-  const toolchain::Code code = device->compile(library.wrapper, options);
+  const toolchain::Code code = compile(library, *target, options);
   options.begin_stage("linking");
   toolchain::link_library(code, library.weights, output_path);
 }
 
 std::string signature_of(const std::vector<Source>& sources, const CompileOptions& options) {
-  return build(sources, *make_device(options), options, Wanted::signature).signature;
+  return build(sources, *target_for(options), options, Wanted::signature).signature;
 }
 
 struct LoadedProgram::Parts {
@@ -131,19 +154,11 @@ struct LoadedProgram::Parts {
 };
 
 LoadedProgram::LoadedProgram(const std::vector<Source>& sources, const CompileOptions& options) {
-  // Only the best level that this machine runs is worth compiling.
-  CompileOptions local = options;
-  std::ranges::sort(local.cpu_levels, std::greater());
-  const auto best = std::ranges::find_if(local.cpu_levels, [](const std::string& name) {
-    return level_named(name) <= toolchain::host_cpu_level();
-  });
-  if (best != local.cpu_levels.end()) local.cpu_levels = {std::string(*best)};
-
-  const auto device = make_device(local);
-  const Library library = build(sources, *device, local, Wanted::everything);
+  const auto target = target_for(options, Audience::this_process);
+  const Library library = build(sources, *target, options, Wanted::everything);
   options.begin_stage("compiling");
   parts_ = std::make_unique<Parts>(
-      Parts{toolchain::LoadedCode(device->compile(library.wrapper, local), library.weights)});
+      Parts{toolchain::LoadedCode(compile(library, *target, options), library.weights)});
 }
 
 LoadedProgram::~LoadedProgram() = default;

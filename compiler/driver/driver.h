@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "compiler/targets/options.h"
+
 namespace ingot {
 
 // One exported program, which becomes the entry point `name`. No two in a library have the same name.
@@ -15,10 +17,7 @@ struct Source {
 };
 
 struct CompileOptions {
-  std::string device = "cpu";  // Or "cuda".
-  std::vector<std::string> cpu_levels = {"x86-64-v3", "x86-64-v4"};
-  std::vector<std::string> cuda_architectures = {"sm_80", "sm_90"};
-  bool allows_tf32 = false;   // A GPU may round the operands of float32 products to 10 bits.
+  TargetOptions target;
   std::string source_folder;  // Where to keep the generated source and the IR, if not empty.
   bool fuse = true;
   bool reuses_memory = true;
@@ -30,6 +29,7 @@ struct CompileOptions {
 
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   std::function<void(const std::string&)> begin_stage = [](const std::string&) {};  // For progress.
+  std::function<void(const std::string&)> explain = {};  // If set, it gets a line on each choice of a kernel.
 };
 
 // Replaces `output_path` only when the library is whole.
@@ -39,7 +39,7 @@ void compile_to_file(const std::vector<Source>& sources, const CompileOptions& o
 // The signature JSON that `compile_to_file` would give its library.
 std::string signature_of(const std::vector<Source>& sources, const CompileOptions& options);
 
-// A library compiled into this process, for this machine's CPU level.
+// A library compiled into this process, for this machine.
 class LoadedProgram {
  public:
   LoadedProgram(const std::vector<Source>& sources, const CompileOptions& options);

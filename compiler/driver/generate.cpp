@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/driver/library.h"
+#include "compiler/ops/composites/host_call.h"
 #include "compiler/support/error.h"
 #include "compiler/support/hash.h"
 
@@ -70,10 +71,10 @@ class StateLayout {
 
 }  // namespace
 
-void generate(Library& library, Device& device, const CompileOptions& options) {
+void generate(Library& library, Target& target, const CompileOptions& options) {
   WeightLayout layout(library.weights, library.supplied.weights ? library.supplied.weights->bytes : 0);
   StateLayout state(library, layout);
-  codegen::Wrapper wrapper(device.backend());
+  codegen::Wrapper wrapper(target);
   const auto add = [&](ScheduledEntry& entry, size_t next_alternative, std::optional<size_t> first_step) {
     codegen::EntryPoint point{entry.name, &entry.graph, &entry.program, {}, next_alternative, first_step};
     for (BufferId id = 0; id < std::ssize(entry.program.buffers); ++id) {
@@ -82,8 +83,8 @@ void generate(Library& library, Device& device, const CompileOptions& options) {
       if (buffer.kind == Buffer::Kind::state) point.places[id] = state.position_of(buffer);
     }
     for (const NodeId id : all_nodes(entry.graph, entry.graph.body)) {
-      if (const auto* call = entry.graph[id].as<prim::HostCall>())
-        library.supplied.operators.insert(call->name);
+      if (const auto* call = operation_of<HostCall>(entry.graph[id]))
+        library.supplied.operators.insert(call->function());
     }
     entry.steps = wrapper.add(point);
   };
@@ -100,10 +101,15 @@ void generate(Library& library, Device& device, const CompileOptions& options) {
       entry.steps.insert(entry.steps.end(), alternative.steps.begin(), alternative.steps.end());
     }
   }
-  library.signature = signature_json(library, device, device.backend().routine_count(), options);
-  library.wrapper = {"wrapper.cpp", wrapper.source(library.state, library.signature, library.supplied),
-                     toolchain::CpuLevel::v3, toolchain::Optimisation::quick};
-  emit_source(options, library.wrapper.name, library.wrapper.text);
+  library.signature = signature_json(library, target, options);
+  library.wrapper = wrapper.source(library.state, library.signature, library.supplied);
+  emit_source(options, "wrapper.cpp", library.wrapper);
+}
+
+toolchain::Code compile(const Library& library, Target& target, const CompileOptions& options) {
+  return target.compile(library.wrapper, [&](const std::string& name, const std::string& text) {
+    emit_source(options, name, text);
+  });
 }
 
 }  // namespace ingot

@@ -6,32 +6,9 @@
 #include "compiler/codegen/wrapper.h"
 #include "compiler/driver/driver.h"
 #include "compiler/driver/shared_preparation.h"
-#include "compiler/schedule/schedule.h"
-#include "compiler/toolchain/link.h"
+#include "compiler/targets/target.h"
 
 namespace ingot {
-
-// Everything that differs between devices.
-class Device {
- public:
-  Device() = default;
-  Device(const Device&) = delete;
-  Device& operator=(const Device&) = delete;
-  virtual ~Device() = default;
-
-  virtual std::vector<std::string> targets() const = 0;  // For the signature.
-  virtual void lower(Graph& graph) const = 0;            // To the primitives that it has kernels for.
-  virtual Target schedule_target() const = 0;
-  virtual codegen::Backend& backend() = 0;
-
-  // Compiles what the back end has generated, together with the wrapper.
-  virtual toolchain::Code compile(toolchain::Source wrapper, const CompileOptions& options) = 0;
-};
-
-// Code that `runs_once` is made to compile quickly.
-std::unique_ptr<Device> make_cpu_device(std::vector<toolchain::CpuLevel> levels, bool runs_once = false);
-std::unique_ptr<Device> make_cuda_device(const std::vector<std::string>& names);  // Such as "sm_90".
-std::unique_ptr<Device> make_device(const CompileOptions& options);
 
 // Writes a file of --emit-source, if that is asked for.
 void emit_source(const CompileOptions& options, const std::string& name, const std::string& text);
@@ -52,16 +29,18 @@ struct Library {
   toolchain::Weights weights;
   codegen::HostSupplied supplied;
   std::string signature;
-  toolchain::Source wrapper;
+  std::string wrapper;
 };
 
 // Lays out the entries' weights and state, and generates their routines, the signature and the wrapper.
-void generate(Library& library, Device& device, const CompileOptions& options);
+void generate(Library& library, Target& target, const CompileOptions& options);
 
-std::string signature_json(const Library& library, const Device& device, size_t kernel_count,
-                           const CompileOptions& options);
+// Compiles what `generate` made.
+toolchain::Code compile(const Library& library, Target& target, const CompileOptions& options);
 
-ScheduledEntry schedule_preparation(const SharedPreparation& preparation, const Device& device);
+std::string signature_json(const Library& library, const Target& target, const CompileOptions& options);
+
+ScheduledEntry schedule_preparation(const SharedPreparation& preparation, const Target& target);
 
 // Runs, in this process, the preparation of weights that the library holds, and adds the results to
 // `weights`.
@@ -72,7 +51,7 @@ void prepare_weights(const SharedPreparation& preparation, toolchain::Weights& w
 inline uint64_t aligned_for_weights(uint64_t offset) { return (offset + 127) / 128 * 128; }
 
 inline uint64_t bytes_of(const Node& weight) {
-  return (product(weight.shape) * byte_size(weight.dtype)).as_int().value_or(0);
+  return storage_bytes(product(weight.shape), weight.dtype).as_int().value_or(0);
 }
 
 }  // namespace ingot

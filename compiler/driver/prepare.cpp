@@ -13,10 +13,7 @@ namespace ingot {
 namespace {
 
 IngotDataType abi_type(DType type) {
-  uint8_t code = is_unsigned(type) ? INGOT_TYPE_UINT : INGOT_TYPE_INT;
-  if (is_float(type)) code = type == DType::bf16 ? INGOT_TYPE_BFLOAT : INGOT_TYPE_FLOAT;
-  if (type == DType::boolean) code = INGOT_TYPE_BOOL;
-  return {code, static_cast<uint8_t>(8 * byte_size(type)), 1};
+  return {static_cast<uint8_t>(element_type(type).encoding), static_cast<uint8_t>(bit_width(type)), 1};
 }
 
 // Room for all results, in one piece of huge pages: small ones take longer to fault in than to fill.
@@ -83,10 +80,12 @@ std::vector<Bytes> run(const IngotApi& api, const SharedPreparation& preparation
 
 }  // namespace
 
-ScheduledEntry schedule_preparation(const SharedPreparation& preparation, const Device& device) {
+ScheduledEntry schedule_preparation(const SharedPreparation& preparation, const Target& target) {
   Graph graph = preparation.graph();
-  device.lower(graph);
-  Program program = schedule(graph, device.schedule_target());
+  graph.costs = &target.machines().costs();
+  select_kernels(graph, target.implementations(), target.machines());
+  verify(graph, "lowering the preparation");
+  Program program = schedule(graph, target.schedule_options());
   return {"prepare", std::move(graph), std::move(program)};
 }
 
@@ -94,14 +93,13 @@ void prepare_weights(const SharedPreparation& preparation, toolchain::Weights& w
                      const CompileOptions& options) {
   if (preparation.graph().outputs.empty()) return;
   options.begin_stage("preparing weights");
-  // Sums depend on the vector width, so every builder uses the same level.
-  const auto device = make_cpu_device({toolchain::CpuLevel::v3}, /*runs_once=*/true);
+  const auto host = make_host_target();
   Library library;
-  library.entries.push_back(schedule_preparation(preparation, *device));
+  library.entries.push_back(schedule_preparation(preparation, *host));
   CompileOptions own;
   if (!options.source_folder.empty()) own.source_folder = options.source_folder + "/prepare";
-  generate(library, *device, own);
-  const toolchain::LoadedCode code(device->compile(library.wrapper, own), library.weights);
+  generate(library, *host, own);
+  const toolchain::LoadedCode code(compile(library, *host, own), library.weights);
   const IngotApi* api = reinterpret_cast<IngotApiFunction>(code.api())(INGOT_ABI_VERSION);
 
   const std::vector<Bytes> results = run(*api, preparation);

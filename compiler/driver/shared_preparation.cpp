@@ -28,20 +28,17 @@ std::optional<std::vector<int64_t>> attributes_of(const Node& node) {
     const auto& [reducer, extents, value] = *reduce;
     return Numbers{static_cast<int64_t>(reducer)};
   }
-  if (const auto* product = node.as<prim::Matmul>()) {
-    const auto& [left, right, panel_width, pairing] = *product;
-    return Numbers{panel_width};
-  }
-  if (const auto* pairing = node.as<prim::Pairing>()) {
-    const auto& [packed, depth, columns] = *pairing;
-    return Numbers{depth, columns};
+  if (const auto* composite = node.as<prim::Composite>(); composite && composite->further_results.empty()) {
+    const std::string text =
+        fmt::format("{} {}", composite->operation->name(), composite->operation->attributes());
+    return Numbers(text.begin(), text.end());
   }
   return std::nullopt;
 }
 
 std::vector<int64_t> identity_of(const Node& node, const std::vector<int64_t>& attributes) {
   std::vector<int64_t> identity{static_cast<int64_t>(node.primitive.index()),
-                                static_cast<int64_t>(node.dtype)};
+                                static_cast<int64_t>(node.dtype), std::ssize(attributes)};
   identity.insert(identity.end(), attributes.begin(), attributes.end());
   for (const Exprs& list : {node.shape, expressions_of(node)}) {
     identity.push_back(std::ssize(list));

@@ -139,17 +139,24 @@ Json entry_json(const ScheduledEntry& entry, size_t kernel_count) {
           {"workspace", to_string(arena_bytes(entry.program)) + more}};
 }
 
+// Oldest first.
+std::vector<std::string> machine_names(const Target& target) {
+  std::vector<std::string> names;
+  for (const Machine& machine : target.machines().all) names.insert(names.begin(), machine.name);
+  return names;
+}
+
 }  // namespace
 
-std::string signature_json(const Library& library, const Device& device, size_t kernel_count,
-                           const CompileOptions& options) {
+std::string signature_json(const Library& library, const Target& target, const CompileOptions& options) {
   Json state = Json::array();
   for (const codegen::StateBuffer& buffer : library.state) {
     state.push_back(
         {{"name", buffer.name}, {"dtype", name_of(buffer.dtype)}, {"shape", shape_json(buffer.shape, {})}});
   }
   Json entries = Json::array();
-  for (const ScheduledEntry& entry : library.entries) entries.push_back(entry_json(entry, kernel_count));
+  for (const ScheduledEntry& entry : library.entries)
+    entries.push_back(entry_json(entry, target.routine_count()));
   Json external = Json::array();
   if (library.supplied.weights) {
     entries.erase(entries.size() - 1);
@@ -161,8 +168,8 @@ std::string signature_json(const Library& library, const Device& device, size_t 
     }
   }
   const Json signature{{"format", 1},
-                       {"device", options.device},
-                       {"targets", device.targets()},
+                       {"device", options.target.device},
+                       {"targets", machine_names(target)},
                        {"weights_bytes", library.weights.size},
                        {"external_weights", external},
                        {"custom_operators", library.supplied.operators},

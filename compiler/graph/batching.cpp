@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/graph/compose.h"
+#include "compiler/graph/operation.h"
 #include "compiler/support/error.h"
 
 namespace ingot {
@@ -47,7 +48,7 @@ Tensor Batch::all_rows(Tensor row) {
   build_operands(row.node());
   const auto origin = builder_.origin();
   builder_.set_origin(row.node().origin);
-  built_[row.id()] = build(row.node());
+  built_[row.id()] = build(row);
   builder_.set_origin(origin);
   return built_[row.id()];
 }
@@ -58,21 +59,28 @@ void Batch::build_operands(const Node& node) {
   }
 }
 
-Tensor Batch::build(const Node& node) {
-  const auto rows_of = [&](NodeId id) { return all_rows(builder_.tensor(id)); };
+Tensor Batch::build(Tensor row) {
+  const Node& node = row.node();
   if (const auto* map = node.as<prim::Map>()) {
     return builder_.map(inserted(node.shape, 0, size_),
                         [&](const Index& index) { return at(map->value, axes_of(node.shape), index); });
   }
   if (const auto* reduce = node.as<prim::Reduce>()) return build_reduce(node, *reduce);
   if (const auto* scatter = node.as<prim::Scatter>()) return build_scatter(*scatter);
-  if (const auto* scan = node.as<prim::Scan>()) return builder_.scan(scan->reducer, rows_of(scan->input));
-  if (const auto* sort = node.as<prim::ArgSort>())
-    return builder_.argsort(rows_of(sort->input), sort->is_descending, node.shape.back());
-  if (const auto* product = node.as<prim::Matmul>())
-    return builder_.matmul(rows_of(product->left), rows_of(product->right));
+  if (const auto* result = node.as<prim::Result>())
+    return build_composite(builder_.tensor(result->composite), result->position);
+  return build_composite(row, 0);
+}
+
+Tensor Batch::build_composite(Tensor first_result, int position) {
+  if (const auto* composite = first_result.node().as<prim::Composite>()) {
+    Tensors operands;
+    for (const NodeId id : composite->operands) operands.push_back(all_rows(builder_.tensor(id)));
+    const Tensors results = composite->operation->batched(Application(first_result), operands);
+    if (!results.empty()) return results.at(position);
+  }
   throw UserError("'{}' cannot be batched. Save `program.run_decompositions()` instead",
-                  node.origin->operation);
+                  first_result.node().origin->operation);
 }
 
 Tensor Batch::build_reduce(const Node& node, const prim::Reduce& reduce) {

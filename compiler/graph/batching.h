@@ -23,7 +23,8 @@ class Batch {
   bool varies(NodeId id);
   void build_operands(const Node& node);
   Expr at(Expr expr, const Index& from, const Index& to);
-  Tensor build(const Node& node);
+  Tensor build(Tensor row);
+  Tensor build_composite(Tensor first_result, int position);
   Tensor build_reduce(const Node& node, const prim::Reduce& reduce);
   Tensor build_scatter(const prim::Scatter& scatter);
 

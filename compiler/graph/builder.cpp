@@ -21,13 +21,13 @@ void require_same_kind(const Tensors& a, const Tensors& b, std::string_view what
   if (!std::ranges::equal(a, b, is_alike)) throw UserError("{} differ in number, type or rank", what);
 }
 
+}  // namespace
+
 std::vector<NodeId> ids_of(const Tensors& tensors) {
   std::vector<NodeId> ids;
   for (const Tensor tensor : tensors) ids.push_back(tensor.id());
   return ids;
 }
-
-}  // namespace
 
 const Node& Tensor::node() const { return builder_->graph()[id_]; }
 
@@ -84,12 +84,12 @@ Tensor Builder::input(std::string name, DType type, Shape shape, Exprs sizes, bo
 }
 
 Tensor Builder::constant(Bytes data, DType type, Shape shape, std::string name) {
-  INGOT_ASSERT((product(shape) * byte_size(type)).is(static_cast<int64_t>(data.size())));
+  INGOT_ASSERT(storage_bytes(product(shape), type).is(static_cast<int64_t>(data.size())));
   return append(prim::Constant{std::move(data), std::move(name)}, std::move(shape), type);
 }
 
 Tensor Builder::state(Bytes initial, DType type, Shape shape, std::string name) {
-  INGOT_ASSERT((product(shape) * byte_size(type)).is(static_cast<int64_t>(initial.size())));
+  INGOT_ASSERT(storage_bytes(product(shape), type).is(static_cast<int64_t>(initial.size())));
   return append(prim::State{std::move(initial), std::move(name)}, std::move(shape), type);
 }
 

@@ -35,6 +35,7 @@ class Tensor {
 };
 
 using Tensors = std::vector<Tensor>;
+std::vector<NodeId> ids_of(const Tensors& tensors);
 
 // The callbacks below run once, on symbolic axes. They build expressions, never tensors.
 using Element = std::function<Expr(const Index&)>;
@@ -96,6 +97,7 @@ class Builder {
   // Primitives. A value of type `index` gives an int64 tensor. Sizes are required to be nonnegative.
 
   Tensor map(const Shape& shape, const Element& element);
+  Tensor stored(Tensor x);  // A copy that is kept in memory in row-major order.
 
   // 16-bit floats accumulate in float32 and round once. Nothing to fold gives the reducer's identity.
   Tensor reduce(Reducer reducer, const Shape& shape, const Shape& extents, const Term& term);
@@ -105,12 +107,9 @@ class Builder {
 
   Tensor scatter(Tensor target, const Shape& domain, ScatterMode mode,
                  const std::function<Write(const Index&)>& write);
-  Tensor scan(Reducer reducer, Tensor input);
-  Tensor argsort(Tensor input, bool is_descending, Expr keep);
-  Tensor matmul(Tensor left, Tensor right);  // Equal ranks of 2 or more, and equal batch sizes.
-  Tensor convolution(Tensor input, Tensor weight, prim::Window window, int64_t groups);
-  Tensor attention(Tensor query, Tensor key, Tensor value, std::optional<Tensor> mask, Expr scale,
-                   bool is_causal);
+
+  // All its results. `shape` and `type` are the first one's. See compiler/ops/composites.
+  Tensors composite(prim::Composite composite, const Shape& shape, DType type);
 
   // Host scalars. A value outside `range` fails the call, with `name` in the message.
 

@@ -80,9 +80,6 @@ void check_indices(Tensor indices, Expr size, Negative negative);
 // report only later.
 Expr subscript(Expr loaded, Expr size, Negative negative);
 
-// The row-major positions (int64, rank 1) of a boolean tensor's true elements. Their number is a new symbol.
-Tensor true_positions(Tensor mask);
-
 // Reductions. The result has the input's type.
 
 enum class KeepDim : uint8_t { no, yes };

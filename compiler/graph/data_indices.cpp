@@ -22,19 +22,4 @@ Expr subscript(Expr loaded, Expr size, Negative negative) {
   return cast(max(min(value, cast(size - 1, DType::i64)), 0), DType::index);
 }
 
-Tensor true_positions(Tensor mask) {
-  Builder& builder = mask.builder();
-  const Tensor flat = reshape(mask, {mask.numel()});
-  const Tensor ones = cast(flat, DType::i64);
-  const Expr count =
-      builder.item(reduce(Reducer::sum, ones, {0}, KeepDim::no), builder.origin()->node + ".count",
-                   {0, std::max<int64_t>(flat.numel().range().high, 2)});
-  builder.require(count <= flat.numel(), {"{} of {} elements were selected", {count, flat.numel()}});
-  const Tensor seen = builder.scan(Reducer::sum, ones);
-  const Tensor blank = full(builder, {count}, integer(0, DType::i64));
-  return builder.scatter(blank, flat.shape(), {.is_unique = true}, [&](const Index& i) {
-    return Write{{cast(seen.at(i), DType::index) - 1}, cast(i[0], DType::i64), flat.at(i)};
-  });
-}
-
 }  // namespace ingot

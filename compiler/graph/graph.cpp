@@ -13,16 +13,14 @@ auto* held(AnyNode& node) {
   return std::get_if<T>(&node.primitive);
 }
 
-// Calls `use` on each `Item` among the fields, which may be lists or optionals of them.
+// Calls `use` on each `Item` among the fields, which may be lists of them.
 template <class Item, class Use, class... Fields>
 void each_of(const Use& use, Fields&... fields) {
   const auto open = [&]<class Field>(Field& field) {
     if constexpr (std::same_as<std::remove_const_t<Field>, Item>) {
       use(field);
-    } else if constexpr (std::ranges::range<Field>) {
+    } else {
       for (auto& item : field) use(item);
-    } else if (field) {
-      use(*field);
     }
   };
   (open(fields), ...);
@@ -33,9 +31,7 @@ void each_expression(AnyNode& node, const Use& use) {
   if (auto* p = held<prim::Map>(node)) use(p->value);
   if (auto* p = held<prim::Reduce>(node)) each_of<Expr>(use, p->extents, p->value);
   if (auto* p = held<prim::Scatter>(node)) each_of<Expr>(use, p->domain, p->index, p->value, p->mask);
-  if (auto* p = held<prim::Convolution>(node))
-    each_of<Expr>(use, p->window.padding_before, p->window.padding_after);
-  if (auto* p = held<prim::Attention>(node)) use(p->scale);
+  if (auto* p = held<prim::Composite>(node)) each_of<Expr>(use, p->scalars);
   if (auto* p = held<prim::Bind>(node)) use(p->value);
   if (auto* p = held<prim::Guard>(node)) each_of<Expr>(use, p->condition, p->message.values);
   if (auto* p = held<prim::Check>(node)) each_of<Expr>(use, p->domain, p->condition, p->message.values);
@@ -47,13 +43,8 @@ void each_expression(AnyNode& node, const Use& use) {
 template <class AnyNode, class Use>
 void each_whole_operand(AnyNode& node, const Use& use) {
   if (auto* p = held<prim::Scatter>(node)) use(p->target);
-  if (auto* p = held<prim::Scan>(node)) use(p->input);
-  if (auto* p = held<prim::ArgSort>(node)) use(p->input);
-  if (auto* p = held<prim::Matmul>(node)) each_of<NodeId>(use, p->left, p->right, p->pairing);
-  if (auto* p = held<prim::Pairing>(node)) use(p->packed);
-  if (auto* p = held<prim::Convolution>(node)) each_of<NodeId>(use, p->input, p->weight, p->derived);
-  if (auto* p = held<prim::Attention>(node)) each_of<NodeId>(use, p->query, p->key, p->value, p->mask);
-  if (auto* p = held<prim::HostCall>(node)) each_of<NodeId>(use, p->operands);
+  if (auto* p = held<prim::Composite>(node)) each_of<NodeId>(use, p->operands);
+  if (auto* p = held<prim::Result>(node)) use(p->composite);
   if (auto* p = held<prim::Item>(node)) use(p->input);
   if (auto* p = held<prim::Cond>(node)) each_of<NodeId>(use, p->then_block.results, p->else_block.results);
   if (auto* p = held<prim::While>(node)) each_of<NodeId>(use, p->initial, p->body.results);
@@ -74,6 +65,11 @@ Index axes_of(const Shape& shape, int first_level) {
   return axes;
 }
 
+Expr storage_bytes(Expr count, DType type) {
+  const int bits = bit_width(type);
+  return bits % 8 == 0 ? count * (bits / 8) : ceil_div(count * bits, 8);
+}
+
 Expr identity_of(Reducer reducer, DType type) {
   switch (reducer) {
     case Reducer::sum: return integer(0, type);
@@ -87,6 +83,16 @@ Expr identity_of(Reducer reducer, DType type) {
 Expr combine(Reducer reducer, Expr a, Expr b) {
   constexpr std::array operations{Op::add, Op::mul, Op::min, Op::max};
   return apply(operations.at(static_cast<size_t>(reducer)), {a, b});
+}
+
+Reducer reducer_for(Reducer reducer, DType type) {
+  if (type != DType::boolean) return reducer;
+  return reducer == Reducer::sum || reducer == Reducer::max ? Reducer::max : Reducer::min;
+}
+
+std::string_view name_of(Reducer reducer) {
+  constexpr std::array<std::string_view, 4> names{"sum", "product", "min", "max"};
+  return names.at(static_cast<size_t>(reducer));
 }
 
 std::string to_string(const Message& message) {

@@ -1,4 +1,4 @@
-// The tensor IR: pure values in order, with guards and checks among them. It knows nothing of PyTorch,
+// The tensor IR: pure values in order, with guards and checks among them. It knows nothing of front ends,
 // memory or devices.
 #pragma once
 
@@ -13,6 +13,11 @@
 #include "compiler/support/bytes.h"
 
 namespace ingot {
+
+class Operation;       // graph/operation.h
+class Implementation;  // schedule/implementation.h
+struct Costs;          // support/machine.h
+extern const Costs typical_costs;
 
 using NodeId = int;  // Also the `source` of a load in a node's expressions.
 using Shape = Exprs;
@@ -37,6 +42,14 @@ Message with_source(Message message, const Origin* origin);  // Adds the source 
 // The axes that a node's expressions use for `shape`: axis(first_level + i, shape[i]), or 0 for size 1.
 Index axes_of(const Shape& shape, int first_level = 0);
 
+struct TensorType {
+  Shape shape;
+  DType dtype;
+};
+
+// The bytes of `count` elements that lie side by side.
+Expr storage_bytes(Expr count, DType type);
+
 struct Block {
   std::vector<NodeId> nodes;
   std::vector<NodeId> results;
@@ -45,6 +58,8 @@ struct Block {
 enum class Reducer : uint8_t { sum, product, min, max };  // NaN wins. On booleans max is "any", min "all".
 Expr identity_of(Reducer reducer, DType type);
 Expr combine(Reducer reducer, Expr a, Expr b);
+Reducer reducer_for(Reducer reducer, DType type);  // The sum of booleans is max, and their product min.
+std::string_view name_of(Reducer reducer);
 
 namespace prim {
 
@@ -92,91 +107,24 @@ struct Scatter {
   Index index;
   Expr value;
   Expr mask;
-  std::optional<Reducer> combine;  // Without one, the last write in row-major order stays (on the CPU).
+  std::optional<Reducer> combine;  // Without one, which of several writes stays is the target's choice.
   bool is_unique;                  // No two points have the same index.
 };
 
-// The inclusive running fold along the last axis.
-struct Scan {
-  NodeId input;
-  Reducer reducer;
+// An operation that a target may have a kernel for, such as a matrix product. The node is its first result.
+struct Composite {
+  std::shared_ptr<const Operation> operation;
+  std::vector<NodeId> operands;
+  Exprs scalars = {};  // Attributes that the host computes.
+  std::vector<TensorType> further_results = {};
+  // The kernel chosen for it. The operands then have the form that this kernel takes, which may be packed.
+  const Implementation* implementation = nullptr;
 };
 
-// The first positions (int64) of a stable sort along the last axis. NaN is the largest value.
-struct ArgSort {
-  NodeId input;
-  bool is_descending;
-};
-
-// [batch..., rows, depth] x [batch..., depth, columns], accumulated in the compute type. With a
-// `panel_width`, `right` is one matrix packed as [panels, depth, panel_width].
-struct Matmul {
-  NodeId left;
-  NodeId right;
-  int panel_width = 0;
-  std::optional<NodeId> pairing = {};  // A Pairing of the packed `right`.
-};
-
-// The facts about one packed matrix that let some CPUs multiply with it faster; see kernels/cpu/packing.h.
-struct Pairing {
-  NodeId packed;
-  int64_t depth;
-  int64_t columns;
-};
-
-struct Window {
-  std::vector<int64_t> stride;
-  std::vector<int64_t> dilation;
-  Exprs padding_before;
-  Exprs padding_after;
-};
-
-// [batch, channels, space...] with [filters, channels / groups, window...].
-struct Convolution {
-  // The others name a CPU kernel, for two axes of space.
-  enum class Method : uint8_t {
-    given,
-    packed,     // `weight` is [groups, panels, window..., channels / groups, panel]. `derived` may be its
-                // Pairing.
-    winograd,   // Likewise, and `derived` is [transformed elements, panels, channels, panel].
-    depthwise,  // `weight` is [channels / groups, window..., channels].
-  };
-  NodeId input;
-  NodeId weight;
-  Window window;
-  int64_t groups;
-  Method method = Method::given;
-  std::optional<NodeId> derived = {};
-};
-
-// softmax(scale * query . key + mask) . value on [batch, heads, positions, features]. Consecutive query
-// heads share a key and value head. A query that may see no key gives zeros.
-struct Attention {
-  NodeId query;
-  NodeId key;
-  NodeId value;
-  std::optional<NodeId> mask;  // [batch, heads, queries, keys]: boolean (true is visible) or additive.
-  Expr scale;                  // float64
-  bool is_causal;              // Query i sees keys 0 to i.
-};
-
-// A function that the library's host supplies. The value is all its results, side by side.
-struct HostCall {
-  enum class Kind : uint8_t { none, tensor, number, text, list };  // As the C ABI's INGOT_ARGUMENT_*.
-  struct Argument {
-    std::string name;
-    Kind kind;
-    int item_count = 0;  // Of a list. They follow it.
-  };
-  struct Result {
-    DType dtype;
-    int rank;
-  };
-  std::string name;
-  std::vector<Argument> arguments = {};
-  std::vector<Result> results = {};
-  // One for each tensor, number and text. The last is int64: each result's offset in bytes, then its sizes.
-  std::vector<NodeId> operands = {};
+// A composite's result after the first, which is at position 0.
+struct Result {
+  NodeId composite;
+  int position;
 };
 
 // A tensor that a Cond or While defines. It is in no block.
@@ -232,9 +180,8 @@ struct While {
 }  // namespace prim
 
 using Primitive = std::variant<prim::Input, prim::Constant, prim::State, prim::Map, prim::Reduce,
-                               prim::Scatter, prim::Scan, prim::ArgSort, prim::Matmul, prim::Pairing,
-                               prim::Convolution, prim::Attention, prim::HostCall, prim::Placeholder,
-                               prim::Item, prim::Bind, prim::Guard, prim::Check, prim::Cond, prim::While>;
+                               prim::Scatter, prim::Composite, prim::Result, prim::Placeholder, prim::Item,
+                               prim::Bind, prim::Guard, prim::Check, prim::Cond, prim::While>;
 
 struct Node {
   Primitive primitive;
@@ -292,6 +239,8 @@ struct Graph {
   Tree positional, keywords{.kind = Tree::Kind::dict}, results;
   std::vector<std::string> argument_names;  // Of the positional and then the keyword arguments.
 
+  const Costs* costs = &typical_costs;  // Of the machine that it is built for.
+
   const Node& operator[](NodeId id) const { return nodes[id]; }
 };
 
@@ -318,5 +267,8 @@ std::vector<NodeId> all_nodes(const Graph& graph, const Block& block);
 bool is_view(const Node& node);
 
 std::string to_string(const Graph& graph);
+
+// Throws an InternalError that names `stage` unless the graph is well formed.
+void verify(const Graph& graph, std::string_view stage);
 
 }  // namespace ingot

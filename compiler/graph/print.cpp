@@ -3,7 +3,8 @@
 
 #include <array>
 
-#include "compiler/graph/graph.h"
+#include "compiler/graph/operation.h"
+#include "compiler/support/text.h"
 
 namespace ingot {
 namespace {
@@ -31,17 +32,34 @@ std::string defined_by(const Node& node, NodeId id) {
   return fmt::format("t{}: {}[{}] = ", id, name_of(node.dtype), listed(node.shape));
 }
 
-void print_block(const Graph& graph, const Block& block, int depth, std::string& text) {
+// The primitive's name, with what it holds besides operands and expressions.
+std::string described(const Node& node) {
+  if (const auto* composite = node.as<prim::Composite>()) {
+    const std::string attributes = without_controls(composite->operation->attributes());
+    return fmt::format("{}{}{}", composite->implementation == nullptr ? "" : "lowered ",
+                       composite->operation->name(), attributes.empty() ? "" : "<" + attributes + ">");
+  }
+  if (const auto* result = node.as<prim::Result>()) return fmt::format("result<{}>", result->position);
+  if (const auto* map = node.as<prim::Map>(); map && map->is_stored) return "map<stored>";
+  if (const auto* reduce = node.as<prim::Reduce>())
+    return fmt::format("reduce<{}>", name_of(reduce->reducer));
+  if (const auto* scatter = node.as<prim::Scatter>()) {
+    return fmt::format("scatter<{}{}>", scatter->combine ? name_of(*scatter->combine) : "assign",
+                       scatter->is_unique ? " unique" : "");
+  }
   static constexpr auto names = std::to_array<std::string_view>(
-      {"input",   "constant", "state",   "map",         "reduce",    "scatter",   "scan",
-       "argsort", "matmul",   "pairing", "convolution", "attention", "host_call", "placeholder",
-       "item",    "bind",     "guard",   "check",       "cond",      "while"});
+      {"input", "constant", "state", "map", "reduce", "scatter", "composite", "result", "placeholder", "item",
+       "bind", "guard", "check", "cond", "while"});
   static_assert(names.size() == std::variant_size_v<Primitive>);
+  return std::string(names.at(node.primitive.index()));
+}
+
+void print_block(const Graph& graph, const Block& block, int depth, std::string& text) {
   for (const NodeId id : block.nodes) {
     const Node& node = graph[id];
-    text += fmt::format("{:{}}{}{}({}; {})  # {}\n", "", 2 * depth, defined_by(node, id),
-                        names.at(node.primitive.index()), listed(whole_operands_of(node)),
-                        listed(expressions_of(node)), node.origin->operation);
+    text +=
+        fmt::format("{:{}}{}{}({}; {})  # {}\n", "", 2 * depth, defined_by(node, id), described(node),
+                    listed(whole_operands_of(node)), listed(expressions_of(node)), node.origin->operation);
     for (const Block* inner : blocks_of(node)) {
       print_block(graph, *inner, depth + 1, text);
       text += fmt::format("{:{}}  yield {}\n", "", 2 * depth, listed(inner->results));

@@ -3,6 +3,7 @@
 
 #include "compiler/expr/interval.h"
 #include "compiler/graph/compose.h"
+#include "compiler/support/machine.h"
 
 namespace ingot {
 namespace {
@@ -52,20 +53,21 @@ struct Chunks {
 std::optional<Chunks> plan_chunks(Tensor x, const Axes& axes) {
   // A reduction down columns is already vectorised across its results, and its chunks must stay in the cache.
   const bool is_along_rows = is_among(likely_contiguous_axis(x), axes);
-  const int64_t most_results = is_along_rows ? 8 : 8192;
-  const int64_t chunk_terms = is_along_rows ? 16384 : 64;
+  const Costs& costs = *x.builder().graph().costs;
+  const int64_t most_results = is_along_rows ? costs.row_chunk_results : costs.column_chunk_results;
+  const int64_t chunk_length = is_along_rows ? costs.row_chunk : costs.column_chunk;
 
   const Shape whole = reduced_of(x.shape(), axes);
   // Short rows are the rule where their number varies, but long columns gain from chunks at any batch size.
   Expr results = product(kept_of(x.shape(), axes));
-  if (!is_along_rows && (product(whole) >= 16 * chunk_terms).is_true()) results = at_example(results);
+  if (!is_along_rows && (product(whole) >= 16 * chunk_length).is_true()) results = at_example(results);
   const bool has_few_results =
       !results.is_null() && results.is_constant() && (results <= most_results).is_true();
-  if (!has_few_results || product(whole).range().high < 8 * chunk_terms) return std::nullopt;
+  if (!has_few_results || product(whole).range().high < 8 * chunk_length) return std::nullopt;
   const auto longest = std::ranges::max_element(
       whole, {}, [](Expr size) { return std::min<int64_t>(size.range().high, 64); });  // The first long one.
   const int position = static_cast<int>(longest - whole.begin());
-  const Expr length = max(chunk_terms / max(product(without(whole, position)), 1), 1);
+  const Expr length = max(chunk_length / max(product(without(whole, position)), 1), 1);
   return Chunks{position, whole, length, ceil_div(*longest, length)};
 }
 

@@ -3,6 +3,7 @@
 
 #include "compiler/expr/index_algebra.h"
 #include "compiler/graph/compose.h"
+#include "compiler/graph/operation.h"
 #include "compiler/support/error.h"
 
 namespace ingot {
@@ -19,7 +20,10 @@ int last_long_axis(const Shape& shape) {
 }
 
 int contiguous_axis_within(const Graph& graph, const Node& node, int depth) {
-  if (node.is<prim::Convolution>() && !node.shape[1].is(1)) return 1;
+  if (const auto* composite = node.as<prim::Composite>()) {
+    const auto usual = composite->operation->contiguous_axis();
+    if (usual && !node.shape[*usual].is(1)) return *usual;
+  }
   const auto* map = node.as<prim::Map>();
   const int last = last_long_axis(node.shape);
   if (map == nullptr || map->is_stored || depth == 0 || last < 1) return last;
@@ -162,9 +166,7 @@ Tensor pick(Tensor x, int axis, Expr position) {
               [&](const Index& index) { return inserted(index, axis, position); });
 }
 
-Tensor stored(Tensor x) {
-  return x.builder().append(prim::Map{x.at(axes_of(x.shape())), true}, x.shape(), x.dtype());
-}
+Tensor stored(Tensor x) { return x.builder().stored(x); }
 
 int likely_contiguous_axis(const Graph& graph, const Node& node) {
   constexpr int farthest = 24;

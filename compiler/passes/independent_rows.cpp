@@ -10,6 +10,10 @@
 
 #include "compiler/expr/index_algebra.h"
 #include "compiler/expr/polynomial.h"
+#include "compiler/ops/composites/attention.h"
+#include "compiler/ops/composites/convolution.h"
+#include "compiler/ops/composites/scan.h"
+#include "compiler/ops/composites/sort.h"
 
 namespace ingot {
 namespace {
@@ -190,7 +194,7 @@ class RowProver {
   // The proof for a result that has its operands' rows, provided that its shape agrees.
   Proof with_shape_of(NodeId id, Proof proof) { return in_common(proof, prove_over(graph_[id].shape, {})); }
 
-  // State, host calls, and whatever else has no rule below.
+  // State, and whatever else has no rule below.
   static Proof prove(const auto& /*primitive*/, NodeId /*id*/) { return {}; }
 
   static Proof prove(const prim::Constant& /*constant*/, NodeId /*id*/) { return RowAxis{}; }
@@ -226,33 +230,44 @@ class RowProver {
     return only_if(are_local(resolved(lengths)), proofs_[input]);
   }
 
-  Proof prove(const prim::Scan& scan, NodeId id) { return prove_along_last_axis(scan.input, id); }
-  Proof prove(const prim::ArgSort& sort, NodeId id) { return prove_along_last_axis(sort.input, id); }
+  Proof prove(const prim::Composite& composite, NodeId id) {
+    const Node& node = graph_[id];
+    const std::vector<NodeId>& operands = composite.operands;
+    if (!are_local(resolved(composite.scalars))) return {};
+    if (operation_of<Scan>(node) != nullptr || operation_of<ArgSort>(node) != nullptr)
+      return prove_along_last_axis(operands[0], id);
+    if (operation_of<Matmul>(node) != nullptr) return prove_matmul(operands, id);
+    if (operation_of<Convolution>(node) != nullptr) return prove_convolution(operands, id);
+    return operation_of<Attention>(node) != nullptr ? prove_attention(operands, id) : Proof();
+  }
 
-  Proof prove(const prim::Matmul& matmul, NodeId id) {
-    const Proof left = proofs_[matmul.left];
-    const Proof right = proofs_[matmul.right];
-    if (!left || !right) return {};
+  bool all_lack_rows(const std::vector<NodeId>& operands, int first) const {
+    return std::all_of(operands.begin() + first, operands.end(),
+                       [&](NodeId id) { return lacks_rows(proofs_[id]); });
+  }
+
+  Proof prove_matmul(const std::vector<NodeId>& operands, NodeId id) {
+    const Proof left = proofs_[operands[Matmul::left]];
+    const Proof right = proofs_[operands[Matmul::right]];
+    if (!left || !right || !all_lack_rows(operands, Matmul::bias)) return {};
     const int batch_rank = static_cast<int>(graph_[id].shape.size()) - 2;
     if (left->axis == batch_rank && lacks_rows(right)) return with_shape_of(id, left);
     if (right->axis == batch_rank + 1 && lacks_rows(left)) return with_shape_of(id, right);
     return only_if(left->axis < batch_rank, with_shape_of(id, in_common(left, right)));
   }
 
-  Proof prove(const prim::Convolution& convolution, NodeId id) {
-    const Proof input = proofs_[convolution.input];
-    return only_if(input && input->axis <= 0 && lacks_rows(proofs_[convolution.weight]) &&
-                       are_local(resolved(expressions_of(graph_[id]))),
+  Proof prove_convolution(const std::vector<NodeId>& operands, NodeId id) {
+    const Proof input = proofs_[operands[Convolution::input]];
+    return only_if(input && input->axis <= 0 && all_lack_rows(operands, Convolution::weight),
                    with_shape_of(id, input));
   }
 
-  Proof prove(const prim::Attention& attention, NodeId id) {
-    Proof all = proofs_[attention.query];
-    for (const NodeId operand : whole_operands_of(graph_[id])) all = in_common(all, proofs_[operand]);
-    const auto heads_of = [&](NodeId operand) { return resolved(graph_[operand].shape[1]); };
-    const bool has_own_keys = same(heads_of(attention.query), heads_of(attention.key));
-    return only_if(all && all->axis <= (has_own_keys ? 1 : 0) && is_local(resolved(attention.scale)),
-                   with_shape_of(id, all));
+  Proof prove_attention(const std::vector<NodeId>& operands, NodeId id) {
+    Proof all = proofs_[operands[Attention::query]];
+    for (const NodeId operand : operands) all = in_common(all, proofs_[operand]);
+    const auto heads_of = [&](int position) { return resolved(graph_[operands[position]].shape[1]); };
+    const bool has_own_keys = same(heads_of(Attention::query), heads_of(Attention::key));
+    return only_if(all && all->axis <= (has_own_keys ? 1 : 0), with_shape_of(id, all));
   }
 
   // Proves the placeholders `results`, each of which is one of two tensors.

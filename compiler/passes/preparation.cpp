@@ -2,15 +2,18 @@
 #include <algorithm>
 #include <ranges>
 
+#include "compiler/graph/operation.h"
 #include "compiler/passes/passes.h"
 
 namespace ingot {
 namespace {
 
 bool is_pure_computation(const Node& node) {
+  // A kernel belongs to the target, and the preparation runs on the host.
+  if (const auto* composite = node.as<prim::Composite>())
+    return composite->operation->is_pure() && composite->implementation == nullptr;
   return !node.is<prim::Input>() && !node.is<prim::State>() && !node.is<prim::Item>() &&
-         !node.is<prim::Bind>() && !node.is<prim::Guard>() && !node.is<prim::HostCall>() &&
-         blocks_of(node).empty();
+         !node.is<prim::Bind>() && !node.is<prim::Guard>() && blocks_of(node).empty();
 }
 
 double count_of(const Shape& shape) {
@@ -41,16 +44,15 @@ class Allowance {
   double steps_of(const Node& node) const {
     if (const auto* scatter = node.as<prim::Scatter>())
       return element_count(node) + count_of(scatter->domain);
+    if (const auto* composite = node.as<prim::Composite>()) {
+      std::vector<Shape> operands;
+      for (const NodeId id : composite->operands) operands.push_back(graph_[id].shape);
+      return std::max(count_of({composite->operation->work(operands, node.shape)}), element_count(node));
+    }
     double each = 1;
     if (const auto* reduce = node.as<prim::Reduce>()) {
       // A window's extent depends on its position, and seldom has a useful bound.
       for (const Expr extent : reduce->extents) each *= extent.as_float().value_or(16);
-    } else if (const auto* product = node.as<prim::Matmul>()) {
-      each = count_of({graph_[product->left].shape.back()});
-    } else if (const auto* attention = node.as<prim::Attention>()) {
-      each = count_of({graph_[attention->key].shape[2]});
-    } else if (const auto* convolution = node.as<prim::Convolution>()) {
-      each = element_count(graph_[convolution->weight]) / std::max(count_of({node.shape[1]}), 1.0);
     }
     return element_count(node) * each;
   }
@@ -87,7 +89,10 @@ std::vector<double> count_source_elements(const Graph& graph, const std::vector<
   return counts;
 }
 
-bool is_worth_storing(const Node& node, const std::vector<double>& source_elements) {
+bool is_worth_storing(const Graph& graph, const Node& node, const std::vector<double>& source_elements) {
+  // A composite's results are stored or computed together.
+  if (const auto* result = node.as<prim::Result>())
+    return is_worth_storing(graph, graph[result->composite], source_elements);
   if (node.is<prim::Constant>() || is_view(node)) return false;
   const auto* map = node.as<prim::Map>();
   if (map != nullptr && map->is_stored) return true;
@@ -100,10 +105,19 @@ bool is_worth_storing(const Node& node, const std::vector<double>& source_elemen
   return element_count(node) <= std::max(behind, small_table);
 }
 
-// The static nodes to store: the last worthwhile ones on each path to the rest of the program.
-std::vector<NodeId> choose_results(const Graph& graph, const std::vector<bool>& is_static,
-                                   const std::vector<NodeId>& static_nodes) {
-  const std::vector<double> source_elements = count_source_elements(graph, static_nodes);
+std::vector<NodeId> nodes_where(const Graph& graph, const std::vector<bool>& is_chosen) {
+  std::vector<NodeId> nodes = all_nodes(graph, graph.body);
+  std::erase_if(nodes, [&](NodeId id) { return !is_chosen[id]; });
+  return nodes;
+}
+
+struct Split {
+  std::vector<NodeId> results;    // The last worthwhile static nodes on each path to the rest of the program.
+  std::vector<bool> is_prepared;  // By NodeId: static, and a result or not needed by the rest.
+};
+
+Split choose_split(const Graph& graph, const std::vector<bool>& is_static) {
+  const std::vector<double> source_elements = count_source_elements(graph, nodes_where(graph, is_static));
   std::vector<bool> is_needed(graph.nodes.size());
   for (const GraphOutput& output : graph.outputs) {
     if (output.scalar.is_null()) is_needed[output.node] = true;
@@ -111,17 +125,18 @@ std::vector<NodeId> choose_results(const Graph& graph, const std::vector<bool>& 
   for (const Mutation& mutation : graph.mutations) is_needed[mutation.value] = true;
   std::vector<NodeId> order = all_nodes(graph, graph.body);
   std::ranges::reverse(order);
-  std::vector<NodeId> results;
+  Split split{{}, is_static};
   for (const NodeId id : order) {
     if (is_static[id] && !is_needed[id]) continue;
-    if (is_static[id] && is_worth_storing(graph[id], source_elements)) {
-      results.push_back(id);
+    if (is_static[id] && is_worth_storing(graph, graph[id], source_elements)) {
+      split.results.push_back(id);
     } else {
+      split.is_prepared[id] = false;
       for (const NodeId operand : operands_of(graph[id])) is_needed[operand] = true;
     }
   }
-  std::ranges::reverse(results);
-  return results;
+  std::ranges::reverse(split.results);
+  return split;
 }
 
 void turn_constants_into_inputs(Preparation& preparation) {
@@ -144,16 +159,17 @@ std::vector<bool> find_static_nodes(const Graph& graph) {
   return is_static;
 }
 
+std::vector<bool> find_prepared_nodes(const Graph& graph) {
+  return choose_split(graph, find_static_nodes(graph)).is_prepared;
+}
+
 Preparation split_off_preparation(Graph& graph) {
   const std::vector<bool> is_static = find_static_nodes(graph);
-  std::vector<NodeId> static_nodes = all_nodes(graph, graph.body);
-  std::erase_if(static_nodes, [&](NodeId id) { return !is_static[id]; });
-
   Preparation preparation;
-  preparation.results = choose_results(graph, is_static, static_nodes);
+  preparation.results = choose_split(graph, is_static).results;
   if (preparation.results.empty()) return preparation;
   preparation.graph.nodes = graph.nodes;
-  preparation.graph.body.nodes = static_nodes;
+  preparation.graph.body.nodes = nodes_where(graph, is_static);
   for (const NodeId id : preparation.results) {
     preparation.graph.outputs.push_back({graph[id].origin->node, id});
     graph.nodes[id].primitive = prim::Constant{{}, graph[id].origin->node};

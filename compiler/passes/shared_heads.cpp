@@ -1,6 +1,7 @@
 // Models with grouped queries often repeat their keys and values for each query head. Attention shares them
 // itself.
 #include "compiler/graph/compose.h"
+#include "compiler/ops/composites/attention.h"
 #include "compiler/passes/passes.h"
 
 namespace ingot {
@@ -23,19 +24,16 @@ bool repeats_heads(Tensor x, int64_t repeats) {
 
 void share_repeated_heads(Graph& graph) {
   replace_nodes(graph, [](Tensor result) -> std::optional<Tensor> {
-    const auto* attention = result.node().as<prim::Attention>();
-    if (attention == nullptr) return std::nullopt;
-    Builder& builder = result.builder();
-    const Tensor key = builder.tensor(attention->key);
-    const Tensor value = builder.tensor(attention->value);
+    if (operation_of<Attention>(result.node()) == nullptr) return std::nullopt;
+    auto problem = AttentionProblem::of(Application(result));
+    const Tensor key = problem.key, value = problem.value;
     constexpr int64_t most_heads = 1024;
     const int64_t heads = key.size(1).as_int().value_or(1);
     for (int64_t repeats = std::min(heads, most_heads); repeats > 1; --repeats) {
       if (heads % repeats != 0 || !repeats_heads(key, repeats) || !repeats_heads(value, repeats)) continue;
-      prim::Attention shared = *attention;
-      shared.key = slice(key, 1, 0, heads / repeats, repeats).id();
-      shared.value = slice(value, 1, 0, heads / repeats, repeats).id();
-      return builder.append(shared, result.shape(), result.dtype());
+      problem.key = slice(key, 1, 0, heads / repeats, repeats);
+      problem.value = slice(value, 1, 0, heads / repeats, repeats);
+      return result.builder().composite(problem.composite(), result.shape(), result.dtype())[0];
     }
     return std::nullopt;
   });

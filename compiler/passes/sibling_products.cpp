@@ -3,6 +3,7 @@
 #include <map>
 
 #include "compiler/graph/compose.h"
+#include "compiler/ops/composites/matmul.h"
 #include "compiler/passes/passes.h"
 
 namespace ingot {
@@ -11,14 +12,15 @@ namespace {
 // A product with a constant matrix, and the map that adds a constant vector to its rows, if there is one.
 struct Sibling {
   NodeId product;
-  Expr weight;  // At axes_of([depth, columns]).
+  Expr weight;    // At axes_of([depth, columns]).
+  Expr own_bias;  // The product's operand, at axes_of([columns]), or null.
   NodeId sum = -1;
   Index read = {};  // Where `sum` reads the product.
   NodeId bias = -1;
   Expr first_column = 0;
 };
 
-struct Family {
+struct Joined {
   std::vector<Sibling> siblings;
   std::optional<Tensor> product, sum;
 };
@@ -51,13 +53,13 @@ class Joiner {
     const auto member = members_.find(x.id());
     if (member == members_.end()) return std::nullopt;
     const auto [left, position] = member->second;
-    Family& family = families_.at(left);
-    if (family.siblings.size() < 2) return std::nullopt;
-    if (!family.product) join(x.builder().tensor(left), family);
-    const Sibling& sibling = family.siblings[position];
+    Joined& joined = joins_.at(left);
+    if (joined.siblings.size() < 2) return std::nullopt;
+    if (!joined.product) join(x.builder().tensor(left), joined);
+    const Sibling& sibling = joined.siblings[position];
     if (x.id() == sibling.product)
-      return slice(sibling.sum < 0 ? *family.sum : *family.product, 1, sibling.first_column, x.size(1));
-    return view(*family.sum, x.shape(), [&](const Index& i) {
+      return slice(sibling.sum < 0 ? *joined.sum : *joined.product, 1, sibling.first_column, x.size(1));
+    return view(*joined.sum, x.shape(), [&](const Index& i) {
       return Index{substitute(sibling.read[0], axes_of(x.shape()), i),
                    substitute(sibling.read[1], axes_of(x.shape()), i) + sibling.first_column};
     });
@@ -65,14 +67,21 @@ class Joiner {
 
  private:
   void note_product(NodeId id) {
-    const auto* matmul = graph_[id].as<prim::Matmul>();
-    if (matmul == nullptr || graph_[id].shape.size() != 2) return;
-    const Node& right = graph_[matmul->right];
-    const Expr weight = through_views(graph_, load(matmul->right, right.dtype, axes_of(right.shape)));
-    if (!is_constant_load(graph_, weight) || !std::ranges::all_of(right.shape, &Expr::is_constant)) return;
-    std::vector<Sibling>& siblings = families_[matmul->left].siblings;
-    members_[id] = {matmul->left, siblings.size()};
-    siblings.push_back({id, weight});
+    const Node& node = graph_[id];
+    if (operation_of<Matmul>(node) == nullptr || node.shape.size() != 2) return;
+    const std::vector<NodeId> operands = whole_operands_of(node);
+    const auto element_of = [&](NodeId operand) {
+      return through_views(graph_, load(operand, graph_[operand].dtype, axes_of(graph_[operand].shape)));
+    };
+    const Node& right = graph_[operands[Matmul::right]];
+    const Expr weight = element_of(operands[Matmul::right]);
+    const Expr bias = operands.size() > Matmul::bias ? element_of(operands[Matmul::bias]) : Expr();
+    if (node.dtype != right.dtype || !std::ranges::all_of(right.shape, &Expr::is_constant) ||
+        !is_constant_load(graph_, weight) || (!bias.is_null() && !is_constant_load(graph_, bias)))
+      return;
+    std::vector<Sibling>& siblings = joins_[operands[Matmul::left]].siblings;
+    members_[id] = {operands[Matmul::left], siblings.size()};
+    siblings.push_back({id, weight, bias});
   }
 
   void note_sum(NodeId id) {
@@ -88,7 +97,7 @@ class Joiner {
         continue;
       if (read.dtype() != graph_[id].dtype || bias.dtype() != read.dtype()) continue;
       const auto [left, position] = members_.at(read.source());
-      Sibling& sibling = families_.at(left).siblings[position];
+      Sibling& sibling = joins_.at(left).siblings[position];
       if (sibling.product != read.source() || sibling.sum >= 0 ||
           !same(bias.subscripts(), read.subscripts().subspan(1)))
         continue;
@@ -99,30 +108,37 @@ class Joiner {
     }
   }
 
-  static void join(Tensor left, Family& family) {
+  static void join(Tensor left, Joined& joined) {
     Builder& builder = left.builder();
     Tensors weights;
-    Tensors biases;
+    Tensors own_biases, biases;
     Expr columns = 0;
-    for (Sibling& sibling : family.siblings) {
+    for (Sibling& sibling : joined.siblings) {
       const Shape shape{left.size(1), builder.tensor(sibling.product).size(1)};
       weights.push_back(
           builder.map(shape, [&](const Index& i) { return substitute(sibling.weight, axes_of(shape), i); }));
+      own_biases.push_back(builder.map({shape[1]}, [&](const Index&) {
+        return sibling.own_bias.is_null() ? integer(0, left.dtype()) : sibling.own_bias;
+      }));
       biases.push_back(builder.map({shape[1]}, [&](const Index& i) {
         return sibling.sum < 0 ? integer(0, left.dtype()) : builder.tensor(sibling.bias).at(i);
       }));
       sibling.first_column = columns;
       columns = columns + shape[1];
     }
-    family.product = builder.matmul(left, concatenate(weights, 1));
+    const Tensor right = concatenate(weights, 1);
+    const bool has_own_bias = std::ranges::any_of(
+        joined.siblings, [](const Sibling& sibling) { return !sibling.own_bias.is_null(); });
+    joined.product = has_own_bias ? matmul_with_bias(left, right, concatenate(own_biases, 0))
+                                  : batched_matmul(left, right);
     const bool has_bias =
-        std::ranges::any_of(family.siblings, [](const Sibling& sibling) { return sibling.sum >= 0; });
-    family.sum = has_bias ? *family.product + concatenate(biases, 0) : *family.product;
+        std::ranges::any_of(joined.siblings, [](const Sibling& sibling) { return sibling.sum >= 0; });
+    joined.sum = has_bias ? *joined.product + concatenate(biases, 0) : *joined.product;
   }
 
   const Graph& graph_;
-  std::map<NodeId, Family> families_;                    // By the left operand.
-  std::map<NodeId, std::pair<NodeId, size_t>> members_;  // The family and place of each product and sum.
+  std::map<NodeId, Joined> joins_;                       // By the left operand.
+  std::map<NodeId, std::pair<NodeId, size_t>> members_;  // The joined and place of each product and sum.
 };
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <set>
 
 #include "compiler/graph/compose.h"
+#include "compiler/ops/composites/attention.h"
+#include "compiler/ops/composites/matmul.h"
 #include "compiler/passes/passes.h"
 
 namespace ingot {
@@ -63,6 +65,13 @@ std::optional<Affine> affine_form(Expr score, Expr product) {
   return form;
 }
 
+// The operands' type, if the node is a matrix product without a bias.
+std::optional<DType> plain_product_type(const Graph& graph, const Node& node) {
+  if (operation_of<Matmul>(node) == nullptr) return std::nullopt;
+  const std::vector<NodeId> operands = whole_operands_of(node);
+  return operands.size() > Matmul::bias ? std::nullopt : std::optional(graph[operands[Matmul::left]].dtype);
+}
+
 using Readers = std::map<NodeId, std::vector<NodeId>>;
 
 Readers readers_in(const Graph& graph) {
@@ -84,8 +93,8 @@ class Matcher {
         graph_(builder_.graph()),
         readers_(readers),
         result_(result),
-        weights_(builder_.tensor(result.node().as<prim::Matmul>()->left)),
-        values_(builder_.tensor(result.node().as<prim::Matmul>()->right)),
+        weights_(Application(result).operand(Matmul::left)),
+        values_(Application(result).operand(Matmul::right)),
         axes_(axes_of(weights_.shape())),
         query_axis_(axes_[axes_.size() - 2]),
         key_axis_(axes_.back()) {}
@@ -156,7 +165,7 @@ class Matcher {
 
   bool is_queries_times_keys(Expr read) const {
     const Node& node = graph_[read.source()];
-    if (!node.is<prim::Matmul>() || node.dtype != result_.dtype() || !read.mask().is_true()) return false;
+    if (plain_product_type(graph_, node) != result_.dtype() || !read.mask().is_true()) return false;
     const auto is_batch = [&](Expr subscript) {
       return !subscript.has_load() && !contains(subscript, key_axis_) &&
              (query_axis_.is_constant() || !contains(subscript, query_axis_));
@@ -201,9 +210,9 @@ class Matcher {
   }
 
   Tensor attend(Expr product, Expr scale, std::optional<Tensor> mask) const {
-    const auto& factors = std::get<prim::Matmul>(graph_[product.source()].primitive);
-    const Tensor left = builder_.tensor(factors.left);
-    const Tensor right = builder_.tensor(factors.right);
+    const Application factors(builder_.tensor(product.source()));
+    const Tensor left = factors.operand(Matmul::left);
+    const Tensor right = factors.operand(Matmul::right);
     const auto element = [&](Tensor matrices, const Index& place, Expr row, Expr column) {
       Index index;
       for (const Expr each : product.subscripts().first(left.rank() - 2)) index.push_back(at(each, place));
@@ -217,7 +226,7 @@ class Matcher {
     });
     const Tensor key = builder_.map(joined(heads, {weights_.size(-1), left.size(-1)}),
                                     [&](const Index& i) { return element(right, i, i[3], i[2]); });
-    return builder_.attention(query, key, values(), mask, is_on_host ? scale : real(1, DType::f32), false);
+    return ingot::attend({query, key, values(), mask, is_on_host ? scale : real(1, DType::f32)});
   }
 
   Tensor values() const {
@@ -278,7 +287,7 @@ class Matcher {
 void recognise_attention(Graph& graph) {
   const Readers readers = readers_in(graph);
   replace_nodes(graph, [&](Tensor x) {
-    return x.node().is<prim::Matmul>() ? Matcher(x, readers).run() : std::nullopt;
+    return plain_product_type(graph, x.node()) == x.dtype() ? Matcher(x, readers).run() : std::nullopt;
   });
   remove_dead_code(graph);
 }

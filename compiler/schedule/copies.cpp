@@ -7,7 +7,7 @@ namespace {
 
 class CopyInserter {
  public:
-  CopyInserter(Graph& graph, const Target& target) : graph_(graph), target_(target) {}
+  explicit CopyInserter(Graph& graph) : graph_(graph) {}
 
   Copies run() {
     Block& body = graph_.body;
@@ -83,9 +83,10 @@ class CopyInserter {
   }
 
   void copy_operands(Block& block, Node& node, Shared& shared) {
-    int position = 0;
+    const Contract contract = contract_of(node);
+    size_t position = 0;
     for (NodeId* operand : whole_operands_of(node)) {
-      const Demand demand = node.is<prim::Item>() ? Demand{} : target_.demand(node, position++);
+      const Demand demand = node.is<prim::Item>() ? Demand{} : contract.demand(position++);
       auto [known, end] = shared.equal_range(*operand);
       while (known != end && copies_.at(known->second).demand != demand) ++known;
       if (known == end) {
@@ -107,7 +108,7 @@ class CopyInserter {
         finish_loop(block, *loop);
       } else if (auto* scatter = std::get_if<prim::Scatter>(&node.primitive)) {
         scatter->target = copy(block, scatter->target, {.role = Copy::Role::scatter_target, .partner = id});
-      } else {
+      } else if (!node.is<prim::Result>()) {
         copy_operands(block, node, shared);
       }
       block.nodes.push_back(id);
@@ -116,19 +117,12 @@ class CopyInserter {
   }
 
   Graph& graph_;
-  const Target& target_;
   Copies copies_;
   std::multimap<NodeId, int> pending_outputs_;
 };
 
 }  // namespace
 
-Copies insert_copies(Graph& graph, const Target& target) { return CopyInserter(graph, target).run(); }
-
-bool is_library_call(const Node& node) {
-  return node.is<prim::Scan>() || node.is<prim::ArgSort>() || node.is<prim::Matmul>() ||
-         node.is<prim::Pairing>() || node.is<prim::Convolution>() || node.is<prim::Attention>() ||
-         node.is<prim::HostCall>();
-}
+Copies insert_copies(Graph& graph) { return CopyInserter(graph).run(); }
 
 }  // namespace ingot

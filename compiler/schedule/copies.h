@@ -25,12 +25,10 @@ struct Copy {
 
 using Copies = std::map<NodeId, Copy>;
 
-Copies insert_copies(Graph& graph, const Target& target);
+Copies insert_copies(Graph& graph);
 
 // Substitutes maps into their readers, where that is cheaper than storing them, and drops them from the
 // graph.
-void inline_maps(Graph& graph, const Copies& copies, const Target& target);
-
-bool is_library_call(const Node& node);
+void inline_maps(Graph& graph, const Copies& copies, const ScheduleOptions& options);
 
 }  // namespace ingot

@@ -271,14 +271,14 @@ bool Group::add(Nest nest) {
   return false;
 }
 
-Kernel Group::finish(std::vector<Buffer>& buffers, const std::function<bool(BufferId)>& is_read_elsewhere,
-                     bool has_row_buffers) const {
+Kernel Group::finish(std::vector<Buffer>& buffers,
+                     const std::function<bool(BufferId)>& is_read_elsewhere) const {
   const auto is_private = [&](BufferId id) {
     return buffers[id].kind == Buffer::Kind::workspace && !is_read_elsewhere(id);
   };
   const auto is_reread = [&](BufferId id) { return std::ranges::find(reread_, id) != reread_.end(); };
   for (const BufferId id : reread_) {
-    if (!has_row_buffers || !is_private(id)) continue;
+    if (!is_private(id)) continue;
     buffers[id].kind = Buffer::Kind::row;
     buffers[id].shape = {row_widths_.at(id)};
   }

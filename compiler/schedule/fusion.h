@@ -22,9 +22,8 @@ class Group {
   const std::vector<Nest>& members() const { return members_; }
 
   // The kernel, without the stores that nobody reads. `is_read_elsewhere` tells which buffers other steps
-  // read. Where `has_row_buffers`, those that only their own row reads become row buffers.
-  Kernel finish(std::vector<Buffer>& buffers, const std::function<bool(BufferId)>& is_read_elsewhere,
-                bool has_row_buffers) const;
+  // read. Those that only their own row reads become row buffers.
+  Kernel finish(std::vector<Buffer>& buffers, const std::function<bool(BufferId)>& is_read_elsewhere) const;
 
  private:
   Group(Kernel::Form form, Expr rows, Expr columns);

@@ -24,10 +24,10 @@ double points_of(const Node& node) {
 
 class Inliner {
  public:
-  Inliner(Graph& graph, const Copies& copies, const Target& target)
+  Inliner(Graph& graph, const Copies& copies, const ScheduleOptions& options)
       : graph_(graph),
         copies_(copies),
-        target_(target),
+        options_(options),
         timeline_(graph, copies),
         usage_(graph.nodes.size()),
         is_inlined_(graph.nodes.size()) {}
@@ -118,17 +118,15 @@ class Inliner {
     const int cost = cost_of(map->value);
     const Exprs loads = collect(map->value, Op::load);
     const auto masked = std::ranges::count_if(loads, [](Expr read) { return !read.mask().is_true(); });
-    if (!target_.fuses || cost > largest_body || masked > most_joined_parts) return false;
+    if (!options_.fuses || cost > largest_body || masked > most_joined_parts) return false;
 
     // An epilogue stores its value in place of the product, which is free.
-    const bool could_be_epilogue =
-        target_.has_epilogues && std::ranges::any_of(loads, [&](Expr read) {
-          return graph_[read.source()].is<prim::Matmul>() || graph_[read.source()].is<prim::Convolution>();
-        });
+    const bool could_be_epilogue = std::ranges::any_of(
+        loads, [&](Expr read) { return contract_of(graph_[read.source()]).takes_epilogue; });
     if (could_be_epilogue && usage.readers > 1) return false;
     if (!is_reread(node, usage)) return true;
-    return !usage.is_library_operand && !could_be_epilogue && cost <= target_.cheap_cost &&
-           std::ssize(loads) <= target_.cheap_loads;
+    return !usage.is_library_operand && !could_be_epilogue && cost <= graph_.costs->recomputed_work &&
+           std::ssize(loads) <= graph_.costs->recomputed_loads;
   }
 
   static bool is_reread(const Node& node, const Usage& usage) {
@@ -148,7 +146,7 @@ class Inliner {
 
   Graph& graph_;
   const Copies& copies_;
-  const Target& target_;
+  const ScheduleOptions& options_;
   Timeline timeline_;
   std::map<NodeId, NodeId> overwriters_;  // The scatter that may change a tensor in place.
   std::vector<Usage> usage_;
@@ -157,8 +155,8 @@ class Inliner {
 
 }  // namespace
 
-void inline_maps(Graph& graph, const Copies& copies, const Target& target) {
-  Inliner(graph, copies, target).run();
+void inline_maps(Graph& graph, const Copies& copies, const ScheduleOptions& options) {
+  Inliner(graph, copies, options).run();
 }
 
 }  // namespace ingot

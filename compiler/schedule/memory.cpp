@@ -88,8 +88,8 @@ void assign_places(Program& program) {
   for (const auto& [id, life] : lives) {
     Buffer& buffer = program.buffers[id];
     if (buffer.kind != Buffer::Kind::workspace) continue;
-    const Expr bytes = buffer.count() * byte_size(buffer.dtype);
-    const double typical = estimate_product(buffer.shape) * byte_size(buffer.dtype);
+    const Expr bytes = storage_bytes(buffer.count(), buffer.dtype);
+    const double typical = estimate_product(buffer.shape) * bit_width(buffer.dtype) / 8;
     if (life.is_conditional || !is_known_on_entry(program, bytes)) {
       buffer.block = 1 + blocks.take(life, typical);
       continue;

@@ -155,7 +155,8 @@ std::optional<size_t> Nest::split_off_inner(Expr count) {
   return inner;
 }
 
-std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& placement, const Target& target) {
+std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& placement,
+                           const ScheduleOptions& options) {
   const Node& node = graph[id];
   Nest nest{
       .loops = {}, .reduced = {}, .statement = {}, .origin = node.origin, .next_level = first_nest_level};
@@ -197,10 +198,10 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
   if (std::ranges::any_of(nest.loops, [](const Loop& loop) { return loop.extent.is(0); })) return {};
   if (statement.mask.is_false()) return {};
 
-  nest.may_transpose = target.transposes && !nest.is_reduction && !nest.is_serial;
+  nest.may_transpose = options.transposes && !nest.is_reduction && !nest.is_serial;
   normalise_loops(nest);
   if (nest.is_reduction && reduces_along_rows(nest)) nest.rows = product(extents_of(nest.loops));
-  if (node.is<prim::Map>() && target.splits_joins) return split_joins(std::move(nest));
+  if (node.is<prim::Map>()) return split_joins(std::move(nest));
   return {std::move(nest)};
 }
 

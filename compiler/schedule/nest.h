@@ -36,7 +36,8 @@ Exprs extents_of(std::span<const Loop> loops);
 Exprs axes_of(std::span<const Loop> loops);
 
 // The nests that compute a node: none if it is empty, and several for the parts of a concatenation.
-std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& placement, const Target& target);
+std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& placement,
+                           const ScheduleOptions& options);
 
 // Splits loops until no subscript divides an axis, then merges those that are contiguous for every access.
 void normalise_loops(Nest& nest);

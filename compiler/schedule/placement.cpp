@@ -217,6 +217,18 @@ class Placer {
     for (const Block* inner : blocks_of(node)) place_block(*inner);
   }
 
+  // A kernel writes all its results, also those that nothing reads.
+  void place_results(NodeId id) {
+    const Axes order = contract_of(graph_[id]).result_order;
+    place_in_new(id, {}, order.empty() ? std::nullopt : std::optional(order));
+    std::vector<Operand>& further = result_.further_results[id];
+    for (const auto& [shape, dtype] : std::get<prim::Composite>(graph_[id].primitive).further_results) {
+      const auto buffer = static_cast<BufferId>(result_.buffers.size());
+      further.push_back({buffer, 0, shape, dense_strides(shape, identity_order(shape.size()))});
+      result_.buffers.push_back({.dtype = dtype, .shape = shape});
+    }
+  }
+
   void place_node(NodeId id) {
     const Node& node = graph_[id];
     if (const auto copy = copies_.find(id); copy != copies_.end()) return place_copy(id, copy->second);
@@ -239,11 +251,11 @@ class Placer {
       const bool is_wanted = map != nullptr && wanted != wanted_innermost_.end();
       place_in_new(id, {},
                    with_innermost(natural_order(node), is_wanted ? wanted->second : std::optional<int>()));
-    } else if (node.is<prim::Convolution>()) {
-      place_in_new(id, {}, with_innermost(identity_order(node.shape.size()), 1));  // Channels last.
-    } else if (node.is<prim::Attention>()) {
-      place_in_new(id, {}, Axes{0, 2, 1, 3});  // Heads side by side, as the next product wants them.
-    } else if (map != nullptr || is_library_call(node)) {
+    } else if (node.is<prim::Composite>()) {
+      place_results(id);
+    } else if (const auto* result = node.as<prim::Result>()) {
+      result_.places[id] = result_.further_results.at(result->composite).at(result->position - 1);
+    } else if (map != nullptr) {
       place_in_new(id, {});
     }
   }

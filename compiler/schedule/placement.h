@@ -10,6 +10,7 @@ namespace ingot {
 struct Placement {
   std::vector<Buffer> buffers;
   std::map<NodeId, Operand> places;
+  std::map<NodeId, std::vector<Operand>> further_results;  // Of each composite.
   std::map<NodeId, std::vector<int>> orders;  // Of the axes of each computed tensor, outermost first.
   std::set<NodeId> free_copies;               // These share their source's memory.
 

@@ -40,31 +40,31 @@ std::vector<const Statement*> statements_of(const Kernel& kernel, Statement::Kin
   return all;
 }
 
+void transform_statement(Statement& statement, const std::function<Expr(Expr)>& transform) {
+  for (Expr* expr : {&statement.value, &statement.offset, &statement.mask}) *expr = transform(*expr);
+  for (Expr& value : statement.message.values) value = transform(value);
+}
+
 void transform_expressions(Step& step, const std::function<Expr(Expr)>& transform) {
   const auto change = [&](Expr& expr) { expr = transform(expr); };
   Kernel* kernel = nullptr;
   if (auto* launch = std::get_if<step::Launch>(&step.action)) kernel = &launch->kernel;
   if (auto* call = std::get_if<step::LibraryCall>(&step.action)) {
-    Node attributes{std::move(call->primitive), {}, DType::f32, nullptr};
-    transform_expressions(attributes, transform);
-    call->primitive = std::move(attributes.primitive);
+    std::ranges::for_each(call->composite.scalars, change);
     const auto change_operand = [&](Operand& operand) {
       change(operand.offset);
       std::ranges::for_each(operand.sizes, change);
       std::ranges::for_each(operand.strides, change);
     };
     std::ranges::for_each(call->operands, change_operand);
-    change_operand(call->result);
+    std::ranges::for_each(call->results, change_operand);
     if (call->epilogue) kernel = &*call->epilogue;
   }
   if (kernel == nullptr) return;
   for (Loop* loop : {&kernel->row, &kernel->tile, &kernel->column}) change(loop->extent);
   for (Stage& stage : kernel->stages) {
     for (Loop& loop : stage.loops) change(loop.extent);
-    for (Statement& statement : stage.statements) {
-      for (Expr* expr : {&statement.value, &statement.offset, &statement.mask}) change(*expr);
-      std::ranges::for_each(statement.message.values, change);
-    }
+    for (Statement& statement : stage.statements) transform_statement(statement, transform);
   }
 }
 
@@ -97,7 +97,9 @@ std::vector<BufferId> buffers_of(const Step& step) {
 
 std::vector<BufferId> written_buffers_of(const Step& step) {
   std::vector<BufferId> all;
-  if (const auto* call = step.as<step::LibraryCall>()) all.push_back(call->result.buffer);
+  if (const auto* call = step.as<step::LibraryCall>()) {
+    for (const Operand& result : call->results) all.push_back(result.buffer);
+  }
   const Kernel* kernel = kernel_of(step);
   if (kernel == nullptr) return all;
   for (const Statement* store : statements_of(*kernel, Statement::Kind::store)) add_once(all, store->buffer);

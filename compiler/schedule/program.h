@@ -1,11 +1,14 @@
-// The scheduled program: buffers, loop nests over them, and the host's steps. Back ends print it.
+// The scheduled program: buffers, loop nests over them, and the host's steps. Targets print it.
 #pragma once
 
-#include "compiler/graph/graph.h"
+#include "compiler/graph/operation.h"
 
 namespace ingot {
 
 using BufferId = int;  // Also the `source` of a load in a kernel, whose one subscript is an element offset.
+
+// For memory that a kernel's printer adds by itself, and that no program lists.
+constexpr BufferId local_buffer(int number) { return -2 - number; }
 
 struct Buffer {
   enum class Kind : uint8_t {
@@ -95,14 +98,20 @@ struct Launch {
   Kernel kernel;
 };
 
-// A hand-written kernel for a Scan, ArgSort, Matmul, Convolution or Attention, or a HostCall.
+// A composite, run by its implementation.
 struct LibraryCall {
-  Primitive primitive;            // For its attributes; its node numbers mean nothing here.
-  std::vector<Operand> operands;  // In the order of whole_operands_of.
-  Operand result;                 // Dense in some order of its axes.
+  prim::Composite composite;  // Its node numbers mean nothing here.
+  std::vector<Operand> operands;
+  std::vector<Operand> results;  // Each is dense in some order of its axes.
 
-  // With an epilogue, `result` is a block buffer, which the epilogue loads at `column` alone.
+  // With an epilogue, the first result is a block buffer, which the epilogue loads at `column` alone.
   std::optional<Kernel> epilogue = {};
+
+  const Operand& result() const { return results.front(); }
+  template <class Kind>
+  const Kind& operation() const {
+    return dynamic_cast<const Kind&>(*composite.operation);
+  }
 };
 
 // Binding a symbol, here and in prim::Bind, fails the call if the value is outside the symbol's range.
@@ -167,6 +176,8 @@ Exprs expressions_of(const Kernel& kernel);
 
 std::vector<const Statement*> statements_of(const Kernel& kernel, Statement::Kind kind);
 
+void transform_statement(Statement& statement, const std::function<Expr(Expr)>& transform);
+
 // Replaces each expression of a Launch or LibraryCall, those of messages included.
 void transform_expressions(Step& step, const std::function<Expr(Expr)>& transform);
 
@@ -184,5 +195,10 @@ void for_each_step(const Steps& steps, const std::function<void(const Step&)>& v
 
 // Whether `expr` can be computed once the program's entry steps have run.
 bool is_known_on_entry(const Program& program, Expr expr);
+
+std::string to_string(const Program& program);
+
+// Throws an InternalError unless the program is well formed.
+void verify(const Program& program);
 
 }  // namespace ingot

@@ -28,12 +28,10 @@ void forget_unit_batches(Operand& matrices) {
   }
 }
 
-bool is_same_for_all_keys(const Operand& mask, DType /*type*/) { return mask.strides[3].is(0); }
-
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Copies& copies, const Target& target)
-      : graph_(graph), copies_(copies), target_(target), placement_(place_tensors(graph, copies)) {
+  Scheduler(const Graph& graph, const Copies& copies, const ScheduleOptions& options)
+      : graph_(graph), copies_(copies), options_(options), placement_(place_tensors(graph, copies)) {
     for (const GraphInput& input : graph.inputs) {
       std::ranges::copy(input.sizes, std::back_inserter(program_.entry_symbols));
     }
@@ -47,7 +45,7 @@ class Scheduler {
       if (const Expr value = graph_.outputs[i].scalar; !value.is_null())
         program_.body.push_back({step::Return{i, value}});
     }
-    plan_memory(program_, target_.reuses_memory);
+    plan_memory(program_, options_.reuses_memory);
     return std::move(program_);
   }
 
@@ -97,7 +95,7 @@ class Scheduler {
 
   // A nest that overwrites something keeps its place, so that all earlier readers see the old value.
   void add_nest(Sequence& sequence, const Nest& nest, bool overwrites) {
-    if (target_.fuses && !overwrites) {
+    if (options_.fuses && !overwrites) {
       for (const size_t position : candidates_for(nest, sequence)) {
         Pending& host = sequence.steps[position];
         if (host.is_open && host.group && host.group->join(nest)) return note_nest(sequence, position, nest);
@@ -110,24 +108,26 @@ class Scheduler {
 
   void add_library_call(Sequence& sequence, NodeId id) {
     const Node& node = graph_[id];
-    step::LibraryCall call{node.primitive, {}, placement_.places.at(id)};
+    const Contract contract = contract_of(node);
+    step::LibraryCall call{std::get<prim::Composite>(node.primitive), {}, placement_.further_results.at(id)};
+    call.results.insert(call.results.begin(), placement_.places.at(id));
     Pending pending;
     for (const NodeId operand : whole_operands_of(node)) {
       call.operands.push_back(placement_.places.at(operand));
       note_read(pending, call.operands.back().buffer);
     }
-    if (node.is<prim::Matmul>()) std::ranges::for_each(call.operands, forget_unit_batches);
-    if (target_.has_epilogues && (node.is<prim::Matmul>() || node.is<prim::Convolution>())) {
+    if (contract.has_batch_axes) std::ranges::for_each(call.operands, forget_unit_batches);
+    if (contract.takes_epilogue) {
       Shape rows;
       for (const int dimension : placement_.orders.at(id)) rows.push_back(node.shape[dimension]);
       const Expr columns = rows.back();
       rows.pop_back();
       pending.block = static_cast<BufferId>(placement_.buffers.size());
       placement_.buffers.push_back({.kind = Buffer::Kind::block, .dtype = node.dtype});
-      pending.group.emplace(product(rows), columns, call.result.buffer, pending.block, node.dtype);
+      pending.group.emplace(product(rows), columns, call.result().buffer, pending.block, node.dtype);
       pending.is_open = true;
     }
-    sequence.last_writer[call.result.buffer] = sequence.steps.size();
+    for (const Operand& result : call.results) sequence.last_writer[result.buffer] = sequence.steps.size();
     pending.step = Step{std::move(call), {node.origin}};
     sequence.steps.push_back(std::move(pending));
   }
@@ -181,12 +181,12 @@ class Scheduler {
     for (const NodeId id : block.nodes) {
       const Node& node = graph_[id];
       if (node.is<prim::Input>() || node.is<prim::Constant>() || node.is<prim::State>()) continue;
-      if (placement_.free_copies.contains(id)) continue;
-      if (is_library_call(node)) {
+      if (node.is<prim::Result>() || placement_.free_copies.contains(id)) continue;
+      if (node.is<prim::Composite>()) {
         add_library_call(sequence, id);
       } else if (node.is<prim::Map>() || node.is<prim::Reduce>() || node.is<prim::Scatter>() ||
                  node.is<prim::Check>()) {
-        for (const Nest& nest : nests_of(graph_, id, placement_, target_))
+        for (const Nest& nest : nests_of(graph_, id, placement_, options_))
           add_nest(sequence, nest, overwrites(id));
       } else {
         add_host_step(sequence, node, &block == &graph_.body);
@@ -201,10 +201,10 @@ class Scheduler {
       const auto is_read_elsewhere = [&](BufferId buffer) {
         return pinned_.contains(buffer) || reader_counts_[buffer] > (pending.reads.contains(buffer) ? 1 : 0);
       };
-      Kernel kernel = pending.group->finish(program_.buffers, is_read_elsewhere, target_.has_row_buffers);
+      Kernel kernel = pending.group->finish(program_.buffers, is_read_elsewhere);
       for (const Nest& member : pending.group->members()) step.origins.push_back(member.origin);
       if (auto* call = std::get_if<step::LibraryCall>(&step.action)) {
-        call->result.buffer = pending.block;
+        call->results.front().buffer = pending.block;
         call->epilogue = std::move(kernel);
       } else {
         step.action = step::Launch{std::move(kernel)};
@@ -231,7 +231,7 @@ class Scheduler {
 
   const Graph& graph_;
   const Copies& copies_;
-  const Target& target_;
+  const ScheduleOptions& options_;
   Placement placement_;
   Program program_;
   std::map<BufferId, int> reader_counts_;  // In steps.
@@ -240,21 +240,13 @@ class Scheduler {
 
 }  // namespace
 
-Target cpu_target() {
-  return {.demand = [](const Node& call, int operand) -> Demand {
-    if (call.is<prim::Attention>())
-      return {.innermost_axis = 3, .also_accepts = operand < 3 ? nullptr : is_same_for_all_keys};
-    if (call.is<prim::Convolution>() && operand == 0) return {.innermost_axis = 1};
-    const auto* matmul = call.as<prim::Matmul>();
-    return {.is_dense = matmul == nullptr || (operand > 0 && matmul->panel_width > 0)};
-  }};
-}
-
-Program schedule(Graph graph, const Target& target) {
-  const Copies copies = insert_copies(graph, target);
-  inline_maps(graph, copies, target);
+Program schedule(Graph graph, const ScheduleOptions& options) {
+  const Copies copies = insert_copies(graph);
+  inline_maps(graph, copies, options);
   read_before_scattering(graph, copies);
-  return Scheduler(graph, copies, target).run();
+  Program program = Scheduler(graph, copies, options).run();
+  verify(program);
+  return program;
 }
 
 }  // namespace ingot

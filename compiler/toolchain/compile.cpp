@@ -32,7 +32,8 @@ constexpr const char* full_passes =
     "sroa,early-cse<memssa>,correlated-propagation,instcombine<no-verify-fixpoint>,vector-combine,"
     "loop-mssa(licm),dse,adce,div-rem-pairs,simplifycfg)";
 
-std::unique_ptr<llvm::TargetMachine> machine_for(const Source& source, const std::string& triple) {
+std::unique_ptr<llvm::TargetMachine> machine_for(const Source& source) {
+  const std::string& triple = source.machine->triple;
   std::string error;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
   INGOT_ASSERT(target != nullptr);
@@ -42,10 +43,10 @@ std::unique_ptr<llvm::TargetMachine> machine_for(const Source& source, const std
   const auto effort = source.optimisation == Optimisation::full ? llvm::CodeGenOptLevel::Default
                                                                 : llvm::CodeGenOptLevel::None;
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      triple, to_string(source.level), "", options, llvm::Reloc::PIC_, std::nullopt, effort));
+      triple, source.machine->name, "", options, llvm::Reloc::PIC_, std::nullopt, effort));
 }
 
-// The linker would merge copies of an inline function, and might keep one that needs a higher CPU level.
+// The linker would merge copies of an inline function, and might keep one that needs a better machine.
 void make_inline_functions_private(llvm::Module& module) {
   for (llvm::Function& function : module) {
     if (!function.hasLinkOnceLinkage()) continue;
@@ -97,12 +98,12 @@ Object compile_one(const Source& source) {
   context.setDiscardValueNames(true);
   context.setDiagnosticHandlerCallBack(collect_errors, &errors);
   const auto module = translate(source, context);
-  const auto machine = machine_for(source, module->getTargetTriple());
+  const auto machine = machine_for(source);
   make_inline_functions_private(*module);
   optimise(*module, *machine, source.optimisation);
   std::string code = emit(*module, *machine);
   if (!errors.empty()) throw InternalError(fmt::format("{} does not compile:\n{}", source.name, errors));
-  return {source.level, Bytes(std::move(code))};
+  return {source.machine->tag, Bytes(std::move(code))};
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "compiler/support/bytes.h"
-#include "compiler/toolchain/cpu_level.h"
+#include "compiler/support/machine.h"
 
 namespace ingot::toolchain {
 
@@ -16,19 +16,20 @@ enum class Optimisation : uint8_t {
   full,   // Inlining, scalar and loop optimisation and unrolling, but no vectoriser.
 };
 
-// It may include "kernels/..." and "runtime/program.h", and no system header. INGOT_LEVEL is defined as
-// baseline, v3 or v4. Signed overflow wraps, any pointer may alias any other, floating-point operations
+// It may include "kernels/..." and "runtime/program.h", and no system header. INGOT_LEVEL is the
+// machine's tag. Signed overflow wraps, any pointer may alias any other, floating-point operations
 // are neither contracted nor reordered, and symbols are hidden.
 struct Source {
   std::string name;  // For diagnostics.
   std::string text;
-  CpuLevel level = CpuLevel::baseline;
+  const Machine* machine;
   Optimisation optimisation = Optimisation::full;
+  bool includes_kernels = true;  // Then it starts from their precompiled header.
 };
 
 struct Object {
-  CpuLevel level;
-  Bytes code;  // A relocatable ELF file.
+  std::string tag;  // The machine's.
+  Bytes code;       // A relocatable ELF file.
 };
 
 // Compiles the sources in parallel. The objects are in the same order, and depend on nothing but the

@@ -1,6 +1,6 @@
 #include "compiler/toolchain/embedded.h"
 
-#include <algorithm>
+#include <set>
 
 #include "compiler/support/error.h"
 
@@ -51,11 +51,10 @@ Archives archives_for(const Code& code) {
   Archives archives{.whole = {embedded_file("libingot_startup.a")},
                     .on_demand = {embedded_file("libingot_runtime.a")}};
   if (code.uses_cuda) archives.on_demand.push_back(embedded_file(cuda_runtime));
-  for (const CpuLevel level : {CpuLevel::v3, CpuLevel::v4}) {
-    if (std::ranges::count(code.objects, level, &Object::level) > 0) {
-      archives.on_demand.push_back(embedded_file(fmt::format("libingot_kernels_{}.a", short_name(level))));
-    }
-  }
+  std::set<std::string> tags;
+  for (const Object& object : code.objects) tags.insert(object.tag);
+  for (const std::string& tag : tags)
+    archives.on_demand.push_back(embedded_file(fmt::format("libingot_kernels_{}.a", tag)));
   archives.on_demand.push_back(embedded_file("libbuiltins.a"));
   return archives;
 }

@@ -45,9 +45,8 @@ class Translation : public clang::ASTFrontendAction {
 
 // Parsing the CPU's headers would take longer than compiling most sources.
 std::optional<EmbeddedFile> precompiled_headers_for(const Source& source) {
-  if (source.level == CpuLevel::baseline || !source.text.starts_with("#include \"kernels/cpu/"))
-    return std::nullopt;
-  return embedded_file(fmt::format("kernels_{}.pch", short_name(source.level)));
+  if (!source.includes_kernels) return std::nullopt;
+  return embedded_file(fmt::format("kernels_{}.pch", source.machine->tag));
 }
 
 llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_with(const Source& source) {
@@ -65,9 +64,9 @@ llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_with(const Source& s
 
 // The options are those of `clang -cc1`, where exceptions and errno are off unless asked for.
 void configure(clang::CompilerInstance& compiler, const Source& source) {
-  std::string options = fmt::format("{} -target-cpu {} -DINGOT_LEVEL={} -I/ -isysroot / -x c++",
+  std::string options = fmt::format("{} -triple {} -target-cpu {} -DINGOT_LEVEL={} -I/ -isysroot / -x c++",
                                     embedded_file("compiler/toolchain/clang_flags.txt").content,
-                                    to_string(source.level), short_name(source.level));
+                                    source.machine->triple, source.machine->name, source.machine->tag);
   if (const auto precompiled = precompiled_headers_for(source)) {
     options += fmt::format(" -include-pch {}", precompiled->name);
   }

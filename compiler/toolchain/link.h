@@ -10,7 +10,7 @@
 
 namespace ingot::toolchain {
 
-// The code of a model. The runtime, and the hand-written kernels of each object's level, are implied.
+// The code of a model. The runtime, and the hand-written kernels of each object's machine, are implied.
 struct Code {
   std::vector<Object> objects;
   bool uses_cuda = false;  // Adds the CUDA part of the runtime.

@@ -35,14 +35,20 @@ struct View {
 };
 
 // [b0, b1, rows, depth] x [b0, b1, depth, columns]. The result's rows run over (b0, b1, rows).
-bool matmul(rt::Call* call, const View<const f32>& left, const View<const f32>& right, const Result& result);
+struct Gemm {
+  View<const f32> left, right;
+  Result result;
+};
+bool matmul(rt::Call* call, const Gemm& problem);
 
-// The same with one packed right-hand side, and perhaps what `measure_pairing` found out about it.
-bool matmul_packed(rt::Call* call, const View<const f32>& left, const f32* packed, i64 columns,
-                   const Result& result, const f32* pairing = nullptr);
-
-// Writes the `pairing_floats` facts about a packed matrix.
-bool measure_pairing(rt::Call* call, const f32* packed, i64 depth, i64 columns, f32* pairing);
+// The same with one packed right-hand side.
+struct PackedGemm {
+  View<const f32> left;
+  const f32* packed;
+  i64 columns;
+  Result result;
+};
+bool matmul_packed(rt::Call* call, const PackedGemm& problem);
 
 struct Window {
   i64 size[2];
@@ -54,23 +60,26 @@ struct Window {
 
 // `input` is [batch, height, width, channels] with unit channel stride. Each group's weights are packed in
 // turn, with depth running over (window row, window column, channel of the group). The result's rows run
-// over (batch, output row, output column) and its columns over the `filters`. Only a lone group is paired.
-bool convolution(rt::Call* call, const View<const f32>& input, const f32* packed, i64 filters, i64 groups,
-                 const Window& window, const Result& result, const f32* pairing = nullptr);
-
-// The same for one group and a 3 x 3 window without stride or dilation, in fewer operations.
-struct WinogradWeights {
-  i64 tile;                // 2 or 4.
-  const f32* transformed;  // (tile + 2)^2 packed matrices [channels, filters]; see `winograd_weight`.
-  const f32* packed;       // As for `convolution`. They are read only where a result is not finite.
+// over (batch, output row, output column) and its columns over the `filters`.
+struct Convolution {
+  View<const f32> input;
+  const f32* packed;
+  i64 filters, groups;
+  Window window;
+  Result result;
 };
-bool winograd_convolution(rt::Call* call, const View<const f32>& input, const WinogradWeights& weights,
-                          i64 filters, const Window& window, const Result& result);
+bool convolution(rt::Call* call, const Convolution& problem);
 
 // The same with one filter for each channel, in groups of 1, 2, 4 or 8 `neighbours`, and dense `weights`
 // [neighbour, window row, window column, channel].
-bool depthwise_convolution(rt::Call* call, const View<const f32>& input, const f32* weights,
-                           const Window& window, const Result& result, i64 neighbours = 1);
+struct DepthwiseConvolution {
+  View<const f32> input;
+  const f32* weights;
+  Window window;
+  Result result;
+  i64 neighbours = 1;
+};
+bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& problem);
 
 // All views are [batch, heads, positions, features] with unit feature stride. `key` and `value` may have
 // fewer heads, each shared by consecutive query heads. A query that may see no key gives zeros.

@@ -55,8 +55,16 @@ struct Problem {
 
 }  // namespace scanning
 
+template <class T>
+struct RowScan {
+  const T* in;
+  T* out;
+  i64 rows, length;
+};
+
 template <class Reducer, class T>
-static bool scan(rt::Call* call, const T* in, T* out, i64 rows, i64 length) {
+static bool scan(rt::Call* call, const RowScan<T>& job) {
+  const auto [in, out, rows, length] = job;
   if (rows == 0 || length == 0) return true;
   constexpr i64 elements_worth_a_thread = 8192;
   const scanning::Problem<T> problem{in, out, length};

@@ -158,9 +158,17 @@ struct Problem {
 
 }  // namespace sorting
 
-// `out` is [rows, keep], with keep <= length.
 template <class T>
-static bool argsort(rt::Call* call, const T* in, i64* out, i64 rows, i64 length, i64 keep, bool descending) {
+struct RowSort {
+  const T* in;
+  i64* out;  // [rows, keep], with keep <= length.
+  i64 rows, length, keep;
+  bool is_descending;
+};
+
+template <class T>
+static bool argsort(rt::Call* call, const RowSort<T>& job) {
+  const auto [in, out, rows, length, keep, descending] = job;
   if (rows == 0 || keep == 0) return true;
   sorting::Problem<T> problem{in, out, length, keep, descending, nullptr};
   const i64 elements_worth_a_thread = problem.is_selection() ? 8192 : 1024;

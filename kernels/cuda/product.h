@@ -13,11 +13,6 @@ struct PatchAxis {
   int stride = 1, dilation = 1, padding = 0;
 };
 
-INGOT_INLINE PatchAxis patch_axis(i64 pitch, u32 size, u32 output, u32 window, int stride, int dilation,
-                                  int padding) {
-  return {pitch, size, output, window, stride, dilation, padding};
-}
-
 // The left operand: row (image, y, x) is the window at that place, over (window row, window column,
 // channel). A matrix is images of one pixel. Channels are dense, a multiple of 8, and aligned to 16 bytes.
 // Most fields are literals in generated code, so that the arithmetic on them folds.
@@ -92,13 +87,23 @@ class TileLoader {
   typename Patches<T>::Row rows_[turns];
 };
 
+template <class T>
+struct Gemm {
+  Patches<T> left;
+  const T* weights;  // [columns, depth]
+  u32 rows, columns;
+};
+
 // One block's tile of the result. Once it has multiplied, thread t takes in trip i the 8 columns of piece
 // t + i * Tiling::threads of the tile.
 template <class T, Tiling tiling>
-class Multiplier {
+class GemmTile {
  public:
-  // `weights` is [columns, depth]. It is read from here on, and `left` only from `multiply` on.
-  INGOT_INLINE Multiplier(const Patches<T>& left, const T* weights, u32 rows, u32 columns)
+  // The weights are read from here on, and the left operand only from `multiply` on.
+  INGOT_INLINE explicit GemmTile(const Gemm<T>& problem)
+      : GemmTile(problem.left, problem.weights, problem.rows, problem.columns) {}
+
+  INGOT_INLINE GemmTile(const Patches<T>& left, const T* weights, u32 rows, u32 columns)
       : row_tiles_((rows + tile_rows - 1) / tile_rows),
         column_tiles_((columns + tile_columns - 1) / tile_columns),
         is_tall_(rows >= columns),

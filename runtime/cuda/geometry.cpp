@@ -68,7 +68,8 @@ bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, Reading readi
   return teams.partials != nullptr;
 }
 
-bool scan(rt::Call* call, int kernel, const void* in, void* out, i64 rows, i64 length) {
+bool scan(rt::Call* call, const RowScan& job) {
+  const auto [kernel, in, out, rows, length] = job;
   if (rows == 0 || length == 0) return true;
   const i64 threads = clamp(power_of_two_above(ceil_div(length, scan_lanes)), warp_size, 512);
   Launch shape{kernel, static_cast<int>(threads), rows};
@@ -80,8 +81,8 @@ bool scan(rt::Call* call, int kernel, const void* in, void* out, i64 rows, i64 l
   return partials != nullptr && launch(call, shape, parameters, sizeof parameters);
 }
 
-bool argsort(rt::Call* call, int kernel, const void* in, i64* out, i64 rows, i64 length, i64 keep,
-             bool is_descending) {
+bool argsort(rt::Call* call, const RowSort& job) {
+  const auto [kernel, in, out, rows, length, keep, is_descending] = job;
   if (rows == 0 || keep == 0) return true;
   Sort sort{in,
             nullptr,

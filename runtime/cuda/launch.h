@@ -84,7 +84,8 @@ struct MatrixProduct {
   const void* residual;  // Like the result, or null.
   void* result;          // Dense.
   i64 batch, rows, columns, depth;
-  i64 type;  // An rt::Type. No byte of this struct is padding, since products are compared as bytes.
+  // DTypes. No byte of this struct is padding, since products are compared as bytes.
+  i64 type, result_type;
 };
 bool matmul(rt::Call* call, const MatrixProduct& product);
 
@@ -99,11 +100,21 @@ enum class Reading : u8 { across, rows_once, rows_repeatedly };
 i64 most_partial_bytes(rt::Call* call);  // What teams may take from the front of rt::scratch.
 bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, Reading reading, Teams& teams);
 
-// `kernel` is made from kernels/cuda/scan.h.
-bool scan(rt::Call* call, int kernel, const void* in, void* out, i64 rows, i64 length);
+struct RowScan {
+  int kernel;  // Made from kernels/cuda/scan.h.
+  const void* in;
+  void* out;
+  i64 rows, length;
+};
+bool scan(rt::Call* call, const RowScan& job);
 
-// `kernel` sorts runs and the kernel after it merges them; see kernels/cuda/sort.h.
-bool argsort(rt::Call* call, int kernel, const void* in, i64* out, i64 rows, i64 length, i64 keep,
-             bool is_descending);
+struct RowSort {
+  int kernel;  // It sorts runs, and the kernel after it merges them; see kernels/cuda/sort.h.
+  const void* in;
+  i64* out;
+  i64 rows, length, keep;
+  bool is_descending;
+};
+bool argsort(rt::Call* call, const RowSort& job);
 
 }  // namespace ingot::cuda

@@ -69,8 +69,8 @@ struct Element {
   int bytes;
 };
 
-Element element_of(const MatrixProduct& product) {
-  switch (static_cast<rt::Type>(product.type)) {
+Element element_of(i64 type) {
+  switch (static_cast<rt::Type>(type)) {
     case rt::Type::f16: return {CUDA_R_16F, 2};
     case rt::Type::bf16: return {CUDA_R_16BF, 2};
     case rt::Type::f32: return {CUDA_R_32F, 4};
@@ -84,13 +84,13 @@ u32 alignment_of(const void* address, i64 stride_bytes = 0) {
 
 // Describes matrices of `rows` x `columns`, and says how to get their transposes from what is stored.
 cublasOperation_t describe(const Blas& blas, const MatrixProduct& product, const Matrices& matrices, i64 rows,
-                           i64 columns, cublasLtMatrixLayout_t& layout) {
+                           i64 columns, i64 type, cublasLtMatrixLayout_t& layout) {
   const bool is_row_major =
       columns == 1 || (matrices.column_stride == 1 && (rows == 1 || matrices.row_stride >= columns));
   const i64 length = is_row_major ? columns : rows;
   const i64 lines = is_row_major ? rows : columns;
   const i64 pitch = lines == 1 ? length : (is_row_major ? matrices.row_stride : matrices.column_stride);
-  blas.cublasLtMatrixLayoutCreate(&layout, element_of(product).type, length, lines, pitch);
+  blas.cublasLtMatrixLayoutCreate(&layout, element_of(type).type, length, lines, pitch);
   if (layout != nullptr && product.batch > 1) {
     const auto batch = static_cast<i32>(product.batch);
     blas.cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch);
@@ -101,7 +101,7 @@ cublasOperation_t describe(const Blas& blas, const MatrixProduct& product, const
 }
 
 bool make_plan(const Blas& blas, const MatrixProduct& product, Plan& plan, rt::Report& report) {
-  const Element element = element_of(product);
+  const Element element = element_of(product.type);
   const bool is_double = element.type == CUDA_R_64F;
   const cublasComputeType_t single =
       element.type == CUDA_R_32F && module.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
@@ -116,10 +116,10 @@ bool make_plan(const Blas& blas, const MatrixProduct& product, Plan& plan, rt::R
   };
   const Matrices result{product.result, product.rows * product.columns, product.columns, 1};
   set(CUBLASLT_MATMUL_DESC_TRANSA,
-      describe(blas, product, product.right, product.depth, product.columns, plan.right));
+      describe(blas, product, product.right, product.depth, product.columns, product.type, plan.right));
   set(CUBLASLT_MATMUL_DESC_TRANSB,
-      describe(blas, product, product.left, product.rows, product.depth, plan.left));
-  describe(blas, product, result, product.rows, product.columns, plan.result);
+      describe(blas, product, product.left, product.rows, product.depth, product.type, plan.left));
+  describe(blas, product, result, product.rows, product.columns, product.result_type, plan.result);
   if (product.bias != nullptr) {
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
@@ -204,7 +204,7 @@ bool multiply(Session& session, const u64* words, CUstream stream) {
   const f64 zero = 0;
   const bool has_residual = product.residual != nullptr;
   const void* one =
-      element_of(product).type == CUDA_R_64F ? static_cast<const void*>(&double_one) : &single_one;
+      element_of(product.type).type == CUDA_R_64F ? static_cast<const void*>(&double_one) : &single_one;
   return blas.check(
       blas.cublasLtMatmul(blas.handle, plan->operation, one, product.right.data, plan->right,
                           product.left.data, plan->left, has_residual ? one : &zero,
@@ -227,7 +227,7 @@ bool is_ours(const rt::Context& context, const void* pointer) {
 
 // An empty sum leaves the bias, or zeros.
 bool fill_without_depth(Session& session, const MatrixProduct& product) {
-  const int bytes = element_of(product).bytes;
+  const int bytes = element_of(product.type).bytes;
   const bool has_bias = product.bias != nullptr;
   const i64 rows = product.batch * product.rows;
   return enqueue_copy(session,
@@ -243,7 +243,7 @@ bool fill_without_depth(Session& session, const MatrixProduct& product) {
 
 // The products from `first` on, as many as one call takes.
 MatrixProduct part_of(MatrixProduct product, i64 first) {
-  const i64 bytes = element_of(product).bytes;
+  const i64 bytes = element_of(product.type).bytes;
   const auto skip = [&](const void* data, i64 stride) {
     return data == nullptr ? nullptr : pointer_to(address_of(data) + first * stride * bytes);
   };

@@ -42,7 +42,6 @@ f32* Memory::take(i64 floats) {
 
 Machine::Machine(int thread_count) : rt::Call{}, scratch(i64{thread_count + 4} << 20) {
   threads = thread_count;
-  has_spare_adders = rt::has_spare_adders();
   if (!pool.open(threads)) throw std::bad_alloc();
 }
 

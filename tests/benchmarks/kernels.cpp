@@ -22,7 +22,6 @@ struct Operands {
   Memory input{i64{4} << 20};
   Memory output{i64{4} << 20};
   // Not the weights' own facts, which changes the results but not the times.
-  std::vector<f32> pairing = std::vector<f32>(1 << 16, 0.3F);
 };
 
 struct Row {
@@ -69,9 +68,9 @@ Row linear(i64 rows, i64 depth, i64 columns, Weights where = Weights::in_memory)
   return {fmt::format("linear {}x{}x{}{}", rows, depth, columns, is_cached ? " cached" : ""),
           rows * depth * columns, is_cached ? 0 : floats, [=](rt::Call* call, Operands& o) {
             const AddBias epilogue{o.output.data(), o.input.data(), columns};
-            cpu::matmul_packed(call, dense(o.input.data(), 1, 1, rows, depth),
-                               is_cached ? o.weights.data() : o.weights.take(floats), columns,
-                               epilogue.result(), o.pairing.data());
+            cpu::matmul_packed(
+                call, {dense(o.input.data(), 1, 1, rows, depth),
+                       is_cached ? o.weights.data() : o.weights.take(floats), columns, epilogue.result()});
           }};
 }
 
@@ -81,7 +80,7 @@ Row matmul(i64 batch, i64 rows, i64 depth, i64 columns, bool is_transposed) {
       batch * rows * depth * columns, 0, [=](rt::Call* call, Operands& o) {
         Input right = dense(o.weights.data(), 1, batch, depth, columns);
         if (is_transposed) right.strides[2] = 1, right.strides[3] = depth;
-        cpu::matmul(call, dense(o.input.data(), 1, batch, rows, depth), right, {o.output.data(), {}});
+        cpu::matmul(call, {dense(o.input.data(), 1, batch, rows, depth), right, {o.output.data(), {}}});
       }};
 }
 
@@ -98,30 +97,19 @@ Row convolution(i64 batch, i64 side, i64 channels, i64 filters, i64 size, i64 st
           batch * window.output[0] * window.output[1] * depth * filters, floats,
           [=](rt::Call* call, Operands& o) {
             const AddBias epilogue{o.output.data(), o.input.data(), filters};
-            cpu::convolution(call, dense(o.input.data(), batch, side, side, channels), o.weights.take(floats),
-                             filters, 1, window, epilogue.result(), o.pairing.data());
+            cpu::convolution(call, {dense(o.input.data(), batch, side, side, channels),
+                                    o.weights.take(floats), filters, 1, window, epilogue.result()});
           }};
 }
 
 // It is credited with the operations of the direct way.
-Row winograd(i64 batch, i64 side, i64 channels, i64 tile) {
-  const i64 floats = (tile + 2) * (tile + 2) * channels * padded(channels);
-  return {fmt::format("winograd {} {}x{}x{}x{}", tile, batch, side, side, channels),
-          batch * side * side * 9 * channels * channels, floats, [=](rt::Call* call, Operands& o) {
-            const AddBias epilogue{o.output.data(), o.input.data(), channels};
-            cpu::winograd_convolution(call, dense(o.input.data(), batch, side, side, channels),
-                                      {tile, o.weights.take(floats), o.weights.data()}, channels,
-                                      square_window(side, 3, 1), epilogue.result());
-          }};
-}
-
 Row depthwise(i64 side, i64 channels, i64 size, i64 stride) {
   const cpu::Window window = square_window(side, size, stride);
   return {fmt::format("depthwise {}x{}/{} {}x{}x{}", size, size, stride, side, side, channels),
           window.output[0] * window.output[1] * size * size * channels, 0, [=](rt::Call* call, Operands& o) {
             const AddBias epilogue{o.output.data(), o.input.data(), channels};
-            cpu::depthwise_convolution(call, dense(o.input.data(), 1, side, side, channels), o.weights.data(),
-                                       window, epilogue.result());
+            cpu::depthwise_convolution(call, {dense(o.input.data(), 1, side, side, channels),
+                                              o.weights.data(), window, epilogue.result()});
           }};
 }
 
@@ -185,15 +173,6 @@ std::vector<Row> all_rows() {
       convolution(1, 56, 128, 128, 3, 2),
       convolution(1, 14, 256, 256, 3, 1),
       convolution(1, 7, 512, 512, 3, 1),
-      winograd(1, 56, 64, 4),
-      winograd(4, 28, 128, 4),
-      winograd(1, 14, 256, 4),
-      winograd(4, 14, 256, 4),
-      winograd(1, 14, 256, 2),
-      winograd(1, 7, 512, 2),
-      winograd(4, 7, 512, 2),
-      winograd(1, 7, 512, 4),
-      winograd(4, 7, 512, 4),
       depthwise(112, 16, 3, 1),
       depthwise(112, 64, 3, 2),
       depthwise(28, 120, 5, 1),

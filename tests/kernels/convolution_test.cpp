@@ -104,61 +104,9 @@ TEST_CASE("convolution") {
     const Problem p(c);
     const Tensor<f32> panels = p.panels();
     p.check(3e-6, [&](rt::Call* call, const cpu::Result& result) {
-      return cpu::convolution(call, p.input.input(), panels.view().data, c.filters, c.groups, p.window,
-                              result);
+      return cpu::convolution(call,
+                              {p.input.input(), panels.view().data, c.filters, c.groups, p.window, result});
     });
-    if (!cpu::is_worth_pairing(p.depth, c.filters)) continue;
-    const Tensor<f32> pairing = pairing_of(panels, c.filters);
-    REQUIRE(is_fit(pairing));
-    p.check(3e-6, [&](rt::Call* call, const cpu::Result& result) {
-      return cpu::convolution(call, p.input.input(), panels.view().data, c.filters, 1, p.window, result,
-                              pairing.view().data);
-    });
-  }
-}
-
-void check_winograd(const Problem& p) {
-  const Tensor<f32> panels = p.panels();
-  for (const int tile : {2, 4}) {
-    CAPTURE(tile);
-    const int side = tile + 2;
-    const Tensor<f32> transformed =
-        packed(i64{side} * side, p.channels, p.c.filters, [&](i64 element, i64 k, i64 filter) {
-          f64 sum = 0;
-          for (int tap = 0; tap < 9; ++tap) {
-            sum += cpu::winograd_weight(tile, static_cast<int>(element / side), tap / 3) *
-                   cpu::winograd_weight(tile, static_cast<int>(element % side), tap % 3) *
-                   p.weights(filter, tap / 3, tap % 3, k);
-          }
-          return static_cast<f32>(sum);
-        });
-    p.check(tile == 2 ? 3e-6 : 1e-5, [&](rt::Call* call, const cpu::Result& result) {
-      return cpu::winograd_convolution(call, p.input.input(),
-                                       {tile, transformed.view().data, panels.view().data}, p.c.filters,
-                                       p.window, result);
-    });
-  }
-}
-
-TEST_CASE("Winograd convolution") {
-  const Case cases[] = {
-      {{2, 9, 11, 5}, 19},
-      {{3, 22, 19, 32}, 48},
-      {{1, 7, 7, 130}, 530},
-      {{1, 1, 1, 8}, 8},
-      {.input = {2, 9, 8, 17}, .filters = 7, .padding = {0, 3}, .layout = {.gap = 2}},
-      {.input = {2, 9, 8, 5}, .filters = 7, .layout = {.order = {2, 1, 0, 3}}, .more_padding = 1},
-      {{0, 9, 8, 5}, 7},
-      {{2, 9, 8, 0}, 7},
-  };
-  for (const Case& c : cases) check_winograd(Problem(c));
-}
-
-TEST_CASE("Winograd convolution keeps an infinity or a NaN within its windows") {
-  for (i64 place = 0; place < 16; ++place) {
-    const Problem p({{1, 11, 11, 9}, 21});
-    p.input(0, 3 + place / 4, 3 + place % 4, 8) = place % 3 == 0 ? NAN : INFINITY;
-    check_winograd(p);
   }
 }
 
@@ -185,7 +133,7 @@ TEST_CASE("depthwise convolution") {
     const Tensor<f32> weights(sizes);
     for_each_index(sizes, [&](i64, i64 y, i64 x, i64 k) { weights(0, y, x, k) = p.weights(k, y, x, 0); });
     p.check(1e-6, [&](rt::Call* call, const cpu::Result& result) {
-      return cpu::depthwise_convolution(call, p.input.input(), weights.view().data, p.window, result);
+      return cpu::depthwise_convolution(call, {p.input.input(), weights.view().data, p.window, result});
     });
   }
 }

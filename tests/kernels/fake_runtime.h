@@ -29,10 +29,7 @@ class FencedBytes {
 
 // Its parallel_for runs the smallest pieces allowed, last first, and gives them to the workers in turn.
 struct FakeCall : rt::Call {
-  explicit FakeCall(int thread_count = 1) : rt::Call{} {
-    threads = thread_count;
-    has_spare_adders = true;  // Pairing is correct on every processor.
-  }
+  explicit FakeCall(int thread_count = 1) : rt::Call{} { threads = thread_count; }
 
   std::unique_ptr<FencedBytes> scratch;
   bool is_out_of_memory = false;

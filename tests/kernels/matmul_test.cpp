@@ -11,7 +11,6 @@ constexpr Layout shared{.broadcast = 0b11};
 struct Case {
   i64 outer, inner, rows, depth, columns;
   Layout left{}, right{};
-  bool has_odd_weights = false;  // Unfit for pairing.
 };
 
 void check(const Case& c, const std::function<void(const Tensor<f32>&, const Tensor<f32>&)>& alter = {}) {
@@ -34,19 +33,13 @@ void check(const Case& c, const std::function<void(const Tensor<f32>&, const Ten
   });
   const auto tolerance = [&](i64 row) { return 5e-6 * std::sqrt(squares[row]); };
   check_result(rows, c.columns, expected, tolerance, [&](rt::Call* call, const cpu::Result& result) {
-    return cpu::matmul(call, left.input(), right.input(), result);
+    return cpu::matmul(call, {left.input(), right.input(), result});
   });
   if (c.outer * c.inner != 1 && (c.outer * c.inner == 0 || c.right.broadcast != shared.broadcast)) return;
   const Tensor<f32> panels =
       packed(1, c.depth, c.columns, [&](i64, i64 k, i64 j) { return right(0, 0, k, j); });
   check_result(rows, c.columns, expected, tolerance, [&](rt::Call* call, const cpu::Result& result) {
-    return cpu::matmul_packed(call, left.input(), panels.view().data, c.columns, result);
-  });
-  if (!cpu::is_worth_pairing(c.depth, c.columns)) return;
-  const Tensor<f32> pairing = pairing_of(panels, c.columns);
-  CHECK(is_fit(pairing) != c.has_odd_weights);
-  check_result(rows, c.columns, expected, tolerance, [&](rt::Call* call, const cpu::Result& result) {
-    return cpu::matmul_packed(call, left.input(), panels.view().data, c.columns, result, pairing.view().data);
+    return cpu::matmul_packed(call, {left.input(), panels.view().data, c.columns, result});
   });
 }
 
@@ -102,8 +95,7 @@ TEST_CASE("matmul is right across blocks") {
 }
 
 TEST_CASE("an infinity or a NaN reaches only its own row or column") {
-  for (Case c : {Case{1, 1, 9, 40, 21}, Case{1, 1, 2, 40, 21}, Case{1, 1, 300, 520, 530}}) {
-    c.has_odd_weights = true;
+  for (const Case& c : {Case{1, 1, 9, 40, 21}, Case{1, 1, 2, 40, 21}, Case{1, 1, 300, 520, 530}}) {
     check(c, [](const Tensor<f32>& left, const Tensor<f32>& right) {
       left(0, 0, 1, 39) = INFINITY;
       right(0, 0, 5, 20) = NAN;
@@ -111,7 +103,7 @@ TEST_CASE("an infinity or a NaN reaches only its own row or column") {
   }
 }
 
-TEST_CASE("pairing keeps each row's accuracy, whatever its numbers") {
+TEST_CASE("matmul keeps each row's accuracy, whatever its numbers") {
   using Change = f32 (*)(f32 value, i64 k);
   const Change changes[] = {
       [](f32, i64) { return 0.0F; },
@@ -137,35 +129,6 @@ TEST_CASE("pairing keeps each row's accuracy, whatever its numbers") {
   }
 }
 
-TEST_CASE("only even weights are paired") {
-  const struct {
-    const char* name;
-    f32 (*change)(f32 value, i64 k, i64 column);
-    bool is_fit;
-  } cases[] = {
-      {"small", [](f32 x, i64, i64) { return x * 1e-4F; }, true},
-      {"positive", [](f32 x, i64, i64) { return x + 1; }, true},
-      {"somewhat uneven", [](f32 x, i64 k, i64 j) { return x * (k == 3 ? 5 : 1) / (j == 129 ? 5 : 1); },
-       true},
-      {"tiny", [](f32 x, i64, i64) { return x * 1e-12F; }, false},
-      {"huge", [](f32 x, i64, i64) { return x * 1e25F; }, false},
-      {"zero", [](f32, i64, i64) { return 0.0F; }, false},
-      {"a small row", [](f32 x, i64 k, i64) { return k == 299 ? x / 100 : x; }, false},
-      {"a small column", [](f32 x, i64, i64 j) { return j == 129 ? x / 100 : x; }, false},
-      {"a large column", [](f32 x, i64, i64 j) { return j == 0 ? x * 100 : x; }, false},
-      {"a selection", [](f32, i64 k, i64 j) { return k % 130 == j ? 1.0F : 0; }, false},
-      {"a mask", [](f32 x, i64 k, i64 j) { return (k + j) % 20 == 0 ? 0 : x; }, false},
-      {"an infinity", [](f32 x, i64 k, i64 j) { return k + j == 0 ? INFINITY : x; }, false},
-  };
-  const Tensor<f32> weights = random_tensor({1, 1, 300, 130});
-  for (const auto& c : cases) {
-    INFO(doctest::String(c.name));
-    const Tensor<f32> panels =
-        packed(1, 300, 130, [&](i64, i64 k, i64 j) { return c.change(weights(0, 0, k, j), k, j); });
-    CHECK(is_fit(pairing_of(panels, 130)) == c.is_fit);
-  }
-}
-
 TEST_CASE("only a product that repays it wakes other threads") {
   const struct {
     i64 rows, depth, columns;
@@ -176,7 +139,7 @@ TEST_CASE("only a product that repays it wakes other threads") {
     const Tensor<f32> panels = packed(1, c.depth, c.columns, [](i64, i64, i64) { return 1.0F; });
     const Tensor<f32> out({1, 1, c.rows, c.columns});
     FakeCall call(8);
-    CHECK(cpu::matmul_packed(&call, left.input(), panels.view().data, c.columns, {out.view().data, {}}));
+    CHECK(cpu::matmul_packed(&call, {left.input(), panels.view().data, c.columns, {out.view().data, {}}}));
     CHECK(call.parallel_loops == c.parallel_loops);
   }
 }
@@ -186,7 +149,7 @@ TEST_CASE("matmul fails when there is no scratch") {
   const Tensor<f32> out({1, 1, 20, 20});
   FakeCall call;
   call.is_out_of_memory = true;
-  CHECK_FALSE(cpu::matmul(&call, operand.input(), operand.input(), {out.view().data, {}}));
+  CHECK_FALSE(cpu::matmul(&call, {operand.input(), operand.input(), {out.view().data, {}}}));
 }
 
 }  // namespace

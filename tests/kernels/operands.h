@@ -87,16 +87,6 @@ inline Tensor<f32> packed(i64 count, i64 depth, i64 columns,
   return panels;
 }
 
-inline Tensor<f32> pairing_of(const Tensor<f32>& panels, i64 columns) {
-  const i64 depth = panels.view().sizes[2];
-  Tensor<f32> pairing({1, 1, 1, cpu::pairing_floats(depth, columns)});
-  FakeCall call;
-  REQUIRE(cpu::measure_pairing(&call, panels.view().data, depth, columns, pairing.view().data));
-  return pairing;
-}
-
-inline bool is_fit(const Tensor<f32>& pairing) { return pairing(0, 0, 0, 0) > 0; }
-
 inline bool is_close(f32 actual, f64 expected, f64 tolerance) {
   if (std::isnan(expected)) return std::isnan(actual);
   return actual == expected || std::abs(actual - expected) <= tolerance;

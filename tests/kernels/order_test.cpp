@@ -56,7 +56,7 @@ TEST_CASE_TEMPLATE("argsort is stable, by every method", T, bool, i8, u32, i64, 
       std::vector<i64> got(rows * c.keep);
       std::vector<i64> expected;
       test::FakeCall call(3);
-      REQUIRE(argsort(&call, values.get(), got.data(), rows, c.length, c.keep, descending));
+      REQUIRE(argsort<T>(&call, {values.get(), got.data(), rows, c.length, c.keep, descending}));
       for (i64 row = 0; row < rows; ++row) {
         const std::vector<i64> order = stable_order(&values[row * c.length], c.length, descending);
         expected.insert(expected.end(), order.begin(), order.begin() + c.keep);
@@ -73,8 +73,8 @@ TEST_CASE_TEMPLATE("scans restart at each row", T, i64, f16, f32, f64) {
     std::vector<T> peaks(in.size());
     for (i64 i = 0; i < 2 * length; ++i) write(&in[i], static_cast<Value<T>>(i % length + 1));
     test::FakeCall call(2);
-    REQUIRE(scan<Sum>(&call, in.data(), sums.data(), 2, length));
-    REQUIRE(scan<Max>(&call, in.data(), peaks.data(), 2, length));
+    REQUIRE(scan<Sum>(&call, RowScan{in.data(), sums.data(), 2, length}));
+    REQUIRE(scan<Max>(&call, RowScan{in.data(), peaks.data(), 2, length}));
     for (i64 i = 0; i < 2 * length; ++i) {
       const i64 count = i % length + 1;
       CHECK(2 * static_cast<i64>(read(&sums[i])) == count * (count + 1));
@@ -87,7 +87,7 @@ TEST_CASE("a running sum of float32 keeps growing past 2^24") {
   std::vector<f32> values(101, 1);
   values[0] = 0x1p24f;
   test::FakeCall call;
-  REQUIRE(scan<Sum>(&call, values.data(), values.data(), 1, 101));
+  REQUIRE(scan<Sum>(&call, RowScan{values.data(), values.data(), 1, 101}));
   CHECK(values.back() == 0x1p24f + 100);
 }
 

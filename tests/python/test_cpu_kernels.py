@@ -1,5 +1,6 @@
 """Layers with constant weights reach the CPU kernel that suits them, and agree with eager."""
 
+import re
 import subprocess
 
 import pytest
@@ -17,24 +18,24 @@ def linear(change=lambda weight: None):
     return layer
 
 
-# Each row is a layer, the sizes of its input after the batch, and the library's kernel for it, if any.
+# Each row is a layer, the sizes of its input after the batch, and the kernel that --verbose names for it.
 LAYERS = {
-    "paired": (linear, (20, 300), "matmul_packed"),
-    "selection": (lambda: linear(nn.init.eye_), (20, 300), "matmul_packed"),
-    "paired window": (lambda: nn.Conv2d(16, 130, 3, 2, 1), (16, 8, 8), "convolution"),
-    "large tiles": (lambda: nn.Conv2d(17, 20, 3, padding=(1, 2)), (17, 13, 14), "winograd_convolution"),
-    "small tiles": (lambda: nn.Conv2d(16, 33, 3, padding="same"), (16, 7, 7), "winograd_convolution"),
-    "groups": (lambda: nn.Conv2d(32, 48, 3, groups=2), (32, 13, 14), "convolution"),
-    "depthwise": (lambda: nn.Conv2d(19, 19, (3, 5), 2, 2, groups=19), (19, 9, 20), "depthwise_convolution"),
-    "depthwise line": (lambda: nn.Conv1d(9, 9, 4, padding=3, dilation=2, groups=9), (9, 30), "depthwise_convolution"),
-    "multiplier": (lambda: nn.Conv2d(7, 21, 3, groups=7), (7, 9, 12), "depthwise_convolution"),
-    "groups of 8": (lambda: nn.Conv2d(40, 40, 3, 1, 1, groups=5), (40, 9, 20), "depthwise_convolution"),
-    "groups of 4": (lambda: nn.Conv2d(12, 12, 3, 2, 1, groups=3), (12, 9, 20), "depthwise_convolution"),
-    "groups of 2": (lambda: nn.Conv1d(22, 22, 5, dilation=2, groups=11), (22, 30), "depthwise_convolution"),
-    "volume": (lambda: nn.Conv3d(4, 6, (3, 2, 3), (2, 1, 2), (2, 0, 1), (2, 1, 1), 2), (4, 7, 5, 6), "convolution"),
-    "volume in tiles": (lambda: nn.Conv3d(6, 16, 3, padding=1), (6, 3, 12, 12), "winograd_convolution"),
-    "few filters": (lambda: nn.Conv2d(4, 3, 3, (1, 2), 1), (4, 9, 37), None),
-    "few lone filters": (lambda: nn.Conv2d(3, 3, 5, padding=2, groups=3), (3, 9, 21), None),
+    "linear": (linear, (20, 300), "packed GEMM"),
+    "selection": (lambda: linear(nn.init.eye_), (20, 300), "packed GEMM"),
+    "strided": (lambda: nn.Conv2d(16, 130, 3, 2, 1), (16, 8, 8), "GEMM convolution"),
+    "uneven padding": (lambda: nn.Conv2d(17, 20, 3, padding=(1, 2)), (17, 13, 14), "GEMM convolution"),
+    "same size": (lambda: nn.Conv2d(16, 33, 3, padding="same"), (16, 7, 7), "GEMM convolution"),
+    "groups": (lambda: nn.Conv2d(32, 48, 3, groups=2), (32, 13, 14), "GEMM convolution"),
+    "depthwise": (lambda: nn.Conv2d(19, 19, (3, 5), 2, 2, groups=19), (19, 9, 20), "depthwise convolution"),
+    "depthwise line": (lambda: nn.Conv1d(9, 9, 4, padding=3, dilation=2, groups=9), (9, 30), "depthwise convolution"),
+    "multiplier": (lambda: nn.Conv2d(7, 21, 3, groups=7), (7, 9, 12), "depthwise convolution"),
+    "groups of 8": (lambda: nn.Conv2d(40, 40, 3, 1, 1, groups=5), (40, 9, 20), "depthwise convolution"),
+    "groups of 4": (lambda: nn.Conv2d(12, 12, 3, 2, 1, groups=3), (12, 9, 20), "depthwise convolution"),
+    "groups of 2": (lambda: nn.Conv1d(22, 22, 5, dilation=2, groups=11), (22, 30), "depthwise convolution"),
+    "volume": (lambda: nn.Conv3d(4, 6, (3, 2, 3), (2, 1, 2), (2, 0, 1), (2, 1, 1), 2), (4, 7, 5, 6), "GEMM convolution"),
+    "padded volume": (lambda: nn.Conv3d(6, 16, 3, padding=1), (6, 3, 12, 12), "GEMM convolution"),
+    "few filters": (lambda: nn.Conv2d(4, 3, 3, (1, 2), 1), (4, 9, 37), "composed"),
+    "few lone filters": (lambda: nn.Conv2d(3, 3, 5, padding=2, groups=3), (3, 9, 21), "composed"),
 }
 
 
@@ -57,15 +58,21 @@ def built(tmp_path_factory):
     folder, eager = tmp_path_factory.mktemp("kernels"), Layers().requires_grad_(False)
     shapes = ([{0: Dim.DYNAMIC}] * len(LAYERS),)
     torch.export.save(torch.export.export(eager, (inputs_of(2),), dynamic_shapes=shapes), folder / "m.pt2")
-    subprocess.run(["ingot", "compile", "m.pt2", "-o", "m.so", "--emit-source", "source"], cwd=folder, check=True)
-    source = "".join(path.read_text() for path in (folder / "source").glob("kernels_*.cpp"))
-    return eager, ingot.load(folder / "m.so"), source
+    command = ["ingot", "compile", "m.pt2", "-o", "m.so", "--verbose"]
+    log = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
+    return eager, ingot.load(folder / "m.so"), log
 
 
 def test_each_layer_has_its_kernel(built):
-    _, _, source = built
-    for _, _, kernel in LAYERS.values():
-        assert kernel is None or f"!{kernel}(call" in source
+    _, _, log = built
+    chosen = {int(layer): kernel for layer, kernel in re.findall(r"layers\.(\d+)/.*\]: ([^;\n]+)", log)}
+    assert chosen == {layer: kernel for layer, (_, _, kernel) in enumerate(LAYERS.values())}
+
+
+def test_a_choice_says_why_faster_kernels_declined(built):
+    _, _, log = built
+    line = next(line for line in log.splitlines() if f"layers.{list(LAYERS).index('groups')}/" in line)
+    assert "not depthwise convolution, as it has no groups of 1, 2, 4 or 8 channels" in line
 
 
 @pytest.mark.parametrize("batch", [0, 1, 3])

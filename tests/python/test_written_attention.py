@@ -68,7 +68,7 @@ def test_spellings_of_attention(core, tmp_path):
     dynamic = [dict.fromkeys(each, Dim.DYNAMIC) for each in axes]
     archive = saved(tmp_path, every_spelling, arguments(2, 5, 7), dynamic, core=core)
     ingot.compile(archive, tmp_path / "model.so", cpu="x86-64-v3", emit_source=tmp_path)
-    assert (tmp_path / "graph_0.txt").read_text().count("= attention") == len(FUSED)
+    assert (tmp_path / "entry_0.2.rewritten.txt").read_text().count("= attention") == len(FUSED)
     model = ingot.load(tmp_path / "model.so")
     for sizes in (2, 5, 7), (1, 2, 3), (3, 70, 150):
         args = arguments(*sizes)

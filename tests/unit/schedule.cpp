@@ -6,9 +6,11 @@
 #include <algorithm>
 
 #include "compiler/graph/compose.h"
+#include "compiler/ops/composites/matmul.h"
 #include "compiler/passes/passes.h"
 #include "compiler/schedule/memory.h"
 #include "compiler/support/error.h"
+#include "compiler/targets/target.h"
 
 namespace ingot {
 namespace {
@@ -29,9 +31,10 @@ struct Model {
 
   Program scheduled(const Tensors& outputs) {
     for (const Tensor output : outputs) graph.outputs.push_back({"y", output.id()});
-    lower_for_cpu(graph);
+    const auto target = make_target({});
+    select_kernels(graph, target->implementations(), target->machines());
     split_off_preparation(graph);
-    return schedule(graph, cpu_target());
+    return schedule(graph);
   }
 };
 
@@ -70,7 +73,7 @@ TEST_CASE("these each run as one kernel with no workspace") {
       {"transposition", [](Model&, Tensor x) { return Tensors{transpose(x + x, 0, 1)}; }},
       {"product with an epilogue",
        [](Model& model, Tensor x) {
-         return Tensors{exponential(model.builder.matmul(x, model.weight(64, 64))) + x};
+         return Tensors{exponential(batched_matmul(x, model.weight(64, 64))) + x};
        }},
   };
   for (const auto& c : cases) {
@@ -106,7 +109,7 @@ TEST_CASE("a cache is updated in place unless its old value is read later") {
 TEST_CASE("layers take turns in the arena") {
   Model model;
   Tensor x = model.input({model.batch, 64});
-  for (int layer = 0; layer < 8; ++layer) x = exponential(model.builder.matmul(x, model.weight(64, 64)));
+  for (int layer = 0; layer < 8; ++layer) x = exponential(batched_matmul(x, model.weight(64, 64)));
   CHECK(to_string(arena_bytes(model.scheduled({x}))) == "512*batch");
 }
 

@@ -9,6 +9,7 @@
 
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
+#include "compiler/targets/cpu/target.h"
 #include "compiler/toolchain/compile.h"
 #include "compiler/toolchain/elf.h"
 #include "compiler/toolchain/embedded.h"
@@ -21,6 +22,10 @@ namespace ingot::toolchain {
 namespace {
 
 using testing::Scratch;
+
+const Machines machines = codegen::cpu::machines_named({"x86-64-v3", "x86-64-v4"});
+const Machine* const v4 = &machines.all.at(0);
+const Machine* const v3 = &machines.all.at(1);
 
 struct Probe {
   const char* weights;
@@ -53,9 +58,9 @@ const char* volatile kept;
 
 const Code& probe_code() {
   static const Source sources[] = {
-      {"probe.cpp", probe_source, CpuLevel::baseline, Optimisation::quick},
+      {"probe.cpp", probe_source, v3, Optimisation::quick},
       {"kernel.cpp", R"(extern "C" float multiply_add(float a, float b, float c) { return a * b + c; })",
-       host_cpu_level()}};
+       v3}};
   static const Code code{compile(sources)};
   return code;
 }
@@ -110,7 +115,7 @@ TEST_CASE("code that is loaded in-process behaves like the library") {
 
 TEST_CASE("compiling and linking are deterministic") {
   const Scratch folder;
-  const Source source{"probe.cpp", probe_source};
+  const Source source{"probe.cpp", probe_source, v3};
   const auto objects = compile(std::vector{source, source});
   CHECK((objects[0].code.view() == objects[1].code.view()));
   link_library(probe_code(), {}, folder / "a.so");
@@ -118,16 +123,14 @@ TEST_CASE("compiling and linking are deterministic") {
   CHECK((map_file(folder / "a.so").view() == map_file(folder / "b.so").view()));
 }
 
-TEST_CASE("each level has its own instructions and name") {
+TEST_CASE("each machine has its own instructions and name") {
   const Source sources[] = {
-      {"a.cpp", "enum { baseline }; static_assert(INGOT_LEVEL == 0);\n#ifdef __AVX__\n#error\n#endif"},
       {"b.cpp",
-       "enum { v3 }; static_assert(INGOT_LEVEL == 0 && __FMA__);\n#ifdef __AVX512F__\n#error\n#endif",
-       CpuLevel::v3},
-      {"c.cpp", "enum { v4 }; static_assert(INGOT_LEVEL == 0 && __AVX512BW__);", CpuLevel::v4}};
+       "enum { v3 }; static_assert(INGOT_LEVEL == 0 && __FMA__);\n#ifdef __AVX512F__\n#error\n#endif", v3},
+      {"c.cpp", "enum { v4 }; static_assert(INGOT_LEVEL == 0 && __AVX512BW__);", v4}};
   const auto objects = compile(sources);
   for (size_t index = 0; index < objects.size(); ++index) {
-    CHECK(objects[index].level == sources[index].level);
+    CHECK(objects[index].tag == sources[index].machine->tag);
     CHECK(is_elf(objects[index].code.view()));
   }
 }
@@ -136,9 +139,9 @@ TEST_CASE("the precompiled headers give the same code as their text") {
   const std::string text = R"(#include "kernels/cpu/prelude.h"
       using namespace ingot::cpu;
       void kernel(float* x, long count) { store(x, exp(load(x, Full{})), Tail{count}); })";
-  for (const CpuLevel level : {CpuLevel::v3, CpuLevel::v4}) {
-    // Only a source that starts with the #include uses them.
-    const auto objects = compile(std::vector<Source>{{"a.cpp", text, level}, {"a.cpp", " " + text, level}});
+  for (const Machine* machine : {v3, v4}) {
+    const auto objects = compile(
+        std::vector<Source>{{"a.cpp", text, machine}, {"a.cpp", text, machine, Optimisation::full, false}});
     CHECK((objects[0].code.view() == objects[1].code.view()));
   }
 }
@@ -153,8 +156,8 @@ TEST_CASE("failures carry the tools' diagnostics and leave the output alone") {
       {R"(void f() { asm("nonsense"); })", "nonsense"},
   };
   for (const auto& c : cases) {
-    CHECK_THROWS_WITH_AS(compile(std::vector<Source>{{"bad.cpp", c.text}}), doctest::Contains(c.diagnostic),
-                         InternalError);
+    CHECK_THROWS_WITH_AS(compile(std::vector<Source>{{"bad.cpp", c.text, v3}}),
+                         doctest::Contains(c.diagnostic), InternalError);
   }
 
   const Scratch folder;

@@ -92,9 +92,4 @@ void refuse_randomness(bool is_random) {
   }
 }
 
-Tensor with_bias(Tensor x, std::optional<Tensor> bias) {
-  if (!bias) return x;
-  return x + broadcast_to(cast(*bias, x.dtype()), x.shape());
-}
-
 }  // namespace ingot::aten

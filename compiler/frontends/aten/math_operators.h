@@ -3,6 +3,7 @@
 
 #include "compiler/frontends/aten/shape_operators.h"
 #include "compiler/graph/requirements.h"
+#include "compiler/ops/products.h"
 #include "compiler/ops/reductions/reductions.h"
 
 namespace ingot::aten {
@@ -59,11 +60,5 @@ void refuse_randomness(bool is_random);
 
 // What a reduction's `dim` and `keepdim` ask for. No `dim`, or an empty one, means every axis.
 Reduction reduction_of(const Call& call, Tensor x, std::string_view name = "dim");
-
-// Tensors.
-
-Tensor with_bias(Tensor x, std::optional<Tensor> bias);
-Tensor matmul(Tensor left, Tensor right);  // As torch.matmul.
-Tensor linear(Tensor x, Tensor weight, std::optional<Tensor> bias);
 
 }  // namespace ingot::aten

@@ -237,6 +237,7 @@ auto read_archive(const std::string& path, Read read) {
 Graph import_graph(Archive& archive, const ExportedProgram& program, const Warn& warn,
                    const ImportOptions& options) {
   Graph graph;
+  graph.costs = options.costs;
   Importer(archive, program, options, graph).run(warn);
   if (!program.guards && has_dynamic_input(graph) && !options.trusts_unguarded) {
     throw UserError(

@@ -21,6 +21,7 @@ struct ImportOptions {
   bool trusts_unguarded = false;  // Takes dynamic sizes from a file that lacks the guards of its tracing.
   // These weights are state, under these names, even if the program only reads them.
   std::map<std::string, std::string> shared_state = {};
+  const Costs* costs = &typical_costs;
 };
 
 // The program for the example, and then its alternatives: see alternatives.h.

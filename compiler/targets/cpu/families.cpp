@@ -1,99 +1,94 @@
 #include "compiler/targets/cpu/families.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <charconv>
+#include <cmath>
 
-namespace ingot::codegen {
+#include "compiler/targets/cpu/routines.h"
+
+namespace ingot::codegen::cpu {
 namespace {
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
+using fmt::format;
 
-bool is_in_word(char c) {
-  return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
+bool may_be_argument(Expr constant, int64_t smallest_integer) {
+  if (is_float(constant.dtype())) return std::isfinite(constant.as_float().value_or(0));
+  const int64_t value = constant.as_int().value_or(0);
+  return constant.dtype() != DType::boolean && (value >= smallest_integer || value <= -smallest_integer);
 }
 
-size_t end_of_number(std::string_view source, size_t position) {
-  const auto is_exponent_sign = [&] {
-    return source[position - 1] == 'e' && (source[position] == '+' || source[position] == '-');
-  };
-  while (position < source.size() &&
-         (is_in_word(source[position]) || source[position] == '.' || is_exponent_sign()))
-    ++position;
-  return position;
-}
-
-bool is_whole(std::string_view number) { return number.ends_with('L'); }
-
-// The printer writes an i64 as 12L and floats as 1.5F or 1e+20. Any other number is part of the code's form.
-bool may_be_argument(std::string_view number, int64_t smallest) {
-  if (number.find_first_of("xU") != std::string_view::npos) return false;
-  if (!is_whole(number)) return number.find_first_of(".e") != std::string_view::npos;
-  int64_t value = 0;
-  std::from_chars(number.data(), number.data() + number.size(), value);
-  return value >= smallest;
+std::string slot_text(Expr constant) {
+  const DType carrier = is_float(constant.dtype()) ? DType::f64 : DType::i64;
+  return format("{{.{} = {}}}", slot_member(carrier), literal_text(cast(constant, carrier)));
 }
 
 }  // namespace
 
-std::string Pattern::key() const {
-  std::string text = pieces[0];
-  for (size_t i = 0; i < numbers.size(); ++i) {
-    text.append(is_whole(numbers[i])        ? "$i64"
-                : numbers[i].ends_with('F') ? "$f32"
-                                            : "$f64")
-        .append(pieces[i + 1]);
+std::string Families::print(Routine routine, const Fill& fill, std::set<std::string>& headers) const {
+  constexpr int64_t longest_unrolled = 7;
+  const bool is_generated = routine.step.as<step::Launch>() != nullptr;
+  const int64_t smallest = is_generated && !lifts_every_constant_ ? longest_unrolled + 1 : 0;
+  routine.spell_constant = [&](Expr constant, bool is_in_vector) {
+    const bool is_lifted = (lifts_every_constant_ || !is_in_vector) && may_be_argument(constant, smallest);
+    return is_lifted ? fill(constant) : literal_text(constant);
+  };
+  SourceText out;
+  if (is_generated) {
+    print_launch(routine, out);
+  } else {
+    headers.insert(print_library_call(routine, out));
   }
-  return text;
+  return out.text();
 }
 
-Pattern pattern_of(const std::string& source, Numbers taken) {
-  const int64_t smallest = taken == Numbers::large ? 8 : 0;
-  Pattern pattern{{""}, {}};
-  for (size_t position = 0; position < source.size();) {
-    std::string& piece = pattern.pieces.back();
-    if (!is_digit(source[position]) || (position > 0 && is_in_word(source[position - 1]))) {
-      piece += source[position++];
-      continue;
-    }
-    const std::string number = source.substr(position, end_of_number(source, position + 1) - position);
-    position += number.size();
-    const bool is_in_vector = piece.ends_with("splat(") || piece.ends_with("splat((-");
-    if ((is_in_vector && taken != Numbers::all) || !may_be_argument(number, smallest)) {
-      piece += number;
-    } else {
-      pattern.numbers.push_back(number);
-      pattern.pieces.emplace_back();
-    }
+int Families::add(const Routine& routine) {
+  Exprs constants;
+  const auto blank = [&](Expr constant) {
+    constants.push_back(constant);
+    return format("<{} {}>", register_type(constant.dtype()), constants.size());
+  };
+  std::set<std::string> headers;
+  const std::string text = print(routine, blank, headers);
+  const auto [known, is_new] = numbers_.try_emplace({text, constants.size()}, families_.size());
+  if (is_new) families_.push_back({routine, {}});
+  std::vector<Member>& members = families_[known->second].members;
+  for (const Member& member : members) {
+    if (same(member.constants, constants)) return member.place;
   }
-  return pattern;
+  members.push_back({static_cast<int>(names_.size()), std::move(constants)});
+  names_.push_back(format("{}_{}", routine.name, names_.size()));
+  return members.back().place;
 }
 
-Family merge(const std::vector<const Pattern*>& members, size_t argument_count) {
-  const Pattern& first = *members.at(0);
-  Family family{first.pieces[0], std::vector<std::vector<std::string>>(members.size())};
-  std::vector<std::vector<std::string>> slots;  // Each slot's number for each member.
-  for (size_t i = 0; i < first.numbers.size(); ++i) {
+std::string Families::source_of(size_t family, std::set<std::string>& headers) const {
+  const auto& [first, members] = families_[family];
+  const size_t own_slots = first.first_text_slot() + first.texts.size();
+  std::vector<Exprs> slots;  // Each further argument's value for each member.
+  size_t blank = 0;
+  const auto fill = [&](Expr constant) {
+    Exprs values;
+    for (const Member& member : members) values.push_back(member.constants.at(blank));
+    ++blank;
+    if (std::ranges::all_of(values, [&](Expr value) { return same(value, constant); }))
+      return literal_text(constant);
+    auto slot = std::ranges::find_if(slots, [&](const Exprs& known) { return same(known, values); });
+    if (slot == slots.end()) slot = slots.insert(slot, values);
+    return format("{}(arguments[{}].{})", register_type(constant.dtype()), own_slots + (slot - slots.begin()),
+                  slot_member(constant.dtype()));
+  };
+  const std::string& name = names_[members[0].place];
+  SourceText out;
+  out.line("namespace {}{} {{\n\n{}\n}}\n", name, members.size() > 1 ? "_family" : "",
+           print(first, fill, headers));
+  for (size_t member = 0; member < members.size() && members.size() > 1; ++member) {
     std::vector<std::string> numbers;
-    for (const Pattern* member : members) numbers.push_back(member->numbers[i]);
-    const std::string& number = first.numbers[i];
-    if (std::ranges::count(numbers, number) == std::ssize(numbers)) {
-      family.source += number;
-    } else {
-      const auto slot = static_cast<size_t>(std::ranges::find(slots, numbers) - slots.begin());
-      const char* member = is_whole(number) ? "integer" : "real";
-      if (slot == slots.size()) {
-        for (size_t m = 0; m < members.size(); ++m)
-          family.extra_slots[m].push_back(fmt::format("{{.{} = {}}}", member, numbers[m]));
-        slots.push_back(numbers);
-      }
-      const std::string value = fmt::format("arguments[{}].{}", argument_count + slot, member);
-      family.source += number.ends_with('F') ? fmt::format("f32({})", value) : value;
-    }
-    family.source += first.pieces[i + 1];
+    for (const Exprs& values : slots) numbers.push_back(slot_text(values[member]));
+    out.line("namespace {} {{", names_[members[member].place]);
+    out.open(routine_header);
+    out.line("static constexpr rt::Slot numbers[] = {{{}}};", listed(numbers));
+    out.line("return run_with<{}>({}_family::run, call, arguments, numbers, step);", own_slots, name);
+    out.close("}\n}\n");
   }
-  return family;
+  return out.text();
 }
 
-}  // namespace ingot::codegen
+}  // namespace ingot::codegen::cpu

@@ -1,34 +1,45 @@
-// Routines whose source differs only in some numbers, such as a network's layers of different widths, compile
-// once. The numbers that differ become further arguments.
+// Routines that differ only in some constants, such as a network's layers of different widths, form a family
+// and compile once. The constants that differ become further arguments.
+//
+// Each routine is printed with a blank for every constant that could be an argument. Equal texts are a
+// family, whose first member is printed once more with the blanks filled.
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <vector>
+#include <set>
 
-namespace ingot::codegen {
+#include "compiler/codegen/routine.h"
 
-// Source with the numbers that may be arguments taken out: they lie between the pieces.
-struct Pattern {
-  std::vector<std::string> pieces;
-  std::vector<std::string> numbers;
+namespace ingot::codegen::cpu {
 
-  std::string key() const;  // Equal for the members of one family.
+class Families {
+ public:
+  // Otherwise constants stay where they let a short loop unroll, or are part of a vector.
+  explicit Families(bool lifts_every_constant) : lifts_every_constant_(lifts_every_constant) {}
+
+  int add(const Routine& routine);  // Its place among the distinct routines.
+  const std::vector<std::string>& routine_names() const { return names_; }
+
+  size_t size() const { return families_.size(); }
+  // Defines each member's function `run`. Adds what it must include to `headers`.
+  std::string source_of(size_t family, std::set<std::string>& headers) const;
+
+ private:
+  struct Member {
+    int place;
+    Exprs constants;  // One for each blank.
+  };
+  struct Family {
+    Routine first;
+    std::vector<Member> members;
+  };
+  using Fill = std::function<std::string(Expr constant)>;
+
+  std::string print(Routine routine, const Fill& fill, std::set<std::string>& headers) const;
+
+  bool lifts_every_constant_;
+  std::vector<std::string> names_;
+  std::vector<Family> families_;
+  std::map<std::pair<std::string, size_t>, size_t> numbers_;  // Of the families, by text and count of blanks.
 };
 
-enum class Numbers : uint8_t {
-  large,    // Those that would neither let a short loop unroll nor be part of a vector.
-  scalars,  // Those that are not part of a vector.
-  all,
-};
-Pattern pattern_of(const std::string& source, Numbers taken);
-
-struct Family {
-  std::string source;
-  std::vector<std::vector<std::string>> extra_slots;  // For each member, the initialisers of its rt::Slots.
-};
-
-// The members have the same key. The extra slots follow `argument_count` others.
-Family merge(const std::vector<const Pattern*>& members, size_t argument_count);
-
-}  // namespace ingot::codegen
+}  // namespace ingot::codegen::cpu

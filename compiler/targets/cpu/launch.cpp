@@ -4,7 +4,7 @@
 #include "compiler/expr/index_algebra.h"
 #include "compiler/targets/cpu/routines.h"
 
-namespace ingot::codegen {
+namespace ingot::codegen::cpu {
 namespace {
 
 using fmt::format;
@@ -216,7 +216,7 @@ class LaunchPrinter {
 
   // Sends the result to a local array, and returns the line that takes it from there to its place.
   std::string store_in_tile(bool may_stream) {
-    constexpr BufferId tile = -2;
+    constexpr BufferId tile = local_buffer(0);
     Statement& store = kernel_.stages[0].statements[0];
     const auto place = place_of(store.buffer, store.offset);
     declare_tile(tile, routine_.buffers.at(store.buffer).dtype);
@@ -261,4 +261,4 @@ void print_launch(const Routine& routine, SourceText& out) {
   printer.print_run();
 }
 
-}  // namespace ingot::codegen
+}  // namespace ingot::codegen::cpu

@@ -4,9 +4,9 @@
 #include "compiler/codegen/routine.h"
 #include "kernels/cpu/agreed_sizes.h"
 
-namespace ingot::codegen {
+namespace ingot::codegen::cpu {
 
-using cpu::tile_size;
+using ingot::cpu::tile_size;
 
 void print_launch(const Routine& routine, SourceText& out);
 
@@ -49,4 +49,4 @@ class StagePrinter {
 // The largest of 1, 8, 16, 32 and 64 that is known to divide a size.
 int64_t known_multiple(Expr size);
 
-}  // namespace ingot::codegen
+}  // namespace ingot::codegen::cpu

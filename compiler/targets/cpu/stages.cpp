@@ -6,7 +6,7 @@
 #include "compiler/schedule/estimate.h"
 #include "compiler/targets/cpu/routines.h"
 
-namespace ingot::codegen {
+namespace ingot::codegen::cpu {
 namespace {
 
 using fmt::format;
@@ -280,4 +280,4 @@ void StagePrinter::print_across_columns(int64_t most_columns, int64_t multiple) 
   }
 }
 
-}  // namespace ingot::codegen
+}  // namespace ingot::codegen::cpu

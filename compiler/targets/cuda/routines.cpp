@@ -6,17 +6,23 @@ namespace ingot::codegen::cuda {
 
 using fmt::format;
 
-RoutineSource::RoutineSource(const Routine& routine)
-    : routine_(routine), host_(host_text_), device_(device_text_, {.operators_wrap = false}) {
+RoutineSource::RoutineSource(const Routine& routine, const Machines& machines, std::string name)
+    : routine_(routine),
+      machines_(machines),
+      name_(std::move(name)),
+      host_(host_text_),
+      device_(device_text_, {.operators_wrap = false}) {
   host_.open(routine_header);
   unpack_arguments(routine, host_);
 }
 
 std::string RoutineSource::open_signature(const std::string& bounds, const std::string& parameters) {
-  device_.open(format("extern \"C\" __global__ void {}KERNEL({})({})",
-                      bounds.empty() ? "" : format("__launch_bounds__({}) ", bounds), kernel_count_,
+  const size_t number = kernel_names_.size();
+  kernel_names_.push_back(number == 0 ? name_ : format("{}_variant{}", name_, number));
+  device_.open(format("extern \"C\" __global__ void {}{}({})",
+                      bounds.empty() ? "" : format("__launch_bounds__({}) ", bounds), kernel_names_.back(),
                       parameters));
-  return format("first_kernel + {}", kernel_count_++);
+  return format("first_kernel + {}", number);
 }
 
 RoutineSource::OpenKernel RoutineSource::open_kernel(const std::string& bounds,
@@ -46,9 +52,9 @@ RoutineSource::OpenKernel RoutineSource::open_kernel(const std::string& bounds,
 }
 
 std::string RoutineSource::add_kernel(const std::string& header, const std::string& parameters,
-                                      const std::string& statement) {
+                                      const std::string& statement, const std::string& bounds) {
   include(header);
-  std::string place = open_signature("", parameters);
+  std::string place = open_signature(bounds, parameters);
   device_text_.add_line(statement);
   device_.close("}\n");
   return place;
@@ -65,9 +71,8 @@ void RoutineSource::call(const std::string& expression) {
   host_text_.line("if (!{}) return false;", expression);
 }
 
-std::string RoutineSource::address(const Operand& operand) {
-  const std::string& base = host_.pointer(operand.buffer);
-  return operand.offset.is(0) ? base : format("{} + {}", base, host_.scalar(operand.offset));
+void RoutineSource::invoke(std::string_view function, const Fields& fields) {
+  call(format("{}(call, {})", function, designated(fields)));
 }
 
 void RoutineSource::finish() {

@@ -1,5 +1,4 @@
 // Convolution as a matrix product whose left operand is gathered one cache-sized block at a time.
-#include "kernels/cpu/library/paired.h"
 #include "kernels/cpu/library/product.h"
 
 namespace ingot::cpu {
@@ -90,14 +89,14 @@ bool is_pointwise(const View<const f32>& input, const Window& window) {
 
 }  // namespace
 
-bool convolution(rt::Call* call, const View<const f32>& input, const f32* packed, i64 filters, i64 groups,
-                 const Window& window, const Result& result, const f32* pairing) {
+bool convolution(rt::Call* call, const Convolution& problem) {
+  const auto& [input, packed, filters, groups, window, result] = problem;
   if (groups == 1 && is_pointwise(input, window)) {
     const View<const f32> pixels{
         input.data,
         {input.sizes[0], window.output[0], window.output[1], input.sizes[3]},
         {input.strides[0], input.strides[1] * window.stride[0], input.strides[2] * window.stride[1], 1}};
-    return matmul_packed(call, pixels, packed, filters, result, pairing);
+    return matmul_packed(call, {pixels, packed, filters, result});
   }
   const i64 channels = input.sizes[3] / groups;
   const Products products{groups, input.sizes[0] * window.output[0] * window.output[1],
@@ -106,9 +105,6 @@ bool convolution(rt::Call* call, const View<const f32>& input, const f32* packed
   const auto left = [&](i64 group, Range rows, Range depth, f32* buffer) {
     return patches.gather(group, rows, depth, buffer);
   };
-  if (groups == 1 && suits_pairing(call, products, pairing)) {
-    return PairedProduct(left, packed, pairing, products.depth, filters).run(call, products, result);
-  }
   const i64 group_floats = round_up(products.columns, panel_width) * products.depth;
   const auto right = [&](i64 group, Range depth, Range columns, f32*) {
     return packed_part(packed + group * group_floats, products.depth, depth, columns);

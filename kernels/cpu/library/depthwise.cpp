@@ -174,9 +174,9 @@ class Depthwise {
 
 }  // namespace
 
-bool depthwise_convolution(rt::Call* call, const View<const f32>& input, const f32* weights,
-                           const Window& window, const Result& result, i64 neighbours) {
-  return Depthwise(input, weights, neighbours, window).run(call, result);
+bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& problem) {
+  return Depthwise(problem.input, problem.weights, problem.neighbours, problem.window)
+      .run(call, problem.result);
 }
 
 }  // namespace INGOT_LEVEL

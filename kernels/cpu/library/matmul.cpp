@@ -1,5 +1,4 @@
 // Matrix products of strided views: finds the operands' blocks and picks the kernel for the shape.
-#include "kernels/cpu/library/paired.h"
 #include "kernels/cpu/library/product.h"
 #include "kernels/cpu/library/thin.h"
 
@@ -129,7 +128,8 @@ bool suits_columns(const Input& left, i64 columns) {
 
 }  // namespace
 
-bool matmul(rt::Call* call, const Input& left, const Input& right, const Result& result) {
+bool matmul(rt::Call* call, const Gemm& problem) {
+  const auto& [left, right, result] = problem;
   const i64 columns = right.sizes[3];
   if (batch_of(left) == 0 || left.sizes[2] == 0 || columns == 0) return true;
   const bool shares_right =
@@ -153,8 +153,8 @@ bool matmul(rt::Call* call, const Input& left, const Input& right, const Result&
   return multiply(call, products, {left_part, right_part, left_part.is_buffered, true}, result);
 }
 
-bool matmul_packed(rt::Call* call, const Input& left, const f32* packed, i64 columns, const Result& result,
-                   const f32* pairing) {
+bool matmul_packed(rt::Call* call, const PackedGemm& problem) {
+  const auto& [left, packed, columns, result] = problem;
   if (batch_of(left) == 0 || left.sizes[2] == 0 || columns == 0) return true;
   const Input rows = with_merged_rows(left);
   const i64 depth = left.sizes[3];
@@ -167,9 +167,6 @@ bool matmul_packed(rt::Call* call, const Input& left, const f32* packed, i64 col
   const LeftRows left_part(rows, 1);
   Products products{1, left_part.rows, depth, columns};
   if (!left_part.is_buffered) products.whole_left = {rows.data, rows.strides[2]};
-  if (suits_pairing(call, products, pairing)) {
-    return PairedProduct(left_part, packed, pairing, depth, columns).run(call, products, result);
-  }
   return multiply(call, products, {left_part, right_part, left_part.is_buffered, false}, result);
 }
 

@@ -1,51 +1,16 @@
 // Scaled dot-product attention under each of its names, and the fused layers built on it.
+#include "compiler/ops/composites/attention.h"
+
 #include "compiler/frontends/aten/math_operators.h"
 #include "compiler/ops/layers/normalisation.h"
 
 namespace ingot::aten {
 namespace {
 
-// Attention on [batch, heads, positions, features].
-struct Problem {
-  Tensor query;
-  Tensor key;
-  Tensor value;
-  std::optional<Tensor> mask;
-  Expr scale;
-  bool is_causal = false;
-};
-
-Tensor attend(const Problem& p) {
-  return p.query.builder().attention(p.query, p.key, p.value, p.mask, p.scale, p.is_causal);
-}
-
 Expr default_scale(Tensor query) { return 1 / sqrt(cast(query.size(-1), DType::f64)); }
 
-Tensor repeat_heads(Tensor x, Expr heads) {
-  x.builder().require(x.size(1) > 0 && heads % x.size(1) == 0,
-                      {"{} query heads cannot share {} heads", {heads, x.size(1)}});
-  const Expr share = max(heads / x.size(1), 1);
-  return view(x, with(x.shape(), 1, heads), [&](const Index& i) { return with(i, 1, i[1] / share); });
-}
-
-// The masked scores in the compute type, for the rare caller that wants more than the result.
-Tensor scores_of(const Problem& p) {
-  const Tensor products =
-      matmul(widen(p.query), transpose(widen(repeat_heads(p.key, p.query.size(1))), 2, 3));
-  const std::optional<Tensor> mask =
-      p.mask ? std::optional(broadcast_to(*p.mask, products.shape())) : std::nullopt;
-  return products.builder().map(products.shape(), [&](const Index& i) {
-    Expr score = products.at(i) * cast(p.scale, products.dtype());
-    if (mask) {
-      score = mask->dtype() == DType::boolean ? choose(mask->at(i), score, -infinity)
-                                              : score + cast(mask->at(i), score.dtype());
-    }
-    return p.is_causal ? choose(i[3] <= i[2], score, -infinity) : score;
-  });
-}
-
-Tensor weights_of(const Problem& p) {
-  return cast(softmax(scores_of(p), 3, /*empty_is_zero=*/true), p.query.dtype());
+Tensor weights_of(const AttentionProblem& p) {
+  return cast(softmax(p.scores(), 3, /*empty_is_zero=*/true), p.query.dtype());
 }
 
 // Brings operands of any rank to rank 4, and results back.
@@ -80,15 +45,15 @@ class Batching {
   Shape leading_;
 };
 
-Problem problem_of(const Call& call, const Batching& batching) {
+AttentionProblem problem_of(const Call& call, const Batching& batching) {
   refuse_randomness(call.real("dropout_p") != 0);
   const Tensor query = call.tensor("query");
-  Problem p{.query = batching.flattened(query, batching.heads(), query.size(-2), query.size(-1)),
-            .key = batching.with_own_heads(call.tensor("key")),
-            .value = batching.with_own_heads(call.tensor("value")),
-            .mask = {},
-            .scale = call.has("scale") ? call.scalar("scale") : default_scale(query),
-            .is_causal = call.flag("is_causal")};
+  AttentionProblem p{.query = batching.flattened(query, batching.heads(), query.size(-2), query.size(-1)),
+                     .key = batching.with_own_heads(call.tensor("key")),
+                     .value = batching.with_own_heads(call.tensor("value")),
+                     .mask = {},
+                     .scale = call.has("scale") ? call.scalar("scale") : default_scale(query),
+                     .rules = {.is_causal = call.flag("is_causal")}};
   if (!call.builder().proves(p.key.size(1) == p.value.size(1))) {
     p.key = repeat_heads(p.key, batching.heads());
     p.value = repeat_heads(p.value, batching.heads());
@@ -107,14 +72,14 @@ Value attention(const Call& call) {
 
 Value attention_with_weights(const Call& call) {
   const Batching batching(call);
-  const Problem p = problem_of(call, batching);
+  const AttentionProblem p = problem_of(call, batching);
   return Tensors{batching.restored(attend(p)), batching.restored(weights_of(p))};
 }
 
 Value attention_with_normaliser(const Call& call) {
   const Batching batching(call);
-  const Problem p = problem_of(call, batching);
-  const Tensor normaliser = elementwise(batching.restored(log_sum_exp(scores_of(p), {{3}, KeepDim::yes})),
+  const AttentionProblem p = problem_of(call, batching);
+  const Tensor normaliser = elementwise(batching.restored(log_sum_exp(p.scores(), {{3}, KeepDim::yes})),
                                         [](Expr v) { return choose(v == -infinity, 0, v); });
   return Tensors{batching.restored(attend(p)), pick(normaliser, normaliser.rank() - 1, 0)};
 }
@@ -138,7 +103,7 @@ std::optional<Tensor> visibility_of(const Call& call) {
   return is_padding ? unsqueeze(unsqueeze(visible, 1), 1) : visible;
 }
 
-Problem project_heads(const Call& call, const Tensors& sources, int64_t heads) {
+AttentionProblem project_heads(const Call& call, const Tensors& sources, int64_t heads) {
   const Expr width = call.size("embed_dim");
   if (heads < 1) throw UserError("there are {} heads", heads);
   require_shape(call.tensor("qkv_weight"), {3 * width, width}, "qkv_weight");
@@ -165,8 +130,8 @@ Tensor merge_heads(const Call& call, Tensor x) {
 }
 
 Value multi_head_attention(const Call& call) {
-  const Problem p = project_heads(call, {call.tensor("query"), call.tensor("key"), call.tensor("value")},
-                                  call.integer("num_head"));
+  const AttentionProblem p = project_heads(
+      call, {call.tensor("query"), call.tensor("key"), call.tensor("value")}, call.integer("num_head"));
   const Tensor result = merge_heads(call, attend(p));
   if (!call.flag("need_weights")) return Values{result, {}};
   return Tensors{result, call.flag("average_attn_weights") ? mean(weights_of(p), {{1}}) : weights_of(p)};

@@ -3,6 +3,7 @@
 
 #include "compiler/frontends/aten/layers/losses.h"
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/composites/scan.h"
 #include "compiler/ops/counted_loop.h"
 #include "compiler/ops/layers/normalisation.h"
 
@@ -153,8 +154,7 @@ Tensors multilabel_margin_loss(const Call& call) {
   const Expr classes = x.size(1);
   const Tensor target = reshape(class_targets(call), x.shape());
   check_targets(target, classes, [&](const Index& i) { return target.at(i) == -1; });
-  const Tensor is_listed =
-      elementwise(builder.scan(Reducer::min, target), [](Expr least) { return least >= 0; });
+  const Tensor is_listed = elementwise(scan(Reducer::min, target), [](Expr least) { return least >= 0; });
   const Tensor is_target =
       builder.scatter(full(builder, x.shape(), boolean(false)), x.shape(), {}, [&](const Index& i) {
         return Write{{i[0], trusted(target.at(i), classes)}, boolean(true), is_listed.at(i)};
@@ -190,7 +190,7 @@ Tensor lengths_of(const Call& call, std::string_view name, Expr batch, Expr limi
 // [batch, states]: each sample's targets with a blank around each, and more blanks after its length.
 Tensor states_of(Tensor targets, Tensor lengths, int64_t blank) {
   Builder& builder = targets.builder();
-  const Tensor starts = builder.scan(Reducer::sum, lengths) - lengths;
+  const Tensor starts = scan(Reducer::sum, lengths) - lengths;
   const Tensor longest = elementwise(reduce(Reducer::max, lengths, {0}, KeepDim::no), relu);
   const Expr most = targets.rank() == 2 ? targets.size(1)
                                         : min(builder.item(longest, "labels", {.low = 0}), targets.size(0));

@@ -1,5 +1,6 @@
 // Convolution in one to three dimensions, its transpose, and the same windows as columns.
 #include "compiler/frontends/aten/layers/windows.h"
+#include "compiler/ops/composites/convolution.h"
 
 namespace ingot::aten {
 namespace {
@@ -40,19 +41,19 @@ Tensor overlap_add(Builder& builder, const Shape& shape, const Slides& slides, c
   });
 }
 
-Tensor convolve(const Call& call, Tensor x, Tensor weight, int64_t groups) {
+Tensor convolve_plain(const Call& call, Tensor x, Tensor weight, std::optional<Tensor> bias, int64_t groups) {
   Builder& builder = call.builder();
   const auto* mode = call["padding"].as<std::string>();
   expect(!mode || *mode == "same" || *mode == "valid", "padding must be 'same', 'valid' or sizes");
   const bool keeps_size = mode && *mode == "same";
-  prim::Window window;
+  Window window;
   for (const Slide& slide : slides_of(call, last_of(weight.shape(), weight.rank() - 2))) {
     window.stride.push_back(builder.require_static(slide.stride, "a convolution's stride"));
     window.dilation.push_back(builder.require_static(slide.dilation, "a convolution's dilation"));
     window.padding_before.push_back(keeps_size ? (slide.reach() - 1) / 2 : slide.padding);
     window.padding_after.push_back(keeps_size ? slide.reach() / 2 : slide.padding);
   }
-  return builder.convolution(x, weight, window, groups);
+  return convolve({x, weight, bias, window, groups});
 }
 
 Shape transposed_space(const Call& call, Tensor x, Tensor weight) {
@@ -74,7 +75,7 @@ Expr per_group(Builder& builder, Expr channels, int64_t groups) {
 }
 
 // A pointwise convolution multiplies each input position by every tap; the products are then added where
-// they fall in `space`. Nothing is spent on the zeros between strides.
+// they fall in `space`. Nothing is spent on the zeros between strides. The sums are not rounded.
 Tensor convolve_transposed(const Call& call, Tensor x, Tensor weight, int64_t groups, const Shape& space) {
   Builder& builder = call.builder();
   const int rank = x.rank() - 2;
@@ -90,7 +91,7 @@ Tensor convolve_transposed(const Call& call, Tensor x, Tensor weight, int64_t gr
       });
   const std::vector<int64_t> ones(rank, 1);
   const Exprs none(rank, Expr(0));
-  const Tensor products = builder.convolution(x, pointwise, {ones, ones, none, none}, groups);
+  const Tensor products = convolve({x, pointwise, {}, {ones, ones, none, none}, groups}, Rounding::none);
   return overlap_add(builder, joined({x.size(0), outputs * groups}, space), slides_of(call, taps),
                      last_of(x.shape(), rank),
                      [&](const Index& leading, const Index& tap, const Index& window) {
@@ -99,13 +100,6 @@ Tensor convolve_transposed(const Call& call, Tensor x, Tensor weight, int64_t gr
                        const Expr filter = flatten_index(joined(inserted(tap, 0, group), {output}), filters);
                        return products.at(joined({leading[0], filter}, window));
                      });
-}
-
-Tensor with_filter_bias(Tensor x, const std::optional<Tensor>& bias) {
-  if (!bias) return x;
-  require_same_shape(x.builder(), bias->shape(), {x.size(1)}, "the numbers of biases and of filters");
-  return x.builder().map(x.shape(),
-                         [&](const Index& i) { return x.at(i) + cast(bias->at({i[1]}), x.dtype()); });
 }
 
 // The call's input as a batch, once it is known to suit the weight.
@@ -123,10 +117,14 @@ Tensor convolution(const Call& call, bool is_transposed) {
   const Tensor x = batch_of(call);
   const Tensor weight = call.tensor("weight");
   const int64_t groups = call.integer("groups");
-  const Tensor sums = is_transposed
-                          ? convolve_transposed(call, x, weight, groups, transposed_space(call, x, weight))
-                          : convolve(call, x, weight, groups);
-  const Tensor result = with_filter_bias(sums, call.optional_tensor("bias"));
+  const auto bias = call.optional_tensor("bias");
+  const auto transposed = [&] {
+    const Tensor sums = convolve_transposed(call, x, weight, groups, transposed_space(call, x, weight));
+    if (bias)
+      require_same_shape(x.builder(), bias->shape(), {sums.size(1)}, "the numbers of biases and of filters");
+    return with_filter_bias(sums, bias, x.dtype());
+  };
+  const Tensor result = is_transposed ? transposed() : convolve_plain(call, x, weight, bias, groups);
   return call.tensor("input").rank() == x.rank() ? result : pick(result, 0, 0);
 }
 
@@ -157,7 +155,7 @@ Tensor weight_gradient(const Call& call, Tensor x, Tensor y, const Shape& shape,
     return reshape(move_axis(split, 0, 2), {groups, rows, x.size(0) * product(windows)});
   };
   const Tensor columns = by_group(patches_of(x, slides_of(call, taps), windows), shape[1] * product(taps));
-  return reshape(builder.matmul(by_group(y, per_group(builder, shape[0], groups)), transpose(columns, 1, 2)),
+  return reshape(batched_matmul(by_group(y, per_group(builder, shape[0], groups)), transpose(columns, 1, 2)),
                  shape);
 }
 
@@ -172,11 +170,11 @@ Tensors convolution_gradients(const Call& call) {
       reduce(Reducer::sum, reshape(y, {y.size(0), y.size(1), product(last_of(y.shape(), y.rank() - 2))}),
              {0, 2}, KeepDim::no);
   if (!call.flag("transposed")) {
-    return {convolve_transposed(call, y, weight, groups, last_of(x.shape(), x.rank() - 2)),
+    return {cast(convolve_transposed(call, y, weight, groups, last_of(x.shape(), x.rank() - 2)), x.dtype()),
             weight_gradient(call, x, y, weight.shape(), groups), of_bias};
   }
   // A dilated convolution's output padding can leave room for more windows than `x` has positions.
-  const Tensor wider = convolve(call, y, weight, groups);
+  const Tensor wider = convolve_plain(call, y, weight, {}, groups);
   Exprs excess;
   for (int axis = 0; axis < x.rank(); ++axis) excess.push_back(x.size(axis) - wider.size(axis));
   return {pad(wider, Exprs(x.rank(), Expr(0)), excess, integer(0, x.dtype())),
@@ -188,10 +186,11 @@ Tensor conv_tbc(const Call& call) {
   expect_rank(call.tensor("self"), 3, 3, "self");
   expect_rank(call.tensor("weight"), 3, 3, "weight");
   const Exprs padding{call.size("pad")};
-  const Tensor result =
-      call.builder().convolution(permute(call.tensor("self"), {1, 2, 0}),
-                                 permute(call.tensor("weight"), {2, 1, 0}), {{1}, {1}, padding, padding}, 1);
-  return permute(with_filter_bias(result, call.tensor("bias")), {2, 0, 1});
+  const Tensor result = convolve({permute(call.tensor("self"), {1, 2, 0}),
+                                  permute(call.tensor("weight"), {2, 1, 0}),
+                                  call.tensor("bias"),
+                                  {{1}, {1}, padding, padding}});
+  return permute(result, {2, 0, 1});
 }
 
 Shape window_counts(Builder& builder, const Slides& slides, const Shape& image) {

@@ -1,5 +1,7 @@
 // torchvision's operators on boxes.
 #include "compiler/frontends/aten/shape_operators.h"
+#include "compiler/ops/composites/scan.h"
+#include "compiler/ops/composites/sort.h"
 
 namespace ingot::aten {
 namespace {
@@ -24,7 +26,7 @@ Tensor suppress_non_maxima(const Call& call) {
   expect(is_float(given.dtype()), "the boxes must hold floats");
   const Expr count = scores.size(0);
   require_same_shape(builder, given.shape(), {count, 4}, "the actual and needed sizes of the boxes");
-  const Tensor order = builder.argsort(scores, true, count);
+  const Tensor order = argsort(scores, true, count);
   const Tensor boxes = cast(take_at(given, 0, order), compute_type(given.dtype()));
   const Expr threshold = cast(call.scalar("iou_threshold"), DType::f64);
   const Expr end = cast(count, DType::i64);

@@ -1,5 +1,6 @@
 // Sampling an image at given coordinates: on a grid, such as an affine map's, or under a deformed window.
 #include "compiler/frontends/aten/layers/windows.h"
+#include "compiler/ops/composites/convolution.h"
 #include "compiler/ops/layers/cubic.h"
 
 namespace ingot::aten {
@@ -175,7 +176,6 @@ Tensor deformed_patches(const Call& call, Tensor x, const Slides& slides) {
 
 // A pointwise convolution of the sampled patches.
 Tensor deformable_convolution(const Call& call) {
-  Builder& builder = call.builder();
   const Tensor x = call.tensor("input");
   const Tensor weight = call.tensor("weight");
   expect(is_float(x.dtype()), "the input must hold floats");
@@ -184,11 +184,11 @@ Tensor deformable_convolution(const Call& call) {
   const Slides slides{slide_along(call, 'h', weight.size(2)), slide_along(call, 'w', weight.size(3))};
   const Tensor patches = cast(deformed_patches(call, cast(x, compute_type(x.dtype())), slides), x.dtype());
   const Expr taps = patches.size(2);
-  const Tensor sums =
-      builder.convolution(reshape(patches, with(without(patches.shape(), 2), 1, x.size(1) * taps)),
-                          reshape(weight, {weight.size(0), weight.size(1) * taps, 1, 1}),
-                          {{1, 1}, {1, 1}, {0, 0}, {0, 0}}, call.integer("groups"));
-  return sums + reshape(cast(call.tensor("bias"), x.dtype()), {weight.size(0), 1, 1});
+  return convolve({.input = reshape(patches, with(without(patches.shape(), 2), 1, x.size(1) * taps)),
+                   .weight = reshape(weight, {weight.size(0), weight.size(1) * taps, 1, 1}),
+                   .bias = call.tensor("bias"),
+                   .window = {{1, 1}, {1, 1}, {0, 0}, {0, 0}},
+                   .groups = call.integer("groups")});
 }
 
 }  // namespace

@@ -230,8 +230,10 @@ Value bilinear(const Call& call) {
   require_shape(y, with(x.shape(), last, weight.size(2)), "input2");
   const Labels batch = axis_range(-last, 0);
   const std::vector<Factor> factors{
-      {x, batch + Labels{'i'}}, {weight, {'o', 'i', 'j'}}, {y, batch + Labels{'j'}}};
-  return with_bias(Contraction(factors, batch + Labels{'o'}).result(), call.optional_tensor("bias"));
+      {widen(x), batch + Labels{'i'}}, {widen(weight), {'o', 'i', 'j'}}, {widen(y), batch + Labels{'j'}}};
+  const Tensor sums = Contraction(factors, batch + Labels{'o'}).result();
+  const auto bias = call.optional_tensor("bias");
+  return cast(bias ? sums + broadcast_to(cast(*bias, sums.dtype()), sums.shape()) : sums, x.dtype());
 }
 
 Value trilinear(const Call& call) {

@@ -1,5 +1,7 @@
 // Operators whose result's size depends on the data: nonzero, unique, repeat_interleave and bincount.
 #include "compiler/frontends/aten/shape_operators.h"
+#include "compiler/ops/composites/scan.h"
+#include "compiler/ops/composites/sort.h"
 
 namespace ingot::aten {
 namespace {
@@ -23,7 +25,7 @@ Tensor nonzero_static(const Call& call) {
   const Tensor x = call.tensor("self");
   const Expr size = call.size("size");
   const Tensor flags = cast(flattened(x), DType::boolean);
-  const Tensor counts = builder.scan(Reducer::sum, cast(flags, DType::i64));
+  const Tensor counts = scan(Reducer::sum, cast(flags, DType::i64));
   const Tensor filler = full(builder, {size, x.rank()}, cast(call.size("fill_value"), DType::i64));
   return builder.scatter(filler, {x.numel(), x.rank()}, {.is_unique = true}, [&](const Index& i) {
     const Expr row = counts.at({i[0]}) - 1;
@@ -37,12 +39,12 @@ Tensor nonzero_static(const Call& call) {
 Tensor row_order(Tensor rows) {
   Builder& builder = rows.builder();
   const Expr count = rows.size(0);
-  if (rows.size(1).is(1)) return builder.argsort(pick(rows, 1, 0), false, count);
+  if (rows.size(1).is(1)) return argsort(pick(rows, 1, 0), false, count);
   const auto has_columns = [&](const Tensors& state) { return builder.item(state[1], "columns_left") > 0; };
   const auto sort_by_column = [&](const Tensors& state) {
     const Tensor column = elementwise(state[1], [](Expr left) { return left - 1; });
     const Tensor keys = take_at(take_at(rows, 1, column), 0, state[0]);
-    return Tensors{take_at(state[0], 0, builder.argsort(keys, false, count)), column};
+    return Tensors{take_at(state[0], 0, argsort(keys, false, count)), column};
   };
   return builder
       .loop({iota(builder, count), full(builder, {}, cast(rows.size(1), DType::i64))}, has_columns,
@@ -70,7 +72,7 @@ Values distinct(const Call& call, bool sorts) {
 
   Values results{take_at(x, axis, take_at(order, 0, starts)), {}, {}};
   if (call.flag("return_inverse")) {
-    const Tensor seen = builder.scan(Reducer::sum, cast(is_first, DType::i64));
+    const Tensor seen = scan(Reducer::sum, cast(is_first, DType::i64));
     const Tensor inverse =
         builder.scatter(zeros(builder, {count}, DType::i64), {count}, {.is_unique = true},
                         [&](const Index& i) { return Write{{trusted(order.at(i), count)}, seen.at(i) - 1}; });
@@ -107,14 +109,14 @@ Tensor repeated_positions(const Call& call, Tensor given) {
                   {"the repeats add up to {}, but output_size is {}", {total}});
   }
   // A position's value is the number of runs that have ended by then.
-  const Tensor ends = builder.scan(Reducer::sum, repeats);
+  const Tensor ends = scan(Reducer::sum, repeats);
   const Tensor endings =
       builder.scatter(zeros(builder, {total}, DType::i64), ends.shape(), {Reducer::sum}, [&](const Index& i) {
         const Expr end = ends.at(i);
         return Write{
             {trusted(end, total)}, integer(1, DType::i64), end >= 0 && end < cast(total, DType::i64)};
       });
-  return builder.scan(Reducer::sum, endings);
+  return scan(Reducer::sum, endings);
 }
 
 Tensor repeat_interleave(const Call& call) {

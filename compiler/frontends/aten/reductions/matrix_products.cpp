@@ -6,55 +6,62 @@
 namespace ingot::aten {
 namespace {
 
-Shape batch_of(Tensor x) { return {x.shape().begin(), x.shape().end() - 2}; }
-
 Tensor ranked(const Call& call, std::string_view name, int rank) {
   const Tensor x = call.tensor(name);
   expect_rank(x, rank, rank, name);
   return cast(x, call.dtype_or("out_dtype", x.dtype()));
 }
 
-// The dot product of each row with one vector.
-Tensor dot_rows(Tensor rows, Tensor vector) {
-  rows.builder().require_equal(rows.size(-1), vector.size(0), "the inner sizes of a product");
-  return cast(sum(widen(rows) * widen(vector), {{rows.rank() - 1}}), rows.dtype());
-}
-
-// All leading axes are rows of one product, so that a weight is packed once and read once.
-Tensor times_matrix(Tensor x, Tensor matrix) {
-  const Shape leading = without(x.shape(), x.rank() - 1);
-  const Tensor rows = x.builder().matmul(reshape(x, {product(leading), x.size(-1)}), matrix);
-  return reshape(rows, joined(leading, {matrix.size(1)}));
-}
-
 Tensor batched_product(const Call& call, std::string_view left, std::string_view right, int rank) {
-  return call.builder().matmul(ranked(call, left, rank), ranked(call, right, rank));
+  return batched_matmul(ranked(call, left, rank), ranked(call, right, rank));
 }
 
-// beta * self + alpha * product. A beta of zero ignores `self`, even where that is NaN.
-Tensor add_to_product(const Call& call, Tensor product) {
-  const Tensor addend = broadcast_to(call.tensor("self"), product.shape());
-  const DType type = call.dtype_or("out_dtype", result_type({addend, product}));
-  return pointwise(call.builder(), {addend, product, call["beta"], call["alpha"]}, type, [](const Exprs& v) {
+// beta * self + alpha * sums, rounded once. A beta of zero ignores `self`, even where that is NaN.
+Tensor add_to_sums(const Call& call, Tensor sums, DType factors) {
+  const Tensor addend = broadcast_to(call.tensor("self"), sums.shape());
+  const DType type = call.dtype_or("out_dtype", result_type({addend, cast(sums, factors)}));
+  const auto scaled = [](const Exprs& v) {
     return choose(v[2] == 0, v[1] * v[3], add_scaled(v[0] * v[2], v[1], v[3]));
-  });
+  };
+  return cast(
+      pointwise(call.builder(), {addend, sums, call["beta"], call["alpha"]}, compute_type(type), scaled),
+      type);
 }
 
-Tensor addmm(const Call& call) { return add_to_product(call, batched_product(call, "mat1", "mat2", 2)); }
+Tensor add_to_product(const Call& call, Tensor left, Tensor right) {
+  const Tensor addend = call.tensor("self");
+  const auto is_one = [&](std::string_view name) {
+    return (cast(call.scalar(name), DType::f64) == 1).is_true();
+  };
+  if (left.rank() == 2 && addend.dtype() == left.dtype() && is_one("alpha") && is_one("beta"))
+    return affine(left, right, addend);
+  const Tensor sums =
+      left.rank() > 2 ? batched_matmul(left, right, Rounding::none) : matmul(left, right, Rounding::none);
+  return add_to_sums(call, sums, left.dtype());
+}
+
+Tensor addmm(const Call& call) {
+  return add_to_product(call, ranked(call, "mat1", 2), ranked(call, "mat2", 2));
+}
 
 Value addbmm(const Call& call) {
   const Tensor left = ranked(call, "batch1", 3);
   const Tensor right = ranked(call, "batch2", 3);
   require_shape(right, {left.size(0), left.size(2), right.size(2)}, "batch2");
   const Expr depth = left.size(0) * left.size(2);
-  return add_to_product(call, matmul(reshape(transpose(left, 0, 1), {left.size(1), depth}),
-                                     reshape(right, {depth, right.size(2)})));
+  return add_to_product(call, reshape(transpose(left, 0, 1), {left.size(1), depth}),
+                        reshape(right, {depth, right.size(2)}));
 }
 
-Tensor outer(const Call& call, std::string_view column, std::string_view row) {
+Tensor outer(const Call& call, std::string_view column, std::string_view row, Rounding rounding) {
   const Values operands{unsqueeze(ranked(call, column, 1), 1), ranked(call, row, 1)};
-  return pointwise(call.builder(), operands, result_type(operands),
+  return pointwise(call.builder(), operands, sum_type(result_type(operands), rounding),
                    [](const Exprs& v) { return v[0] * v[1]; });
+}
+
+Value addr(const Call& call) {
+  return add_to_sums(call, outer(call, "vec1", "vec2", Rounding::none),
+                     result_type({call["vec1"], call["vec2"]}));
 }
 
 // Multiplies the cheapest neighbours first, going by the example's sizes.
@@ -137,7 +144,7 @@ Tensor product_by_row_groups(const Call& call, Tensor rows, Tensor matrices) {
 Tensor grouped_product(const Call& call, Tensor left, Tensor right) {
   expect_rank(left, 2, 3, "the left operand");
   expect_rank(right, 2, 3, "the right operand");
-  if (left.rank() == 3 && right.rank() == 3) return call.builder().matmul(left, right);
+  if (left.rank() == 3 && right.rank() == 3) return batched_matmul(left, right);
   if (right.rank() == 3) return product_by_row_groups(call, left, right);
   if (left.rank() == 3) {
     return transpose(product_by_row_groups(call, transpose(right, 0, 1), transpose(left, 1, 2)), 0, 1);
@@ -170,7 +177,7 @@ void add_plain_products(Registry& registry) {
   registry.add("vdot(Tensor self, Tensor other) -> Tensor",
                [](const Call& call) { return matmul(ranked(call, "self", 1), ranked(call, "other", 1)); });
   add_alike(registry, {"outer", "ger"}, "Tensor self, Tensor vec2",
-            [](const Call& call) { return outer(call, "self", "vec2"); });
+            [](const Call& call) { return outer(call, "self", "vec2", Rounding::to_operands); });
   registry.add("_int_mm(Tensor self, Tensor mat2) -> Tensor", [](const Call& call) {
     return matmul(cast(ranked(call, "self", 2), DType::i32), cast(ranked(call, "mat2", 2), DType::i32));
   });
@@ -191,38 +198,18 @@ void add_scaled_products(Registry& registry) {
               const Tensor x = addmm(call);
               return cast(elementwise(widen(x), call.flag("use_gelu") ? gelu : relu), x.dtype());
             });
-  add_alike(
-      registry, {"baddbmm", "baddbmm.dtype"}, "Tensor self, Tensor batch1, Tensor batch2" + typed,
-      [](const Call& call) { return add_to_product(call, batched_product(call, "batch1", "batch2", 3)); });
+  add_alike(registry, {"baddbmm", "baddbmm.dtype"}, "Tensor self, Tensor batch1, Tensor batch2" + typed,
+            [](const Call& call) {
+              return add_to_product(call, ranked(call, "batch1", 3), ranked(call, "batch2", 3));
+            });
   add_alike(registry, {"addbmm"}, "Tensor self, Tensor batch1, Tensor batch2" + scales, addbmm);
   add_alike(registry, {"addmv"}, "Tensor self, Tensor mat, Tensor vec" + scales, [](const Call& call) {
-    return add_to_product(call, matmul(ranked(call, "mat", 2), ranked(call, "vec", 1)));
+    return add_to_product(call, ranked(call, "mat", 2), ranked(call, "vec", 1));
   });
-  add_alike(registry, {"addr"}, "Tensor self, Tensor vec1, Tensor vec2" + scales,
-            [](const Call& call) { return add_to_product(call, outer(call, "vec1", "vec2")); });
+  add_alike(registry, {"addr"}, "Tensor self, Tensor vec1, Tensor vec2" + scales, addr);
 }
 
 }  // namespace
-
-Tensor matmul(Tensor left, Tensor right) {
-  expect_rank(left, 1, any_rank, "the left operand");
-  expect_rank(right, 1, any_rank, "the right operand");
-  require_same_type(left, right);
-  if (right.rank() == 1) return dot_rows(left, right);
-  if (right.rank() == 2) return times_matrix(left, right);
-  if (left.rank() == 1) return pick(matmul(unsqueeze(left, 0), right), right.rank() - 2, 0);
-  const Shape batch = broadcast_shapes(left.builder(), batch_of(left), batch_of(right));
-  const auto stretched = [&](Tensor x) { return broadcast_to(x, joined(batch, {x.size(-2), x.size(-1)})); };
-  if (product(batch_of(right)).is(1)) {
-    return times_matrix(stretched(left), reshape(right, {right.size(-2), right.size(-1)}));
-  }
-  return left.builder().matmul(stretched(left), stretched(right));
-}
-
-Tensor linear(Tensor x, Tensor weight, std::optional<Tensor> bias) {
-  expect_rank(weight, 1, 2, "weight");
-  return with_bias(matmul(x, weight.rank() == 2 ? transpose(weight, 0, 1) : weight), bias);
-}
 
 void add_matrix_products(Registry& registry) {
   add_plain_products(registry);

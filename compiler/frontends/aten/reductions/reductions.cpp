@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/composites/scan.h"
 
 namespace ingot::aten {
 namespace {
@@ -103,8 +104,7 @@ Segments segments_of(const Call& call, int axis, Expr size) {
   const Tensor given = cast(call.tensor(has_offsets ? "offsets" : "lengths"), DType::i64);
   expect_rank(given, axis + 1, axis + 1, "the tensor of segments");
   const Expr count = given.size(axis) - (has_offsets ? 1 : 0);
-  const Tensor starts =
-      has_offsets ? slice(given, axis, 0, count) : call.builder().scan(Reducer::sum, given) - given;
+  const Tensor starts = has_offsets ? slice(given, axis, 0, count) : scan(Reducer::sum, given) - given;
   const Tensor lengths = has_offsets ? slice(given, axis, 1, count) - starts : given;
   const Expr limit = cast(size, DType::i64);
   const auto is_within = [&](const Index& i) {

@@ -1,5 +1,6 @@
 // Running folds along an axis, and finite differences and integrals.
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/composites/scan.h"
 #include "compiler/ops/counted_loop.h"
 
 namespace ingot::aten {
@@ -12,7 +13,7 @@ Tensor along_dim(const Call& call, Tensor x, const std::function<Tensor(Tensor)>
   return move_axis(function(move_axis(x, axis, x.rank() - 1)), x.rank() - 1, axis);
 }
 
-Tensor running(Reducer reducer, Tensor x) { return cast(x.builder().scan(reducer, widen(x)), x.dtype()); }
+Tensor running(Reducer reducer, Tensor x) { return cast(scan(reducer, widen(x)), x.dtype()); }
 
 Function accumulation(Reducer reducer) {
   return [=](const Call& call) {

@@ -1,5 +1,6 @@
 // Finding values among others: searchsorted, bucketize, isin and histograms.
 #include "compiler/frontends/aten/shape_operators.h"
+#include "compiler/ops/composites/sort.h"
 
 namespace ingot::aten {
 namespace {
@@ -71,7 +72,7 @@ Tensor searchsorted(const Call& call, std::string_view sequence) {
 Tensor is_among_sorted(Tensor x, Tensor set) {
   Builder& builder = x.builder();
   const Expr count = set.size(0);
-  const Tensor sorted = stored(take_along_last(set, builder.argsort(set, false, count)));
+  const Tensor sorted = stored(take_along_last(set, argsort(set, false, count)));
   // NaN sorts last, and must compare so for a bisection.
   const Tensor comparable = elementwise(
       sorted, [](Expr value) { return select(is_nan(value), highest_value(value.dtype()), value); });

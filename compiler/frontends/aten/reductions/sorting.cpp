@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "compiler/frontends/aten/shape_operators.h"
+#include "compiler/ops/composites/scan.h"
+#include "compiler/ops/composites/sort.h"
 
 namespace ingot::aten {
 namespace {
@@ -20,7 +22,7 @@ class Rows {
   Tensor values() const { return rows_; }
   Expr length() const { return rows_.size(-1); }
   Shape outer() const { return first_of(rows_.shape(), rows_.rank() - 1); }
-  Tensor order() const { return rows_.builder().argsort(rows_, false, length()); }
+  Tensor order() const { return argsort(rows_, false, length()); }
 
   void require_elements() const {
     rows_.builder().require(length() > 0, {"cannot select from a dimension of size 0"});
@@ -64,7 +66,7 @@ class Rows {
 
 Tensors sort(const Call& call) {
   const Rows rows(call);
-  return rows.sequences(call.builder().argsort(rows.values(), call.flag("descending"), rows.length()));
+  return rows.sequences(argsort(rows.values(), call.flag("descending"), rows.length()));
 }
 
 Expr checked_rank(const Call& call, const Rows& rows, int lowest) {
@@ -79,13 +81,13 @@ Tensors topk(const Call& call) {
   const Rows rows(call);
   const Expr k = checked_rank(call, rows, 0);
   const Expr kept = call.tensor("self").rank() == 0 ? 1 : k;
-  return rows.sequences(call.builder().argsort(rows.values(), call.flag("largest"), kept));
+  return rows.sequences(argsort(rows.values(), call.flag("largest"), kept));
 }
 
 Tensors kthvalue(const Call& call) {
   const Rows rows(call);
   const Expr k = checked_rank(call, rows, 1);
-  return rows.picks(call.builder().argsort(rows.values(), false, k), [&](const Index&) { return k - 1; });
+  return rows.picks(argsort(rows.values(), false, k), [&](const Index&) { return k - 1; });
 }
 
 // The lower median. NaNs sort last, so the first of them follows the numbers.
@@ -116,7 +118,7 @@ Tensors mode(const Call& call) {
   const Tensor order = rows.order();
   const Tensor sorted = take_along_last(rows.values(), order);
   const int last = sorted.rank() - 1;
-  const Tensor run_starts = builder.scan(Reducer::max, builder.map(sorted.shape(), [&](const Index& i) {
+  const Tensor run_starts = scan(Reducer::max, builder.map(sorted.shape(), [&](const Index& i) {
     return select(sorted.at(i) == sorted.at(with(i, last, max(i[last] - 1, 0))), 0, i[last]);
   }));
   const Tensor run_ends =

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/frontends/aten/shape_operators.h"
+#include "compiler/ops/composites/scan.h"
 
 namespace ingot::aten {
 namespace {
@@ -168,7 +169,7 @@ Tensor masked_scatter(const Call& call) {
   const Tensor x = broadcast_to(call.tensor("self"), shape);
   const Tensor mask = broadcast_to(cast(call.tensor("mask"), DType::boolean), shape);
   const Tensor source = flattened(cast(call.tensor("source"), x.dtype()));
-  const Tensor used = builder.scan(Reducer::sum, cast(flattened(mask), DType::i64));
+  const Tensor used = scan(Reducer::sum, cast(flattened(mask), DType::i64));
   const auto total = [&](const Index&) { return used.at({used.size(0) - 1}); };
   builder.check({min(used.size(0), 1)},
                 [&](const Index& i) { return total(i) <= cast(source.size(0), DType::i64); }, total,

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "compiler/frontends/aten/shape_operators.h"
+#include "compiler/ops/composites/scan.h"
 
 namespace ingot::aten {
 namespace {

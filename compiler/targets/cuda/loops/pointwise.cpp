@@ -84,7 +84,7 @@ class Transposer {
       const auto start_of = [&](auto column) { return column * (side + word) + column / 32 * word; };
       if (start_of(columns_) * bytes > room) return part;
       room -= start_of(columns_) * bytes;
-      const BufferId tile = -2 - static_cast<BufferId>(staged_.size());
+      const BufferId tile = local_buffer(static_cast<int>(staged_.size()));
       device_.name_buffer(tile, format("tile{}", staged_.size()));
       device_.out().line("__shared__ {} {}[{}];", source_name_of(part.dtype()), device_.pointer(tile),
                          start_of(columns_));

@@ -56,7 +56,7 @@ bool Sweeper::is_packed(BufferId buffer, Expr offset, Expr mask, const Walk& wal
 
 // An expression of its own that prints as `text` until the open block closes.
 Expr Sweeper::stand_in(Expr read, const std::string& text, Expr lane) {
-  const Expr replacement = load(--last_stand_in_, read.dtype(), {&lane, 1});
+  const Expr replacement = load(local_buffer(next_stand_in_++), read.dtype(), {&lane, 1});
   printer_.name(replacement, text);
   return replacement;
 }

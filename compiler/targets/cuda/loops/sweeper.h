@@ -56,7 +56,7 @@ class Sweeper {
   std::map<PackKey, std::string> packs_;
   std::map<PackKey, Expr> stand_ins_;  // For the loads of the open trip.
   int pack_count_ = 0;
-  BufferId last_stand_in_ = -1000;
+  int next_stand_in_ = 1000;  // After the kernel's own local buffers.
 };
 
 }  // namespace ingot::codegen::cuda

@@ -189,10 +189,6 @@ std::vector<Statement> all_statements(const Kernel& kernel) {
   return all;
 }
 
-void transform_statement(Statement& statement, const std::function<Expr(Expr)>& transform) {
-  for (Expr* expr : {&statement.offset, &statement.value, &statement.mask}) *expr = transform(*expr);
-}
-
 Exprs loads_of(const std::vector<Statement>& statements) {
   Exprs loads;
   std::set<Expr, ExprOrder> seen;

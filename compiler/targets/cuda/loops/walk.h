@@ -84,7 +84,6 @@ Loop innermost_of(const std::vector<Loop>& loops);
 std::vector<Statement> all_statements(const Kernel& kernel);
 
 // Replaces a statement's offset, value and mask.
-void transform_statement(Statement& statement, const std::function<Expr(Expr)>& transform);
 
 // The distinct loads from memory.
 Exprs loads_of(const std::vector<Statement>& statements);

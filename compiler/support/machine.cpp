@@ -1,0 +1,46 @@
+#include "compiler/support/machine.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/support/error.h"
+
+namespace ingot {
+
+extern const Costs typical_costs{};
+
+void Costs::set(std::string_view name, int64_t value) {
+  const std::map<std::string_view, int64_t*> fields{
+      {"recomputed_work", &recomputed_work},
+      {"recomputed_loads", &recomputed_loads},
+      {"row_chunk", &row_chunk},
+      {"row_chunk_results", &row_chunk_results},
+      {"column_chunk", &column_chunk},
+      {"column_chunk_results", &column_chunk_results},
+      {"tiny_gemm", &tiny_gemm},
+      {"thin_channels", &thin_channels},
+      {"thin_filters", &thin_filters},
+      {"gemm_channels", &gemm_channels},
+      {"fused_gemm", &fused_gemm},
+      {"fused_gemm_saving_a_kernel", &fused_gemm_saving_a_kernel},
+      {"padded_gemm_columns", &padded_gemm_columns}};
+  const auto found = fields.find(name);
+  if (found == fields.end()) {
+    std::string names;
+    for (const auto& field : fields) names.append(names.empty() ? "" : ", ").append(field.first);
+    throw UserError("there is no cost '{}'; choose from {}", name, names);
+  }
+  constexpr int64_t largest = int64_t{1} << 48;
+  if (value < 0 || value > largest) throw UserError("the cost {} must be from 0 to 2^48", name);
+  *found->second = value;
+}
+
+bool Machines::all_have(Features features) const {
+  return std::ranges::all_of(all, [&](const Machine& each) { return includes(each.features, features); });
+}
+
+bool Machines::any_has(Features features) const {
+  return std::ranges::any_of(all, [&](const Machine& each) { return includes(each.features, features); });
+}
+
+}  // namespace ingot

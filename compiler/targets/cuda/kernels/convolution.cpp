@@ -1,0 +1,109 @@
+// Convolutions as matrix products, whose left operand holds a window in each row. The implicit GEMM gathers
+// those rows as it goes; the other way stores them.
+#include "compiler/ops/composites/convolution.h"
+
+#include "compiler/targets/cuda/kernels/alignment.h"
+#include "compiler/targets/cuda/kernels/gemm_printer.h"
+
+namespace ingot::codegen::cuda {
+namespace {
+
+std::optional<Declined> unfit_for_gemm(const ConvolutionProblem& problem, const Costs& costs) {
+  const Expr channels = problem.weight.size(1);
+  if (!is_float(problem.input.dtype())) return Declined{"it is not of floats"};
+  if (channels.is(0) || is_thin(problem, costs) ||
+      (problem.groups > 1 && channels.range().high < costs.gemm_channels))
+    return Declined{"its groups have too few channels to fill a tile"};
+  return std::nullopt;
+}
+
+// Two axes of space, with channels last in the input, the weight and the result.
+class ImplicitGemmConvolution final : public LibraryKernel {
+ public:
+  ImplicitGemmConvolution() : LibraryKernel("implicit GEMM", Convolution::kind) {}
+
+  Lowered lower(const Application& convolution, const Selection& selection) const override {
+    auto problem = ConvolutionProblem::of(convolution);
+    if (const auto unfit = unfit_for_gemm(problem, selection.machines.costs())) return *unfit;
+    if (!is_half(problem.input.dtype())) return Declined{"it is not of 16-bit floats"};
+    if (problem.groups > 1) return Declined{"it has groups"};
+    if (problem.input.rank() > 4) return Declined{"it has three axes of space"};
+    if (!problem.weight.size(1).is_constant()) return Declined{"its number of channels is dynamic"};
+    problem.input = padded_to_vectors(problem.input, 1);
+    problem.weight = padded_to_vectors(problem.weight, 1);
+    problem = problem.with_two_axes();
+    problem.weight = stored_in_order(problem.weight, {0, 2, 3, 1});
+    const Tensor result = convolution.result();
+    const Tensor sums =
+        call(convolution.builder(), problem.composite(), problem.result_shape(), result.dtype())[0];
+    return Tensors{reshape(sums, result.shape())};
+  }
+
+  Contract contract(const Node& /*node*/) const override {
+    return {.operands = {{.innermost_axis = 1, .only_if = has_aligned_runs},
+                         {.innermost_axis = 1, .is_dense = true, .only_if = has_aligned_runs}},
+            .result_order = {0, 2, 3, 1},
+            .takes_epilogue = true};
+  }
+
+  void emit(RoutineSource& source) const override {
+    const step::LibraryCall& call = source.library_call();
+    const Window window = call.operation<Convolution>().window(call.composite);
+    const Operand& input = source.operand(Convolution::input);
+    const Shape& output = call.result().sizes;
+    Patches patches{input.sizes[1]};
+    for (const int axis : {0, 1}) {
+      patches.axes.push_back({.pitch = input.strides[axis + 2],
+                              .size = input.sizes[axis + 2],
+                              .output = output[axis + 2],
+                              .window = source.operand(Convolution::weight).sizes[axis + 2],
+                              .stride = window.stride[axis],
+                              .dilation = window.dilation[axis],
+                              .padding = window.padding_before[axis]});
+    }
+    const bool is_narrow = output[1].range().high <= narrow_tiles.columns;
+    GemmPrinter(source, output[0] * output[2] * output[3], output[1])
+        .print_fused({small_tiles, medium_tiles, is_narrow ? narrow_tiles : large_tiles}, patches);
+  }
+};
+
+// [groups, batch * positions, window * channels of the group]
+Tensor unfolded(const ConvolutionProblem& problem, const Shape& result) {
+  const Shape& weight = problem.weight.shape();
+  const Shape positions = without(result, 1);
+  const Shape taps = joined({weight.begin() + 2, weight.end()}, {weight[1]});
+  const Tensor patches =
+      problem.input.builder().map(joined(joined({problem.groups}, positions), taps), [&](const Index& i) {
+        return problem.input_at(i[1], i[0] * weight[1] + i.back(), std::span(i).subspan(2),
+                                std::span(i).subspan(result.size()));
+      });
+  return reshape(patches, {problem.groups, product(positions), product(taps)});
+}
+
+class UnfoldedConvolution final : public Implementation {
+ public:
+  UnfoldedConvolution() : Implementation("im2col and a product", Convolution::kind) {}
+
+  Lowered lower(const Application& convolution, const Selection& selection) const override {
+    const auto problem = ConvolutionProblem::of(convolution);
+    if (const auto unfit = unfit_for_gemm(problem, selection.machines.costs())) return *unfit;
+    const Tensor result = convolution.result(), weight = problem.weight;
+    const Tensor patches = unfolded(problem, result.shape());
+    const Tensor columns = reshape(move_axis(weight, 1, weight.rank() - 1),
+                                   {problem.groups, weight.size(0) / problem.groups, patches.size(2)});
+    const bool is_final = !problem.bias && result.dtype() == weight.dtype();
+    const Tensor sums = batched_matmul(patches, transpose(stored(columns), 1, 2),
+                                       is_final ? Rounding::to_operands : Rounding::none);
+    const Tensor channels_last =
+        reshape(transpose(sums, 0, 1), joined(without(result.shape(), 1), {weight.size(0)}));
+    return Tensors{
+        with_filter_bias(move_axis(channels_last, result.rank() - 1, 1), problem.bias, result.dtype())};
+  }
+};
+
+}  // namespace
+
+const Implementation& implicit_gemm_convolution() { return instance_of<ImplicitGemmConvolution>(); }
+const Implementation& unfolded_convolution() { return instance_of<UnfoldedConvolution>(); }
+
+}  // namespace ingot::codegen::cuda

@@ -1,0 +1,258 @@
+#include "compiler/targets/cuda/kernels/gemm_printer.h"
+
+#include <algorithm>
+
+#include "compiler/graph/compose.h"
+#include "compiler/ops/composites/matmul.h"
+
+namespace ingot::codegen::cuda {
+namespace {
+
+using fmt::format;
+
+// Roundings between the additions are left out.
+Exprs addends_of(Expr sum) {
+  if (sum.op() == Op::cast && compute_type(sum.dtype()) == compute_type(sum.operand(0).dtype()))
+    return addends_of(sum.operand(0));
+  return sum.op() == Op::add ? joined(addends_of(sum.operand(0)), addends_of(sum.operand(1))) : Exprs{sum};
+}
+
+Expr position_in(const Kernel& kernel) { return kernel.row.axis * kernel.column.extent + kernel.column.axis; }
+
+}  // namespace
+
+GemmPrinter::GemmPrinter(RoutineSource& source, Expr rows, Expr columns)
+    : source_(source),
+      host_(source.host()),
+      call_(source.library_call()),
+      sizes_(source.routine()),
+      operand_type_(source.type_of(call_.operands[Matmul::left])),
+      result_type_(source.type_of(call_.result())),
+      rows_(rows),
+      columns_(columns) {}
+
+void GemmPrinter::print_fused(std::vector<Tiling> tilings, const Patches& left) {
+  constexpr int64_t enough_blocks = 32;
+  while (tilings.size() > 1 && blocks_of(tilings.back()).range().high < enough_blocks) tilings.pop_back();
+  std::vector<std::string> counts;
+  for (const Tiling& tiling : tilings) counts.push_back(host_.scalar(blocks_of(tiling)));
+  for (size_t i = tilings.size(); i-- > 0;) {
+    const std::string condition =
+        i == 0 ? "" : format("if ({} * {} > multiprocessors(call) * 2)", counts[i], i == 1 ? 6 : 3);
+    host_.open((i + 1 < tilings.size() ? "else " : "") + condition);
+    print_variant(tilings[i], left);
+    host_.close();
+  }
+}
+
+void GemmPrinter::print_by_library() {
+  const std::optional<Addends> whole = addends();
+  const Addends added = whole.value_or(Addends{own_bias(), {}});
+  std::string result = "products";
+  if (whole) {
+    result = host_.pointer(all_statements(epilogue()).front().buffer);
+  } else {
+    const std::string bytes = host_.scalar(rows_ * columns_ * byte_size(result_type_));
+    host_.out().line("auto* const products = ({}*)rt::scratch(call, {});", source_name_of(result_type_),
+                     bytes);
+    source_.call(result);
+  }
+  const auto matrices = [&](const Operand& operand) {
+    return designated({{"data", source_.address(operand)},
+                       {"batch_stride", host_.scalar(operand.strides[0])},
+                       {"row_stride", host_.scalar(operand.strides[1])},
+                       {"column_stride", host_.scalar(operand.strides[2])}});
+  };
+  const Shape& left = call_.operands[Matmul::left].sizes;
+  source_.invoke("matmul", {{"left", matrices(call_.operands[Matmul::left])},
+                            {"right", matrices(call_.operands[Matmul::right])},
+                            {"bias", added.bias ? source_.address(*added.bias) : "nullptr"},
+                            {"residual", added.residual ? source_.address(*added.residual) : "nullptr"},
+                            {"result", result},
+                            {"batch", host_.scalar(left[0])},
+                            {"rows", host_.scalar(left[1])},
+                            {"columns", host_.scalar(columns_)},
+                            {"depth", host_.scalar(left[2])},
+                            {"type", format("i64({})", runtime_type(operand_type_))},
+                            {"result_type", format("i64({})", runtime_type(result_type_))}});
+  if (whole) return;
+  const auto from_memory = [&](const Kernel& kernel, Expr /*read*/) {
+    return load(block(), result_type_, Exprs{position_in(kernel)});
+  };
+  print_kernel(source_, epilogue_reading(from_memory), {{call_.result().buffer, result}});
+}
+
+Expr GemmPrinter::blocks_of(const Tiling& tiling) const {
+  return ceil_div(rows_, tiling.rows) * ceil_div(columns_, tiling.columns);
+}
+
+BufferId GemmPrinter::block() const { return call_.epilogue ? call_.result().buffer : local_buffer(0); }
+
+std::optional<Operand> GemmPrinter::own_bias() const {
+  return call_.operands.size() > Matmul::bias ? std::optional(call_.operands[Matmul::bias]) : std::nullopt;
+}
+
+// Without an epilogue of the scheduler's, the product is just stored.
+Kernel GemmPrinter::epilogue() const {
+  if (call_.epilogue) return *call_.epilogue;
+  Kernel kernel{
+      .row = {axis(0, rows_), rows_}, .tile = {}, .column = {axis(2, columns_), columns_}, .stages = {}};
+  kernel.stages.push_back({{},
+                           {{.buffer = call_.result().buffer,
+                             .offset = position_in(kernel),
+                             .value = load(block(), result_type_, {&kernel.column.axis, 1})}}});
+  return kernel;
+}
+
+// The epilogue with `product` in place of each load of the block.
+Kernel GemmPrinter::epilogue_reading(const std::function<Expr(const Kernel&, Expr)>& product) const {
+  Kernel kernel = epilogue();
+  const auto replaced = [&](Expr part) {
+    return part.op() == Op::load && part.source() == block() ? product(kernel, part) : Expr();
+  };
+  for (Stage& stage : kernel.stages) {
+    for (Statement& statement : stage.statements)
+      transform_statement(statement, [&](Expr expr) { return rewrite(expr, replaced); });
+  }
+  return kernel;
+}
+
+// The bias and the epilogue as what cuBLASLt can add by itself, if they are nothing more.
+std::optional<GemmPrinter::Addends> GemmPrinter::addends() const {
+  const Kernel kernel = epilogue();
+  const std::vector<Statement> all = all_statements(kernel);
+  if (all.size() != 1 || all[0].combine || !all[0].mask.is_true() ||
+      !same(all[0].offset, position_in(kernel)))
+    return std::nullopt;
+  // A rounding to any other type is the model's own, and must stay.
+  const auto is_foreign = [&](Expr part) {
+    return part.dtype() != result_type_ && part.dtype() != compute_type(result_type_);
+  };
+  if (all[0].value.dtype() != result_type_ ||
+      std::ranges::any_of(collect(all[0].value, Op::cast), is_foreign))
+    return std::nullopt;
+  const Shape& left = call_.operands[Matmul::left].sizes;
+  const bool takes_bias = result_type_ == operand_type_ && result_type_ != DType::f64 && left[0].is(1);
+  const bool has_depth = left[2].range().low > 0;  // Else cuBLASLt may not be called.
+  Addends found{own_bias(), {}};
+  int products = 0;
+  for (const Expr term : addends_of(all[0].value)) {
+    if (term.op() != Op::load || term.dtype() != result_type_ || !term.mask().is_true()) return std::nullopt;
+    const Expr start = term.subscripts()[0] - kernel.column.axis;
+    if (term.source() == block()) {
+      ++products;
+    } else if (takes_bias && !found.bias && start.is_constant() && sizes_.is_multiple(start, 8)) {
+      found.bias = {term.source(), start};
+    } else if (has_depth && !found.residual && same(term.subscripts()[0], position_in(kernel))) {
+      found.residual = {term.source()};
+    } else {
+      return std::nullopt;
+    }
+  }
+  return products == 1 ? std::optional(found) : std::nullopt;
+}
+
+std::string GemmPrinter::patches_text(const Patches& left) {
+  Printer& device = source_.device();
+  const Operand& operand = call_.operands[Matmul::left];
+  const auto as = [&](std::string_view type, Expr value) {
+    return format("{}({})", type, device.scalar(value));
+  };
+  Fields fields{{"data", device.address(operand.buffer, operand.offset)},
+                {"image_stride", device.scalar(operand.strides[left.axes.empty() ? 1 : 0])},
+                {"channels", as("u32", left.channels)}};
+  for (const PatchAxis& axis : left.axes) {
+    fields.emplace_back(&axis == left.axes.data() ? "y" : "x",
+                        designated({{"pitch", device.scalar(axis.pitch)},
+                                    {"size", as("u32", axis.size)},
+                                    {"output", as("u32", axis.output)},
+                                    {"window", as("u32", axis.window)},
+                                    {"stride", as("int", axis.stride)},
+                                    {"dilation", as("int", axis.dilation)},
+                                    {"padding", as("int", axis.padding)}}));
+  }
+  return designated(fields);
+}
+
+void GemmPrinter::print_variant(const Tiling& tiling, const Patches& left) {
+  const auto with_bias = [&](const Kernel& kernel, Expr read) {
+    const auto bias = own_bias();
+    if (!bias) return read;
+    const Expr addend = load(bias->buffer, operand_type_, Exprs{bias->offset + kernel.column.axis});
+    return cast(load(block(), DType::f32, read.subscripts()) + cast(addend, DType::f32), result_type_);
+  };
+  const KernelJob job{source_, epilogue_reading(with_bias), {}};
+  Printer& device = source_.device();
+  source_.include("kernels/cuda/product.h");
+  source_.use(feature::warp_group_mma);
+  KernelFrame frame(job, format("{}, 2", Tiling::threads));
+  const Operand& weights = call_.operands[Matmul::right];
+  if (!frame.is_weight(weights.buffer)) frame.await_inputs();
+  const std::string problem = designated({{"left", patches_text(left)},
+                                          {"weights", device.address(weights.buffer, weights.offset)},
+                                          {"rows", format("u32({})", device.scalar(rows_))},
+                                          {"columns", format("u32({})", device.scalar(columns_))}});
+  const std::string tile = designated({{"rows", std::to_string(tiling.rows)},
+                                       {"columns", std::to_string(tiling.columns)},
+                                       {"depth", std::to_string(tiling.depth)},
+                                       {"stages", std::to_string(tiling.stages)},
+                                       {"slices", std::to_string(tiling.slices)}});
+  device.out().line("const GemmTile<{0}, Tiling{1}> product(Gemm<{0}>{2});", source_name_of(operand_type_),
+                    tile, problem);
+  multiply_and_finish(frame, job.kernel, tiling);
+  frame.launch(designated({{"kernel", frame.place()},
+                           {"threads", std::to_string(Tiling::threads)},
+                           {"blocks", host_.scalar(blocks_of(tiling))},
+                           {"shared_bytes", std::to_string(tiling.shared_bytes())}}));
+}
+
+// The walk over a tile's pieces, from trip `first` on.
+Walk GemmPrinter::walk_over_tile(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling, int trips,
+                                 Expr first) const {
+  Walk walk{.lanes = 8, .trips = trips};
+  const int per_row = tiling.columns / walk.lanes;
+  const Expr thread = frame.define("thread", "threadIdx.x", Tiling::threads - 1);
+  const Expr local_row = thread / per_row + (first + walk.trip()) * (Tiling::threads / per_row);
+  const Expr row = frame.define("row_tile", "product.row_tile()", INT32_MAX) * tiling.rows + local_row;
+  const Expr start = frame.define("column_tile", "product.column_tile()", INT32_MAX) * tiling.columns +
+                     thread % per_row * walk.lanes;
+  walk.axes = {kernel.row.axis, kernel.column.axis};
+  walk.positions = {row, start + walk.lane()};
+  walk.is_live = local_row < tiling.rows && row < rows_ && start < columns_;
+  if (!sizes_.is_multiple(columns_, walk.lanes))
+    std::tie(walk.start, walk.extent) = std::pair(start, columns_);
+  return walk;
+}
+
+// Where registers allow, the epilogue's loads are in flight during the product.
+void GemmPrinter::multiply_and_finish(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling) {
+  constexpr int most_trips = 4;
+  const int trips = std::max(tiling.rows * tiling.columns / 8 / Tiling::threads, 1);
+  const bool is_early = trips < most_trips;
+  const std::vector<Statement> all = all_statements(kernel);
+  // A product that is also stored as it is has one rounding for all its readers. With a bias, the statements
+  // hold that rounding.
+  const bool rounds = all.size() > 1 && is_half(result_type_) && !own_bias();
+  const std::string sum = "sums[trip][lane]";
+  Sweeper& sweeper = frame.sweeper();
+  sweeper.provide(block(), rounds ? format("round_to<{}>({})", source_name_of(result_type_), sum) : sum,
+                  true);
+  Printer& device = source_.device();
+  if (is_early) {
+    const Walk walk = walk_over_tile(frame, kernel, tiling, trips, 0);
+    sweeper.preload(all, walk, [&](BufferId id) { return frame.is_weight(id); });
+    frame.await_inputs();
+    sweeper.preload(all, walk, [&](BufferId id) { return id != block(); });
+    device.out().line("product.multiply();\nconst auto sums = product.sums<{}>(0);", trips);
+    return sweeper.sweep(all, walk);
+  }
+  frame.await_inputs();
+  device.out().line("product.multiply();\n#pragma unroll 1");
+  device.open(format("for (int round = 0; round < {}; round += {})", trips, most_trips));
+  device.out().line("const auto sums = product.sums<{}>(round);", most_trips);
+  sweeper.sweep(all,
+                walk_over_tile(frame, kernel, tiling, most_trips, frame.define("first", "round", trips)));
+  device.close();
+}
+
+}  // namespace ingot::codegen::cuda

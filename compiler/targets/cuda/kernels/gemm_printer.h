@@ -1,0 +1,64 @@
+// Prints a matrix product or convolution with its epilogue: as ingot's own tensor-core kernel, which fuses
+// the epilogue and starts sooner, or as a call of cuBLASLt.
+#pragma once
+
+#include "compiler/targets/cuda/loops/kernel_frame.h"
+#include "kernels/cuda/shared.h"
+
+namespace ingot::codegen::cuda {
+
+using ingot::cuda::Tiling;
+
+constexpr Tiling small_tiles{32, 32, 128, 6, 8};
+constexpr Tiling medium_tiles{64, 64, 128, 3};
+constexpr Tiling narrow_tiles{128, 64, 64, 4};
+constexpr Tiling large_tiles{128, 128, 64, 3};
+
+// How a convolution's window moves along one axis of its input: a cuda::PatchAxis.
+struct PatchAxis {
+  Expr pitch, size, output, window, stride, dilation, padding;
+};
+
+// The rows of the left operand: windows over `axes` with `channels` each, or plain rows if there are no axes.
+struct Patches {
+  Expr channels;
+  std::vector<PatchAxis> axes = {};
+};
+
+// The call's operands are the left, the weights and perhaps a bias, as in both Matmul and Convolution.
+class GemmPrinter {
+ public:
+  GemmPrinter(RoutineSource& source, Expr rows, Expr columns);
+
+  // Chooses the largest of `tilings` that keeps the GPU busy.
+  void print_fused(std::vector<Tiling> tilings, const Patches& left);
+
+  bool library_does_all() const { return addends().has_value(); }
+  void print_by_library();
+
+ private:
+  struct Addends {
+    std::optional<Operand> bias, residual;
+  };
+
+  Expr blocks_of(const Tiling& tiling) const;
+  BufferId block() const;
+  std::optional<Operand> own_bias() const;
+  Kernel epilogue() const;
+  Kernel epilogue_reading(const std::function<Expr(const Kernel&, Expr)>& product) const;
+  std::optional<Addends> addends() const;
+  std::string patches_text(const Patches& left);
+  void print_variant(const Tiling& tiling, const Patches& left);
+  Walk walk_over_tile(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling, int trips,
+                      Expr first) const;
+  void multiply_and_finish(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling);
+
+  RoutineSource& source_;
+  Printer& host_;
+  const step::LibraryCall& call_;
+  Sizes sizes_;
+  DType operand_type_, result_type_;
+  Expr rows_, columns_;
+};
+
+}  // namespace ingot::codegen::cuda

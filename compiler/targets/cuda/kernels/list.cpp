@@ -1,0 +1,19 @@
+#include "compiler/targets/cuda/kernels/list.h"
+
+#include <array>
+
+namespace ingot::codegen::cuda {
+
+// For each operation, fastest first.
+#define INGOT_KERNELS(each)                                                                    \
+  each(gemm) each(implicit_gemm_convolution) each(unfolded_convolution) each(decode_attention) \
+      each(flash_attention) each(row_scan) each(merge_sort)
+
+INGOT_KERNELS(INGOT_DECLARE_KERNEL)
+
+Implementations all_implementations() {
+  static const std::array list{INGOT_KERNELS(INGOT_LIST_KERNEL)};
+  return list;
+}
+
+}  // namespace ingot::codegen::cuda

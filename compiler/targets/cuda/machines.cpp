@@ -1,0 +1,50 @@
+// The GPUs that there is code for: sm_80, and any later one that NVRTC knows.
+#include <charconv>
+#include <set>
+
+#include "compiler/support/error.h"
+#include "compiler/targets/cuda/target.h"
+
+namespace ingot::codegen::cuda {
+namespace {
+
+int architecture_named(const std::string& name) {
+  constexpr int oldest = 80;
+  int number = 0;
+  const char* end = name.data() + name.size();
+  if (!name.starts_with("sm_") || std::from_chars(name.data() + 3, end, number).ptr != end ||
+      number < oldest) {
+    throw UserError("there is no CUDA architecture '{}' that ingot compiles for; name sm_80 or a later one",
+                    name);
+  }
+  return number;
+}
+
+constexpr Costs gpu_costs() {
+  constexpr int64_t mma_depth = 16;
+  Costs costs;
+  costs.gemm_channels = mma_depth;
+  costs.fused_gemm = 160'000'000;
+  costs.fused_gemm_saving_a_kernel = 650'000'000;
+  costs.padded_gemm_columns = 512;
+  return costs;
+}
+
+}  // namespace
+
+Machines machines_named(const std::vector<std::string>& names) {
+  constexpr int hopper = 90;
+  std::set<int, std::greater<>> architectures;
+  for (const std::string& name : names) architectures.insert(architecture_named(name));
+  Machines machines;
+  for (const int architecture : architectures) {
+    const std::string name = fmt::format("sm_{}", architecture);
+    machines.all.push_back({name, name, "nvptx64-nvidia-cuda",
+                            architecture == hopper ? feature::warp_group_mma : 0, gpu_costs()});
+  }
+  return machines;
+}
+
+int architecture_of(const Machine& machine) { return architecture_named(machine.name); }
+
+}  // namespace ingot::codegen::cuda

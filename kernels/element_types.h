@@ -1,0 +1,86 @@
+// The one table of element types, for the compiler, the runtime and generated code.
+#pragma once
+
+namespace ingot {
+
+// `index` is the type of sizes and subscripts: an exact integer that never wraps, so algebra on it is
+// sound. No tensor has it. The other integers wrap as they do in eager.
+enum class DType : unsigned char {
+  boolean,
+  u8,
+  i8,
+  i16,
+  i32,
+  i64,
+  u16,
+  u32,
+  u64,
+  f16,
+  bf16,
+  f32,
+  f64,
+  index
+};
+
+// The values are DLPack's type codes.
+enum class Encoding : unsigned char {
+  signed_integer = 0,
+  unsigned_integer = 1,
+  ieee_float = 2,
+  brain_float = 4,
+  boolean = 6
+};
+
+struct ElementType {
+  DType type;
+  Encoding encoding;
+  int bits;                      // In memory.
+  DType computed_in;             // The type that arithmetic on it is carried out in.
+  const char* name;              // As NumPy spells it.
+  const char* source_name;       // As generated source spells it.
+  const char* safetensors_name;  // Null for a type that no tensor has.
+};
+
+// clang-format off
+inline constexpr ElementType element_types[] = {
+    {DType::boolean, Encoding::boolean,           8, DType::boolean, "bool",     "bool", "BOOL"},
+    {DType::u8,      Encoding::unsigned_integer,  8, DType::u8,      "uint8",    "u8",   "U8"},
+    {DType::i8,      Encoding::signed_integer,    8, DType::i8,      "int8",     "i8",   "I8"},
+    {DType::i16,     Encoding::signed_integer,   16, DType::i16,     "int16",    "i16",  "I16"},
+    {DType::i32,     Encoding::signed_integer,   32, DType::i32,     "int32",    "i32",  "I32"},
+    {DType::i64,     Encoding::signed_integer,   64, DType::i64,     "int64",    "i64",  "I64"},
+    {DType::u16,     Encoding::unsigned_integer, 16, DType::u16,     "uint16",   "u16",  "U16"},
+    {DType::u32,     Encoding::unsigned_integer, 32, DType::u32,     "uint32",   "u32",  "U32"},
+    {DType::u64,     Encoding::unsigned_integer, 64, DType::u64,     "uint64",   "u64",  "U64"},
+    {DType::f16,     Encoding::ieee_float,       16, DType::f32,     "float16",  "f16",  "F16"},
+    {DType::bf16,    Encoding::brain_float,      16, DType::f32,     "bfloat16", "bf16", "BF16"},
+    {DType::f32,     Encoding::ieee_float,       32, DType::f32,     "float32",  "f32",  "F32"},
+    {DType::f64,     Encoding::ieee_float,       64, DType::f64,     "float64",  "f64",  "F64"},
+    {DType::index,   Encoding::signed_integer,   64, DType::index,   "index",    "i64",  nullptr},
+};
+// clang-format on
+
+constexpr const ElementType& element_type(DType type) { return element_types[static_cast<int>(type)]; }
+
+static_assert(
+    [] {
+      for (const ElementType& row : element_types) {
+        if (&element_type(row.type) != &row) return false;
+      }
+      return true;
+    }(),
+    "the rows follow DType's order");
+
+constexpr bool is_float(DType type) {
+  const Encoding encoding = element_type(type).encoding;
+  return encoding == Encoding::ieee_float || encoding == Encoding::brain_float;
+}
+constexpr bool is_unsigned(DType type) { return element_type(type).encoding == Encoding::unsigned_integer; }
+constexpr bool is_integer(DType type) {
+  return is_unsigned(type) || element_type(type).encoding == Encoding::signed_integer;
+}
+constexpr int bit_width(DType type) { return element_type(type).bits; }
+constexpr bool is_half(DType type) { return is_float(type) && bit_width(type) == 16; }
+constexpr DType compute_type(DType type) { return element_type(type).computed_in; }
+
+}  // namespace ingot

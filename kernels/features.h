@@ -1,0 +1,19 @@
+// What some processors have and others lack. The compiler builds code for a set of these, and the runtime
+// picks the first code whose set the processor has.
+#pragma once
+
+namespace ingot {
+
+using Features = unsigned int;
+
+namespace feature {
+
+constexpr Features avx2 = 1 << 0;            // With the rest of x86-64-v3, such as FMA and F16C.
+constexpr Features avx512 = 1 << 1;          // The subsets in x86-64-v4: F, BW, CD, DQ and VL.
+constexpr Features warp_group_mma = 1 << 2;  // wgmma and the other instructions of sm_90a.
+
+}  // namespace feature
+
+constexpr bool includes(Features present, Features needed) { return (present & needed) == needed; }
+
+}  // namespace ingot
