@@ -50,7 +50,7 @@ target_link_options(ingot_fuzz_quick PRIVATE -fsanitize=fuzzer)
 
 ingot_glob(sources compiler/frontends/pt2/*.cpp)
 add_executable(ingot_fuzz EXCLUDE_FROM_ALL ${sources} compiler/support/text.cpp compiler/toolchain/elf.cpp
-               cmd/npy.cpp cmd/safetensors.cpp cmd/signature.cpp cmd/tensors.cpp runtime/safetensors.cpp
+               cmd/tensors/npy.cpp cmd/tensors/safetensors.cpp cmd/signature.cpp cmd/tensors/tensors.cpp runtime/safetensors.cpp
                runtime/tensors.cpp runtime/report.cpp)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(ingot_fuzz PRIVATE -O1 -fno-inline -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "cmd/caller.h"
-#include "cmd/made_up_inputs.h"
+#include "cmd/tensors/made_up_inputs.h"
 #include "cmd/paths.h"
 #include "cmd/profile.h"
 #include "compiler/support/files.h"

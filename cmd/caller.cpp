@@ -4,7 +4,7 @@
 
 #include "cmd/log.h"
 #include "cmd/paths.h"
-#include "cmd/tensor_files.h"
+#include "cmd/tensors/tensor_files.h"
 #include "compiler/support/error.h"
 
 namespace ingot::cmd {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "cmd/buffer.h"
+#include "cmd/tensors/buffer.h"
 #include "cmd/commands.h"
-#include "cmd/tensors.h"
+#include "cmd/tensors/tensors.h"
 #include "runtime/include/ingot.hpp"
 
 namespace ingot::cmd {

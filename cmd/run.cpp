@@ -5,9 +5,9 @@
 
 #include "cmd/caller.h"
 #include "cmd/log.h"
-#include "cmd/made_up_inputs.h"
+#include "cmd/tensors/made_up_inputs.h"
 #include "cmd/paths.h"
-#include "cmd/tensor_files.h"
+#include "cmd/tensors/tensor_files.h"
 #include "compiler/support/error.h"
 
 namespace ingot::cmd {

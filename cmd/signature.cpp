@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cmd/tensors.h"
+#include "cmd/tensors/tensors.h"
 #include "compiler/frontends/pt2/limits.h"
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"

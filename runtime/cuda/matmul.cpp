@@ -227,7 +227,7 @@ bool is_ours(const rt::Context& context, const void* pointer) {
 
 // An empty sum leaves the bias, or zeros.
 bool fill_without_depth(Session& session, const MatrixProduct& product) {
-  const int bytes = element_of(product.type).bytes;
+  const int bytes = element_of(product.result_type).bytes;
   const bool has_bias = product.bias != nullptr;
   const i64 rows = product.batch * product.rows;
   return enqueue_copy(session,
@@ -243,14 +243,13 @@ bool fill_without_depth(Session& session, const MatrixProduct& product) {
 
 // The products from `first` on, as many as one call takes.
 MatrixProduct part_of(MatrixProduct product, i64 first) {
-  const i64 bytes = element_of(product.type).bytes;
-  const auto skip = [&](const void* data, i64 stride) {
-    return data == nullptr ? nullptr : pointer_to(address_of(data) + first * stride * bytes);
+  const auto skip = [&](const void* data, i64 stride, i64 type) {
+    return data == nullptr ? nullptr : pointer_to(address_of(data) + first * stride * element_of(type).bytes);
   };
-  product.left.data = skip(product.left.data, product.left.batch_stride);
-  product.right.data = skip(product.right.data, product.right.batch_stride);
-  product.residual = skip(product.residual, product.rows * product.columns);
-  product.result = skip(product.result, product.rows * product.columns);
+  product.left.data = skip(product.left.data, product.left.batch_stride, product.type);
+  product.right.data = skip(product.right.data, product.right.batch_stride, product.type);
+  product.residual = skip(product.residual, product.rows * product.columns, product.result_type);
+  product.result = skip(product.result, product.rows * product.columns, product.result_type);
   product.batch = product.batch - first < largest_batch ? product.batch - first : largest_batch;
   return product;
 }

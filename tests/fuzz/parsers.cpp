@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "cmd/tensors.h"
+#include "cmd/tensors/tensors.h"
 #include "compiler/driver/driver.h"
 #include "compiler/frontends/pt2/file/torch_file.h"
 #include "compiler/frontends/pt2/sizes/formula.h"

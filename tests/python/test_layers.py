@@ -1,4 +1,4 @@
-"""Each folder of the compiler includes only those before it, and only the toolchain includes LLVM."""
+"""What each folder of the compiler may include and name."""
 
 import re
 from pathlib import Path
@@ -35,3 +35,18 @@ def test_a_layer_includes_only_earlier_ones(layer):
 @pytest.mark.parametrize("folder", ["kernels", "runtime"])
 def test_a_model_needs_nothing_of_the_compiler(folder):
     assert [row for row in includes(folder) if row[1].startswith("compiler/")] == []
+
+
+PORTABLE = "expr graph ops passes schedule codegen".split()
+PARTICULARS = r"\b(cpu|gpu|cuda|cublas\w*|nvidia|sm \d+|warps?|x86\w*|avx\w*|neon|aten|pt2|(py)?torch\w*|onnx)\b"
+
+
+@pytest.mark.parametrize("layer", PORTABLE)
+def test_a_portable_layer_names_no_device_instruction_set_or_front_end(layer):
+    lines = [
+        f"{path.name}: {line}"
+        for path in (ROOT / "compiler" / layer).rglob("*.*")
+        for line in path.read_text().splitlines()
+    ]
+    assert lines
+    assert [line for line in lines if re.search(PARTICULARS, line.replace("_", " "), re.IGNORECASE)] == []

@@ -1,4 +1,4 @@
-#include "cmd/tensor_files.h"
+#include "cmd/tensors/tensor_files.h"
 
 #include <fmt/format.h>
 #include <strings.h>

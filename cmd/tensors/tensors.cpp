@@ -1,4 +1,4 @@
-#include "cmd/tensors.h"
+#include "cmd/tensors/tensors.h"
 
 #include <fmt/format.h>
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "cmd/tensors.h"
+#include "cmd/tensors/tensors.h"
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "cmd/tensors.h"
+#include "cmd/tensors/tensors.h"
 #include "compiler/support/files.h"
 
 namespace ingot::cmd {

@@ -1,4 +1,4 @@
-#include "cmd/buffer.h"
+#include "cmd/tensors/buffer.h"
 
 #include <dlfcn.h>
 #include <fmt/core.h>

@@ -1,7 +1,7 @@
 // Matches the files that a command names with a model's inputs and outputs. Arguments are [NAME=]FILE.
 #pragma once
 
-#include "cmd/tensors.h"
+#include "cmd/tensors/tensors.h"
 
 namespace ingot::cmd {
 

@@ -1,7 +1,7 @@
 // Inputs for a command that was given none.
 #pragma once
 
-#include "cmd/tensors.h"
+#include "cmd/tensors/tensors.h"
 
 namespace ingot::cmd {
 

@@ -1,4 +1,4 @@
-#include "cmd/made_up_inputs.h"
+#include "cmd/tensors/made_up_inputs.h"
 
 #include <fmt/format.h>
 
