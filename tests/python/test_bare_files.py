@@ -91,3 +91,54 @@ def test_an_axis_of_one_has_a_stride(tmp_path):
         return x.t().contiguous()[:1].stride(0) + x[None].stride(0)
 
     assert_like_eager(compiled(tmp_path, stride, (torch.ones(4, 3),), ROWS), stride, torch.ones(5, 3))
+
+
+def cleared_columns(x):
+    x[:, :2].flatten().zero_()
+    return x.sum()
+
+
+def stale_copy(x):
+    y = x.exp()
+    copy = y.t().contiguous()
+    y.add_(1)
+    return copy
+
+
+def copy_of_a_copy(x):
+    y = x.exp()
+    y.t().contiguous().t().ravel().add_(1)
+    return y
+
+
+def reshaped_to_its_own_shape(x):
+    y = x.exp()
+    y.t().reshape(x.shape).add_(1)
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "copied", "viewed"),
+    [
+        (cleared_columns, [(3, 3), (0, 2)], [(3, 2), (1, 5)]),
+        (stale_copy, [(2, 2)], [(1, 3), (3, 1)]),
+        (copy_of_a_copy, [(2, 2)], [(1, 3)]),
+        (reshaped_to_its_own_shape, [(2, 3)], [(3, 3), (1, 3)]),
+    ],
+)
+def test_sizes_at_which_a_write_would_go_through_a_view_are_refused(function, copied, viewed, tmp_path):
+    program = torch.export.export(Fn(function), (torch.randn(4, 5),), dynamic_shapes=[({0: Dim.AUTO, 1: Dim.AUTO},)])
+    program._guards_code = []  # PyTorch records some of these, by chance.
+    model = loaded(program, tmp_path)
+    for shape in copied:
+        assert_like_eager(model, function, torch.randn(shape))
+    for shape in viewed:
+        with pytest.raises(ingot.Error, match="is a copy and not a view"):
+            model(torch.randn(shape))
+
+
+def test_a_write_that_nothing_else_sees_may_go_through_a_view(tmp_path):
+    def flipped(x):
+        return x.exp().t().reshape(-1).add_(1)
+
+    assert_like_eager(compiled(tmp_path, flipped, (torch.randn(4, 3),), ROWS), flipped, torch.randn(1, 3))

@@ -6,6 +6,7 @@
 
 #include "compiler/frontends/aten/elementwise/conversions.h"
 #include "compiler/frontends/pt2/sizes/formula.h"
+#include "compiler/graph/requirements.h"
 #include "compiler/support/error.h"
 
 namespace ingot::pt2 {
@@ -16,10 +17,14 @@ bool is_set(const ExportedNode& node, std::string_view flag) {
   return value != nullptr && value->as<Expr>() != nullptr && value->as<Expr>()->is_true();
 }
 
+bool converts_nothing(const TensorMeta* input, const TensorMeta* result) {
+  return input != nullptr && result != nullptr && input->dtype == result->dtype &&
+         input->device == result->device;
+}
+
 // Eager copies only when it must, so the result is a view exactly if its elements lie as the input's do.
 bool lies_alike(const TensorMeta* input, const TensorMeta* result) {
-  return input != nullptr && result != nullptr && input->dtype == result->dtype &&
-         input->device == result->device &&
+  return converts_nothing(input, result) &&
          example_layout(*input).merged() == example_layout(*result).merged();
 }
 
@@ -51,12 +56,48 @@ bool combines(const ExportedGraph& graph, const ExportedNode& node, std::string_
 
 bool has_example(const Recorded& recorded) { return !recorded.example.is_null(); }
 
+// Twins form a tree, since each copy has one operand.
+void note_missed_write(const Storage& written) {
+  struct Visit {
+    const Storage *storage, *from;
+    Expr condition;
+  };
+  for (std::vector<Visit> visits{{&written, nullptr, boolean(true)}}; !visits.empty();) {
+    const Visit visit = visits.back();
+    visits.pop_back();
+    for (const Storage::Twin& twin : visit.storage->twins) {
+      const auto storage = twin.storage.lock();
+      const Expr condition = visit.condition && twin.condition;
+      if (storage == nullptr || storage.get() == visit.from || condition.is_false()) continue;
+      if (std::ranges::none_of(storage->missed_writes, [&](Expr known) { return same(known, condition); }))
+        storage->missed_writes.push_back(condition);
+      visits.push_back({storage.get(), visit.storage, condition});
+    }
+  }
+}
+
 }  // namespace
+
+void Storage::require_no_missed_write() const {
+  for (const Expr condition : missed_writes) {
+    base.builder().require(
+        !condition, with_symbols("the model writes to a tensor or to its reshaped copy, and is compiled for "
+                                 "sizes at which that is a copy and not a view",
+                                 condition));
+  }
+}
 
 Alias::Alias(Tensor value, const TensorMeta* meta)
     : storage_(std::make_shared<Storage>(Storage{value, meta})), base_(value), part_(value) {}
 
+void Alias::twin_with(const Alias& other, Expr condition) const {
+  if (condition.is_false()) return;
+  storage_->twins.push_back({other.storage_, condition});
+  other.storage_->twins.push_back({storage_, condition});
+}
+
 Tensor Alias::whole() const {
+  storage_->require_no_missed_write();
   return retyped_ ? aten::reinterpreted(retyped_->read(), base_.dtype()) : storage_->base;
 }
 
@@ -81,6 +122,7 @@ void Alias::write(Tensor value) const {
   const Tensor written = write_through(whole(), part, broadcast_to(cast(value, part.dtype()), part.shape()));
   if (retyped_) return retyped_->write(aten::reinterpreted(written, retyped_->part_.dtype()));
   storage_->base = written;
+  note_missed_write(*storage_);
 }
 
 Alias Alias::view(Tensor part) const {
@@ -129,6 +171,11 @@ bool may_copy(std::string_view name) {
   constexpr auto names = std::to_array<std::string_view>(
       {"reshape", "reshape_as", "flatten", "ravel", "contiguous", "to", "type_as", "cpu", "cuda"});
   return std::ranges::find(names, name.substr(0, name.find('.'))) != names.end();
+}
+
+bool copies_for_layout(const ExportedGraph& graph, const ExportedNode& node, const Argument& input,
+                       const Argument& result) {
+  return !is_set(node, "copy") && converts_nothing(graph.meta_of(input), graph.meta_of(result));
 }
 
 const Argument* aliased_by(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op,

@@ -8,8 +8,18 @@
 namespace ingot::pt2 {
 
 struct Storage {
+  // Another storage that in eager is this one where `condition` holds: see sizes/avoided_copies.h.
+  struct Twin {
+    std::weak_ptr<Storage> storage;
+    Expr condition;
+  };
+
   Tensor base;
   const TensorMeta* meta;  // How eager lays `base` out; null for row-major.
+  std::vector<Twin> twins = {};
+  Exprs missed_writes = {};  // Where one of these holds, eager's storage has seen a write to a twin.
+
+  void require_no_missed_write() const;
 };
 
 class Alias {
@@ -22,6 +32,9 @@ class Alias {
 
   // The alias for `part`, a chain of views of `read()`, or its bytes as another type.
   Alias view(Tensor part) const;
+
+  // Makes a read of either refuse the calls in which `condition` holds, once the other has been written.
+  void twin_with(const Alias& other, Expr condition) const;
 
   Storage& storage() const { return *storage_; }
 
@@ -52,6 +65,10 @@ bool may_alias(const ExportedGraph& graph, const ExportedNode& node, const aten:
 
 // Whether the operator returns a view if it can, and otherwise a copy.
 bool may_copy(std::string_view name);
+
+// Whether such an operator copies `input` only because of where its elements lie.
+bool copies_for_layout(const ExportedGraph& graph, const ExportedNode& node, const Argument& input,
+                       const Argument& result);
 
 // The input whose memory a node's result shares in eager, or null. `position` counts leaves of its outputs.
 const Argument* aliased_by(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op,

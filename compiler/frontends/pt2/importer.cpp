@@ -81,6 +81,7 @@ class Importer {
     graph_.outputs.insert(graph_.outputs.end(), intermediates.begin(), intermediates.end());
     apply_mutation_outputs(outputs);
     for (const auto& [original, storage] : originals) {
+      storage->require_no_missed_write();
       if (storage->base.id() == original) continue;
       INGOT_ASSERT(graph_[original].is<prim::Input>() || graph_[original].is<prim::State>());
       graph_.mutations.push_back({original, storage->base.id()});

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "compiler/frontends/pt2/origin.h"
+#include "compiler/frontends/pt2/sizes/avoided_copies.h"
 #include "compiler/graph/compose.h"
 #include "compiler/support/error.h"
 
@@ -259,10 +260,21 @@ Slots Interpreter::pure_results(const ExportedNode& node, const aten::Operator& 
     } else if (const Argument* input = aliased_by(graph_, node, op, i, *outputs[i])) {
       results.emplace_back(alias_of(*input).view(*tensor));
     } else {
-      results.emplace_back(Alias(*tensor, graph_.meta_of(*outputs[i])));
+      results.emplace_back(new_storage(node, op, *tensor, *outputs[i]));
     }
   }
   return results;
+}
+
+Alias Interpreter::new_storage(const ExportedNode& node, const aten::Operator& op, Tensor value,
+                               const Argument& output) const {
+  Alias result(value, graph_.meta_of(output));
+  const Argument* self = node.input("self");
+  if (self == nullptr || !may_copy(op.name) || !copies_for_layout(graph_, node, *self, output)) return result;
+  const Alias operand = alias_of(*self);
+  result.twin_with(operand, is_copy_avoided(op.name, operand.read(), *graph_.meta_of(*self), value,
+                                            *graph_.meta_of(output), symbols_));
+  return result;
 }
 
 // The last values are those of the written arguments. If there are others, those are the results.

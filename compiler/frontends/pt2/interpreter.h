@@ -45,6 +45,8 @@ class Interpreter {
   Slots call_operator(const ExportedNode& node, const aten::Operator& op);
   Slots pure_results(const ExportedNode& node, const aten::Operator& op,
                      const std::vector<aten::Value>& values) const;
+  Alias new_storage(const ExportedNode& node, const aten::Operator& op, Tensor value,
+                    const Argument& output) const;
   Slots write_results(const ExportedNode& node, const aten::Operator& op,
                       const std::vector<aten::Value>& values);
   Slots run_vmap_step(const ExportedNode& node, VmapStep step);
