@@ -91,8 +91,15 @@ def admits(exported: torch.export.ExportedProgram, declared: Any, size: int) -> 
     return bounds is None or bool((bounds.lower <= 2 or size >= bounds.lower) and size <= bounds.upper)
 
 
+def as_traced(size: int | torch.SymInt) -> sympy.Expr:
+    """A formula such as min(2, n) is a number to tracing, for which n is 2 or more."""
+    if isinstance(size, torch.SymInt) and (bounds := size.node.shape_env.bound_sympy(size.node.expr)).is_singleton():
+        return bounds.lower
+    return sympy.sympify(size)
+
+
 class SizeAudit(torch.fx.Interpreter):
-    """Runs an export in PyTorch, and notes whether any tensor has another size than the export records."""
+    """Runs an export in PyTorch, and notes whether any tensor has another size than tracing took it to have."""
 
     def __init__(self, exported: torch.export.ExportedProgram) -> None:
         super().__init__(exported.module(check_guards=False))
@@ -103,7 +110,7 @@ class SizeAudit(torch.fx.Interpreter):
         result, recorded = super().run_node(node), node.meta.get("val")
         if isinstance(result, torch.Tensor) and isinstance(recorded, torch.Tensor):
             for declared, size in zip(recorded.shape, result.shape, strict=False):
-                formula = sympy.sympify(declared).subs(self.values)
+                formula = as_traced(declared).subs(self.values)
                 if formula.is_Symbol:
                     self.values[formula] = size
                 elif formula.is_number and formula != size:
@@ -111,15 +118,14 @@ class SizeAudit(torch.fx.Interpreter):
         return result
 
 
-def is_misrecorded(batch: Batch, exported: torch.export.ExportedProgram, sizes: tuple[int, int], actual: Any) -> bool:
-    """Tracing takes sizes to be 2 or more. Where that made it record a wrong size, the file is not the program, and
-    ingot may refuse the call (`actual` is None) or must agree with the exported module."""
+def is_misrecorded(batch: Batch, exported: torch.export.ExportedProgram, sizes: tuple[int, int]) -> bool:
+    """Tracing takes sizes to be 2 or more. Where that gave it a wrong size, ingot may refuse the call."""
     if min(sizes) >= 2 or len(batch.programs) > 1:
         return False
     (program,) = batch.programs
-    audit, inputs = SizeAudit(exported), inputs_at(program, sizes)
-    (expected,) = audit.run([inputs])
-    return not audit.is_faithful and (actual is None or difference(actual, [*expected, *inputs], program) is None)
+    audit = SizeAudit(exported)
+    audit.run([inputs_at(program, sizes)])
+    return not audit.is_faithful
 
 
 def pytorch_refuses(exported: torch.export.ExportedProgram, inputs: Inputs) -> bool:
@@ -157,7 +163,7 @@ def replay(batch: Batch, exported: torch.export.ExportedProgram, library: Path) 
         except ingot.Error as error:
             if pytorch_refuses(exported, [inputs_at(*pair) for pair in zip(batch.programs, chosen, strict=True)]):
                 continue
-            if is_misrecorded(batch, exported, sizes, None):
+            if is_misrecorded(batch, exported, sizes):
                 verdicts[0] = verdicts[0] or MISRECORDED
                 continue
             raise RuntimeError(f"A, B = {sizes}: {error}") from None
@@ -165,10 +171,8 @@ def replay(batch: Batch, exported: torch.export.ExportedProgram, library: Path) 
             if got is None:
                 verdicts[number] = UNEXPORTABLE
             elif want is not None and chosen[number] == sizes and verdicts[number] in NO_FAULT:
-                results = [*got, *ours[number]]
-                if wrong := difference(results, [*want, *inputs[number]], program):
-                    is_excused = is_misrecorded(batch, exported, sizes, results)
-                    verdicts[number] = MISRECORDED if is_excused else f"A, B = {sizes}: {wrong}"
+                if wrong := difference([*got, *ours[number]], [*want, *inputs[number]], program):
+                    verdicts[number] = f"A, B = {sizes}: {wrong}"
     return verdicts
 
 
@@ -200,9 +204,6 @@ def judge(programs: list[Program], folder: Path, setting: Setting) -> Verdicts:
     if len(programs) == 1:
         return [outcome] if isinstance(outcome, str) else outcome
     if not isinstance(outcome, str):
-        for number, verdict in enumerate(outcome):  # Only an export of its own tells whether it is misrecorded.
-            if verdict not in NO_FAULT and judge([programs[number]], folder, setting) == [MISRECORDED]:
-                outcome[number] = MISRECORDED
         return outcome
     half = len(programs) // 2
     verdicts = judge(programs[:half], folder, setting) + judge(programs[half:], folder, setting)
