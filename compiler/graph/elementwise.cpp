@@ -22,58 +22,37 @@ bool stretches(Builder& builder, Expr size, Expr other) {
   return is_one;
 }
 
-// Whether each call finds out for itself if `size` is stretched to `other`.
-bool may_stretch(const Builder& builder, Expr size, Expr other) {
-  const auto is_it = [&](Expr listed) { return same(listed, size); };
-  return std::ranges::any_of(builder.stretchable(), is_it) && !builder.proves(size == other);
-}
-
 Expr broadcast_size(Builder& builder, Expr a, Expr b) {
   if (b.is(1)) return a;
   if (stretches(builder, a, b)) return b;
   if (stretches(builder, b, a)) return a;
-  const bool is_a_free = may_stretch(builder, a, b), is_b_free = may_stretch(builder, b, a);
-  if (!is_a_free && !is_b_free) return builder.require_equal(a, b, "sizes that are broadcast together");
-  builder.require(a == b || (boolean(is_a_free) && a == 1) || (boolean(is_b_free) && b == 1),
-                  {"sizes of {} and {} cannot be broadcast together", {a, b}});
-  if (is_a_free && is_b_free) return select(a == 1, b, a);
-  return is_a_free ? b : a;
-}
-
-enum class Stretch : uint8_t { never, always, when_one };
-
-Stretch stretch_to(Builder& builder, Expr size, Expr target) {
-  if (stretches(builder, size, target)) return Stretch::always;
-  if (may_stretch(builder, size, target)) {
-    builder.require(size == target || size == 1, {"a size of {} cannot be broadcast to {}", {size, target}});
-    return Stretch::when_one;
-  }
-  builder.require_equal(size, target, "sizes that are broadcast together");
-  return Stretch::never;
+  return builder.require_equal(a, b, "sizes that are broadcast together");
 }
 
 // Reads a tensor as if it had a shape that it broadcasts to.
 class Broadcast {
  public:
-  Broadcast(Tensor x, const Shape& shape) : sizes_(x.shape()) {
+  Broadcast(Tensor x, const Shape& shape) {
     const int extra = static_cast<int>(shape.size()) - x.rank();
     if (extra < 0)
       throw UserError("a tensor of rank {} cannot be broadcast to rank {}", x.rank(), shape.size());
-    for (int i = 0; i < x.rank(); ++i) axes_.push_back(stretch_to(x.builder(), sizes_[i], shape[extra + i]));
+    for (int i = 0; i < x.rank(); ++i) {
+      is_stretched_.push_back(stretches(x.builder(), x.size(i), shape[extra + i]));
+      if (!is_stretched_.back())
+        x.builder().require_equal(x.size(i), shape[extra + i], "sizes that are broadcast together");
+    }
   }
 
   Index source_of(const Index& index) const {
-    Index source(index.end() - std::ssize(axes_), index.end());
-    for (size_t i = 0; i < axes_.size(); ++i) {
-      if (axes_[i] == Stretch::always) source[i] = 0;
-      if (axes_[i] == Stretch::when_one) source[i] = min(source[i], sizes_[i] - 1);
+    Index source(index.end() - std::ssize(is_stretched_), index.end());
+    for (size_t i = 0; i < source.size(); ++i) {
+      if (is_stretched_[i]) source[i] = 0;
     }
     return source;
   }
 
  private:
-  Shape sizes_;
-  std::vector<Stretch> axes_;
+  std::vector<bool> is_stretched_;
 };
 
 }  // namespace
