@@ -48,6 +48,14 @@ Tensor diagonal_of(Tensor x, int64_t offset, int row_axis, int column_axis) {
   });
 }
 
+Tensor assigned_to(Tensor value, const Shape& shape) {
+  while (value.rank() > std::ssize(shape)) {
+    value.builder().require_equal(value.size(0), 1, "a spare leading size of the assigned value and 1");
+    value = pick(value, 0, 0);
+  }
+  return broadcast_to(value, shape);
+}
+
 Tensor channels_last(Tensor x) { return move_axis(stored(move_axis(x, 1, x.rank() - 1)), x.rank() - 1, 1); }
 
 Tensor take_along_last(Tensor x, Tensor positions) {

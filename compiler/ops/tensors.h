@@ -20,6 +20,9 @@ Tensor with_rank(Tensor x, int rank);  // Adds leading axes of size 1 until it h
 Tensor along_axis(Tensor vector, int axis, int rank);  // Broadcasts along the other axes.
 Tensor diagonal_of(Tensor x, int64_t offset, int row_axis, int column_axis);  // It becomes the last axis.
 
+// `value` as it is assigned to a tensor of `shape`: broadcast, after losing spare leading axes.
+Tensor assigned_to(Tensor value, const Shape& shape);
+
 // `x`, stored with axis 1 innermost: one irregular position then serves a whole vector of channels.
 Tensor channels_last(Tensor x);
 

@@ -1,4 +1,4 @@
-// What the families in shape_operators.h share.
+// The list of the families in shape_operators.h.
 #include "compiler/frontends/aten/shape_operators.h"
 
 #include "compiler/frontends/aten/families.h"
@@ -12,14 +12,6 @@ void add_shape_operators(Registry& registry) {
                          add_grid_sampling, add_detection, add_norm_gradients}) {
     add(registry);
   }
-}
-
-Tensor assigned_to(Tensor value, const Shape& shape) {
-  while (value.rank() > std::ssize(shape)) {
-    value.builder().require_equal(value.size(0), 1, "a spare leading size of the assigned value and 1");
-    value = pick(value, 0, 0);
-  }
-  return broadcast_to(value, shape);
 }
 
 }  // namespace ingot::aten

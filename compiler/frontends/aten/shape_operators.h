@@ -1,4 +1,4 @@
-// The families of operators that make, move and select elements, and what they share.
+// The families of operators that make, move and select elements.
 #pragma once
 
 #include "compiler/frontends/aten/promotion.h"
@@ -29,8 +29,5 @@ void add_interpolation(Registry& registry);
 void add_grid_sampling(Registry& registry);
 void add_detection(Registry& registry);
 void add_norm_gradients(Registry& registry);
-
-// `value` as eager assigns it to a tensor of `shape`: broadcast, after losing spare leading axes.
-Tensor assigned_to(Tensor value, const Shape& shape);
 
 }  // namespace ingot::aten

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <array>
 
-#include "compiler/frontends/aten/elementwise/conversions.h"
 #include "compiler/frontends/pt2/sizes/formula.h"
 #include "compiler/graph/requirements.h"
+#include "compiler/ops/shapes/bit_casts.h"
 #include "compiler/support/error.h"
 
 namespace ingot::pt2 {
@@ -98,7 +98,7 @@ void Alias::twin_with(const Alias& other, Expr condition) const {
 
 Tensor Alias::whole() const {
   storage_->require_no_missed_write();
-  return retyped_ ? aten::reinterpreted(retyped_->read(), base_.dtype()) : storage_->base;
+  return retyped_ ? reinterpreted(retyped_->read(), base_.dtype()) : storage_->base;
 }
 
 Tensor Alias::read() const {
@@ -120,7 +120,7 @@ void Alias::write(Tensor value) const {
         {"a result of size {} cannot be written in place of size {}", {value.size(i), part.size(i)}});
   }
   const Tensor written = write_through(whole(), part, broadcast_to(cast(value, part.dtype()), part.shape()));
-  if (retyped_) return retyped_->write(aten::reinterpreted(written, retyped_->part_.dtype()));
+  if (retyped_) return retyped_->write(reinterpreted(written, retyped_->part_.dtype()));
   storage_->base = written;
   note_missed_write(*storage_);
 }

@@ -1,6 +1,5 @@
 // Activations, softmax, and dropout outside training.
-#include <cmath>
-#include <numbers>
+#include "compiler/ops/layers/activations.h"
 
 #include "compiler/frontends/aten/math_operators.h"
 #include "compiler/ops/layers/normalisation.h"
@@ -17,32 +16,6 @@ Function activation(Domain domain, const std::vector<std::string_view>& settings
     for (const std::string_view name : settings) operands.emplace_back(call.scalar(name));
     return pointwise(call.builder(), operands, type, formula);
   };
-}
-
-Expr leaky(Expr x, Expr slope) { return choose(x > 0, x, x * slope); }
-
-Expr exponential_linear(Expr x, Expr alpha, Expr scale, Expr input_scale) {
-  return choose(x > 0, x * scale, apply(Op::expm1, {x * input_scale}) * (alpha * scale));
-}
-
-Expr selu(Expr x) {
-  const DType type = x.dtype();
-  return exponential_linear(x, real(1.6732632423543772, type), real(1.0507009873554805, type), real(1, type));
-}
-
-Expr hard_sigmoid(Expr x) { return min(relu(x + 3), 6) * (1.0 / 6); }
-
-// (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
-Expr tanh_gelu(Expr x) {
-  const double slope = -2 * std::sqrt(2 / std::numbers::pi);
-  return x / (1 + exp(x * polynomial(square(x), {slope, slope * 0.044715})));
-}
-
-// tanh(log(1 + e)) is n / (n + 2) with n = e (e + 2), and has reached 1 long before n overflows.
-Expr mish(Expr x) {
-  const Expr e = exp(min(x, 30));
-  const Expr n = e * (e + 2);
-  return x * (n / (n + 2));
 }
 
 Value gelu_of_kind(const Call& call) {
@@ -77,14 +50,9 @@ Tensor rrelu(const Call& call) {
                     real((call.real("lower") + call.real("upper")) / 2, DType::f64));
 }
 
-Value glu(const Call& call) {
+Tensor glu_of(const Call& call) {
   const Tensor x = float_tensor(call, "self");
-  expect_rank(x, 1, any_rank, "self");
-  const int axis = call.axis("dim", x.rank());
-  call.builder().require(x.size(axis) % 2 == 0, {"glu halves a size of {}, which is odd", {x.size(axis)}});
-  const Expr half = x.size(axis) / 2;
-  return pointwise(call.builder(), {slice(x, axis, 0, half), slice(x, axis, half, half)}, x.dtype(),
-                   [](const Exprs& v) { return v[0] / (1 + exp(-v[1])); });
+  return glu(x, call.axis("dim", x.rank()));
 }
 
 Value log_sigmoid_with_buffer(const Call& call) {
@@ -120,7 +88,7 @@ void add_piecewise_activations(Registry& registry) {
   add_unary(registry, {"relu"}, Domain::numbers, relu);
   add_unary(registry, {"relu6"}, Domain::numbers, [](Expr x) { return min(relu(x), 6); });
   add_unary(registry, {"hardsigmoid"}, Domain::floats, hard_sigmoid);
-  add_unary(registry, {"hardswish"}, Domain::floats, [](Expr x) { return x * hard_sigmoid(x); });
+  add_unary(registry, {"hardswish"}, Domain::floats, hard_swish);
   registry.add("hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
                activation(Domain::numbers, {"min_val", "max_val"},
                           [](const Exprs& v) { return clamp(v[0], v[1], v[2]); }));
@@ -147,23 +115,20 @@ void add_piecewise_activations(Registry& registry) {
 
 void add_smooth_activations(Registry& registry) {
   registry.add("gelu(Tensor self, *, str approximate='none') -> Tensor", gelu_of_kind);
-  add_unary(registry, {"silu"}, Domain::floats, [](Expr x) { return x / (1 + exp(-x)); });
+  add_unary(registry, {"silu"}, Domain::floats, silu);
   add_unary(registry, {"mish"}, Domain::floats, mish);
   add_unary(registry, {"selu"}, Domain::floats, selu);
   add_unary(registry, {"log_sigmoid"}, Domain::floats, log_sigmoid);
   registry.add("log_sigmoid_forward(Tensor self) -> (Tensor output, Tensor buffer)", log_sigmoid_with_buffer);
-  registry.add("glu(Tensor self, int dim=-1) -> Tensor", glu);
+  registry.add("glu(Tensor self, int dim=-1) -> Tensor", glu_of);
   registry.add("elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor",
                activation(Domain::floats, {"alpha", "scale", "input_scale"},
                           [](const Exprs& v) { return exponential_linear(v[0], v[1], v[2], v[3]); }));
   registry.add("celu(Tensor self, Scalar alpha=1.0) -> Tensor",
-               activation(Domain::floats, {"alpha"}, [](const Exprs& v) {
-                 return exponential_linear(v[0], v[1], real(1, v[0].dtype()), 1 / v[1]);
-               }));
+               activation(Domain::floats, {"alpha"}, [](const Exprs& v) { return celu(v[0], v[1]); }));
   registry.add("softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor",
-               activation(Domain::floats, {"beta", "threshold"}, [](const Exprs& v) {
-                 return choose(v[0] * v[1] > v[2], v[0], log1p(exp(v[0] * v[1])) / v[1]);
-               }));
+               activation(Domain::floats, {"beta", "threshold"},
+                          [](const Exprs& v) { return softplus(v[0], v[1], v[2]); }));
 }
 
 void add_softmaxes(Registry& registry) {

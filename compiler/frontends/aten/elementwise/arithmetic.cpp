@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/division.h"
 
 namespace ingot::aten {
 namespace {
@@ -76,26 +77,6 @@ Function modulo(const Binary& formula) {
     return pointwise(call.builder(), {rounded_to(call["self"], type), rounded_to(call["other"], type)}, type,
                      [&](const Exprs& v) { return formula(v[0], v[1]); });
   };
-}
-
-Expr truncated_remainder(Expr a, Expr b) { return apply(Op::rem, {a, b}); }
-
-Expr has_other_sign(Expr remainder, Expr b) { return remainder != 0 && ((b < 0) ^ (remainder < 0)); }
-
-Expr floored_remainder(Expr a, Expr b) {
-  if (!is_float(a.dtype())) return a % b;
-  const Expr remainder = truncated_remainder(a, b);
-  return choose(has_other_sign(remainder, b), remainder + b, remainder);
-}
-
-// Floors the exact quotient: the rounded one may already have reached the next whole number.
-Expr floored_quotient(Expr a, Expr b) {
-  if (!is_float(a.dtype())) return a / b;
-  const Expr remainder = truncated_remainder(a, b);
-  const Expr nearly_whole = ((a - remainder) / b) - cast(has_other_sign(remainder, b), a.dtype());
-  const Expr below = floor(nearly_whole);
-  const Expr whole = choose(nearly_whole - below > 0.5, below + 1, below);
-  return choose(b == 0, a / b, choose(nearly_whole == 0, copysign(real(0, a.dtype()), a / b), whole));
 }
 
 Value divide_with_mode(const Call& call) {

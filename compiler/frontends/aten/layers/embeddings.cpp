@@ -1,29 +1,14 @@
 // Table look-ups: embeddings, bags of them and one-hot rows.
+#include "compiler/ops/indexing/embeddings.h"
+
 #include "compiler/frontends/aten/math_operators.h"
 
 namespace ingot::aten {
 namespace {
 
-void check_rows(Tensor table, Tensor indices) {
-  expect_rank(table, 1, any_rank, "weight");
-  expect_indices(indices);
-  check_indices(indices, table.size(0), Negative::refused);
-}
-
-Tensor one_hot(const Call& call) {
-  Builder& builder = call.builder();
-  const Tensor x = call.tensor("self");
-  expect_indices(x);
-  Expr classes = call.size("num_classes");
-  if (classes.is(-1)) {
-    builder.require(x.numel() > 0, {"the number of classes cannot be inferred from an empty tensor"});
-    classes =
-        builder.item(reduce(Reducer::max, flattened(x), {0}, KeepDim::no), "largest_class", {.low = 0}) + 1;
-  }
-  check_indices(x, classes, Negative::refused);
-  return builder.map(joined(x.shape(), {classes}), [&](const Index& i) {
-    return cast(x.at(first_of(i, x.rank())) == cast(i.back(), x.dtype()), DType::i64);
-  });
+Tensor one_hot_of(const Call& call) {
+  const Expr classes = call.size("num_classes");
+  return one_hot(call.tensor("self"), classes.is(-1) ? std::nullopt : std::optional(classes));
 }
 
 // Scales down the named rows whose norm is above the limit.
@@ -67,75 +52,22 @@ Tensor embedding_gradient(const Call& call) {
                      [&](Expr sum, Expr count) { return cast(sum / max(count, 1), given.dtype()); });
 }
 
-// Consecutive runs of the `total` indices of a bag operator.
-class Bags {
- public:
-  Bags(const Call& call, Expr total) : bounds_(cast(call.tensor("offsets"), DType::i64)), total_(total) {
-    Builder& builder = call.builder();
-    const Expr end = cast(total, DType::i64);
-    expect_rank(bounds_, 1, 1, "offsets");
-    if (!call.flag("include_last_offset")) bounds_ = pad(bounds_, {0}, {1}, end);
-    builder.require(bounds_.size(0) > 0, {"there must be at least one offset"});
-    const auto is_valid = [&](const Index& bag) {
-      const Expr next = bounds_.at({bag[0] + 1});
-      return (bag[0] > 0 || bounds_.at(bag) == 0) && bounds_.at(bag) <= next && next <= end;
-    };
-    builder.check({count()}, is_valid, [&](const Index& bag) { return bounds_.at(bag); },
-                  {"the bag at offset {} is not one of a series that rises from 0 to at most {}", {total}});
-  }
-
-  // Folds each bag into a row of `width`. `term` takes an index's position and the column.
-  Tensor fold(Reducer reducer, Expr width, const std::function<Expr(Expr, Expr)>& term) const {
-    return bounds_.builder().reduce_ragged(
-        reducer, {count(), width},
-        [&](const Index& i) { return Shape{max(start(i[0] + 1) - start(i[0]), 0)}; },
-        [&](const Index& i, const Index& step) { return term(start(i[0]) + step[0], i[1]); });
-  }
-
- private:
-  Expr count() const { return bounds_.size(0) - 1; }
-  Expr start(Expr bag) const { return trusted(bounds_.at({bag}), total_ + 1); }
-
-  Tensor bounds_;
-  Expr total_;
-};
-
-Value embedding_bag(const Call& call, bool is_public) {
-  enum Mode : uint8_t { sum, mean, largest };
+Value embedding_bag_of(const Call& call, bool is_public) {
   const Tensor table = call.tensor("weight");
-  const Tensor indices = flattened(call.tensor("indices"));
-  const std::optional<Tensor> weights = call.optional_tensor("per_sample_weights");
-  const int64_t mode = call.integer("mode");
   expect_rank(table, 2, 2, "weight");
-  expect(is_float(table.dtype()), "the table must hold floats");
-  check_rows(table, indices);
-  const Tensor scales = weights ? reshape(*weights, indices.shape()) : Tensor();
-  // Only the public operator counts a negative padding row from the end. The others mean "none" by it.
-  Expr padding = call.has("padding_idx") ? call.size("padding_idx") : -1;
-  if (call.has("padding_idx") && is_public) {
-    padding = from_front(call.builder(), padding, table.size(0));
-  }
-  const auto counts = [&](Expr at) {
-    return padding < 0 || cast(indices.at({at}), DType::i64) != cast(padding, DType::i64);
-  };
-
-  const DType wide = compute_type(table.dtype());
-  const Reducer reducer = mode == largest ? Reducer::max : Reducer::sum;
-  const Bags bags(call, indices.size(0));
-  Tensor result = bags.fold(reducer, table.size(1), [&](Expr at, Expr column) {
-    const Expr value = cast(table.at({trusted(indices.at({at}), table.size(0)), column}), wide);
-    return select(counts(at), weights ? value * cast(scales.at({at}), wide) : value,
-                  identity_of(reducer, wide));
-  });
-  if (mode != sum) {
-    const Tensor sizes =
-        bags.fold(Reducer::sum, 1, [&](Expr at, Expr) { return cast(counts(at), DType::i64); });
-    result = elementwise(result, sizes, [&](Expr value, Expr size) {
-      return select(size == 0, integer(0, wide), mode == mean ? value / cast(size, wide) : value);
-    });
+  const int64_t mode = call.integer("mode");
+  expect(mode >= 0 && mode <= 2, "unknown mode");
+  BagOptions options{.mode = static_cast<BagMode>(mode),
+                     .weights = call.optional_tensor("per_sample_weights"),
+                     .has_last_offset = call.flag("include_last_offset")};
+  if (call.has("padding_idx")) {
+    // Only the public operator counts a negative padding row from the end. The others mean "none" by it.
+    const Expr row = call.size("padding_idx");
+    options.skipped_row = is_public ? from_front(call.builder(), row, table.size(0)) : row;
   }
   // The other results serve only the backward pass.
-  return Values{cast(result, table.dtype()), {}, {}, {}};
+  return Values{
+      embedding_bag(table, flattened(call.tensor("indices")), call.tensor("offsets"), options), {}, {}, {}};
 }
 
 }  // namespace
@@ -144,15 +76,12 @@ void add_embeddings(Registry& registry) {
   registry.add(
       "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, "
       "bool sparse=False) -> Tensor",
-      [](const Call& call) {
-        check_rows(call.tensor("weight"), call.tensor("indices"));
-        return take_at(call.tensor("weight"), 0, call.tensor("indices"));
-      });
+      [](const Call& call) { return embedding(call.tensor("weight"), call.tensor("indices")); });
   registry.add(
       "embedding_dense_backward(Tensor grad_output, Tensor indices, SymInt num_weights, SymInt padding_idx, "
       "bool scale_grad_by_freq) -> Tensor",
       embedding_gradient);
-  registry.add("one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot);
+  registry.add("one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot_of);
   registry.add("embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor",
                renormalize_rows);
   for (const auto& [name, last] : {std::pair{"embedding_bag", ""},
@@ -164,7 +93,7 @@ void add_embeddings(Registry& registry) {
                     "int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "
                     "bool include_last_offset=False{}) -> (Tensor, Tensor, Tensor, Tensor)",
                     name, last),
-        [is_public = name[0] != '_'](const Call& call) { return embedding_bag(call, is_public); });
+        [is_public = name[0] != '_'](const Call& call) { return embedding_bag_of(call, is_public); });
   }
 }
 

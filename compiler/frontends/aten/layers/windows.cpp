@@ -1,15 +1,7 @@
-// The geometry of sliding windows.
+// The arguments that describe a sliding window.
 #include "compiler/frontends/aten/layers/windows.h"
 
 namespace ingot::aten {
-
-Expr Slide::count(Builder& builder, Expr length, bool rounds_up) const {
-  Expr slack = 2 * padding - reach();
-  if (rounds_up) slack = min(slack + stride - 1, padding - 1);
-  builder.require(length + slack >= 0,
-                  {"a window of {} does not fit a size of {} with padding {}", {reach(), length, padding}});
-  return builder.simplify((length + slack) / stride + 1);
-}
 
 Exprs per_axis(const Call& call, std::string_view name, int rank) {
   Exprs values = call.sizes(name);
@@ -30,12 +22,8 @@ Slides slides_of(const Call& call, const Shape& window) {
   const Exprs dilations = argument("dilation", Exprs(rank, Expr(1)));
   Slides slides;
   for (int axis = 0; axis < rank; ++axis) {
-    const Slide slide{window[axis], strides[axis], paddings[axis], dilations[axis]};
-    for (const Expr is_valid : {slide.size > 0, slide.stride > 0, slide.padding >= 0, slide.dilation > 0}) {
-      call.builder().require(is_valid, {"a window cannot have size {}, stride {}, padding {} and dilation {}",
-                                        {slide.size, slide.stride, slide.padding, slide.dilation}});
-    }
-    slides.push_back(slide);
+    slides.push_back({window[axis], strides[axis], paddings[axis], dilations[axis]});
+    slides.back().require_valid(call.builder());
   }
   return slides;
 }

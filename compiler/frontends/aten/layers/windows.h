@@ -1,25 +1,10 @@
-// A window that slides over the last axes of a tensor, as in convolution and pooling.
+// The arguments that describe a sliding window.
 #pragma once
 
 #include "compiler/frontends/aten/shape_operators.h"
+#include "compiler/ops/images/windows.h"
 
 namespace ingot::aten {
-
-// The window along one axis.
-struct Slide {
-  Expr size, stride, padding, dilation;
-
-  Expr reach() const { return dilation * (size - 1) + 1; }
-
-  // Where `tap` of window number `window` falls in the unpadded axis.
-  Expr position(Expr window, Expr tap) const { return window * stride + tap * dilation - padding; }
-
-  // The number of windows over an axis of `length`, which is required to be at least one. With
-  // `rounds_up` the last may overhang the padding, but must start before the axis ends.
-  Expr count(Builder& builder, Expr length, bool rounds_up = false) const;
-};
-
-using Slides = std::vector<Slide>;
 
 // An argument with a value for each of `rank` axes, or one for all.
 Exprs per_axis(const Call& call, std::string_view name, int rank);

@@ -1,213 +1,19 @@
 // Products over named axes: einsum and its special cases, and the Kronecker and cross products.
-#include <algorithm>
-#include <cctype>
+#include "compiler/ops/linear_algebra/contractions.h"
 
 #include "compiler/frontends/aten/math_operators.h"
 
 namespace ingot::aten {
 namespace {
 
-using Labels = std::vector<int>;
-
-bool has(const Labels& labels, int label) { return std::ranges::find(labels, label) != labels.end(); }
-
-int position_of(const Labels& labels, int label) {
-  return static_cast<int>(std::ranges::find(labels, label) - labels.begin());
-}
-
-Labels operator+(Labels first, const Labels& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-Labels among(Labels labels, const Labels& kept) {
-  std::erase_if(labels, [&](int label) { return !has(kept, label); });
-  return labels;
-}
-
-Labels except(Labels labels, const Labels& dropped) {
-  std::erase_if(labels, [&](int label) { return has(dropped, label); });
-  return labels;
-}
-
-// A tensor with a label for each axis.
-struct Factor {
-  Tensor tensor;
-  Labels labels;
-};
-
-class Contraction {
- public:
-  Contraction(const std::vector<Factor>& factors, Labels output) : output_(std::move(output)) {
-    for (const Factor& factor : factors) note_sizes(factor);
-    for (const Factor& factor : factors) factors_.push_back(with_distinct_labels(factor));
-    if (!std::ranges::all_of(output_, [&](int label) { return sizes_.contains(label); })) {
-      throw UserError("a subscript of the result is in no operand");
-    }
-  }
-
-  // `path` lists the pairs to multiply, each product joining the end of the list. Without it the order is
-  // from left to right.
-  Tensor result(const std::vector<int64_t>& path = {}) {
-    const bool has_path = path.size() == 2 * (factors_.size() - 1);
-    for (size_t step = 0; factors_.size() > 1; step += 2) {
-      const Factor right = take(has_path ? std::max(path[step], path[step + 1]) : 1);
-      const Factor left = take(has_path ? std::min(path[step], path[step + 1]) : 0);
-      const Factor product = multiply(left, right);
-      factors_.insert(has_path ? factors_.end() : factors_.begin(), product);
-    }
-    return arranged(summed_to(factors_[0], output_), output_);
-  }
-
- private:
-  void note_sizes(const Factor& factor) {
-    for (int axis = 0; axis < factor.tensor.rank(); ++axis) {
-      Expr& size = sizes_.try_emplace(factor.labels[axis], 1).first->second;
-      size = broadcast_shapes(factor.tensor.builder(), {size}, {factor.tensor.size(axis)})[0];
-    }
-  }
-
-  // Takes the diagonal of a repeated label, and drops the axes that broadcast.
-  Factor with_distinct_labels(const Factor& factor) const {
-    const Tensor x = broadcast_to(factor.tensor, shape_of(factor.labels));
-    const auto is_single = [&](int axis) { return x.builder().proves(factor.tensor.size(axis) == 1); };
-    Labels labels;
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      if (!is_single(axis) && !has(labels, factor.labels[axis])) labels.push_back(factor.labels[axis]);
-    }
-    const Tensor distinct = view(x, shape_of(labels), [&](const Index& index) {
-      Index source;
-      for (int axis = 0; axis < x.rank(); ++axis) {
-        source.push_back(is_single(axis) ? 0 : index[position_of(labels, factor.labels[axis])]);
-      }
-      return source;
-    });
-    return {distinct, labels};
-  }
-
-  Shape shape_of(const Labels& labels) const {
-    Shape shape;
-    for (const int label : labels) shape.push_back(sizes_.at(label));
-    return shape;
-  }
-
-  // A view with the axes `labels`, which broadcasts along those that the factor lacks.
-  Tensor arranged(const Factor& factor, const Labels& labels) const {
-    return view(factor.tensor, shape_of(labels), [&](const Index& index) {
-      Index source;
-      for (const int label : factor.labels) source.push_back(index[position_of(labels, label)]);
-      return source;
-    });
-  }
-
-  static Factor summed_to(const Factor& factor, const Labels& kept) {
-    Axes axes;
-    for (const int label : except(factor.labels, kept)) axes.push_back(position_of(factor.labels, label));
-    return {axes.empty() ? factor.tensor : sum(factor.tensor, {axes}), among(factor.labels, kept)};
-  }
-
-  Factor take(int64_t position) {
-    if (position < 0 || position >= std::ssize(factors_)) throw UserError("the path names no operand");
-    Factor factor = factors_[position];
-    factors_.erase(factors_.begin() + position);
-    return factor;
-  }
-
-  Factor multiply(Factor left, Factor right) const {
-    require_same_type(left.tensor, right.tensor);
-    Labels needed = output_;
-    for (const Factor& other : factors_) needed = needed + other.labels;
-    left = summed_to(left, needed + right.labels);
-    right = summed_to(right, needed + left.labels);
-    const Labels shared = among(left.labels, right.labels);
-    const Labels batch = among(shared, needed);
-    const Labels depth = except(shared, needed);
-    const Labels rows = except(left.labels, shared);
-    const Labels columns = except(right.labels, shared);
-    const Labels labels = batch + rows + columns;
-    if (depth.empty() || columns.empty()) {
-      const Tensor terms = widen(arranged(left, labels + depth)) * widen(arranged(right, labels + depth));
-      return {cast(summed_to({terms, labels + depth}, labels).tensor, left.tensor.dtype()), labels};
-    }
-    const auto as_matrices = [&](const Factor& factor, const Labels& down, const Labels& across) {
-      return reshape(arranged(factor, batch + down + across),
-                     joined(shape_of(batch), {product(shape_of(down)), product(shape_of(across))}));
-    };
-    const Tensor result = matmul(as_matrices(left, rows, depth), as_matrices(right, depth, columns));
-    return {reshape(result, shape_of(labels)), labels};
-  }
-
-  std::vector<Factor> factors_;
-  Labels output_;
-  std::map<int, Expr> sizes_;
-};
-
-// A letter is its own label. The axes under "..." are negative, counted from the last.
-Labels parse_subscripts(std::string_view text, int hidden_axes) {
-  Labels labels;
-  const size_t dots = text.find("...");
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (i == dots) {
-      labels = labels + axis_range(-hidden_axes, 0);
-      i += 2;
-    } else if (std::isalpha(static_cast<unsigned char>(text[i])) != 0) {
-      labels.push_back(text[i]);
-    } else {
-      throw UserError("the subscripts '{}' are not letters with at most one '...'", text);
-    }
-  }
-  return labels;
-}
-
-std::vector<Factor> labelled_operands(std::string_view inputs, const Tensors& tensors) {
-  if (std::ranges::count(inputs, ',') + 1 != std::ssize(tensors)) {
-    throw UserError("'{}' does not name {} operands", inputs, tensors.size());
-  }
-  DType type = tensors[0].dtype();
-  for (const Tensor x : tensors) type = promote_types(type, x.dtype());
-  std::vector<Factor> factors;
-  for (const Tensor x : tensors) {
-    const std::string_view text = inputs.substr(0, inputs.find(','));
-    inputs.remove_prefix(std::min(text.size() + 1, inputs.size()));
-    const Labels labels =
-        parse_subscripts(text, x.rank() - static_cast<int>(parse_subscripts(text, 0).size()));
-    if (std::ssize(labels) != x.rank())
-      throw UserError("'{}' does not fit an operand of rank {}", text, x.rank());
-    factors.push_back({cast(x, type), labels});
-  }
-  return factors;
-}
-
-Value einsum(const Call& call) {
-  std::string equation = call.string("equation");
-  std::erase(equation, ' ');
-  const size_t arrow = equation.find("->");
-  std::vector<Factor> factors = labelled_operands(equation.substr(0, arrow), call.tensors("tensors"));
-  Labels all;
-  for (const Factor& factor : factors) all = all + factor.labels;
-  std::ranges::sort(all);
-  const int hidden_axes = all.empty() ? 0 : std::max(-all.front(), 0);
-  Labels output = axis_range(-hidden_axes, 0);
-  if (arrow != std::string::npos) {
-    output = parse_subscripts(equation.substr(arrow + 2), hidden_axes);
-  } else {
-    std::ranges::copy_if(all, std::back_inserter(output),
-                         [&](int label) { return label > 0 && std::ranges::count(all, label) == 1; });
-  }
+Tensor einsum_of(const Call& call) {
+  Tensors operands = call.tensors("tensors");
+  DType type = operands.empty() ? DType::boolean : operands[0].dtype();
+  for (const Tensor x : operands) type = promote_types(type, x.dtype());
+  for (Tensor& x : operands) x = cast(x, type);
   // A lone operand that loses a label goes through eager's `sum`, which widens integers.
-  Tensor& first = factors[0].tensor;
-  if (factors.size() == 1 && !except(all, output).empty()) first = cast(first, sum_type(first.dtype()));
-  return Contraction(factors, output).result(call.integers("path"));
-}
-
-Tensor tensordot(Tensor x, Tensor y, const Axes& x_axes, const Axes& y_axes) {
-  if (x_axes.size() != y_axes.size() || (!x_axes.empty() && (x.rank() == 0 || y.rank() == 0))) {
-    throw UserError("the contracted axes do not pair up");
-  }
-  const Labels x_labels = axis_range(0, x.rank());
-  Labels y_labels = axis_range(x.rank(), x.rank() + y.rank());
-  for (size_t i = 0; i < x_axes.size(); ++i) y_labels[y_axes[i]] = x_axes[i];
-  return Contraction({{x, x_labels}, {y, y_labels}}, except(x_labels + y_labels, x_axes)).result();
+  return einsum(call.string("equation"), operands,
+                {.path = call.integers("path"), .lone_sum_type = sum_type(type)});
 }
 
 Value inner(const Call& call) {
@@ -219,33 +25,18 @@ Value inner(const Call& call) {
   return tensordot(x, y, {x.rank() - 1}, {y.rank() - 1});
 }
 
-Value bilinear(const Call& call) {
-  const Tensor x = call.tensor("input1");
-  const Tensor y = call.tensor("input2");
-  const Tensor weight = call.tensor("weight");
-  expect_rank(x, 1, any_rank, "input1");
-  expect_rank(weight, 3, 3, "weight");
-  const int last = x.rank() - 1;
-  require_shape(x, with(x.shape(), last, weight.size(1)), "input1");
-  require_shape(y, with(x.shape(), last, weight.size(2)), "input2");
-  const Labels batch = axis_range(-last, 0);
-  const std::vector<Factor> factors{
-      {widen(x), batch + Labels{'i'}}, {widen(weight), {'o', 'i', 'j'}}, {widen(y), batch + Labels{'j'}}};
-  const Tensor sums = Contraction(factors, batch + Labels{'o'}).result();
-  const auto bias = call.optional_tensor("bias");
-  return cast(bias ? sums + broadcast_to(cast(*bias, sums.dtype()), sums.shape()) : sums, x.dtype());
-}
-
-Value trilinear(const Call& call) {
+// Each operand lacks the axes that it is expanded along, and the result those that are summed.
+Tensor trilinear(const Call& call) {
   const int rank = call.tensor("i1").rank() + static_cast<int>(call.sizes("expand1").size());
-  std::vector<Factor> factors;
-  for (const int number : {1, 2, 3}) {
-    const Tensor x = call.tensor(fmt::format("i{}", number));
-    const Labels labels = except(axis_range(0, rank), call.axes(fmt::format("expand{}", number), rank));
-    expect_rank(x, static_cast<int>(labels.size()), static_cast<int>(labels.size()), "an operand");
-    factors.push_back({x, labels});
-  }
-  return Contraction(factors, except(axis_range(0, rank), call.axes("sumdim", rank))).result();
+  const auto all_but = [&](std::string_view name) {
+    Labels labels = axis_range(0, rank);
+    for (const int axis : call.axes(name, rank)) std::erase(labels, axis);
+    return labels;
+  };
+  std::vector<LabelledTensor> factors;
+  for (const int number : {1, 2, 3})
+    factors.push_back({call.tensor(fmt::format("i{}", number)), all_but(fmt::format("expand{}", number))});
+  return contract(factors, all_but("sumdim"));
 }
 
 Value vector_dot(const Call& call) {
@@ -255,19 +46,9 @@ Value vector_dot(const Call& call) {
   return cast(sum(terms, reduction_of(call, terms)), x.dtype());
 }
 
-Value kronecker(const Call& call) {
+Tensor kron(const Call& call) {
   const DType type = promote_types(call.tensor("self").dtype(), call.tensor("other").dtype());
-  Tensor x = cast(call.tensor("self"), type);
-  Tensor y = cast(call.tensor("other"), type);
-  x = with_rank(x, y.rank());
-  y = with_rank(y, x.rank());
-  Shape shape = x.shape();
-  for (int axis = x.rank() - 1; axis >= 0; --axis) {
-    shape[axis] = shape[axis] * y.size(axis);
-    x = unsqueeze(x, axis + 1);
-    y = unsqueeze(y, axis);
-  }
-  return reshape(x * y, shape);
+  return kronecker_product(cast(call.tensor("self"), type), cast(call.tensor("other"), type));
 }
 
 int cross_axis(const Call& call, Tensor x) {
@@ -278,27 +59,18 @@ int cross_axis(const Call& call, Tensor x) {
   throw UserError("no axis has size 3");
 }
 
-Value cross(const Call& call) {
+Tensor cross(const Call& call) {
   const Shape shape =
       broadcast_shapes(call.builder(), call.tensor("self").shape(), call.tensor("other").shape());
   const Tensor x = broadcast_to(call.tensor("self"), shape);
   const Tensor y = broadcast_to(call.tensor("other"), shape);
-  require_same_type(x, y);
-  expect_rank(x, 1, any_rank, "self");
-  const int axis = cross_axis(call, call.has("dim") ? x : call.tensor("self"));
-  call.builder().require_equal(x.size(axis), 3, "the length of crossed vectors and 3");
-  return call.builder().map(shape, [&](const Index& i) {
-    const auto ahead = [&](Tensor vector, int by) {
-      return widen(vector.at(with(i, axis, (i[axis] + by) % 3)));
-    };
-    return cast((ahead(x, 1) * ahead(y, 2)) - (ahead(x, 2) * ahead(y, 1)), x.dtype());
-  });
+  return cross_product(x, y, cross_axis(call, call.has("dim") ? x : call.tensor("self")));
 }
 
 }  // namespace
 
 void add_contractions(Registry& registry) {
-  registry.add("einsum(str equation, Tensor(a)[] tensors, *, int[]? path=None) -> Tensor(a)", einsum);
+  registry.add("einsum(str equation, Tensor(a)[] tensors, *, int[]? path=None) -> Tensor(a)", einsum_of);
   registry.add("tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
                [](const Call& call) {
                  const Tensor x = call.tensor("self");
@@ -307,13 +79,16 @@ void add_contractions(Registry& registry) {
                });
   registry.add("inner(Tensor self, Tensor other) -> Tensor", inner);
   registry.add("bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
-               bilinear);
+               [](const Call& call) {
+                 return bilinear(call.tensor("input1"), call.tensor("input2"), call.tensor("weight"),
+                                 call.optional_tensor("bias"));
+               });
   registry.add(
       "_trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, "
       "int[] sumdim, int unroll_dim=1) -> Tensor",
       trilinear);
   registry.add("linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", vector_dot);
-  registry.add("kron(Tensor self, Tensor other) -> Tensor", kronecker);
+  registry.add("kron(Tensor self, Tensor other) -> Tensor", kron);
   registry.add({"cross(Tensor self, Tensor other, int? dim=None) -> Tensor",
                 "linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor"},
                cross);

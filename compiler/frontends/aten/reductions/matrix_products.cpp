@@ -1,7 +1,7 @@
 // Matrix and vector products, with their scaled, chained and grouped forms.
-#include <algorithm>
-
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/linear_algebra/chains.h"
+#include "compiler/ops/linear_algebra/grouped_products.h"
 
 namespace ingot::aten {
 namespace {
@@ -64,101 +64,6 @@ Value addr(const Call& call) {
                      result_type({call["vec1"], call["vec2"]}));
 }
 
-// Multiplies the cheapest neighbours first, going by the example's sizes.
-Tensor chain_product(Tensors factors) {
-  if (factors.empty()) throw UserError("there is nothing to multiply");
-  const auto growth = [&](size_t left) {
-    if (factors[left].rank() != 2 || factors[left + 1].rank() != 2) return -infinity;
-    const Expr inner = factors[left].size(1);
-    const Expr example = at_example((factors[left].size(0) * factors[left + 1].size(1)) -
-                                    factors[left].numel() - (inner * factors[left + 1].size(1)));
-    return example.is_null() ? 0 : example.as_float().value_or(0);
-  };
-  while (factors.size() > 1) {
-    size_t best = 0;
-    for (size_t left = 1; left + 1 < factors.size(); ++left) {
-      if (growth(left) < growth(best)) best = left;
-    }
-    factors[best] = matmul(factors[best], factors[best + 1]);
-    factors.erase(factors.begin() + static_cast<ptrdiff_t>(best) + 1);
-  }
-  return factors[0];
-}
-
-Tensor matrix_power(Tensor x, int64_t exponent) {
-  if (exponent == 1) return x;
-  const Tensor half = matrix_power(x, exponent / 2);
-  return exponent % 2 == 0 ? matmul(half, half) : matmul(matmul(half, half), x);
-}
-
-Value raise_matrix(const Call& call) {
-  const Tensor x = call.tensor("self");
-  expect_rank(x, 2, any_rank, "self");
-  call.builder().require_equal(x.size(-2), x.size(-1), "the sides of a matrix that is raised to a power");
-  const int64_t exponent = call.integer("n");
-  if (exponent < 0)
-    throw UserError("a negative power needs an inverse, and factorisations are not supported");
-  if (exponent > 0) return matrix_power(x, exponent);
-  return call.builder().map(x.shape(),
-                            [&](const Index& i) { return cast(i[x.rank() - 2] == i.back(), x.dtype()); });
-}
-
-// Grouped products: `offs` holds where each group ends.
-
-struct Group {
-  Expr start;
-  Expr length;
-};
-
-std::vector<Group> groups_of(const Call& call, Expr size) {
-  Builder& builder = call.builder();
-  const Tensor ends = call.tensor("offs");
-  expect_rank(ends, 1, 1, "offs");
-  common_type({ends}, Domain::integers);
-  std::vector<Group> groups;
-  Expr start = 0;
-  for (int64_t i = 0, count = builder.require_static(ends.size(0), "the number of groups"); i < count; ++i) {
-    const Expr end = builder.item(pick(ends, 0, i), fmt::format("offs.{}", i), {.low = 0});
-    builder.require(start <= end && end <= size,
-                    {"a group runs from {} to {} in a size of {}", {start, end, size}});
-    groups.push_back({start, builder.bind(end - start, fmt::format("group.{}", i), {.low = 0})});
-    start = end;
-  }
-  return groups;
-}
-
-// Each group has its own product, so that its matrix is packed at compile time and read only if it has rows.
-Tensor product_by_row_groups(const Call& call, Tensor rows, Tensor matrices) {
-  const std::vector<Group> groups = groups_of(call, rows.size(0));
-  call.builder().require_equal(matrices.size(0), std::ssize(groups), "the numbers of matrices and groups");
-  Tensor result = full(call.builder(), {rows.size(0), matrices.size(2)}, integer(0, rows.dtype()));
-  for (int64_t g = 0; const Group& group : groups) {
-    const Tensor part = matmul(slice(rows, 0, group.start, group.length), pick(matrices, 0, g++));
-    result = call.builder().scatter(result, part.shape(), {.is_unique = true}, [&](const Index& i) {
-      return Write{{group.start + i[0], i[1]}, part.at(i)};
-    });
-  }
-  return result;
-}
-
-Tensor grouped_product(const Call& call, Tensor left, Tensor right) {
-  expect_rank(left, 2, 3, "the left operand");
-  expect_rank(right, 2, 3, "the right operand");
-  if (left.rank() == 3 && right.rank() == 3) return batched_matmul(left, right);
-  if (right.rank() == 3) return product_by_row_groups(call, left, right);
-  if (left.rank() == 3) {
-    return transpose(product_by_row_groups(call, transpose(right, 0, 1), transpose(left, 1, 2)), 0, 1);
-  }
-  Tensors parts;
-  for (const Group& group :
-       groups_of(call, call.builder().require_equal(left.size(1), right.size(0), "the inner sizes"))) {
-    parts.push_back(unsqueeze(
-        matmul(slice(left, 1, group.start, group.length), slice(right, 0, group.start, group.length)), 0));
-  }
-  if (parts.empty()) throw UserError("offs is empty");
-  return concatenate(parts, 0);
-}
-
 void add_plain_products(Registry& registry) {
   add_alike(registry, {"matmul", "linalg_matmul"}, "Tensor self, Tensor other",
             [](const Call& call) { return matmul(call.tensor("self"), call.tensor("other")); });
@@ -218,18 +123,21 @@ void add_matrix_products(Registry& registry) {
                [](const Call& call) { return chain_product(call.tensors("tensors")); });
   registry.add("chain_matmul(Tensor[] matrices) -> Tensor",
                [](const Call& call) { return chain_product(call.tensors("matrices")); });
-  add_alike(registry, {"matrix_power", "linalg_matrix_power"}, "Tensor self, int n", raise_matrix);
+  add_alike(registry, {"matrix_power", "linalg_matrix_power"}, "Tensor self, int n",
+            [](const Call& call) { return matrix_power(call.tensor("self"), call.integer("n")); });
   registry.add(
       "_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, "
       "ScalarType? out_dtype=None) -> Tensor",
       [](const Call& call) {
         if (call.has("bias")) throw UserError("a grouped product takes no bias");
-        const Tensor result = grouped_product(call, call.tensor("self"), call.tensor("mat2"));
+        const Tensor result =
+            grouped_product(call.tensor("self"), call.tensor("mat2"), call.optional_tensor("offs"));
         return cast(result, call.dtype_or("out_dtype", result.dtype()));
       });
-  registry.add(
-      "transformers::grouped_mm_fallback(Tensor input, Tensor weight, Tensor offs) -> Tensor",
-      [](const Call& call) { return grouped_product(call, call.tensor("input"), call.tensor("weight")); });
+  registry.add("transformers::grouped_mm_fallback(Tensor input, Tensor weight, Tensor offs) -> Tensor",
+               [](const Call& call) {
+                 return grouped_product(call.tensor("input"), call.tensor("weight"), call.tensor("offs"));
+               });
 }
 
 }  // namespace ingot::aten

@@ -3,6 +3,7 @@
 
 #include "compiler/frontends/aten/layers/losses.h"
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/reductions/distances.h"
 
 namespace ingot::aten {
 namespace {
@@ -72,10 +73,6 @@ Value renorm(const Call& call) {
 
 // Distances.
 
-Tensor last_axis_norm(Tensor x, double order, KeepDim keep = KeepDim::no) {
-  return vector_norm(x, order, {x.rank() == 0 ? Axes{} : Axes{x.rank() - 1}, keep});
-}
-
 Tensor pairwise_distance(const Call& call, std::string_view first, std::string_view second) {
   const DType type = common_type({call[first], call[second]}, Domain::to_float);
   const Tensor difference = pointwise(call.builder(), {call[first], call[second], call["eps"]},
@@ -94,62 +91,26 @@ Value triplet_margin_loss(const Call& call) {
   return reduce_loss(call, losses, type);
 }
 
-// |x - y|^2 = |x|^2 + |y|^2 - 2 x.y, which is fast and cancels for nearby points, as it does in eager.
-Tensor euclidean_by_product(Tensor x, Tensor y) {
-  const int last = y.rank() - 1;
-  const Tensor products = matmul(x, transpose(y, last - 1, last));
-  const Tensor rows = sum_of_powers(x, 2, {{x.rank() - 1}, KeepDim::yes});
-  const Tensor columns = transpose(sum_of_powers(y, 2, {{last}, KeepDim::yes}), last - 1, last);
-  return elementwise({products, rows, columns},
-                     [](const Exprs& v) { return sqrt(relu(v[1] + v[2] - (2 * v[0]))); });
-}
-
-Value cross_distances(const Call& call) {
-  Builder& builder = call.builder();
+Tensor cross_distances(const Call& call) {
   const Tensor x = widen(float_tensor(call, "x1"));
   const Tensor y = cast(call.tensor("x2"), x.dtype());
   expect_rank(x, 2, any_rank, "x1");
   expect_rank(y, 2, any_rank, "x2");
-  builder.require_equal(x.size(-1), y.size(-1), "the points' lengths");
   const double order = call.has("p") ? call.real("p") : 2;
   const int64_t mode = call.has("compute_mode") ? call.integer("compute_mode") : 0;
   constexpr int most_direct_points = 25;  // Where eager changes method.
   const Expr is_many = x.size(-2) > most_direct_points || y.size(-2) > most_direct_points;
   Expr uses_product = mode == 0 ? is_many : boolean(mode == 1);
   if (order != 2 || !call.has("p")) uses_product = boolean(order == 2);
-  const auto by_product = [&] { return Tensors{euclidean_by_product(x, y)}; };
-  const auto directly = [&] {
-    return Tensors{last_axis_norm(unsqueeze(x, x.rank() - 1) - unsqueeze(y, y.rank() - 2), order)};
-  };
-  return cast(builder.cond(uses_product, by_product, directly)[0], call.tensor("x1").dtype());
+  return cast(distances_between(x, y, order, uses_product), call.tensor("x1").dtype());
 }
 
-// The pairs of rows above the diagonal, in row-major order.
-Value distances_within(const Call& call) {
-  const Tensor x = float_tensor(call, "self");
-  expect_rank(x, 2, 2, "self");
-  const Expr rows = x.size(0);
-  const Expr pairs = rows * (rows - 1) / 2;
-  const Tensor differences = call.builder().map({pairs, x.size(1)}, [&](const Index& i) {
-    // Counted from the end, the pairs fill a triangle whose rows have lengths 1, 2, 3...
-    const Expr from_end = pairs - 1 - i[0];
-    const Expr row = cast((sqrt(cast((8 * relu(from_end)) + 1, DType::f64)) - 1) * 0.5, DType::index);
-    const Expr column = from_end - (row * (row + 1) / 2);
-    return widen(x.at({trusted(rows - 2 - row, rows), i[1]})) -
-           widen(x.at({trusted(rows - 1 - column, rows), i[1]}));
-  });
-  return cast(last_axis_norm(differences, call.real("p")), x.dtype());
-}
-
-Value cosine_similarity(const Call& call) {
+Tensor cosine_similarity_of(const Call& call) {
   const DType type = common_type({call["x1"], call["x2"]}, Domain::floats);
   const Shape shape = broadcast_shapes(call.builder(), call.tensor("x1").shape(), call.tensor("x2").shape());
   const Tensor x = broadcast_to(cast(call.tensor("x1"), compute_type(type)), shape);
   const Tensor y = broadcast_to(cast(call.tensor("x2"), compute_type(type)), shape);
-  const Reduction over = reduction_of(call, x);
-  const Values operands{sum(x * y, over), vector_norm(x, 2, over), vector_norm(y, 2, over), call["eps"]};
-  const auto formula = [](const Exprs& v) { return v[0] / max(v[1], v[3]) / max(v[2], v[3]); };
-  return cast(pointwise(call.builder(), operands, x.dtype(), formula), type);
+  return cast(cosine_similarity(x, y, reduction_of(call, x), call.scalar("eps")), type);
 }
 
 void add_distances(Registry& registry) {
@@ -164,9 +125,10 @@ void add_distances(Registry& registry) {
   add_alike(registry, {"cdist", "_cdist_forward"}, "Tensor x1, Tensor x2, float p=2, int? compute_mode=None",
             cross_distances);
   registry.add("_euclidean_dist(Tensor x1, Tensor x2) -> Tensor", cross_distances);
-  add_alike(registry, {"pdist", "_pdist_forward"}, "Tensor self, float p=2", distances_within);
+  add_alike(registry, {"pdist", "_pdist_forward"}, "Tensor self, float p=2",
+            [](const Call& call) { return distances_within(float_tensor(call, "self"), call.real("p")); });
   registry.add("cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
-               cosine_similarity);
+               cosine_similarity_of);
   registry.add(
       "triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2, "
       "float eps=1e-06, bool swap=False, int reduction=1) -> Tensor",

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "compiler/frontends/aten/math_operators.h"
-#include "compiler/ops/composites/scan.h"
+#include "compiler/ops/reductions/segments.h"
 
 namespace ingot::aten {
 namespace {
@@ -93,32 +93,6 @@ Value hash(const Call& call) {
   return cast(sum(parities, {{parities.rank() - 1}}), DType::u64);
 }
 
-// Where each segment starts and how long it is, along the last axis.
-struct Segments {
-  Tensor starts;
-  Tensor lengths;
-};
-
-Segments segments_of(const Call& call, int axis, Expr size) {
-  const bool has_offsets = call.has("offsets");
-  const Tensor given = cast(call.tensor(has_offsets ? "offsets" : "lengths"), DType::i64);
-  expect_rank(given, axis + 1, axis + 1, "the tensor of segments");
-  const Expr count = given.size(axis) - (has_offsets ? 1 : 0);
-  const Tensor starts = has_offsets ? slice(given, axis, 0, count) : scan(Reducer::sum, given) - given;
-  const Tensor lengths = has_offsets ? slice(given, axis, 1, count) - starts : given;
-  const Expr limit = cast(size, DType::i64);
-  const auto is_within = [&](const Index& i) {
-    return starts.at(i) >= 0 && lengths.at(i) >= 0 && lengths.at(i) <= limit - starts.at(i);
-  };
-  call.builder().check(starts.shape(), is_within, {}, {"a segment lies outside an axis of size {}", {size}});
-  if (!has_offsets && !call.flag("unsafe")) {
-    const Tensor totals = sum(given, {{axis}});
-    call.builder().check(totals.shape(), [&](const Index& i) { return totals.at(i) == limit; }, {},
-                         {"the segments' lengths do not add up to {}", {size}});
-  }
-  return {starts, lengths};
-}
-
 Reducer segment_reducer(const std::string& name) {
   if (name == "sum" || name == "mean") return Reducer::sum;
   if (name == "prod") return Reducer::product;
@@ -127,32 +101,15 @@ Reducer segment_reducer(const std::string& name) {
   throw UserError("'{}' is not a reduction", name);
 }
 
-Value segment_reduce(const Call& call) {
-  const Tensor x = widen(float_tensor(call, "data"));
-  expect_rank(x, 1, any_rank, "data");
-  const int axis = call.axis("axis", x.rank());
-  const Expr size = x.size(axis);
-  const Segments segments = segments_of(call, axis, size);
-  const Shape shape = with(x.shape(), axis, segments.starts.size(axis));
-  require_shape(segments.starts, Shape(shape.begin(), shape.begin() + axis + 1), "the tensor of segments");
-  const auto of_segment = [&](Tensor values, const Index& i) {
-    const Expr value = values.at(Index(i.begin(), i.begin() + axis + 1));
-    return cast(min(relu(value), cast(size, DType::i64)), DType::index);
-  };
-  const Reducer reducer = segment_reducer(call.string("reduce"));
-  const Tensor folded = call.builder().reduce_ragged(
-      reducer, shape, [&](const Index& i) { return Shape{of_segment(segments.lengths, i)}; },
-      [&](const Index& i, const Index& r) {
-        return x.at(with(i, axis, min(of_segment(segments.starts, i) + r[0], size - 1)));
-      });
-  const bool has_initial = call.has("initial");
-  return call.builder().map(shape, [&](const Index& i) {
-    Expr value = folded.at(i);
-    if (has_initial) value = combine(reducer, value, cast(call.scalar("initial"), x.dtype()));
-    const Expr count = cast(of_segment(segments.lengths, i), x.dtype());
-    if (call.string("reduce") == "mean") value = value / (has_initial ? max(count, 1) : count);
-    return cast(value, call.tensor("data").dtype());
-  });
+Tensor segment_reduce(const Call& call) {
+  const Tensor x = float_tensor(call, "data");
+  const bool has_offsets = call.has("offsets");
+  const Segments segments{call.tensor(has_offsets ? "offsets" : "lengths"), has_offsets,
+                          !call.flag("unsafe")};
+  SegmentFold fold{.reducer = segment_reducer(call.string("reduce")),
+                   .averages = call.string("reduce") == "mean"};
+  if (call.has("initial")) fold.initial = call.scalar("initial");
+  return reduce_segments(x, call.axis("axis", x.rank()), segments, fold);
 }
 
 void add_sums(Registry& registry) {

@@ -1,57 +1,23 @@
 // Running folds along an axis, and finite differences and integrals.
 #include "compiler/frontends/aten/math_operators.h"
-#include "compiler/ops/composites/scan.h"
-#include "compiler/ops/counted_loop.h"
+#include "compiler/ops/reductions/running.h"
 
 namespace ingot::aten {
 namespace {
 
-// Applies `function`, which works along the last axis, along `dim`.
-Tensor along_dim(const Call& call, Tensor x, const std::function<Tensor(Tensor)>& function) {
-  const int axis = call.axis("dim", x.rank());
-  if (x.rank() == 0) return reshape(function(unsqueeze(x, 0)), {});
-  return move_axis(function(move_axis(x, axis, x.rank() - 1)), x.rank() - 1, axis);
-}
-
-Tensor running(Reducer reducer, Tensor x) { return cast(scan(reducer, widen(x)), x.dtype()); }
-
 Function accumulation(Reducer reducer) {
   return [=](const Call& call) {
     const Tensor x = call.tensor("self");
-    return along_dim(call, cast(x, call.dtype_or("dtype", sum_type(x.dtype()))),
-                     [&](Tensor rows) { return running(reducer, rows); });
+    return running(reducer, cast(x, call.dtype_or("dtype", sum_type(x.dtype()))), call.axis("dim", x.rank()));
   };
-}
-
-// The last position so far that holds the running extreme.
-Tensor running_position(Reducer reducer, Tensor x) {
-  const Tensor extremes = running(reducer, x);
-  return running(Reducer::max, x.builder().map(x.shape(), [&](const Index& i) {
-    return choose(x.at(i) == extremes.at(i) || is_nan(x.at(i)), i.back(), 0);
-  }));
 }
 
 Function running_extreme(Reducer reducer) {
   return [=](const Call& call) {
     const Tensor x = call.tensor("self");
-    return Tensors{along_dim(call, x, [&](Tensor rows) { return running(reducer, rows); }),
-                   along_dim(call, x, [&](Tensor rows) { return running_position(reducer, rows); })};
+    const int axis = call.axis("dim", x.rank());
+    return Tensors{running(reducer, x, axis), running_position(reducer, x, axis)};
   };
-}
-
-// No one shift keeps every prefix's exponentials in range, so this joins spans of doubling length instead.
-Tensor running_log_sum_exp(Tensor x) {
-  const Expr length = cast(max(x.size(-1), 1), DType::f64);
-  const Expr rounds = cast(apply(Op::ceil, {apply(Op::log2, {length})}), DType::index);
-  const auto join_spans = [&](Expr round, const Tensors& spans) {
-    const Expr span =
-        cast(apply(Op::shift_left, {integer(1, DType::i64), cast(round, DType::i64)}), DType::index);
-    return Tensors{x.builder().map(x.shape(), [&](const Index& i) {
-      const Expr earlier = spans[0].at(with(i, x.rank() - 1, relu(i.back() - span)));
-      return choose(i.back() >= span, log_add_exp(earlier, spans[0].at(i)), spans[0].at(i));
-    })};
-  };
-  return cast(repeat_steps(rounds, {widen(x)}, join_spans)[0], x.dtype());
 }
 
 // `function` of each element and the next.
@@ -144,10 +110,10 @@ Value vandermonde(const Call& call) {
   const Tensor given = with_rank(call.tensor("x"), 1);
   const Tensor x = cast(given, sum_type(given.dtype()));
   const Expr columns = call.has("N") ? call.size("N") : x.size(-1);
-  const Tensor powers =
-      running(Reducer::product, call.builder().map(joined(x.shape(), {columns}), [&](const Index& i) {
-        return choose(i.back() == 0, 1, x.at(without(i, x.rank())));
-      }));
+  const Tensor factors = call.builder().map(joined(x.shape(), {columns}), [&](const Index& i) {
+    return choose(i.back() == 0, 1, x.at(without(i, x.rank())));
+  });
+  const Tensor powers = running(Reducer::product, factors, x.rank());
   if (!call.has("increasing") || call.flag("increasing")) return powers;
   return view(powers, powers.shape(),
               [&](const Index& i) { return with(i, x.rank(), columns - 1 - i.back()); });
@@ -160,7 +126,7 @@ void add_differences(Registry& registry) {
     return sum(strips(call), {{call.axis("dim", call.tensor("y").rank())}});
   };
   const auto running_integral = [](const Call& call) {
-    return along_dim(call, strips(call), [](Tensor rows) { return running(Reducer::sum, rows); });
+    return running(Reducer::sum, strips(call), call.axis("dim", call.tensor("y").rank()));
   };
   const std::string_view uneven = "Tensor y, Tensor x, *, int dim=-1";
   const std::string_view even = "Tensor y, *, Scalar dx=1, int dim=-1";
@@ -189,7 +155,8 @@ void add_scans(Registry& registry) {
   registry.add("cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)",
                running_extreme(Reducer::min));
   add_alike(registry, {"logcumsumexp", "_logcumsumexp"}, "Tensor self, int dim", [](const Call& call) {
-    return along_dim(call, float_tensor(call, "self"), running_log_sum_exp);
+    const Tensor x = float_tensor(call, "self");
+    return running_log_sum_exp(x, call.axis("dim", x.rank()));
   });
   registry.add({"vander(Tensor x, int? N=None, bool increasing=False) -> Tensor",
                 "linalg_vander(Tensor x, *, SymInt? N=None) -> Tensor"},

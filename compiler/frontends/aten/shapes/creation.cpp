@@ -1,7 +1,6 @@
 // Tensors made from numbers: constants, ranges and windows.
-#include <numbers>
-
 #include "compiler/frontends/aten/shape_operators.h"
+#include "compiler/ops/shapes/ranges.h"
 
 namespace ingot::aten {
 namespace {
@@ -60,29 +59,12 @@ void add_constants(Registry& registry) {
   }
 }
 
-// The bounds of a range, either all integers or all float64.
-struct Progression {
-  Expr start, end, step;
-
-  Progression(const Call& call, bool as_integers) {
-    const auto number = [&](std::string_view name, Expr otherwise) {
-      return cast(call.has(name) ? call.scalar(name) : otherwise, as_integers ? DType::index : DType::f64);
-    };
-    start = number("start", 0);
-    end = number("end", 0);
-    step = number("step", 1);
-    call.builder().require((step > 0 && end >= start) || (step < 0 && end <= start),
-                           {"a range cannot go from {} to {} in steps of {}", {start, end, step}});
-  }
-
-  Tensor take(Builder& builder, Expr count, DType type) const {
-    // An integer result is counted in integers, even from fractional bounds.
-    const DType wide = is_float(type) ? start.dtype() : DType::index;
-    return builder.map({builder.simplify(count)}, [&](const Index& i) {
-      return cast(cast(start, wide) + cast(step, wide) * cast(i[0], wide), type);
-    });
-  }
-};
+Progression progression_of(const Call& call, DType type) {
+  const auto number = [&](std::string_view name, Expr otherwise) {
+    return cast(call.has(name) ? call.scalar(name) : otherwise, type);
+  };
+  return {number("start", 0), number("end", 0), number("step", 1)};
+}
 
 bool has_float_bound(const Call& call) {
   const auto is_fractional = [&](const char* name) {
@@ -95,17 +77,12 @@ Tensor arange(const Call& call) {
   const DType type = call.dtype_or("dtype", has_float_bound(call) ? DType::f32 : DType::i64);
   // For an int64 result alone, eager truncates the bounds before it counts.
   const bool is_fractional = has_float_bound(call) && type != DType::i64;
-  const Progression range(call, !is_fractional);
-  const Expr span = range.end - range.start;
-  const Expr count = is_fractional ? cast(apply(Op::ceil, {span / range.step}), DType::index)
-                                   : ceil_div(select(range.step > 0, span, -span), abs(range.step));
-  return range.take(call.builder(), count, type);
+  return half_open_range(call.builder(), progression_of(call, is_fractional ? DType::f64 : DType::index),
+                         type);
 }
 
-Tensor closed_range(const Call& call) {
-  const Progression range(call, false);
-  const Expr count = cast((range.end - range.start) / range.step + 1, DType::index);
-  return range.take(call.builder(), count, call.dtype_or("dtype", DType::f32));
+Tensor range_to_end(const Call& call) {
+  return closed_range(call.builder(), progression_of(call, DType::f64), call.dtype_or("dtype", DType::f32));
 }
 
 // linspace, and logspace where the call has a base.
@@ -130,8 +107,8 @@ void add_ranges(Registry& registry) {
   add_factory(registry, "arange(Scalar end", arange);
   add_factory(registry, "arange.start(Scalar start, Scalar end", arange);
   add_factory(registry, "arange.start_step(Scalar start, Scalar end, Scalar step=1", arange);
-  add_factory(registry, "range(Scalar start, Scalar end", closed_range);
-  add_factory(registry, "range.step(Scalar start, Scalar end, Scalar step=1", closed_range);
+  add_factory(registry, "range(Scalar start, Scalar end", range_to_end);
+  add_factory(registry, "range.step(Scalar start, Scalar end, Scalar step=1", range_to_end);
   for (const char* bounds :
        {"(Scalar start, Scalar end", ".Tensor_Tensor(Tensor start, Tensor end",
         ".Tensor_Scalar(Tensor start, Scalar end", ".Scalar_Tensor(Scalar start, Tensor end"}) {
@@ -186,21 +163,10 @@ using WindowShape = std::function<Tensor(const Call&, Tensor phase)>;
 
 void add_window(Registry& registry, std::string_view head, const WindowShape& shape) {
   add_factory(registry, head, [shape](const Call& call) {
-    const Expr length = call.size("window_length");
-    const Expr period = !call.has("periodic") || call.flag("periodic") ? length : length - 1;
-    const Tensor phase =
-        call.builder().map({length}, [&](const Index& i) { return as_double(i[0]) / as_double(period); });
-    const DType type = call.dtype_or("dtype", DType::f32);
-    return elementwise(shape(call, phase),
-                       [&](Expr value) { return select(length == 1, integer(1, type), cast(value, type)); });
-  });
-}
-
-Tensor cosine_sum(Tensor phase, double constant, double first, double second = 0) {
-  return elementwise(phase, [&](Expr turn) {
-    const Expr angle = turn * (2 * std::numbers::pi);
-    const Expr sum = constant - first * apply(Op::cos, {angle});
-    return second == 0 ? sum : sum + second * apply(Op::cos, {angle * 2});
+    const bool is_periodic = !call.has("periodic") || call.flag("periodic");
+    return window_function(call.builder(), call.size("window_length"), is_periodic,
+                           call.dtype_or("dtype", DType::f32),
+                           [&](Tensor phase) { return shape(call, phase); });
   });
 }
 

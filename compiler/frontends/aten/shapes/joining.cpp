@@ -1,9 +1,9 @@
 // Tensors built from copies of others: concatenation, stacking, repetition and grids.
+#include "compiler/ops/shapes/joining.h"
+
 #include <algorithm>
-#include <utility>
 
 #include "compiler/frontends/aten/shape_operators.h"
-#include "compiler/ops/composites/scan.h"
 
 namespace ingot::aten {
 namespace {
@@ -45,73 +45,6 @@ Tensor at_least(Tensor x, int rank) {
 
 Tensors all_at_least(const Call& call, int rank) {
   return each(call.tensors("tensors"), [&](Tensor x) { return at_least(x, rank); });
-}
-
-Tensor repeated(Tensor self, const Exprs& repeats) {
-  expect(std::ssize(repeats) >= self.rank(), "there are fewer repeats than dimensions");
-  const Tensor x = with_rank(self, static_cast<int>(repeats.size()));
-  Shape shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    x.builder().require(repeats[axis] >= 0, {"cannot repeat {} times", {repeats[axis]}});
-    shape.push_back(x.size(axis) * repeats[axis]);
-  }
-  return view(x, shape, [&](Index i) {
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      if (!repeats[axis].is(1)) i[axis] = i[axis] % x.size(axis);
-    }
-    return i;
-  });
-}
-
-Tensors meshgrid(const Tensors& tensors, bool is_cartesian) {
-  const Tensors vectors = each(tensors, [](Tensor x) {
-    expect_rank(x, 0, 1, "tensors");
-    return with_rank(x, 1);
-  });
-  const auto place = [&](size_t at) { return is_cartesian && vectors.size() > 1 && at < 2 ? 1 - at : at; };
-  Shape shape(vectors.size());
-  for (size_t at = 0; at < vectors.size(); ++at) shape[place(at)] = vectors[at].size(0);
-  Tensors grids;
-  for (size_t at = 0; at < vectors.size(); ++at) {
-    grids.push_back(view(vectors[at], shape, [&](const Index& i) { return Index{i[place(at)]}; }));
-  }
-  return grids;
-}
-
-Tensor combinations(const Call& call) {
-  Builder& builder = call.builder();
-  const Tensor x = call.tensor("self");
-  const int64_t length = call.integer("r");
-  expect_rank(x, 1, 1, "self");
-  expect(length >= 0 && length <= 64, "the length of a combination is out of range");
-  if (length == 0) return zeros(builder, {0}, x.dtype());
-  const Shape grid(length, x.size(0));
-  const bool may_repeat = call.flag("with_replacement");
-  const Tensor chosen = true_positions(builder.map(grid, [&](const Index& i) {
-    Expr ascends = boolean(true);
-    for (int at = 1; at < length; ++at)
-      ascends = ascends && (may_repeat ? i[at - 1] <= i[at] : i[at - 1] < i[at]);
-    return ascends;
-  }));
-  return builder.map({chosen.size(0), length}, [&](const Index& i) {
-    return x.at({entry_at(unflatten_index(trusted(chosen.at({i[0]}), product(grid)), grid), i[1])});
-  });
-}
-
-Tensor block_diagonal(const Call& call) {
-  const Tensors blocks = promoted(all_at_least(call, 2));
-  Expr width = 0;
-  for (const Tensor block : blocks) {
-    expect_rank(block, 0, 2, "tensors");
-    width = width + block.size(1);
-  }
-  Expr before = 0;
-  return concatenate(each(blocks,
-                          [&](Tensor block) {
-                            const Expr start = std::exchange(before, before + block.size(1));
-                            return pad(block, {0, start}, {0, width - before}, integer(0, block.dtype()));
-                          }),
-                     0);
 }
 
 Tensor pad_sequence(const Call& call) {
@@ -174,7 +107,8 @@ void add_stacking(Registry& registry) {
     registry.add(fmt::format("atleast_{}d.Sequence(Tensor(a)[] tensors) -> Tensor(a)[]", rank),
                  [rank](const Call& call) { return all_at_least(call, rank); });
   }
-  registry.add("block_diag(Tensor[] tensors) -> Tensor", block_diagonal);
+  registry.add("block_diag(Tensor[] tensors) -> Tensor",
+               [](const Call& call) { return block_diagonal(promoted(all_at_least(call, 2))); });
   registry.add("_chunk_cat(Tensor[] tensors, int dim, int num_chunks) -> Tensor", chunk_cat);
   registry.add(
       "pad_sequence(Tensor[] sequences, bool batch_first=False, float padding_value=0.0, "
@@ -187,11 +121,11 @@ void add_stacking(Registry& registry) {
 void add_joining(Registry& registry) {
   add_stacking(registry);
   registry.add("repeat(Tensor self, SymInt[] repeats) -> Tensor",
-               [](const Call& call) { return repeated(call.tensor("self"), call.sizes("repeats")); });
+               [](const Call& call) { return tiled(call.tensor("self"), call.sizes("repeats")); });
   registry.add("tile(Tensor self, SymInt[] dims) -> Tensor", [](const Call& call) {
     Exprs repeats = call.sizes("dims");
     while (std::ssize(repeats) < call.tensor("self").rank()) repeats = inserted(repeats, 0, 1);
-    return repeated(call.tensor("self"), repeats);
+    return tiled(call.tensor("self"), repeats);
   });
   registry.add({"meshgrid(Tensor(a)[] tensors) -> Tensor(a)[]",
                 "meshgrid.indexing(Tensor(a)[] tensors, *, str indexing) -> Tensor(a)[]"},
@@ -203,7 +137,10 @@ void add_joining(Registry& registry) {
     const Tensors columns = each(meshgrid(call.tensors("tensors"), false), flattened);
     return columns.size() == 1 ? columns.front() : stack(columns, 1);
   });
-  registry.add("combinations(Tensor self, int r=2, bool with_replacement=False) -> Tensor", combinations);
+  registry.add("combinations(Tensor self, int r=2, bool with_replacement=False) -> Tensor",
+               [](const Call& call) {
+                 return combinations(call.tensor("self"), call.integer("r"), call.flag("with_replacement"));
+               });
 }
 
 }  // namespace ingot::aten

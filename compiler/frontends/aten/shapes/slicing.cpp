@@ -1,45 +1,15 @@
 // Views of part of a tensor, writing through them, and splitting.
+#include "compiler/ops/shapes/slicing.h"
+
 #include "compiler/frontends/aten/shape_operators.h"
 
 namespace ingot::aten {
 namespace {
 
-// No tensor is this long. Python's open-ended slices are saved with bounds beyond it.
-constexpr int64_t endless = int64_t{1} << 60;
-
-// Each piece of a split is a value of its own in the file, so a real one has far fewer.
-constexpr int64_t most_pieces = 1 << 20;
-
 int cut_axis(const Call& call) {
   const Tensor x = call.tensor("self");
   expect(x.rank() > 0, "a tensor of rank 0 has no dimension to cut");
   return call.axis("dim", x.rank());
-}
-
-Tensor part_of(Tensor x, int axis, Expr start, Expr length, Expr step = 1) {
-  Builder& builder = x.builder();
-  start = builder.simplify(start);
-  length = builder.simplify(length);
-  if (start.is(0) && step.is(1) && builder.proves(length == x.size(axis))) return x;
-  return slice(x, axis, start, length, step);
-}
-
-// x[start:end:step]. A bound is clamped only on the side where it matters to a slice that is not empty,
-// which keeps subscripts plain.
-Tensor python_slice(Tensor x, int axis, Expr start, Expr end, Expr step) {
-  Builder& builder = x.builder();
-  const Expr size = x.size(axis);
-  const auto tamed = [&](Expr bound) {
-    const int64_t value = bound.as_int().value_or(0);
-    return value >= endless ? size : value <= -endless ? Expr(0) : bound;
-  };
-  builder.require(step > 0, {"a slice's step must be positive, not {}", {step}});
-  if (step.as_int() > endless) step = endless;
-  start = tamed(start);
-  end = tamed(end);
-  start = builder.simplify(select(start < 0, max(start + size, 0), start));
-  end = builder.simplify(select(end < 0, end + size, min(end, size)));
-  return part_of(x, axis, start, max(ceil_div(end - start, step), 0), step);
 }
 
 Tensor sliced(const Call& call) {
@@ -48,29 +18,15 @@ Tensor sliced(const Call& call) {
 }
 
 Tensor selected(const Call& call) {
-  const Tensor x = call.tensor("self");
-  const int axis = cut_axis(call);
-  const Expr index = call.size("index");
-  const Message why{"index {} is out of range for a dimension of size {}", {index, x.size(axis)}};
-  call.builder().require(index < x.size(axis), why);
-  call.builder().require(index >= -x.size(axis), why);
-  return pick(x, axis, from_front(call.builder(), index, x.size(axis)));
+  return checked_pick(call.tensor("self"), cut_axis(call), call.size("index"));
 }
 
 Tensor narrowed(const Call& call) {
-  Builder& builder = call.builder();
-  const Tensor x = call.tensor("self");
   const int axis = cut_axis(call);
-  const Expr given =
-      call["start"].as<Tensor>() ? builder.item(call.tensor("start"), "start") : call.size("start");
-  expect(given.dtype() == DType::index, "the start must be an integer");
-  const Expr start = from_front(builder, given, x.size(axis));
-  const Expr length = call.size("length");
-  const Message why{"{} elements from {} do not fit a dimension of size {}", {length, given, x.size(axis)}};
-  for (const Expr fits : {start >= 0, length >= 0, start <= x.size(axis), start + length <= x.size(axis)}) {
-    builder.require(fits, why);
-  }
-  return part_of(x, axis, start, length);
+  const Expr start =
+      call["start"].as<Tensor>() ? call.builder().item(call.tensor("start"), "start") : call.size("start");
+  expect(start.dtype() == DType::index, "the start must be an integer");
+  return checked_slice(call.tensor("self"), axis, start, call.size("length"));
 }
 
 Tensor diagonal(const Call& call) {
@@ -79,18 +35,8 @@ Tensor diagonal(const Call& call) {
 }
 
 Tensor unfolded(const Call& call) {
-  Builder& builder = call.builder();
-  const int axis = call.axis("dimension", call.tensor("self").rank());
-  const Tensor x = with_rank(call.tensor("self"), 1);
-  const Expr size = call.size("size");
-  const Expr step = call.size("step");
-  builder.require(step > 0, {"the step must be positive, not {}", {step}});
-  builder.require(size <= x.size(axis),
-                  {"a window of {} does not fit a dimension of size {}", {size, x.size(axis)}});
-  if (call.tensor("self").rank() == 0) return slice(x, 0, 0, size);
-  const Shape shape = joined(with(x.shape(), axis, (x.size(axis) - size) / step + 1), {size});
-  return view(x, shape,
-              [&](const Index& i) { return with(first_of(i, x.rank()), axis, i[axis] * step + i.back()); });
+  const Tensor x = call.tensor("self");
+  return windows_along(x, call.axis("dimension", x.rank()), call.size("size"), call.size("step"));
 }
 
 // The `_scatter` form of a view operator.
@@ -102,79 +48,17 @@ Function scattering(Tensor (*take_part)(const Call&)) {
   };
 }
 
-// Splitting. The number of pieces cannot change between calls.
-
-int64_t piece_count(Builder& builder, Expr count) {
-  const int64_t pieces = builder.require_static(count, "the number of pieces");
-  if (pieces < 0 || pieces > most_pieces) throw UserError("cannot split into {} pieces", pieces);
-  return pieces;
-}
-
-Tensors split_by_lengths(Tensor x, int axis, const Exprs& lengths) {
-  Builder& builder = x.builder();
-  Exprs starts{0};
-  for (const Expr length : lengths) {
-    builder.require(length >= 0, {"a piece cannot have the negative size {}", {length}});
-    starts.push_back(starts.back() + length);
-  }
-  builder.require(starts.back() == x.size(axis),
-                  {"the pieces add up to {}, but the dimension has size {}", {starts.back(), x.size(axis)}});
-  Tensors pieces;
-  for (size_t at = 0; at < lengths.size(); ++at) pieces.push_back(part_of(x, axis, starts[at], lengths[at]));
-  return pieces;
-}
-
 Tensors split_by_sizes(const Call& call) {
   const Exprs lengths = call.sizes(call.has("split_sizes") ? "split_sizes" : "split_size");
   return split_by_lengths(call.tensor("self"), cut_axis(call), lengths);
 }
 
-// `count` pieces of `length`, but for the last, which has the rest.
-Tensors split_evenly(Tensor x, int axis, Expr length, int64_t count) {
-  Exprs lengths(count, length);
-  lengths.back() = x.size(axis) - length * (count - 1);
-  return split_by_lengths(x, axis, lengths);
-}
-
 Tensors split(const Call& call) {
-  const Tensor x = call.tensor("self");
-  const int axis = cut_axis(call);
-  const Expr length = call.size("split_size");
-  call.builder().require(length > 0 || x.size(axis) == 0, {"cannot split into pieces of size {}", {length}});
-  const Expr count = max(ceil_div(x.size(axis), call.builder().simplify(max(length, 1))), 1);
-  return split_evenly(x, axis, length, piece_count(call.builder(), count));
+  return split_every(call.tensor("self"), cut_axis(call), call.size("split_size"));
 }
 
 Tensors chunk(const Call& call) {
-  Builder& builder = call.builder();
-  const Tensor x = call.tensor("self");
-  const int axis = cut_axis(call);
-  const int64_t chunks = piece_count(builder, call.size("chunks"));
-  expect(chunks > 0, "the number of chunks must be positive");
-  const Expr size = x.size(axis);
-  const Expr length = builder.simplify(ceil_div(size, chunks));
-  // Rounding the length up can leave nothing for the last chunks, which eager then omits.
-  const bool has_all = builder.proves(length * chunks == size) ||
-                       builder.decide(size == 0 || length * (chunks - 1) < size, true);
-  return split_evenly(x, axis, length, has_all ? chunks : piece_count(builder, ceil_div(size, length)));
-}
-
-Tensors split_into_sections(Tensor x, int axis, Expr sections) {
-  const int64_t count = piece_count(x.builder(), sections);
-  expect(count > 0, "the number of sections must be positive");
-  Exprs lengths;
-  for (int64_t at = 0; at < count; ++at) lengths.push_back(ceil_div(x.size(axis) - at, count));
-  return split_by_lengths(x, axis, lengths);
-}
-
-Tensors split_at(Tensor x, int axis, const Exprs& positions) {
-  Tensors pieces;
-  Expr start = 0;
-  for (const Expr end : joined(positions, {endless})) {
-    pieces.push_back(python_slice(x, axis, start, end, 1));
-    start = end;
-  }
-  return pieces;
+  return split_into_chunks(call.tensor("self"), cut_axis(call), call.size("chunks"));
 }
 
 Tensors split_along(const Call& call, int axis) {
@@ -198,16 +82,6 @@ Tensors split_by_tensor(const Call& call) {
   return split_at(call.tensor("self"), cut_axis(call), positions);
 }
 
-Tensors unbind(const Call& call) {
-  const Tensor x = call.tensor("self");
-  const int axis = cut_axis(call);
-  Tensors pieces;
-  for (int64_t at = 0, count = piece_count(call.builder(), x.size(axis)); at < count; ++at) {
-    pieces.push_back(pick(x, axis, at));
-  }
-  return pieces;
-}
-
 void add_splitting(Registry& registry) {
   // PyTorch's schemas hide that the `unsafe_` forms give views too.
   for (const char* prefix : {"", "unsafe_"}) {
@@ -220,7 +94,8 @@ void add_splitting(Registry& registry) {
   }
   registry.add("split.sizes(Tensor(a -> *) self, SymInt[] split_size, int dim=0) -> Tensor(a)[]",
                split_by_sizes);
-  registry.add("unbind.int(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]", unbind);
+  registry.add("unbind.int(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]",
+               [](const Call& call) { return unstacked(call.tensor("self"), cut_axis(call)); });
   registry.add({"tensor_split.sections(Tensor(a -> *) self, SymInt sections, int dim=0) -> Tensor(a)[]",
                 "tensor_split.indices(Tensor(a -> *) self, SymInt[] indices, int dim=0) -> Tensor(a)[]"},
                [](const Call& call) { return split_along(call, cut_axis(call)); });

@@ -1,0 +1,117 @@
+#include "compiler/ops/images/convolutions.h"
+
+#include "compiler/ops/checks.h"
+#include "compiler/ops/composites/convolution.h"
+#include "compiler/ops/images/patches.h"
+#include "compiler/ops/subscripts.h"
+
+namespace ingot {
+namespace {
+
+Shape transposed_space(Tensor x, const Slides& slides, const Exprs& extra) {
+  Shape space = extra;
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
+    const Slide& slide = slides[axis];
+    space[axis] = space[axis] + (x.size(axis + 2) - 1) * slide.stride + slide.reach() - 2 * slide.padding;
+    x.builder().require(space[axis] > 0,
+                        {"the transposed convolution's output would have size {}", {space[axis]}});
+  }
+  return space;
+}
+
+Expr per_group(Builder& builder, Expr channels, int64_t groups) {
+  builder.require(channels % groups == 0, {"{} channels do not divide into {} groups", {channels, groups}});
+  return builder.simplify(channels / groups);
+}
+
+// The gradient of the weight of a plain convolution of `x`, whose result has the gradient `y`.
+Tensor weight_gradient(Tensor x, Tensor y, const ConvolutionLayer& layer) {
+  Builder& builder = x.builder();
+  const Shape shape = layer.weight.shape();
+  const int64_t groups = layer.groups;
+  const Shape taps = last_of(shape, x.rank() - 2);
+  const Shape windows = last_of(y.shape(), x.rank() - 2);
+  const auto by_group = [&](Tensor t, Expr rows) {  // [groups, rows, batch * windows]
+    const Tensor split = reshape(t, {x.size(0), groups, rows, product(windows)});
+    return reshape(move_axis(split, 0, 2), {groups, rows, x.size(0) * product(windows)});
+  };
+  const Tensor columns = by_group(patches_of(x, layer.slides, windows), shape[1] * product(taps));
+  return reshape(batched_matmul(by_group(y, per_group(builder, shape[0], groups)), transpose(columns, 1, 2)),
+                 shape);
+}
+
+Tensor bias_gradient(Tensor y) {
+  return reduce(Reducer::sum, reshape(y, {y.size(0), y.size(1), product(last_of(y.shape(), y.rank() - 2))}),
+                {0, 2}, KeepDim::no);
+}
+
+}  // namespace
+
+Tensor convolution_of(Tensor x, const ConvolutionLayer& layer) {
+  Builder& builder = x.builder();
+  Window window;
+  for (const Slide& slide : layer.slides) {
+    window.stride.push_back(builder.require_static(slide.stride, "a convolution's stride"));
+    window.dilation.push_back(builder.require_static(slide.dilation, "a convolution's dilation"));
+    window.padding_before.push_back(layer.pads_evenly ? (slide.reach() - 1) / 2 : slide.padding);
+    window.padding_after.push_back(layer.pads_evenly ? slide.reach() / 2 : slide.padding);
+  }
+  return convolve({x, layer.weight, layer.bias, window, layer.groups});
+}
+
+Tensor transposed_convolution_of(Tensor x, const ConvolutionLayer& layer, const Exprs& extra) {
+  const Tensor sums = convolve_transposed(x, layer, transposed_space(x, layer.slides, extra));
+  if (layer.bias)
+    require_same_shape(x.builder(), layer.bias->shape(), {sums.size(1)},
+                       "the numbers of biases and of filters");
+  return with_filter_bias(sums, layer.bias, x.dtype());
+}
+
+// A pointwise convolution multiplies each input position by every tap; the products are then added where
+// they fall in `space`. Nothing is spent on the zeros between strides.
+Tensor convolve_transposed(Tensor x, const ConvolutionLayer& layer, const Shape& space) {
+  Builder& builder = x.builder();
+  const Tensor weight = layer.weight;
+  const int64_t groups = layer.groups;
+  const int rank = x.rank() - 2;
+  const Shape taps = last_of(weight.shape(), rank);
+  const Expr inputs = per_group(builder, weight.size(0), groups);
+  const Expr outputs = weight.size(1);
+  const Shape filters = joined(inserted(taps, 0, groups), {outputs});
+  const Tensor pointwise =
+      view(weight, joined({product(filters), inputs}, Shape(rank, Expr(1))), [&](const Index& i) {
+        const Index filter = unflatten_index(i[0], filters);
+        return joined({filter.front() * inputs + i[1], filter.back()},
+                      last_of(first_of(filter, rank + 1), rank));
+      });
+  const std::vector<int64_t> ones(rank, 1);
+  const Exprs none(rank, Expr(0));
+  const Tensor products = convolve({x, pointwise, {}, {ones, ones, none, none}, groups}, Rounding::none);
+  return overlap_add(builder, joined({x.size(0), outputs * groups}, space), layer.slides,
+                     last_of(x.shape(), rank),
+                     [&](const Index& leading, const Index& tap, const Index& window) {
+                       const Expr group = groups == 1 ? 0 : leading[1] / outputs;
+                       const Expr output = groups == 1 ? leading[1] : leading[1] % outputs;
+                       const Expr filter = flatten_index(joined(inserted(tap, 0, group), {output}), filters);
+                       return products.at(joined({leading[0], filter}, window));
+                     });
+}
+
+Tensors convolution_gradients(Tensor y, Tensor x, const ConvolutionLayer& layer) {
+  const Tensor of_bias = bias_gradient(y);
+  return {cast(convolve_transposed(y, layer, last_of(x.shape(), x.rank() - 2)), x.dtype()),
+          weight_gradient(x, y, layer), of_bias};
+}
+
+Tensors transposed_convolution_gradients(Tensor y, Tensor x, ConvolutionLayer layer) {
+  const Tensor of_bias = bias_gradient(y);
+  layer.bias.reset();
+  // A dilated convolution's output padding can leave room for more windows than `x` has positions.
+  const Tensor wider = convolution_of(y, layer);
+  Exprs excess;
+  for (int axis = 0; axis < x.rank(); ++axis) excess.push_back(x.size(axis) - wider.size(axis));
+  return {pad(wider, Exprs(x.rank(), Expr(0)), excess, integer(0, x.dtype())), weight_gradient(y, x, layer),
+          of_bias};
+}
+
+}  // namespace ingot

@@ -1,0 +1,207 @@
+#include "compiler/ops/images/pooling.h"
+
+#include "compiler/ops/checks.h"
+#include "compiler/ops/subscripts.h"
+#include "compiler/ops/tensors.h"
+
+namespace ingot {
+namespace {
+
+// The windows along one axis.
+struct Windows {
+  Expr count, most_taps;
+  std::function<Expr(Expr window)> taps;
+  std::function<Expr(Expr window, Expr tap)> position;
+  bool may_overhang = false;
+};
+
+// Windows over the last axes of `x`.
+struct Pool {
+  Tensor x;
+  std::vector<Windows> axes = {};
+
+  int rank() const { return static_cast<int>(axes.size()); }
+  int leading() const { return x.rank() - rank(); }
+
+  Shape taps(const Index& i) const {
+    Shape taps;
+    for (int axis = 0; axis < rank(); ++axis) taps.push_back(axes[axis].taps(i[leading() + axis]));
+    return taps;
+  }
+
+  Shape shape() const {
+    Shape shape = first_of(x.shape(), leading());
+    for (const Windows& windows : axes) shape.push_back(windows.count);
+    return shape;
+  }
+
+  // The element of `x` under a tap, and whether there is one.
+  std::pair<Index, Expr> locate(Index window, const Index& tap) const {
+    Expr is_inside = boolean(true);
+    for (int axis = 0; axis < rank(); ++axis) {
+      Expr& position = window[leading() + axis];
+      position = axes[axis].position(position, tap[axis]);
+      if (axes[axis].may_overhang)
+        is_inside = is_inside && position >= 0 && position < x.size(leading() + axis);
+    }
+    return {window, is_inside};
+  }
+
+  // Folds `term` of each element that lies in the window and in `x`.
+  Tensor fold(Reducer reducer,
+              const std::function<Expr(const Index& window, const Index& source)>& term) const {
+    return x.builder().reduce_ragged(
+        reducer, shape(), [&](const Index& i) { return taps(i); },
+        [&](const Index& i, const Index& tap) {
+          const auto [source, is_inside] = locate(i, tap);
+          const Expr value = term(i, source);
+          return when(is_inside, value, identity_of(reducer, value.dtype()));
+        });
+  }
+};
+
+void require_poolable(Tensor x, int rank, bool may_be_empty = false) {
+  expect_rank(x, rank, any_rank, "input");
+  for (const Expr size : last_of(x.shape(), may_be_empty ? 0 : rank)) {
+    x.builder().require(size > 0, {"cannot pool over an empty dimension"});
+  }
+}
+
+Pool sliding_pool(Tensor x, const Pooling& pooling) {
+  const auto& [slides, rounds_up] = pooling;
+  const int rank = static_cast<int>(slides.size());
+  require_poolable(x, rank);
+  Pool pool{x};
+  for (int axis = 0; axis < rank; ++axis) {
+    const Slide slide = slides[axis];
+    pool.axes.push_back({.count = slide.count(x.builder(), x.size(axis - rank), rounds_up),
+                         .most_taps = slide.size,
+                         .taps = [slide](Expr) { return slide.size; },
+                         .position = [slide](Expr window, Expr tap) { return slide.position(window, tap); },
+                         .may_overhang = rounds_up || !slide.padding.is(0)});
+  }
+  return pool;
+}
+
+Pool adaptive_pool(Tensor x, const Shape& counts, Reducer reducer) {
+  Builder& builder = x.builder();
+  const int rank = static_cast<int>(counts.size());
+  // A global average is a mean, which is NaN for no elements.
+  require_poolable(x, rank, reducer == Reducer::sum && product(counts).is(1));
+  Pool pool{x};
+  for (int axis = 0; axis < rank; ++axis) {
+    const Expr size = x.size(axis - rank);
+    const Expr parts = builder.simplify(max(counts[axis], 1));
+    const bool divides = builder.proves(size % parts == 0);
+    const auto start = [=](Expr window) { return divides ? window * (size / parts) : window * size / parts; };
+    pool.axes.push_back({.count = counts[axis],
+                         .most_taps = size / parts + (divides ? 0 : 2),
+                         .taps =
+                             [=](Expr window) {
+                               return divides ? size / parts
+                                              : ceil_div((window + 1) * size, parts) - start(window);
+                             },
+                         .position = [=](Expr window, Expr tap) { return start(window) + tap; }});
+  }
+  return pool;
+}
+
+Tensor maxima(const Pool& pool) {
+  return pool.fold(Reducer::max, [&](const Index&, const Index& source) { return pool.x.at(source); });
+}
+
+Tensors maxima_with_indices(const Pool& pool) {
+  const Tensor values = maxima(pool);
+  // A NaN's key is its position's complement, so that the smallest key is the one wanted.
+  const Tensor keys = pool.fold(Reducer::min, [&](const Index& window, const Index& source) {
+    const Expr value = pool.x.at(source);
+    const Expr position =
+        cast(flatten_index(last_of(source, pool.rank()), last_of(pool.x.shape(), pool.rank())), DType::i64);
+    return select(is_nan(value), -1 - position,
+                  select(value == values.at(window), position, highest_value(DType::i64)));
+  });
+  return {values, elementwise(keys, [](Expr key) { return select(key < 0, -1 - key, key); })};
+}
+
+// The gradient of `averages`: each window's is shared among its elements.
+Tensor spread(const Pool& pool, const Element& divisor, Tensor gradient) {
+  Builder& builder = pool.x.builder();
+  require_same_shape(builder, gradient.shape(), pool.shape(), "the sizes of the gradient and of the result");
+  const DType wide = compute_type(gradient.dtype());
+  Shape domain = pool.shape();
+  for (const Windows& windows : pool.axes) domain.push_back(windows.most_taps);
+  const Tensor sums =
+      builder.scatter(zeros(builder, pool.x.shape(), wide), domain, {Reducer::sum}, [&](const Index& i) {
+        const Index window = first_of(i, pool.x.rank());
+        const Index tap = last_of(i, pool.rank());
+        auto [source, exists] = pool.locate(window, tap);
+        for (int axis = 0; axis < pool.rank(); ++axis) exists = exists && tap[axis] < pool.taps(window)[axis];
+        return Write{source, cast(gradient.at(window), wide) / cast(divisor(window), wide), exists};
+      });
+  return cast(sums, gradient.dtype());
+}
+
+Tensor averages(const Pool& pool, const Element& divisor) {
+  const DType type = pool.x.dtype();
+  const DType wide = is_float(type) ? compute_type(type) : DType::i64;
+  const Tensor sums = pool.fold(
+      Reducer::sum, [&](const Index&, const Index& source) { return cast(pool.x.at(source), wide); });
+  return pool.x.builder().map(sums.shape(), [&](const Index& i) {
+    return cast(apply(Op::div, {sums.at(i), cast(divisor(i), wide)}), type);
+  });
+}
+
+// The result refers to the arguments, as does that of `tap_counts`.
+Element divisors(const Pool& pool, const Pooling& pooling, const Divisor& divisor) {
+  expect(divisor.fixed != 0, "the divisor must not be zero");
+  return [&](const Index& i) -> Expr {
+    if (divisor.fixed) return *divisor.fixed;
+    Exprs counted = pool.taps(i);
+    for (int axis = 0; axis < pool.rank(); ++axis) {
+      const Slide& slide = pooling.slides[axis];
+      if (!pooling.rounds_up && (divisor.counts_padding || slide.padding.is(0))) continue;
+      const Expr margin = divisor.counts_padding ? slide.padding : 0;
+      const Expr start = slide.position(i[pool.leading() + axis], 0);
+      counted[axis] = min(start + slide.size, pool.x.size(axis - pool.rank()) + margin) - max(start, -margin);
+    }
+    return product(counted);
+  };
+}
+
+Element tap_counts(const Pool& pool) {
+  return [&](const Index& i) { return product(pool.taps(i)); };
+}
+
+}  // namespace
+
+Tensor max_pool(Tensor x, const Pooling& pooling) { return maxima(sliding_pool(x, pooling)); }
+
+Tensors max_pool_with_indices(Tensor x, const Pooling& pooling) {
+  return maxima_with_indices(sliding_pool(x, pooling));
+}
+
+Tensor average_pool(Tensor x, const Pooling& pooling, const Divisor& divisor) {
+  const Pool pool = sliding_pool(x, pooling);
+  return averages(pool, divisors(pool, pooling, divisor));
+}
+
+Tensor average_pool_gradient(Tensor gradient, Tensor x, const Pooling& pooling, const Divisor& divisor) {
+  const Pool pool = sliding_pool(x, pooling);
+  return spread(pool, divisors(pool, pooling, divisor), gradient);
+}
+
+Tensors adaptive_max_pool(Tensor x, const Shape& counts) {
+  return maxima_with_indices(adaptive_pool(x, counts, Reducer::max));
+}
+
+Tensor adaptive_average_pool(Tensor x, const Shape& counts) {
+  const Pool pool = adaptive_pool(x, counts, Reducer::sum);
+  return averages(pool, tap_counts(pool));
+}
+
+Tensor adaptive_average_pool_gradient(Tensor gradient, Tensor x, int rank) {
+  const Pool pool = adaptive_pool(x, last_of(with_rank(gradient, rank).shape(), rank), Reducer::sum);
+  return spread(pool, tap_counts(pool), gradient);
+}
+
+}  // namespace ingot

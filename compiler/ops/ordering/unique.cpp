@@ -1,0 +1,62 @@
+#include "compiler/ops/ordering/unique.h"
+
+#include "compiler/ops/composites/scan.h"
+#include "compiler/ops/composites/sort.h"
+#include "compiler/ops/subscripts.h"
+#include "compiler/ops/tensors.h"
+
+namespace ingot {
+namespace {
+
+// The order that sorts a matrix's rows: a stable sort by each column, from the last to the first.
+Tensor row_order(Tensor rows) {
+  Builder& builder = rows.builder();
+  const Expr count = rows.size(0);
+  if (rows.size(1).is(1)) return argsort(pick(rows, 1, 0), false, count);
+  const auto has_columns = [&](const Tensors& state) { return builder.item(state[1], "columns_left") > 0; };
+  const auto sort_by_column = [&](const Tensors& state) {
+    const Tensor column = elementwise(state[1], [](Expr left) { return left - 1; });
+    const Tensor keys = take_at(take_at(rows, 1, column), 0, state[0]);
+    return Tensors{take_at(state[0], 0, argsort(keys, false, count)), column};
+  };
+  return builder
+      .loop({iota(builder, count), full(builder, {}, cast(rows.size(1), DType::i64))}, has_columns,
+            sort_by_column)
+      .front();
+}
+
+}  // namespace
+
+UniqueSlices unique(Tensor input, const UniqueOptions& options) {
+  Builder& builder = input.builder();
+  const bool is_whole = !options.axis;
+  const Tensor x = is_whole ? flattened(input) : with_rank(input, 1);
+  const int axis = options.axis.value_or(0);
+  const Expr count = x.size(axis);
+  const Tensor rows = reshape(move_axis(x, axis, 0), {count, product(without(x.shape(), axis))});
+  const Tensor order = options.among == Among::all ? row_order(rows) : iota(builder, count);
+  const Tensor sorted = take_at(rows, 0, order);
+  const Tensor differs =
+      builder.reduce(Reducer::max, {count}, {rows.size(1)}, [&](const Index& i, const Index& column) {
+        return sorted.at({i[0], column[0]}) != sorted.at({max(i[0] - 1, 0), column[0]});
+      });
+  const Tensor is_first = builder.map({count}, [&](const Index& i) { return i[0] == 0 || differs.at(i); });
+  const Tensor starts = true_positions(is_first);
+
+  UniqueSlices results{take_at(x, axis, take_at(order, 0, starts))};
+  if (options.wants_inverse) {
+    const Tensor seen = scan(Reducer::sum, cast(is_first, DType::i64));
+    const Tensor inverse =
+        builder.scatter(zeros(builder, {count}, DType::i64), {count}, {.is_unique = true},
+                        [&](const Index& i) { return Write{{trusted(order.at(i), count)}, seen.at(i) - 1}; });
+    results.inverse = is_whole ? reshape(inverse, input.shape()) : inverse;
+  }
+  if (options.wants_counts) {
+    results.counts = builder.map(starts.shape(), [&](const Index& i) {
+      return when(i[0] + 1 < starts.size(0), starts.at({i[0] + 1}), cast(count, DType::i64)) - starts.at(i);
+    });
+  }
+  return results;
+}
+
+}  // namespace ingot
