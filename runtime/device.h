@@ -27,7 +27,8 @@ struct Device {
   i32 type;              // INGOT_DEVICE_*
   i32 tensor_alignment;  // What kernels assume of a tensor's address, beyond its element's alignment.
 
-  // Optional. On entry Model::weights is in host memory. A failed open is not followed by a close.
+  // Optional. On entry Model::weights is in host memory, and with external weights it stays there. A failed
+  // open leaves Model::device_data null, and is not followed by a close.
   bool (*open_model)(Model& model, Report& report);
   void (*close_model)(Model& model);
   bool (*open_context)(Context& context);
@@ -41,6 +42,8 @@ struct Device {
   void (*leave)(Context& context);
 
   // Optional, and only between those two.
+  bool (*submit)(
+      Context& context);  // Hands the work so far to the stream, and fails if one of its checks does.
   bool (*synchronize)(Context& context);
   bool (*use_state)(Context& context, const State& state);  // Orders the work behind the state's last use.
 

@@ -81,16 +81,8 @@ bool set_up(Model& model, const IngotModelOptions* options, Report& report) {
   madvise(const_cast<char*>(model.weights), model.weights_bytes, MADV_HUGEPAGE);
   model.device = ingot_program.device != nullptr ? ingot_program.device : &host_device;
   return choose_code(model, report) && bind_operators(model, report) &&
-         load_external_weights(model, report) &&
-         (model.device->open_model == nullptr || model.device->open_model(model, report));
-}
-
-void free_model(Model* model) {
-  release(*model, model->own_weights, model->weights_bytes);
-  model->pool.close();
-  free(model->operators);
-  free(static_cast<void*>(model->runs));
-  free(model);
+         (model.device->open_model == nullptr || model.device->open_model(model, report)) &&
+         load_external_weights(model, report);
 }
 
 }  // namespace
@@ -102,14 +94,18 @@ Model* create_model(const IngotModelOptions* options, Report& report) {
     return nullptr;
   }
   if (set_up(*model, options, report)) return model;
-  free_model(model);
+  destroy_model(model);
   return nullptr;
 }
 
 void destroy_model(Model* model) {
   if (model == nullptr) return;
-  if (model->device->close_model != nullptr) model->device->close_model(*model);
-  free_model(model);
+  release(*model, model->own_weights, model->weights_bytes);
+  if (model->device_data != nullptr) model->device->close_model(*model);
+  model->pool.close();
+  free(model->operators);
+  free(static_cast<void*>(model->runs));
+  free(model);
 }
 
 void* allocate(const Model& model, i64 bytes) {

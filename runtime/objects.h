@@ -16,6 +16,7 @@ struct Model {
   IngotModelOptions options;  // With `threads` resolved.
   const Device* device;
   void* device_data;  // The device's own.
+  void* own_stream;   // For the runtime's own work, where the device has streams.
   const char* weights;
   i64 weights_bytes;
   char* own_weights;         // What `weights` points to, if they are external.

@@ -7,14 +7,12 @@
 namespace ingot::rt {
 namespace {
 
-IngotTensor host_tensor(const void* data, Type type, int rank, const i64* sizes) {
-  return {const_cast<void*>(data),
-          {INGOT_DEVICE_CPU, 0},
-          rank,
-          data_type_of(type),
-          const_cast<i64*>(sizes),
-          nullptr,
-          0};
+IngotTensor describe(const Model& model, const OperatorTensor& tensor, bool is_on_host) {
+  const Leaf leaf{
+      .name = "", .type = tensor.type, .rank = tensor.rank, .is_mutated = false, .is_scalar = is_on_host};
+  IngotTensor description = describe_leaf(model, leaf, tensor.sizes);
+  description.data = const_cast<void*>(tensor.data);
+  return description;
 }
 
 const IngotOperator* find_operator(const IngotOperator* operators, size_t count, const char* name) {
@@ -43,22 +41,22 @@ bool bind_operators(Model& model, Report& report) {
 
 bool call_operator(Call* call, const OperatorCall& site) {
   Context& context = *static_cast<Context*>(call);
-  const auto described = [](const OperatorTensor& tensor) {
-    return host_tensor(tensor.data, tensor.type, tensor.rank, tensor.sizes);
-  };
+  const Model& model = *context.model;
+  if (model.device->submit != nullptr && !model.device->submit(context)) return false;
   auto* arguments =
       static_cast<IngotArgument*>(__builtin_alloca(site.argument_count * sizeof(IngotArgument)));
   auto* outputs = static_cast<IngotTensor*>(__builtin_alloca(site.output_count * sizeof(IngotTensor)));
   for (int index = 0; index < site.argument_count; ++index) {
     const OperatorArgument& given = site.arguments[index];
-    arguments[index] = {given.name, given.kind, given.item_count, described(given.value)};
+    arguments[index] = {given.name, given.kind, given.item_count,
+                        describe(model, given.value, given.kind != INGOT_ARGUMENT_TENSOR)};
   }
-  for (int index = 0; index < site.output_count; ++index) outputs[index] = described(site.outputs[index]);
+  for (int index = 0; index < site.output_count; ++index)
+    outputs[index] = describe(model, site.outputs[index], false);
   char message[1024] = "";
-  const IngotOperatorCall request{sizeof request,    arguments, outputs,       site.argument_count,
-                                  site.output_count, message,   sizeof message};
-  const IngotOperator& bound =
-      *find_operator(context.model->operators, ingot_program.operator_count, site.name);
+  const IngotOperatorCall request{sizeof request,    arguments, outputs,        site.argument_count,
+                                  site.output_count, message,   sizeof message, context.stream};
+  const IngotOperator& bound = *find_operator(model.operators, ingot_program.operator_count, site.name);
   if (bound.run(bound.user, &request) == INGOT_OK) return true;
   message[sizeof message - 1] = '\0';
   return context.report.fail(INGOT_REFUSED, "%s failed: %s", site.name, message);

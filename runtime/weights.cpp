@@ -99,20 +99,47 @@ bool find_inputs(Given given, IngotTensor* inputs, Report& report) {
   return check_names(given, inputs, report);
 }
 
-// The model's weights become what is prepared, followed by what the library holds.
-bool run_preparation(Model& model, const IngotTensor* inputs, Report& report) {
-  const i64 prepared_bytes = ingot_program.external_weights->prepared_bytes;
-  const i64 bytes = prepared_bytes + model.weights_bytes + 1;  // Never 0, for the allocator.
-  model.own_weights = static_cast<char*>(allocate(model, bytes));
-  if (model.own_weights == nullptr)
-    return report.fail(INGOT_OUT_OF_MEMORY, "cannot allocate %ld bytes of weights", bytes);
-  memcpy(model.own_weights + prepared_bytes, model.weights, model.weights_bytes);
-  model.weights = model.own_weights;
-  model.weights_bytes = bytes;
+bool upload(Context& context, void* to, const void* from, i64 bytes) {
+  return bytes == 0 ||
+         on_device(context, [&] { context.model->device->copy(context, to, from, bytes); }) == INGOT_OK;
+}
 
-  Context* context = create_context(model, nullptr, report);
-  if (context == nullptr) return false;
-  context->is_preparing = true;
+// The preparation's inputs, where a device with memory of its own reads them.
+class Uploads {
+ public:
+  explicit Uploads(const Model& model) : model_(model) {}
+  Uploads(const Uploads&) = delete;
+  Uploads& operator=(const Uploads&) = delete;
+  ~Uploads() { release(model_, memory_, bytes_); }
+
+  bool move_to_device(Context& context, IngotTensor* inputs) {
+    if (model_.device->type == INGOT_DEVICE_CPU) return true;
+    const IngotTensor* end = inputs + preparing_entry().input_count;
+    for (const IngotTensor* input = inputs; input != end; ++input) bytes_ += room_for(*input);
+    memory_ = static_cast<char*>(allocate(model_, bytes_));
+    if (memory_ == nullptr)
+      return context.report.fail(INGOT_OUT_OF_MEMORY, "cannot allocate %ld bytes for them as they are given",
+                                 bytes_);
+    char* place = memory_;
+    for (IngotTensor* input = inputs; input != end; place += room_for(*input++)) {
+      if (!upload(context, place, address_of(*input), dense_bytes(*input))) return false;
+      input->data = place;
+      input->byte_offset = 0;
+      input->device = {model_.device->type, model_.options.device_id};
+    }
+    return true;
+  }
+
+ private:
+  static i64 room_for(const IngotTensor& input) { return (dense_bytes(input) + 255) / 256 * 256; }
+
+  const Model& model_;
+  char* memory_ = nullptr;
+  i64 bytes_ = 1;  // Never 0, for the allocator.
+};
+
+bool call_preparation(Context& context, const IngotTensor* inputs) {
+  context.is_preparing = true;
   IngotCall call{.size = sizeof call,
                  .entry = ingot_program.entry_count,
                  .input_count = preparing_entry().input_count,
@@ -121,11 +148,31 @@ bool run_preparation(Model& model, const IngotTensor* inputs, Report& report) {
                             size_t /*bytes*/) -> void* {
     return static_cast<char*>(weights) + ingot_program.external_weights->output_offsets[index];
   };
-  call.allocate_output_user = model.own_weights;
-  const IngotStatus status = run_call(*context, &call);
-  if (status != INGOT_OK) report.fail(status, "cannot prepare the weights: %s", context->report.text());
+  call.allocate_output_user = context.model->own_weights;
+  const auto wait = context.model->device->wait;
+  return run_call(context, &call) == INGOT_OK && (wait == nullptr || wait(context));
+}
+
+// The model's weights become what is prepared, followed by what the library holds.
+bool run_preparation(Model& model, IngotTensor* inputs, Report& report) {
+  const char* held = model.weights;
+  const i64 held_bytes = model.weights_bytes;
+  const i64 prepared_bytes = ingot_program.external_weights->prepared_bytes;
+  model.weights_bytes = prepared_bytes + held_bytes + 1;  // Never 0, for the allocator.
+  model.weights = model.own_weights = static_cast<char*>(allocate(model, model.weights_bytes));
+  if (model.own_weights == nullptr)
+    return report.fail(INGOT_OUT_OF_MEMORY, "cannot allocate %ld bytes of weights", model.weights_bytes);
+
+  Uploads uploads(model);  // It outlives the context, whose end waits for the device.
+  Context* context = create_context(model, nullptr, report);
+  if (context == nullptr) return false;
+  context->stream = model.own_stream;
+  const bool is_prepared = upload(*context, model.own_weights + prepared_bytes, held, held_bytes) &&
+                           uploads.move_to_device(*context, inputs) && call_preparation(*context, inputs);
+  if (!is_prepared)
+    report.fail(context->report.status(), "cannot prepare the weights: %s", context->report.text());
   destroy_context(context);
-  return status == INGOT_OK;
+  return is_prepared;
 }
 
 bool prepare_from(Model& model, Given given, Report& report) {

@@ -115,16 +115,6 @@ Library build(const std::vector<Source>& sources, Target& target, const CompileO
   return library;
 }
 
-std::unique_ptr<Target> target_for(const CompileOptions& options, Audience audience = Audience::anyone) {
-  if (options.target.device == "cuda" && options.has_external_weights) {
-    throw UserError("external weights work only with --device cpu; a CUDA library holds its weights");
-  }
-  if (options.target.device == "cuda" && !options.custom_operators.empty()) {
-    throw UserError("custom operators work only with --device cpu");
-  }
-  return make_target(options.target, audience);
-}
-
 }  // namespace
 
 void emit_source(const CompileOptions& options, const std::string& name, const std::string& text) {
@@ -137,7 +127,7 @@ void emit_source(const CompileOptions& options, const std::string& name, const s
 
 void compile_to_file(const std::vector<Source>& sources, const CompileOptions& options,
                      const std::string& output_path) {
-  const auto target = target_for(options);
+  const auto target = make_target(options.target);
   const Library library = build(sources, *target, options, Wanted::everything);
   options.begin_stage("compiling");
   const toolchain::Code code = compile(library, *target, options);
@@ -146,7 +136,7 @@ void compile_to_file(const std::vector<Source>& sources, const CompileOptions& o
 }
 
 std::string signature_of(const std::vector<Source>& sources, const CompileOptions& options) {
-  return build(sources, *target_for(options), options, Wanted::signature).signature;
+  return build(sources, *make_target(options.target), options, Wanted::signature).signature;
 }
 
 struct LoadedProgram::Parts {
@@ -154,7 +144,7 @@ struct LoadedProgram::Parts {
 };
 
 LoadedProgram::LoadedProgram(const std::vector<Source>& sources, const CompileOptions& options) {
-  const auto target = target_for(options, Audience::this_process);
+  const auto target = make_target(options.target, Audience::this_process);
   const Library library = build(sources, *target, options, Wanted::everything);
   options.begin_stage("compiling");
   parts_ = std::make_unique<Parts>(

@@ -81,10 +81,6 @@ class Builder {
   // Requires equality, and returns the simpler of the two.
   Expr require_equal(Expr a, Expr b, std::string_view what);
 
-  // Broadcasting stretches these sizes whenever they are 1. Any other must do as it did at the example.
-  void set_stretchable(Exprs sizes) { stretchable_ = std::move(sizes); }
-  const Exprs& stretchable() const { return stretchable_; }
-
   // `require` for data: see prim::Check. `shown` may be empty.
   void check(const Shape& domain, const Element& condition, const Element& shown, Message why);
 
@@ -142,7 +138,6 @@ class Builder {
 
   Graph& graph_;
   std::deque<Scope> scopes_;
-  Exprs stretchable_;
   std::shared_ptr<const Origin> origin_ = std::make_shared<const Origin>();
 };
 

@@ -63,7 +63,7 @@ bool load_kernels(Gpu& gpu, Report& report) {
 }
 
 bool upload_weights(Model& model, Gpu& gpu, Report& report) {
-  if (model.weights_bytes == 0) return true;
+  if (model.weights_bytes == 0 || ingot_program.external_weights != nullptr) return true;
   const Driver& driver = gpu.driver;
   const char* what = "upload the weights";
   if (!driver.check(driver.cuMemAlloc(&gpu.weights, model.weights_bytes), what, report) ||
@@ -93,7 +93,7 @@ void close_model(Model& model) {
   }
   free(static_cast<void*>(gpu.kernels));
   free(static_cast<void*>(gpu.parts));
-  free(&gpu);
+  free(std::exchange(model.device_data, nullptr));
 }
 
 bool set_up(Model& model, Gpu& gpu, Report& report) {
@@ -114,9 +114,12 @@ bool set_up(Model& model, Gpu& gpu, Report& report) {
 bool open_model(Model& model, Report& report) {
   model.device_data = rt::create_zeroed<Gpu>();
   if (model.device_data == nullptr) return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
-  if (set_up(model, gpu_of(model), report)) return true;
-  close_model(model);
-  return false;
+  if (!set_up(model, gpu_of(model), report)) {
+    close_model(model);
+    return false;
+  }
+  model.own_stream = gpu_of(model).own_stream;
+  return true;
 }
 
 // From the device's pool, because cuMemFree waits for every stream of the process.
@@ -194,6 +197,7 @@ constinit const rt::Device device{.type = INGOT_DEVICE_CUDA,
                                   .close_state = close_state,
                                   .enter = enter,
                                   .leave = leave,
+                                  .submit = [](Context& context) { return flush(session_of(&context)); },
                                   .synchronize = synchronize,
                                   .use_state = use_state,
                                   .wait = wait,

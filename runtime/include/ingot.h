@@ -81,9 +81,9 @@ typedef struct IngotWeight {
 
 enum {
   INGOT_ARGUMENT_NONE = 0,
-  INGOT_ARGUMENT_TENSOR = 1, /* Dense, and not to be written. */
-  INGOT_ARGUMENT_NUMBER = 2, /* `tensor` has rank 0, and is int64, float64 or bool. */
-  INGOT_ARGUMENT_TEXT = 3,   /* `tensor` is the UTF-8 bytes, with no zero after them. */
+  INGOT_ARGUMENT_TENSOR = 1, /* Dense, on the model's device, and not to be written. */
+  INGOT_ARGUMENT_NUMBER = 2, /* `tensor` is on the host, has rank 0, and is int64, float64 or bool. */
+  INGOT_ARGUMENT_TEXT = 3,   /* `tensor` is the UTF-8 bytes on the host, with no zero after them. */
   INGOT_ARGUMENT_LIST = 4    /* The next `item_count` arguments are its items. */
 };
 
@@ -103,6 +103,9 @@ typedef struct IngotOperatorCall {
   int32_t output_count;
   char* message; /* For why it fails. */
   size_t message_capacity;
+  /* On CUDA, the call's stream, which may be capturing. Work enqueued there follows what computes the
+   * arguments and precedes what reads the outputs, so the operator need not wait. */
+  void* stream;
 } IngotOperatorCall;
 
 typedef struct IngotOperator {

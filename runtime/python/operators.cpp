@@ -7,16 +7,23 @@
 namespace ingot::python {
 namespace {
 
-// (memory, shape, (type code, bits, -1)). The memory is valid only during the operator's call.
-Object describe(const IngotTensor& tensor, int access) {
-  const Object shape = shape_of(tensor);
+// A memoryview on the host, and an address on a GPU. It is valid only during the operator's call.
+Object memory_of(const IngotTensor& tensor, int access) {
+  if (tensor.device.device_type == INGOT_DEVICE_CUDA) return own(PyLong_FromVoidPtr(tensor.data));
   Py_ssize_t bytes = tensor.dtype.bits / 8;
   for (int axis = 0; axis < tensor.ndim; ++axis) bytes *= tensor.shape[axis];
   static char nothing = 0;
-  const Object memory =
-      own(PyMemoryView_FromMemory(tensor.data == nullptr ? &nothing : static_cast<char*>(tensor.data),
-                                  tensor.data == nullptr ? 0 : bytes, access));
-  return own(Py_BuildValue("OO(iii)", memory.get(), shape.get(), tensor.dtype.code, tensor.dtype.bits, -1));
+  return own(PyMemoryView_FromMemory(tensor.data == nullptr ? &nothing : static_cast<char*>(tensor.data),
+                                     tensor.data == nullptr ? 0 : bytes, access));
+}
+
+// (memory, shape, (type code, bits, CUDA device or -1))
+Object describe(const IngotTensor& tensor, int access) {
+  const Object shape = shape_of(tensor);
+  const Object memory = memory_of(tensor, access);
+  const int device = tensor.device.device_type == INGOT_DEVICE_CUDA ? tensor.device.device_id : -1;
+  return own(
+      Py_BuildValue("OO(iii)", memory.get(), shape.get(), tensor.dtype.code, tensor.dtype.bits, device));
 }
 
 void call_function(PyObject* function, const IngotOperatorCall& call) {

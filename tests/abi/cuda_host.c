@@ -94,13 +94,39 @@ static void test_a_large_batch_is_multiplied_in_parts(void) {
   CHECK(mock_counts.products == 140000);
 }
 
+static int operator_calls, launches_before;
+
+static IngotStatus run_operator(void* user, const IngotOperatorCall* call) {
+  const IngotTensor *x = &call->arguments[0].tensor, *gain = &call->arguments[2].tensor;
+  CHECK(x->device.device_type == INGOT_DEVICE_CUDA &&
+        call->outputs[0].device.device_type == INGOT_DEVICE_CUDA);
+  CHECK(gain->device.device_type == INGOT_DEVICE_CPU && *(const double*)gain->data == 0.5);
+  (void)user;
+  CHECK(mock_counts.launches > launches_before); /* What computes x is on the stream. */
+  const CUlaunchConfig config = {.hStream = call->stream};
+  ++operator_calls;
+  return cuLaunchKernelEx(&config, NULL, NULL, NULL);
+}
+
+static void test_an_operator_joins_the_calls_stream(void) {
+  for (int turn = 0; turn < 3; ++turn) {
+    launches_before = mock_counts.launches;
+    call_on(context, new_stream(), 10);
+  }
+  CHECK(operator_calls == 3);
+}
+
 int main(int count, char** arguments) {
+  const IngotOperator stretch = {"sample::stretch", run_operator, NULL};
+  const IngotModelOptions options = {
+      .size = sizeof options, .weights_path = getenv("WEIGHTS"), .operators = &stretch, .operator_count = 1};
   char message[512];
   IngotApiFunction query;
   CHECK(count == 3 && (loaded.handle = dlopen(arguments[1], RTLD_NOW)) != NULL);
   *(void**)&query = dlsym(loaded.handle, "ingot_api");
   api = loaded.api = query(INGOT_ABI_VERSION);
-  if (api->model_create(NULL, &loaded.model, message, sizeof message) != INGOT_OK) return puts(message) < 0;
+  if (api->model_create(&options, &loaded.model, message, sizeof message) != INGOT_OK)
+    return puts(message) < 0;
   context = create_context(loaded, NULL);
   CHECK(api->state_create(context, &state) == INGOT_OK);
 #define RUN(name) \
@@ -110,6 +136,7 @@ int main(int count, char** arguments) {
   RUN(captured_memory_lasts_as_long_as_the_graph);
   RUN(workspace_is_given_back);
   RUN(a_state_orders_two_contexts);
+  RUN(an_operator_joins_the_calls_stream);
   RUN(a_large_batch_is_multiplied_in_parts);
   api->state_destroy(state);
   api->context_destroy(context);

@@ -52,6 +52,7 @@ AT(IngotOperatorCall, argument_count, 24);
 AT(IngotOperatorCall, output_count, 28);
 AT(IngotOperatorCall, message, 32);
 AT(IngotOperatorCall, message_capacity, 40);
+AT(IngotOperatorCall, stream, 48);
 
 AT(IngotContextOptions, size, 0);
 AT(IngotContextOptions, memory_limit, 8);

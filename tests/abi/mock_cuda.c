@@ -31,7 +31,7 @@ MockCounts mock_counts;
 static struct CUstream_st default_stream;
 static __thread struct CUstream_st per_thread_stream;
 static __thread CUcontext current, outer;
-static int launched, host_follows;
+static int host_follows;
 static Allocation allocations[1000];
 static int allocation_count;
 static CUhostFn destructors[10];
@@ -53,8 +53,8 @@ static CUresult launch(CUstream handle) {
   CUstream stream = stream_of(handle);
   if (stream->capture != 0) return CUDA_SUCCESS;
   CHECK(!stream->is_green);
-  CHECK(stream->follows == launched || host_follows == launched);
-  return follow(&stream->follows, ++launched);
+  CHECK(stream->follows == mock_counts.launches || host_follows == mock_counts.launches);
+  return follow(&stream->follows, ++mock_counts.launches);
 }
 
 static Allocation* allocation_at(CUdeviceptr address) {
@@ -173,7 +173,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
-  CHECK(host_follows == launched);
+  CHECK(host_follows == mock_counts.launches);
   return cuMemFree(address);
 }
 

@@ -6,6 +6,7 @@
 
 typedef struct {
   size_t bytes; /* Allocated now. */
+  int launches; /* Of kernels and graphs. */
   int replays;
   int captured_addresses;
   int products; /* Of single matrices, that cuBLASLt was asked for. */

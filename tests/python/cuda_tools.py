@@ -7,7 +7,13 @@ import pytest
 import torch
 
 has_gpu = torch.cuda.is_available()
-needs_gpu = pytest.mark.skipif(not has_gpu, reason="compiled, but not run: there is no GPU")
+NOT_RUN = "compiled, but not run: there is no GPU"
+needs_gpu = pytest.mark.skipif(not has_gpu, reason=NOT_RUN)
+
+
+def skip_without_gpu():
+    if not has_gpu:
+        pytest.skip(NOT_RUN)
 
 
 def compile_for_cuda(source, path, *flags, **options):

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.export import Dim, export
+from safetensors.torch import save_file
+from torch.export import export
 
 from cuda_tools import compile_for_cuda, cuda_library
 from programs import Function
 from test_c_abi import HOSTS, ROOT, build_host, run
+from test_host_supplied import ROWS
 
 SITE = "lib/python3.12/site-packages"
 
@@ -30,9 +32,9 @@ class Squares(torch.nn.Module):
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
     modules = {"scans": Function(lambda x: x.cumsum(2).sin().cumsum(2)), "products": Squares()}
-    example, shapes = (torch.ones(3, 64, 64),), ({0: Dim.DYNAMIC},)
+    example = (torch.ones(3, 64, 64),)
     return {
-        name: cuda_library(export(module, example, dynamic_shapes=shapes), tmp_path_factory.mktemp(name), "90")
+        name: cuda_library(export(module, example, dynamic_shapes=ROWS), tmp_path_factory.mktemp(name), "90")
         for name, module in modules.items()
     }
 
@@ -72,6 +74,25 @@ def mock(libraries, tmp_path_factory):
 )
 def test_a_host_breaks_no_rule_of_cuda(libraries, mock, library, case):
     assert run(mock / "cuda_host", libraries[library], case, PYTHONPATH=str(mock / SITE)) == "passed\n"
+
+
+class Supplied(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(64))
+
+    def forward(self, x):
+        return torch.ops.sample.stretch(x * self.gain.exp(), 1, 0.5, False).sin()
+
+
+def test_what_the_host_supplies_breaks_no_rule_of_cuda(mock, tmp_path):
+    program = export(Supplied(), (torch.ones(3, 64, 64),), dynamic_shapes=ROWS)
+    library = cuda_library(program, tmp_path, "90", ["--weights=external", "--custom-op=sample::stretch"])
+    save_file(Supplied().state_dict(), tmp_path / "weights")
+    command = mock / "cuda_host", library, "an_operator_joins_the_calls_stream"
+    assert run(*command, WEIGHTS=str(tmp_path / "weights")) == "passed\n"
+    save_file({}, tmp_path / "weights")
+    assert run(*command, WEIGHTS=str(tmp_path / "weights")) == "the weights lack gain\n"
 
 
 def test_cublaslt_is_opened_with_the_model_and_only_if_it_has_products(libraries, mock):

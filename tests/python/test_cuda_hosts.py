@@ -10,7 +10,7 @@ from torch import nn
 from torch.export import Dim, export
 
 import ingot
-from cuda_tools import cuda_library, has_gpu, needs_gpu
+from cuda_tools import cuda_library, needs_gpu, skip_without_gpu
 from programs import Accumulate, Function
 
 PER_THREAD_STREAM = 2
@@ -126,7 +126,6 @@ def test_many_kinds_of_column_reductions_fit_shared_memory(tmp_path):
 
     args = torch.randint(256, (512, 256), dtype=torch.uint8), torch.randint(9, (512, 256)).half()
     library = cuda_library(export(Function(statistics), args), tmp_path)
-    if not has_gpu:
-        pytest.skip("compiled, but not run: there is no GPU")
+    skip_without_gpu()
     results = ingot.load(library)(*(tensor.cuda() for tensor in args))
     torch.testing.assert_close(results, statistics(*args), check_device=False)

@@ -185,13 +185,6 @@ def test_missing_damaged_and_unwanted_weights_are_refused(external, library, tmp
             ingot.load(external, weights=path)
 
 
-@pytest.mark.parametrize("options", [{"weights": "external"}, {"custom_ops": ["sample::halve"]}])
-def test_cuda_refuses_both_by_name(options, tmp_path):
-    with pytest.raises(ingot.Error, match="(external weights|custom operators) work only with --device cpu"):
-        ingot.compile(export(torch.nn.Linear(2, 2), (torch.ones(2),)), tmp_path / "m.so", device="cuda", **options)
-    assert not (tmp_path / "m.so").exists()
-
-
 def mix(
     parts: list[Tensor], gain: float, mode: str, axes: list[int], bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -232,6 +225,28 @@ def test_custom_operators(mixer, rows):
     model = ingot.load(mixer, operators={"sample::mix": mix, "sample::halve": torch.ops.sample.halve})
     assert_close(model(x), Mixer()(x))
     assert model.signature["custom_operators"] == ["sample::halve", "sample::mix"]
+
+
+def stretch(x: Tensor, count: int, gain: float, is_negated: bool) -> Tensor:
+    return (x + count) * (-gain if is_negated else gain)
+
+
+torch.library.custom_op("sample::stretch", stretch, mutates_args=()).register_fake(lambda x, *_: torch.empty_like(x))
+
+
+class Stretcher(torch.nn.Module):
+    """Its operator takes numbers that are known only during the call."""
+
+    def forward(self, x):
+        once = torch.ops.sample.stretch(x, 5 - x.size(0), 0.1, True)
+        return torch.ops.sample.stretch(once, x.argmax().item(), 2.0, False)
+
+
+def test_numbers_reach_a_custom_operator(tmp_path):
+    program = export(Stretcher(), (torch.randn(4, 3),), dynamic_shapes=ROWS)
+    ingot.compile(program, tmp_path / "model.so", custom_ops=["sample::stretch"])
+    model, x = ingot.load(tmp_path / "model.so", operators={"sample::stretch": stretch}), torch.randn(9, 3)
+    assert_close(model(x), Stretcher()(x))
 
 
 def raising(error):

@@ -12,38 +12,39 @@ namespace {
 
 using Kind = HostCall::Kind;
 
-Tensor number_tensor(Builder& builder, Expr number) {
-  return full(builder, {}, is_float(number.dtype()) ? cast(number, DType::f64) : number);
+// As Python has it.
+Expr widened(Expr number) {
+  if (number.dtype() == DType::boolean) return number;
+  return cast(number, is_float(number.dtype()) ? DType::f64 : DType::i64);
 }
 
 struct Call {
   std::vector<HostCall::Argument> arguments;
   std::vector<NodeId> operands;
+  Exprs numbers;
 };
 
 void add_argument(Call& call, const std::string& name, const Argument& argument,
                   const Interpreter& interpreter) {
-  Builder& builder = interpreter.builder();
-  const auto add = [&](Kind kind, Tensor value) {
-    call.arguments.push_back({name, kind});
-    call.operands.push_back(value.id());
-  };
   if (const auto* list = argument.as<Arguments>()) {
     call.arguments.push_back({name, Kind::list, static_cast<int>(list->size())});
     for (const Argument& item : *list) add_argument(call, name, item, interpreter);
     return;
   }
-  if (const auto* text = argument.as<std::string>()) {
-    return add(Kind::text, builder.constant(Bytes(*text), DType::u8, {std::ssize(*text)}));
-  }
+  if (const auto* text = argument.as<std::string>())
+    return call.arguments.push_back({.name = name, .kind = Kind::text, .text = *text});
   const Slot slot = interpreter.slot_of(argument);
-  if (const auto* alias = std::get_if<Alias>(&slot)) return add(Kind::tensor, alias->read());
-  if (const auto* number = std::get_if<Expr>(&slot))
-    return add(Kind::number, number_tensor(builder, *number));
-  if (argument.as<std::monostate>() == nullptr) {
+  Kind kind = Kind::none;
+  if (const auto* alias = std::get_if<Alias>(&slot)) {
+    kind = Kind::tensor;
+    call.operands.push_back(alias->read().id());
+  } else if (const auto* number = std::get_if<Expr>(&slot)) {
+    kind = Kind::number;
+    call.numbers.push_back(widened(*number));
+  } else if (argument.as<std::monostate>() == nullptr) {
     throw UserError("argument '{}' is not a tensor, a number, a string, None or a list of them", name);
   }
-  call.arguments.push_back({name, Kind::none});
+  call.arguments.push_back({name, kind});
 }
 
 TensorType type_of(const TensorMeta& meta, const Interpreter& interpreter) {
@@ -77,7 +78,7 @@ Slots call_custom_operator(const CustomOperator& custom, const ExportedNode& nod
   const std::vector<const TensorMeta*> metas = results_of(node, interpreter);
   const TensorType first = type_of(*metas[0], interpreter);
   prim::Composite composite{std::make_shared<HostCall>(custom.name, std::move(call.arguments)),
-                            std::move(call.operands)};
+                            std::move(call.operands), std::move(call.numbers)};
   for (size_t i = 1; i < metas.size(); ++i)
     composite.further_results.push_back(type_of(*metas[i], interpreter));
   Slots slots;

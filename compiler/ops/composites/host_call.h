@@ -5,7 +5,7 @@
 
 namespace ingot {
 
-// It has one operand for each tensor, number and text among its arguments, and any number of results.
+// It has an operand for each tensor among its arguments, a scalar for each number, and any number of results.
 class HostCall final : public Operation {
  public:
   static constexpr std::string_view kind = "host_call";
@@ -15,6 +15,7 @@ class HostCall final : public Operation {
     std::string name;
     Kind kind;
     int item_count = 0;  // Of a list. They follow it.
+    std::string text = {};
   };
 
   HostCall(std::string function, std::vector<Argument> arguments)

@@ -10,6 +10,8 @@ class CallSource {
  public:
   CallSource(const Routine& routine, Printer& printer);
 
+  const Routine& routine() const { return routine_; }
+  Printer& printer() { return printer_; }
   const step::LibraryCall& call() const { return call_; }
   const Operand& operand(size_t position) const { return call_.operands.at(position); }
   DType type_of(const Operand& operand) const { return routine_.buffers.at(operand.buffer).dtype; }
