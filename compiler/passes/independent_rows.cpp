@@ -225,17 +225,27 @@ class RowProver {
     return only_if(points && result && points->exists() == result->exists(), result);
   }
 
-  Proof prove_along_last_axis(NodeId input, NodeId id) {
-    const Exprs lengths{graph_[id].shape.back(), graph_[input].shape.back()};
+  Proof prove_along(int axis, NodeId input, NodeId id) {
+    const Exprs lengths{graph_[id].shape[axis], graph_[input].shape[axis]};
     return only_if(are_local(resolved(lengths)), proofs_[input]);
+  }
+
+  Proof prove_sort(const std::vector<NodeId>& operands, NodeId id) {
+    const Proof rows = prove_along(static_cast<int>(graph_[id].shape.size()) - 1, operands[Sort::input], id);
+    return operands.size() > Sort::ranks ? in_common(rows, proofs_[operands[Sort::ranks]]) : rows;
+  }
+
+  Proof prove(const prim::Result& result, NodeId /*id*/) const {
+    return only_if(operation_of<Sort>(graph_[result.composite]) != nullptr, proofs_[result.composite]);
   }
 
   Proof prove(const prim::Composite& composite, NodeId id) {
     const Node& node = graph_[id];
     const std::vector<NodeId>& operands = composite.operands;
     if (!are_local(resolved(composite.scalars))) return {};
-    if (operation_of<Scan>(node) != nullptr || operation_of<ArgSort>(node) != nullptr)
-      return prove_along_last_axis(operands[0], id);
+    if (const auto* scan = operation_of<Scan>(node)) return prove_along(scan->axis(), operands[0], id);
+    if (operation_of<Sort>(node) != nullptr) return prove_sort(operands, id);
+    if (operation_of<TruePositions>(node) != nullptr) return only_if(all_lack_rows(operands, 0), RowAxis{});
     if (operation_of<Matmul>(node) != nullptr) return prove_matmul(operands, id);
     if (operation_of<Convolution>(node) != nullptr) return prove_convolution(operands, id);
     return operation_of<Attention>(node) != nullptr ? prove_attention(operands, id) : Proof();

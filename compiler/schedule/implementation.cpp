@@ -94,10 +94,17 @@ void select_kernels(Graph& graph, Implementations list, const Machines& machines
       const auto* composite = graph[id].as<prim::Composite>();
       return composite != nullptr && composite->implementation == nullptr && !is_exempt[id];
     };
-    if (std::ranges::none_of(all_nodes(graph, graph.body), is_open)) return;
+    const std::vector<NodeId> nodes = all_nodes(graph, graph.body);
+    if (std::ranges::none_of(nodes, is_open)) return;
+    const auto is_read = [&](Tensor first, int position) {
+      return std::ranges::any_of(nodes, [&](NodeId id) {
+        const auto* result = graph[id].as<prim::Result>();
+        return result != nullptr && result->composite == first.id() && result->position == position;
+      });
+    };
     const std::vector<bool> is_static = find_static_nodes(graph);
     const Selection selection{machines,
-                              [&](Tensor x) { return x.id() < std::ssize(is_static) && is_static[x.id()]; }};
+                              [&](Tensor x) { return x.id() < std::ssize(is_static) && is_static[x.id()]; }, is_read};
     Selector selector(list, selection, explain);
     replace_nodes(graph, [&](Tensor x) { return selector.replace(x, is_open(x.id())); });
     remove_dead_code(graph);

@@ -40,6 +40,7 @@ struct Contract {
 struct Selection {
   const Machines& machines;
   std::function<bool(Tensor)> is_static;  // Whether it depends only on weights, so that packing it is free.
+  std::function<bool(Tensor first, int position)> is_read;  // Whether a composite's further result is.
 };
 
 struct Declined {

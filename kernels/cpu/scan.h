@@ -1,16 +1,18 @@
 // Running sums, products and extremes along dense rows.
+//
+// A long row is folded in chunks, each from its own start, so threads can share it. Chunks depend only on the
+// row's length, and so results do not depend on the number of threads.
 #pragma once
 
-#include "kernels/cpu/vector.h"
-#include "runtime/program.h"
+#include "kernels/cpu/parallel.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
 namespace scanning {
 
-// As in eager: float32 accumulates in float64, and 16-bit floats in float32.
+// As in eager, float32 accumulates in float64.
 template <class T>
-using Total = __type_pack_element<__is_same(T, f32), Value<T>, f64>;
+using Total = __type_pack_element<__is_same(Value<T>, f32), Value<T>, f64>;
 
 // Each lane becomes the sum of the lanes up to it.
 template <int distance = 1, class T>
@@ -24,34 +26,39 @@ INGOT_INLINE Vec<T> prefix_sums(Vec<T> x) {
   }
 }
 
+// Regrouping is harmless only where the total is exact, or a sum that is wider than the result.
 template <class Reducer, class T>
-INGOT_INLINE void scan_row(const T* in, T* out, i64 length) {
-  // Regrouping is harmless only where the total is exact or wider than the result.
-  constexpr bool can_regroup = __is_same(Reducer, Sum) && !__is_same(T, f64) && !__is_same(T, bool);
-  Total<T> total = read(in);
-  write(out, read(in));
-  i64 i = 1;
-  if constexpr (can_regroup) {
+constexpr bool can_regroup = !is_real<Value<T>> || __is_same(Reducer, Min) || __is_same(Reducer, Max) ||
+                             (__is_same(Reducer, Sum) && !__is_same(T, f64));
+
+// A value that changes no prefix of the row.
+template <class Reducer, class T>
+INGOT_INLINE Total<T> neutral_for(const T* row) {
+  if constexpr (__is_same(Reducer, Sum)) return static_cast<Total<T>>(-0.0);
+  if constexpr (__is_same(Reducer, Product)) return 1;
+  return read(row);
+}
+
+// Returns the chunk's own total. With `writes`, the results are its running totals after `prefix`.
+template <class Reducer, bool writes, class T>
+INGOT_INLINE Total<T> fold_chunk(const T* in, T* out, i64 length, Total<T> prefix) {
+  Total<T> total = neutral_for<Reducer>(in);
+  i64 i = 0;
+  if constexpr (__is_same(Reducer, Sum) && can_regroup<Reducer, T> && !__is_same(T, bool)) {
     Vec<Total<T>> before = total;
     for (; i + lanes <= length; i += lanes) {
       const Vec<Total<T>> sums = prefix_sums(convert<Total<T>>(load(in + i, Full{})));
-      store(out + i, convert<Value<T>>(before + sums), Full{});
+      if constexpr (writes) store(out + i, convert<Value<T>>(prefix + before + sums), Full{});
       before += sums[lanes - 1];
     }
     total = before[0];
   }
   for (; i < length; ++i) {
     total = Reducer::combine(total, static_cast<Total<T>>(read(in + i)));
-    write(out + i, static_cast<Value<T>>(total));
+    if constexpr (writes) write(out + i, static_cast<Value<T>>(Reducer::combine(prefix, total)));
   }
+  return total;
 }
-
-template <class T>
-struct Problem {
-  const T* in;
-  T* out;
-  i64 length;
-};
 
 }  // namespace scanning
 
@@ -64,17 +71,34 @@ struct RowScan {
 
 template <class Reducer, class T>
 static bool scan(rt::Call* call, const RowScan<T>& job) {
-  const auto [in, out, rows, length] = job;
-  if (rows == 0 || length == 0) return true;
+  using Total = scanning::Total<T>;
+  if (job.rows == 0 || job.length == 0) return true;
   constexpr i64 elements_worth_a_thread = 8192;
-  const scanning::Problem<T> problem{in, out, length};
-  const rt::Task task = [](const void* closure, i64 begin, i64 end, int /*worker*/) {
-    const auto p = *static_cast<const scanning::Problem<T>*>(closure);
-    for (i64 row = begin; row < end; ++row) {
-      scanning::scan_row<Reducer>(p.in + row * p.length, p.out + row * p.length, p.length);
+  const i64 chunk = scanning::can_regroup<Reducer, T> ? elements_worth_a_thread : job.length;
+  const i64 chunks = (job.length - 1) / chunk + 1;
+  // Sharing a row takes a second pass over it.
+  const i64 parts = call->threads < 3 * job.rows || chunks < 4 ? 1 : min<i64>(call->threads, chunks);
+  auto* totals = parts == 1 ? nullptr : reinterpret_cast<Total*>(rt::scratch(call, job.rows * chunks * static_cast<i64>(sizeof(Total))));
+
+  const auto total_chunk = [=](i64 item, int /*worker*/) {
+    const i64 first = item % chunks * chunk;
+    const T* in = job.in + item / chunks * job.length + first;
+    totals[item] = scanning::fold_chunk<Reducer, false, T>(in, nullptr, min(chunk, job.length - first), {});
+  };
+  if (parts > 1 && (totals == nullptr || !for_each_item(call, job.rows * chunks, 1, total_chunk))) return false;
+
+  const auto scan_part = [=](i64 item, int /*worker*/) {
+    i64 row = item, begin = 0, end = chunks;
+    if (parts > 1) row = item / parts, begin = item % parts * chunks / parts, end = (item % parts + 1) * chunks / parts;
+    const T* in = job.in + row * job.length;
+    Total prefix = scanning::neutral_for<Reducer>(in);
+    for (i64 i = 0; i < begin; ++i) prefix = Reducer::combine(prefix, totals[row * chunks + i]);
+    for (i64 first = begin * chunk; first < end * chunk; first += chunk) {
+      T* out = job.out + row * job.length + first;
+      prefix = Reducer::combine(prefix, scanning::fold_chunk<Reducer, true>(in + first, out, min(chunk, job.length - first), prefix));
     }
   };
-  return rt::parallel_for(call, rows, elements_worth_a_thread / length + 1, task, &problem);
+  return for_each_item(call, job.rows * parts, elements_worth_a_thread / job.length + 1, scan_part);
 }
 
 }  // namespace INGOT_LEVEL

@@ -1,8 +1,8 @@
 // The stable order of dense rows, or its beginning. Every type is first mapped to integer keys.
+// Threads take whole rows, or share each of a few long ones; there is only one stable order either way.
 #pragma once
 
-#include "kernels/cpu/vector.h"
-#include "runtime/program.h"
+#include "kernels/cpu/parallel.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
@@ -97,92 +97,219 @@ struct [[gnu::packed]] Item {
   i64 position;
 };
 
-// Least significant byte first, skipping bytes that all keys share. `items` holds twice `length`.
+constexpr i64 in_whole_lines(i64 bytes) { return (bytes + 127) / 128 * 128; }
+
+// Least significant byte first, skipping bytes that all keys share. In each pass, each of `parts` counts its
+// stretch of the row, and then moves it.
 template <class Key>
-static void sort_by_radix(const Key* keys, Item<Key>* items, i64* out, i64 length, i64 keep) {
-  constexpr int digits = sizeof(Key);
-  const auto digit_of = [](Key key, int digit) { return static_cast<u8>(key >> 8 * digit); };
-  i64 starts[digits][256] = {};
-  Item<Key>* from = items;
-  Item<Key>* to = items + length;
-  for (i64 i = 0; i < length; ++i) {
-    const Key key = keys[i] ^ ~last_key<Key>;
-    from[i] = {key, i};
-    for (int digit = 0; digit < digits; ++digit) ++starts[digit][digit_of(key, digit)];
+class RadixSort {
+ public:
+  static i64 bytes_for(i64 length, i64 parts) {
+    return parts * static_cast<i64>(sizeof(Part)) + in_whole_lines(length * sizeof(Key)) +
+           in_whole_lines(2 * length * sizeof(Item<Key>));
   }
-  for (int digit = 0; digit < digits; ++digit) {
-    if (starts[digit][digit_of(from[0].key, digit)] == length) continue;
+
+  RadixSort(rt::Call* call, char* memory, i64 length, i64 parts)
+      : call_(call),
+        length_(length),
+        part_count_(parts),
+        parts_(reinterpret_cast<Part*>(memory)),
+        keys_(reinterpret_cast<Key*>(parts_ + parts)),
+        items_(reinterpret_cast<Item<Key>*>(reinterpret_cast<char*>(keys_) + in_whole_lines(length * sizeof(Key)))) {}
+
+  template <class T>
+  bool run(const T* in, i64* out, i64 keep, bool descending) const {
+    if (!make_keys(in, descending)) return false;
+    const u32 varying = varying_digits();
+    Item<Key>* from = nullptr;
+    for (u32 digits = varying; digits != 0; digits &= digits - 1) {
+      const int digit = __builtin_ctz(digits);
+      Item<Key>* to = from == items_ ? items_ + length_ : items_;
+      const auto pass_from = [&](auto get) {
+        if (!count(digit, get)) return false;
+        if (digits >> digit > 1) return move(digit, get, [to](i64 place, Item<Key> item) { to[place] = item; });
+        return move(digit, get, [out, keep](i64 place, Item<Key> item) {
+          if (place < keep) out[place] = item.position;
+        });
+      };
+      const bool is_done = from == nullptr ? pass_from([keys = keys_](i64 i) { return Item<Key>{keys[i], i}; })
+                                           : pass_from([from](i64 i) { return from[i]; });
+      if (!is_done) return false;
+      from = to;
+    }
+    return true;
+  }
+
+ private:
+  struct alignas(64) Part {
+    i64 places[256];
+    Key differences;  // From its first key.
+  };
+
+  INGOT_INLINE static u8 digit_of(Key key, int digit) { return static_cast<u8>((key ^ ~last_key<Key>) >> 8 * digit); }
+  INGOT_INLINE i64 start_of(i64 part) const { return part == 0 ? 0 : start_of_part(part, part_count_, length_); }
+
+  template <class Work>
+  bool in_parts(Work work) const {
+    return for_each_item(call_, part_count_, 1, [work, this](i64 part, int /*worker*/) {
+      work(parts_[part], start_of(part), start_of(part + 1));
+    });
+  }
+
+  template <class T>
+  bool make_keys(const T* in, bool descending) const {
+    return in_parts([in, descending, keys = keys_](Part& part, i64 begin, i64 end) {
+      fill_keys(in + begin, keys + begin, end - begin, descending);
+      Vec<Key> differences = 0;
+      for (i64 i = begin; i + lanes <= end; i += lanes) differences |= load(keys + i, Full{}) ^ keys[begin];
+      differences |= load(keys + end - lanes, Full{}) ^ keys[begin];
+      part.differences = __builtin_reduce_or(differences);
+    });
+  }
+
+  // A bit for each, and at least one.
+  u32 varying_digits() const {
+    Key differences = 0;
+    for (i64 part = 0; part < part_count_; ++part) differences |= parts_[part].differences | (keys_[start_of(part)] ^ keys_[0]);
+    u32 digits = 0;
+    for (u32 digit = 0; digit < sizeof(Key); ++digit) digits |= (static_cast<u8>(differences >> 8 * digit) != 0 ? 1U : 0U) << digit;
+    return max(digits, 1U);
+  }
+
+  // Finds where each part's items with each value of the digit go.
+  template <class Get>
+  bool count(int digit, Get get) const {
+    const bool is_counted = in_parts([digit, get](Part& part, i64 begin, i64 end) {
+      __builtin_memset(part.places, 0, sizeof part.places);
+      for (i64 i = begin; i < end; ++i) ++part.places[digit_of(get(i).key, digit)];
+    });
     i64 total = 0;
-    for (i64& start : starts[digit]) {
-      const i64 count = start;
-      start = total;
-      total += count;
-    }
-    for (i64 i = 0; i < length; ++i) to[starts[digit][digit_of(from[i].key, digit)]++] = from[i];
-    Item<Key>* const emptied = from;
-    from = to;
-    to = emptied;
-  }
-  for (i64 i = 0; i < keep; ++i) out[i] = from[i].position;
-}
-
-template <class T>
-struct Problem {
-  using Key = KeyOf<T>;
-  const T* in;
-  i64* out;
-  i64 length, keep;
-  bool descending;
-  char* scratch;
-
-  INGOT_INLINE bool is_selection() const { return keep * 24 <= length; }
-  INGOT_INLINE bool is_short() const { return length * static_cast<i64>(sizeof(Key)) <= 64L * lanes; }
-  INGOT_INLINE i64 key_bytes() const { return (length * sizeof(Key) + 127) / 128 * 128; }
-  INGOT_INLINE i64 bytes_per_worker() const {
-    return key_bytes() + (is_selection() ? 0 : (2 * length * sizeof(Item<Key>) + 127) / 128 * 128);
-  }
-
-  INGOT_INLINE void sort_row(i64 row, int worker) const {
-    char* memory = scratch + worker * bytes_per_worker();
-    auto* keys = reinterpret_cast<Key*>(memory);
-    fill_keys(in + row * length, keys, length, descending);
-    if (is_selection()) {
-      select_by_heap(keys, out + row * keep, length, keep);
-    } else if (is_short()) {
-      sort_by_counting(keys, out + row * keep, length, keep);
+    const auto accumulate = [&total](i64& place) { place = (total += place) - place; };
+    if (part_count_ == 1) {
+      for (i64& place : parts_->places) accumulate(place);
     } else {
-      sort_by_radix(keys, reinterpret_cast<Item<Key>*>(memory + key_bytes()), out + row * keep, length, keep);
+      for (int value = 0; value < 256; ++value) {
+        for (i64 part = 0; part < part_count_; ++part) accumulate(parts_[part].places[value]);
+      }
     }
+    return is_counted;
   }
+
+  template <class Get, class Put>
+  bool move(int digit, Get get, Put put) const {
+    return in_parts([digit, get, put](Part& part, i64 begin, i64 end) {
+      for (i64 i = begin; i < end; ++i) {
+        const Item<Key> item = get(i);
+        put(part.places[digit_of(item.key, digit)]++, item);
+      }
+    });
+  }
+
+  rt::Call* call_;
+  i64 length_, part_count_;
+  Part* parts_;
+  Key* keys_;
+  Item<Key>* items_;
 };
 
 }  // namespace sorting
 
+// `out` is [rows, keep], with keep <= length.
 template <class T>
 struct RowSort {
   const T* in;
-  i64* out;  // [rows, keep], with keep <= length.
+  i64* out;
   i64 rows, length, keep;
   bool is_descending;
 };
 
+namespace sorting {
+
+constexpr i64 elements_for_each_selected = 24;  // From here on a heap beats a sort.
+
+template <class T>
+static bool sort_whole_rows(rt::Call* call, const RowSort<T>& job) {
+  using Key = KeyOf<T>;
+  const bool is_selection = job.keep * elements_for_each_selected <= job.length;
+  const bool is_radix = !is_selection && job.length * static_cast<i64>(sizeof(Key)) > 64L * lanes;
+  const i64 grain = (is_selection ? 8192 : 1024) / job.length + 1;
+  const i64 bytes_each = is_radix ? RadixSort<Key>::bytes_for(job.length, 1) : in_whole_lines(job.length * sizeof(Key));
+  char* scratch = rt::scratch(call, (job.rows > grain ? call->threads : 1) * bytes_each);
+  return scratch != nullptr && for_each_item(call, job.rows, grain, [=](i64 row, int worker) {
+    char* memory = scratch + worker * bytes_each;
+    const T* in = job.in + row * job.length;
+    i64* out = job.out + row * job.keep;
+    if (is_radix) {
+      RadixSort<Key>(call, memory, job.length, 1).run(in, out, job.keep, job.is_descending);
+      return;
+    }
+    auto* keys = reinterpret_cast<Key*>(memory);
+    fill_keys(in, keys, job.length, job.is_descending);
+    (is_selection ? select_by_heap<Key> : sort_by_counting<Key>)(keys, out, job.length, job.keep);
+  });
+}
+
+template <class T>
+static bool sort_shared_rows(rt::Call* call, const RowSort<T>& job, i64 parts) {
+  char* scratch = rt::scratch(call, RadixSort<KeyOf<T>>::bytes_for(job.length, parts));
+  if (scratch == nullptr) return false;
+  const RadixSort<KeyOf<T>> sort(call, scratch, job.length, parts);
+  for (i64 row = 0; row < job.rows; ++row) {
+    if (!sort.run(job.in + row * job.length, job.out + row * job.keep, job.keep, job.is_descending)) return false;
+  }
+  return true;
+}
+
+// Each part of a row puts forward its own first `keep`, and the row's are chosen among those.
+template <class T>
+static bool select_from_shared_rows(rt::Call* call, const RowSort<T>& job, i64 parts) {
+  using Key = KeyOf<T>;
+  const i64 finalists = parts * job.keep;
+  const i64 position_bytes = in_whole_lines(job.rows * finalists * sizeof(i64));
+  const i64 finalist_bytes = in_whole_lines(finalists * sizeof(Key));
+  const i64 key_bytes = in_whole_lines((job.length - start_of_part(parts - 1, parts, job.length)) * sizeof(Key));
+  char* scratch = rt::scratch(call, position_bytes + job.rows * finalist_bytes + call->threads * key_bytes);
+  if (scratch == nullptr) return false;
+  auto* positions = reinterpret_cast<i64*>(scratch);
+  const auto finalist_keys = [=](i64 row) { return reinterpret_cast<Key*>(scratch + position_bytes + row * finalist_bytes); };
+
+  const auto select_in_part = [=](i64 item, int worker) {
+    const i64 row = item / parts, part = item % parts;
+    const i64 begin = start_of_part(part, parts, job.length);
+    const i64 length = start_of_part(part + 1, parts, job.length) - begin;
+    Key* keys = finalist_keys(job.rows) + worker * key_bytes / sizeof(Key);
+    i64* chosen = positions + item * job.keep;
+    fill_keys(job.in + row * job.length + begin, keys, length, job.is_descending);
+    select_by_heap(keys, chosen, length, job.keep);
+    for (i64 i = 0; i < job.keep; ++i) {
+      finalist_keys(row)[part * job.keep + i] = keys[chosen[i]];
+      chosen[i] += begin;
+    }
+  };
+  const auto select_in_row = [=](i64 row, int /*worker*/) {
+    Key* keys = finalist_keys(row);
+    for (i64 i = finalists; i % lanes != 0; ++i) keys[i] = last_key<Key>;
+    i64* out = job.out + row * job.keep;
+    select_by_heap(keys, out, finalists, job.keep);
+    for (i64 i = 0; i < job.keep; ++i) out[i] = positions[row * finalists + out[i]];
+  };
+  return for_each_item(call, job.rows * parts, 1, select_in_part) && for_each_item(call, job.rows, 1, select_in_row);
+}
+
+}  // namespace sorting
+
 template <class T>
 static bool argsort(rt::Call* call, const RowSort<T>& job) {
-  const auto [in, out, rows, length, keep, descending] = job;
-  if (rows == 0 || keep == 0) return true;
-  sorting::Problem<T> problem{in, out, length, keep, descending, nullptr};
-  const i64 elements_worth_a_thread = problem.is_selection() ? 8192 : 1024;
-  const i64 grain = elements_worth_a_thread / length + 1;
-  const bool is_parallel = rows > grain;
-  problem.scratch = rt::scratch(call, (is_parallel ? call->threads : 1) * problem.bytes_per_worker());
-  if (problem.scratch == nullptr) return false;
-  const rt::Task task = [](const void* closure, i64 begin, i64 end, int worker) {
-    for (i64 row = begin; row < end; ++row)
-      static_cast<const sorting::Problem<T>*>(closure)->sort_row(row, worker);
-  };
-  if (is_parallel) return rt::parallel_for(call, rows, grain, task, &problem);
-  task(&problem, 0, rows, 0);
-  return true;
+  using namespace sorting;
+  if (job.rows == 0 || job.keep == 0) return true;
+  if (job.keep * elements_for_each_selected <= job.length) {
+    // A part must be long enough that few of its elements enter the heap.
+    const i64 parts = min(call->threads / job.rows, job.length / max<i64>(32768, 128 * job.keep));
+    if (parts > 1) return select_from_shared_rows(call, job, parts);
+  } else if (const i64 parts = min<i64>(call->threads, job.length / 8192); parts >= 2 * job.rows) {
+    return sort_shared_rows(call, job, parts);
+  }
+  return sort_whole_rows(call, job);
 }
 
 }  // namespace INGOT_LEVEL

@@ -81,6 +81,31 @@ INGOT_INLINE void store_global(void* to, u32 a, u32 b, u32 c, u32 d) {
                : "memory");
 }
 
+// Two words at once, past the multiprocessor's own cache. Only each word is atomic.
+INGOT_INLINE void store_volatile(u64* to, u64 first, u64 second) {
+  asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(__cvta_generic_to_global(to)), "l"(first),
+               "l"(second)
+               : "memory");
+}
+INGOT_INLINE void load_volatile(const u64* from, u64& first, u64& second) {
+  asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(first), "=l"(second)
+               : "l"(__cvta_generic_to_global(from))
+               : "memory");
+}
+
+// Those of `lanes` whose `value` agrees with this lane's in `bit` and in the bit above it.
+INGOT_INLINE u32 lanes_that_agree(u32 lanes, u32 value, u32 bit) {
+  asm volatile(
+      "{ .reg .pred p, q; .reg .b32 a, b; and.b32 a, %1, %2; and.b32 b, %1, %3;"
+      "setp.ne.u32 p, a, 0; vote.sync.ballot.b32 a, p, 0xffffffff; @!p mad.lo.s32 a, a, -1, -1;"
+      "setp.ne.u32 q, b, 0; vote.sync.ballot.b32 b, q, 0xffffffff; @!q mad.lo.s32 b, b, -1, -1;"
+      "lop3.b32 %0, %0, a, b, 0x80; }"
+      : "+r"(lanes)
+      : "r"(value), "r"(bit), "r"(2 * bit));
+  return lanes;
+}
+
 INGOT_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 INGOT_INLINE u32 shared_address(const void* pointer) {
@@ -96,6 +121,13 @@ INGOT_INLINE T pinned(T value) {
     asm volatile("" : "+r"(value));
   }
   return value;
+}
+
+template <class T>
+INGOT_INLINE T* pinned_global(T* pointer) {
+  pointer = pinned(pointer);
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
 }
 
 // Starts a copy of 16 bytes to shared memory, or of zeros, for which `from` may be anything.

@@ -39,7 +39,6 @@ struct Copy {
 constexpr int most_team_values = 8;  // That a team reduces at once.
 constexpr int widest_team = 512;     // Threads of one block that share a row.
 constexpr int across_threads = 256;  // In a block whose teams lie across a matrix's columns.
-constexpr int scan_lanes = 4;        // Consecutive elements for each thread of a scan.
 
 // A strided view of rank 4. Strides count elements, and any may be zero.
 struct View {
@@ -74,22 +73,6 @@ struct Tiling {
     const int sums = slices * rows * (columns + 8) * 4;
     return operands > sums ? operands : sums;
   }
-};
-
-struct SortItem {
-  u64 key;
-  i64 position;
-};
-
-// The argument of the sorting kernels. A row of `length` items consists of sorted runs of `run` items, of
-// which only the first `keep` are stored.
-struct Sort {
-  static constexpr int longest_first_run = 2048;
-  const void* from;
-  SortItem* to;  // Null for the last step, which writes `positions` as [rows, keep].
-  i64* positions;
-  i64 rows, length, keep, run;
-  i64 is_descending;
 };
 
 }  // namespace ingot::cuda

@@ -1,15 +1,11 @@
-// Chooses how reductions, scans and sorts spread over the GPU, from the sizes of the running call.
+// Chooses how reductions spread over the GPU, from the sizes of the running call.
 #include "runtime/cuda/launch.h"
+#include "runtime/cuda/sizes.h"
 
 namespace ingot::cuda {
 namespace {
 
-constexpr i64 warp_size = 32;
 constexpr i64 threads_per_multiprocessor = 1024;  // Enough to hide the latency of memory.
-
-i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
-i64 clamp(i64 value, i64 low, i64 high) { return value < low ? low : (value > high ? high : value); }
-i64 power_of_two_above(i64 value) { return value <= 1 ? 1 : i64{2} << (63 - __builtin_clzl(value - 1)); }
 
 // Several steps for each thread amortise the exchange, but only once the GPU is full.
 i64 width_along(i64 items, i64 length, i64 full, Reading reading) {
@@ -66,52 +62,6 @@ bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, Reading readi
   teams.partials =
       rt::scratch(call, 2 * launch.blocks * per_block * most_team_values * static_cast<i64>(sizeof(u64)));
   return teams.partials != nullptr;
-}
-
-bool scan(rt::Call* call, const RowScan& job) {
-  const auto [kernel, in, out, rows, length] = job;
-  if (rows == 0 || length == 0) return true;
-  const i64 threads = clamp(power_of_two_above(ceil_div(length, scan_lanes)), warp_size, 512);
-  Launch shape{kernel, static_cast<int>(threads), rows};
-  const i64 splits = splits_for(call, shape, length, threads * scan_lanes);
-  shape.blocks *= splits;
-  shape.is_cooperative = splits > 1;
-  void* partials = rt::scratch(call, splits > 1 ? shape.blocks * static_cast<i64>(sizeof(u64)) : 0);
-  const Word parameters[] = {in, out, length, splits, partials, signals(call)};
-  return partials != nullptr && launch(call, shape, parameters, sizeof parameters);
-}
-
-bool argsort(rt::Call* call, const RowSort& job) {
-  const auto [kernel, in, out, rows, length, keep, is_descending] = job;
-  if (rows == 0 || keep == 0) return true;
-  Sort sort{in,
-            nullptr,
-            out,
-            rows,
-            length,
-            keep,
-            clamp(power_of_two_above(length), 2, Sort::longest_first_run),
-            is_descending ? 1 : 0};
-  SortItem* buffers = nullptr;
-  if (sort.run < length) {
-    buffers = reinterpret_cast<SortItem*>(
-        rt::scratch(call, 2 * rows * length * static_cast<i64>(sizeof(SortItem))));
-    if (buffers == nullptr) return false;
-  }
-  sort.to = buffers;
-  const Launch runs{kernel, static_cast<int>(clamp(sort.run / 2, warp_size, 1024)),
-                    rows * ceil_div(length, sort.run),
-                    static_cast<int>(sort.run * (sizeof(u64) + sizeof(u32)))};
-  if (!launch(call, runs, &sort, sizeof sort)) return false;
-  for (; sort.run < length; sort.run *= 2) {
-    constexpr int threads = 256;
-    sort.from = sort.to;
-    sort.to = sort.to == buffers ? buffers + rows * length : buffers;
-    if (2 * sort.run >= length) sort.to = nullptr;
-    const i64 items = rows * ceil_div(length, sort.run) * clamp(keep, 0, sort.run);
-    if (!launch(call, {kernel + 1, threads, ceil_div(items, threads)}, &sort, sizeof sort)) return false;
-  }
-  return true;
 }
 
 }  // namespace ingot::cuda

@@ -100,21 +100,4 @@ enum class Reading : u8 { across, rows_once, rows_repeatedly };
 i64 most_partial_bytes(rt::Call* call);  // What teams may take from the front of rt::scratch.
 bool plan_teams(rt::Call* call, int kernel, i64 items, i64 length, Reading reading, Teams& teams);
 
-struct RowScan {
-  int kernel;  // Made from kernels/cuda/scan.h.
-  const void* in;
-  void* out;
-  i64 rows, length;
-};
-bool scan(rt::Call* call, const RowScan& job);
-
-struct RowSort {
-  int kernel;  // It sorts runs, and the kernel after it merges them; see kernels/cuda/sort.h.
-  const void* in;
-  i64* out;
-  i64 rows, length, keep;
-  bool is_descending;
-};
-bool argsort(rt::Call* call, const RowSort& job);
-
 }  // namespace ingot::cuda

@@ -1,4 +1,4 @@
-// Scans and sorts, against the standard library.
+// Scans, sorts and compaction, against the standard library.
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "kernels/cpu/compaction.h"
 #include "kernels/cpu/scan.h"
 #include "kernels/cpu/sort.h"
 #include "tests/kernels/fake_runtime.h"
@@ -44,20 +45,19 @@ std::vector<i64> stable_order(const T* row, i64 length, bool descending) {
 }
 
 TEST_CASE_TEMPLATE("argsort is stable, by every method", T, bool, i8, u32, i64, u64, bf16, f32, f64) {
-  constexpr i64 rows = 5;
   const struct {
-    i64 length, keep;
-  } cases[] = {{1, 1}, {13, 13}, {50, 7}, {50, 1}, {1001, 21}, {1001, 1001}, {700, 300}, {9, 0}};
+    i64 length, keep, rows = 5;
+  } cases[] = {{1, 1}, {13, 13}, {50, 7}, {50, 1}, {1001, 21}, {1001, 1001}, {700, 300}, {9, 0}, {25001, 25001, 1}, {25001, 9000, 1}, {100003, 30, 1}, {70001, 3, 2}};
   for (const auto& c : cases) {
     for (const bool descending : {false, true}) {
       CAPTURE(c.length);
       CAPTURE(c.keep);
-      const auto values = draw<T>(rows * c.length);
-      std::vector<i64> got(rows * c.keep);
+      const auto values = draw<T>(c.rows * c.length);
+      std::vector<i64> got(c.rows * c.keep);
       std::vector<i64> expected;
-      test::FakeCall call(3);
-      REQUIRE(argsort<T>(&call, {values.get(), got.data(), rows, c.length, c.keep, descending}));
-      for (i64 row = 0; row < rows; ++row) {
+      test::FakeCall call(5);
+      REQUIRE(argsort<T>(&call, {values.get(), got.data(), c.rows, c.length, c.keep, descending}));
+      for (i64 row = 0; row < c.rows; ++row) {
         const std::vector<i64> order = stable_order(&values[row * c.length], c.length, descending);
         expected.insert(expected.end(), order.begin(), order.begin() + c.keep);
       }
@@ -89,6 +89,42 @@ TEST_CASE("a running sum of float32 keeps growing past 2^24") {
   test::FakeCall call;
   REQUIRE(scan<Sum>(&call, RowScan{values.data(), values.data(), 1, 101}));
   CHECK(values.back() == 0x1p24f + 100);
+}
+
+TEST_CASE_TEMPLATE("a long scan is the same on any number of threads", T, i64, bf16, f32, f64) {
+  constexpr i64 rows = 2, length = 50001;
+  std::mt19937 random(1);
+  std::vector<T> in(rows * length);
+  for (T& element : in) write(&element, static_cast<Value<T>>(std::normal_distribution<f32>(0, 1000)(random)));
+  const auto on = [&]<class Reducer>(Reducer /*reducer*/, int threads) {
+    std::vector<T> out(in.size());
+    test::FakeCall call(threads);
+    REQUIRE(scan<Reducer>(&call, RowScan{in.data(), out.data(), rows, length}));
+    std::vector<Value<T>> values;
+    for (const T& element : out) values.push_back(read(&element));
+    return values;
+  };
+  for (const int threads : {6, 64}) {
+    CHECK(on(Sum{}, threads) == on(Sum{}, 1));
+    CHECK(on(Min{}, threads) == on(Min{}, 1));
+  }
+}
+
+TEST_CASE("compaction finds every true element") {
+  for (const i64 length : {1, 31, 16384, 70001}) {
+    CAPTURE(length);
+    const auto mask = std::make_unique<bool[]>(length);
+    std::vector<i64> expected;
+    for (i64 i = length - 1; i >= 0; i -= i % 7 + 1) {
+      mask[i] = true;
+      expected.push_back(i);
+    }
+    std::ranges::reverse(expected);
+    std::vector<i64> got(expected.size());
+    test::FakeCall call(3);
+    REQUIRE(find_true(&call, {mask.get(), got.data(), length, std::ssize(got)}));
+    CHECK(got == expected);
+  }
 }
 
 }  // namespace

@@ -1,16 +1,27 @@
 #include "compiler/ops/composites/scan.h"
 
 #include "compiler/graph/compose.h"
+#include <fmt/format.h>
 
 namespace ingot {
 
-Tensors Scan::batched(const Application& /*one*/, const Tensors& operands) const {
-  return {scan(reducer_, operands[0])};
+std::string Scan::attributes() const { return fmt::format("{}, axis {}", name_of(reducer_), axis_); }
+
+Tensors Scan::compose(const Application& application) const {
+  const Tensor input = application.operand(0);
+  const int last = input.rank() - 1;
+  if (axis_ == last) return {};
+  return {move_axis(scan(reducer_, move_axis(input, axis_, last)), last, axis_)};
 }
 
-Tensor scan(Reducer reducer, Tensor input) {
-  if (input.rank() == 0 || input.size(-1).is(1)) return input;
-  const auto operation = std::make_shared<Scan>(reducer_for(reducer, input.dtype()));
+Tensors Scan::batched(const Application& /*one*/, const Tensors& operands) const {
+  return {scan(reducer_, operands[0], axis_ + 1)};
+}
+
+Tensor scan(Reducer reducer, Tensor input, int axis) {
+  if (input.rank() == 0 || input.size(axis).is(1)) return input;
+  const auto operation =
+      std::make_shared<Scan>(reducer_for(reducer, input.dtype()), axis < 0 ? axis + input.rank() : axis);
   return input.builder().composite({operation, {input.id()}}, input.shape(), input.dtype())[0];
 }
 
@@ -22,11 +33,7 @@ Tensor true_positions(Tensor mask) {
       builder.item(reduce(Reducer::sum, ones, {0}, KeepDim::no), builder.origin()->node + ".count",
                    {0, std::max<int64_t>(flat.numel().range().high, 2)});
   builder.require(count <= flat.numel(), {"{} of {} elements were selected", {count, flat.numel()}});
-  const Tensor seen = scan(Reducer::sum, ones);
-  const Tensor blank = full(builder, {count}, integer(0, DType::i64));
-  return builder.scatter(blank, flat.shape(), {.is_unique = true}, [&](const Index& i) {
-    return Write{{cast(seen.at(i), DType::index) - 1}, cast(i[0], DType::i64), flat.at(i)};
-  });
+  return builder.composite({std::make_shared<TruePositions>(), {flat.id()}}, {count}, DType::i64)[0];
 }
 
 }  // namespace ingot

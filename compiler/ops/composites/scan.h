@@ -1,28 +1,43 @@
-// Running folds.
+// Running folds, and compaction.
 #pragma once
 
 #include "compiler/graph/operation.h"
 
 namespace ingot {
 
-// The inclusive running fold along the last axis of its one operand.
+// The inclusive running fold along an axis of its one operand.
 class Scan final : public Operation {
  public:
   static constexpr std::string_view kind = "scan";
 
-  explicit Scan(Reducer reducer) : reducer_(reducer) {}
+  Scan(Reducer reducer, int axis) : reducer_(reducer), axis_(axis) {}
 
   Reducer reducer() const { return reducer_; }
+  int axis() const { return axis_; }
 
   std::string_view name() const override { return kind; }
-  std::string attributes() const override { return std::string(name_of(reducer_)); }
+  std::string attributes() const override;
+  Tensors compose(const Application& application) const override;  // As one along the last axis.
   Tensors batched(const Application& one, const Tensors& operands) const override;
 
  private:
   Reducer reducer_;
+  int axis_;
 };
 
-Tensor scan(Reducer reducer, Tensor input);
+// Totals are kept at least as wide as the compute type. A negative axis counts from the end.
+Tensor scan(Reducer reducer, Tensor input, int axis = -1);
+
+// The positions (int64) of the true elements of its one operand, of rank 1. Their number is already known.
+class TruePositions final : public Operation {
+ public:
+  static constexpr std::string_view kind = "true_positions";
+
+  std::string_view name() const override { return kind; }
+  Expr work(const std::vector<Shape>& operands, const Shape& /*result*/) const override {
+    return approximate_count(operands[0]);
+  }
+};
 
 // The row-major positions (int64, rank 1) of a boolean tensor's true elements. Their number is a new symbol.
 Tensor true_positions(Tensor mask);

@@ -5,24 +5,36 @@
 
 namespace ingot {
 
-// The first positions (int64) of a stable sort along the last axis of its one operand. NaN is the largest
-// value.
-class ArgSort final : public Operation {
+// The beginning of a stable sort along the last axis: the values, and then their positions (int64). NaN is the
+// largest value. With `ranks`, each row gives only the element of its rank, which is less than the one scalar.
+class Sort final : public Operation {
  public:
-  static constexpr std::string_view kind = "argsort";
+  static constexpr std::string_view kind = "sort";
+  enum Operand : uint8_t { input, ranks };
+  enum class Results : uint8_t { both, values, positions };  // Only a kernel's own node lacks one.
 
-  explicit ArgSort(bool is_descending) : is_descending_(is_descending) {}
+  explicit Sort(bool is_descending, Results results = Results::both)
+      : is_descending_(is_descending), results_(results) {}
 
   bool is_descending() const { return is_descending_; }
 
   std::string_view name() const override { return kind; }
-  std::string attributes() const override { return is_descending_ ? "descending" : "ascending"; }
+  std::string attributes() const override;
   Tensors batched(const Application& one, const Tensors& operands) const override;
 
  private:
   bool is_descending_;
+  Results results_;
 };
 
-Tensor argsort(Tensor input, bool is_descending, Expr keep);
+struct SortedRows {
+  Tensor values, positions;
+};
+
+SortedRows sort_rows(Tensor input, bool is_descending, Expr keep);
+
+// Of each row in ascending order, the element at `ranks` (int64, below `limit`). Those have the shape of the
+// results, whose last size is 1.
+SortedRows select_ranks(Tensor input, Tensor ranks, Expr limit);
 
 }  // namespace ingot

@@ -73,7 +73,7 @@ Tensor suppress_non_maxima(Tensor corners, Tensor scores, Expr most_overlap) {
   expect(is_float(corners.dtype()), "the boxes must hold floats");
   const Expr count = scores.size(0);
   require_same_shape(builder, corners.shape(), {count, 4}, "the actual and needed sizes of the boxes");
-  const Tensor order = argsort(scores, true, count);
+  const Tensor order = sort_rows(scores, true, count).positions;
   const Tensor boxes = cast(take_at(corners, 0, order), compute_type(corners.dtype()));
   const Expr threshold = cast(most_overlap, DType::f64);
   const Expr end = cast(count, DType::i64);

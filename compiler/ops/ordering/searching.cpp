@@ -47,7 +47,7 @@ Tensor bisect(Tensor sorted, Tensor values, Ties ties) {
 Tensor is_among_sorted(Tensor x, Tensor set) {
   Builder& builder = x.builder();
   const Expr count = set.size(0);
-  const Tensor sorted = stored(take_along_last(set, argsort(set, false, count)));
+  const Tensor sorted = stored(sort_rows(set, false, count).values);
   // NaN sorts last, and must compare so for a bisection.
   const Tensor comparable = elementwise(
       sorted, [](Expr value) { return select(is_nan(value), highest_value(value.dtype()), value); });

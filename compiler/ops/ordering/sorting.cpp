@@ -25,10 +25,10 @@ class Rows {
   Expr length() const { return rows_.size(-1); }
   Shape outer() const { return first_of(rows_.shape(), rows_.rank() - 1); }
 
-  Tensor order(Direction direction, Expr kept) const {
-    return argsort(rows_, direction == Direction::descending, kept);
+  SortedRows sorted(Direction direction, Expr kept) const {
+    return sort_rows(rows_, direction == Direction::descending, kept);
   }
-  Tensor order() const { return order(Direction::ascending, length()); }
+  SortedRows sorted() const { return sorted(Direction::ascending, length()); }
 
   void require_elements() const {
     rows_.builder().require(length() > 0, {"cannot select from a dimension of size 0"});
@@ -42,20 +42,24 @@ class Rows {
   }
 
   // Values and positions in the layout of the whole, from several positions a row.
-  Tensors sequences(Tensor positions) const {
+  Tensors sequences(const SortedRows& rows) const {
     const auto restore = [&](Tensor x) {
       return x_.rank() == 0 ? reshape(x, {}) : move_axis(x, x.rank() - 1, axis_);
     };
-    return {restore(take_along_last(rows_, positions)), restore(positions)};
+    return {restore(rows.values), restore(rows.positions)};
   }
 
-  // The same from one position a row: the one that has place `place(row)` in `order`.
-  Tensors picks(Tensor order, const Element& place) const {
-    const Tensor positions = rows_.builder().map(joined(outer(), {1}), [&](const Index& i) {
-      const Index row = first_of(i, rows_.rank() - 1);
-      return order.at(joined(row, {trusted(cast(place(row), DType::i64), order.size(-1))}));
+  // The same from one position a row.
+  Tensors picks(const SortedRows& rows) const {
+    return {reshape(rows.values, reduced_shape()), reshape(rows.positions, reduced_shape())};
+  }
+
+  // Of each row in ascending order, the element at `rank(row)`, which is below `limit`.
+  Tensors ranked(const Element& rank, Expr limit) const {
+    const Tensor ranks = rows_.builder().map(joined(outer(), {1}), [&](const Index& i) {
+      return cast(rank(first_of(i, rows_.rank() - 1)), DType::i64);
     });
-    return {reshape(take_along_last(rows_, positions), reduced_shape()), reshape(positions, reduced_shape())};
+    return picks(select_ranks(rows_, ranks, limit));
   }
 
   Shape reduced_shape() const {
@@ -92,19 +96,19 @@ Expr value_between(const std::function<Expr(Expr)>& at, Expr place, QuantileRule
 
 Tensors sorted(Tensor x, int axis, Direction direction) {
   const Rows rows(x, {axis});
-  return rows.sequences(rows.order(direction, rows.length()));
+  return rows.sequences(rows.sorted(direction, rows.length()));
 }
 
 Tensors top_k(Tensor x, Expr k, int axis, Direction direction) {
   const Rows rows(x, {axis});
   require_rank(k, rows, 0);
-  return rows.sequences(rows.order(direction, x.rank() == 0 ? 1 : k));
+  return rows.sequences(rows.sorted(direction, x.rank() == 0 ? 1 : k));
 }
 
 Tensors kth_smallest(Tensor x, Expr k, const Along& along) {
   const Rows rows(x, along);
   require_rank(k, rows, 1);
-  return rows.picks(rows.order(Direction::ascending, k), [&](const Index&) { return k - 1; });
+  return rows.ranked([&](const Index&) { return k - 1; }, k);
 }
 
 // NaNs sort last, so the first of them follows the numbers.
@@ -113,26 +117,27 @@ Tensors median(Tensor x, const Along& along, Nans nans) {
   rows.require_elements();
   const Tensor numbers = rows.numbers();
   const Expr length = cast(rows.length(), DType::i64);
-  return rows.picks(rows.order(), [&](const Index& row) {
+  const auto middle = [&](const Index& row) {
     const Expr count = numbers.at(row);
     if (nans == Nans::ignored) return (select(count == 0, length, count) - 1) / 2;
     return select(count < length, count, (length - 1) / 2);
-  });
+  };
+  return rows.ranked(middle, rows.length());
 }
 
 Tensors most_frequent(Tensor x, const Along& along) {
   Builder& builder = x.builder();
   const Rows rows(x, along);
   rows.require_elements();
-  const Tensor order = rows.order();
-  const Tensor sorted = take_along_last(rows.values(), order);
+  const SortedRows ordered = rows.sorted();
+  const Tensor sorted = ordered.values;
   const int last = sorted.rank() - 1;
   const Tensor run_starts = scan(Reducer::max, builder.map(sorted.shape(), [&](const Index& i) {
     return select(sorted.at(i) == sorted.at(with(i, last, max(i[last] - 1, 0))), 0, i[last]);
   }));
   const Tensor run_ends =
-      arg_reduce(Reducer::max, iota(builder, rows.length()) - run_starts, {last}, KeepDim::no);
-  return rows.picks(order, [&](const Index& row) { return run_ends.at(row); });
+      arg_reduce(Reducer::max, iota(builder, rows.length()) - run_starts, {last}, KeepDim::yes);
+  return rows.picks({take_along_last(sorted, run_ends), take_along_last(ordered.positions, run_ends)});
 }
 
 Tensor quantile(Tensor x, Tensor levels, const Along& along, QuantileRule rule, Nans nans) {
@@ -144,7 +149,7 @@ Tensor quantile(Tensor x, Tensor levels, const Along& along, QuantileRule rule, 
   rows.require_elements();
   builder.check(levels.shape(), [&](const Index& i) { return levels.at(i) >= 0 && levels.at(i) <= 1; }, {},
                 {"quantiles must be between 0 and 1"});
-  const Tensor sorted = take_along_last(rows.values(), rows.order());
+  const Tensor sorted = rows.sorted().values;
   const Tensor numbers = rows.numbers();
   const Tensor result = builder.map(joined(levels.shape(), rows.outer()), [&](const Index& i) {
     const Index row = last_of(i, numbers.rank());

@@ -8,21 +8,33 @@
 namespace ingot {
 namespace {
 
+struct Ordered {
+  Tensor rows, order;
+};
+
 // The order that sorts a matrix's rows: a stable sort by each column, from the last to the first.
 Tensor row_order(Tensor rows) {
   Builder& builder = rows.builder();
   const Expr count = rows.size(0);
-  if (rows.size(1).is(1)) return argsort(pick(rows, 1, 0), false, count);
   const auto has_columns = [&](const Tensors& state) { return builder.item(state[1], "columns_left") > 0; };
   const auto sort_by_column = [&](const Tensors& state) {
     const Tensor column = elementwise(state[1], [](Expr left) { return left - 1; });
     const Tensor keys = take_at(take_at(rows, 1, column), 0, state[0]);
-    return Tensors{take_at(state[0], 0, argsort(keys, false, count)), column};
+    return Tensors{take_at(state[0], 0, sort_rows(keys, false, count).positions), column};
   };
   return builder
       .loop({iota(builder, count), full(builder, {}, cast(rows.size(1), DType::i64))}, has_columns,
             sort_by_column)
       .front();
+}
+
+Ordered in_order(Tensor rows) {
+  if (rows.size(1).is(1)) {
+    const SortedRows sorted = sort_rows(pick(rows, 1, 0), false, rows.size(0));
+    return {unsqueeze(sorted.values, 1), sorted.positions};
+  }
+  const Tensor order = row_order(rows);
+  return {take_at(rows, 0, order), order};
 }
 
 }  // namespace
@@ -34,8 +46,8 @@ UniqueSlices unique(Tensor input, const UniqueOptions& options) {
   const int axis = options.axis.value_or(0);
   const Expr count = x.size(axis);
   const Tensor rows = reshape(move_axis(x, axis, 0), {count, product(without(x.shape(), axis))});
-  const Tensor order = options.among == Among::all ? row_order(rows) : iota(builder, count);
-  const Tensor sorted = take_at(rows, 0, order);
+  const Ordered ordered = options.among == Among::all ? in_order(rows) : Ordered{rows, iota(builder, count)};
+  const Tensor sorted = ordered.rows, order = ordered.order;
   const Tensor differs =
       builder.reduce(Reducer::max, {count}, {rows.size(1)}, [&](const Index& i, const Index& column) {
         return sorted.at({i[0], column[0]}) != sorted.at({max(i[0] - 1, 0), column[0]});
@@ -43,7 +55,8 @@ UniqueSlices unique(Tensor input, const UniqueOptions& options) {
   const Tensor is_first = builder.map({count}, [&](const Index& i) { return i[0] == 0 || differs.at(i); });
   const Tensor starts = true_positions(is_first);
 
-  UniqueSlices results{take_at(x, axis, take_at(order, 0, starts))};
+  const Shape kept = joined(starts.shape(), without(x.shape(), axis));
+  UniqueSlices results{move_axis(reshape(take_at(sorted, 0, starts), kept), 0, axis)};
   if (options.wants_inverse) {
     const Tensor seen = scan(Reducer::sum, cast(is_first, DType::i64));
     const Tensor inverse =

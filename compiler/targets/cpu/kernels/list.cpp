@@ -7,7 +7,7 @@ namespace ingot::codegen::cpu {
 // For each operation, fastest first.
 #define INGOT_KERNELS(each)                                                                             \
   each(packed_gemm) each(gemm) each(depthwise_convolution) each(gemm_convolution) each(flash_attention) \
-      each(row_scan) each(row_sort) each(host_function)
+      each(row_scan) each(compaction) each(row_sort) each(host_function)
 
 INGOT_KERNELS(INGOT_DECLARE_KERNEL)
 

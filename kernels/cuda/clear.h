@@ -1,0 +1,14 @@
+// Zeroes the tables through which the blocks of a later kernel hear of each other.
+#pragma once
+
+#include "kernels/cuda/memory.h"
+
+namespace ingot::cuda {
+
+INGOT_INLINE void clear_pieces(uint4* pieces, i64 count) {
+  begin_kernel();
+  const i64 index = static_cast<i64>(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (index < count) pieces[index] = {};
+}
+
+}  // namespace ingot::cuda
