@@ -71,14 +71,13 @@ Group::Group(const Nest& first) {
   kernel_.is_serial = first.is_serial;
 }
 
-Group::Group(Expr rows, Expr columns, BufferId product, BufferId block, DType type)
-    : Group(Form::across, rows, columns) {
+Group::Group(Expr rows, Expr columns, BufferId product, BufferId block, DType type, int parts)
+    : Group(Form::across, rows, columns / parts) {
   is_epilogue_ = true;
-  const Expr column = kernel_.column.axis;
-  append({.buffer = product,
-          .offset = kernel_.row.axis * columns + column,
-          .value = load(block, type, {&column, 1})},
-         {}, 0);
+  for (int part = 0; part < parts; ++part) {
+    const Expr column = part * kernel_.column.extent + kernel_.column.axis;
+    append({.buffer = product, .offset = kernel_.row.axis * columns + column, .value = load(block, type, {&column, 1})}, {}, 0);
+  }
 }
 
 // A longer kernel would save next to no traffic, while the time to compile it grows faster than its length.

@@ -13,8 +13,9 @@ class Group {
   explicit Group(const Nest& first);
 
   // The epilogue of a product of `rows` by `columns` elements. Its members load `product`, which is never
-  // stored unless someone else reads it, and get their values from `block`.
-  Group(Expr rows, Expr columns, BufferId product, BufferId block, DType type);
+  // stored unless someone else reads it, and get their values from `block`. With 2 `parts` it spans
+  // half of the columns, and sees both halves.
+  Group(Expr rows, Expr columns, BufferId product, BufferId block, DType type, int parts = 1);
 
   // Adds the nest if that is correct and likely to pay.
   bool join(const Nest& nest);

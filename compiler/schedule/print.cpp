@@ -102,6 +102,7 @@ class ProgramPrinter {
              [&] {
                for (const Operand& operand : call.operands) line("operand " + described(operand));
                for (const Operand& result : call.results) line("result " + described(result));
+               if (call.prologue) print("prologue", *call.prologue);
                if (call.epilogue) print("epilogue", *call.epilogue);
              });
   }

@@ -11,6 +11,22 @@ void add_once(std::vector<BufferId>& list, BufferId buffer) {
   if (std::ranges::find(list, buffer) == list.end()) list.push_back(buffer);
 }
 
+void add_loaded(std::vector<BufferId>& list, const Kernel& kernel) {
+  for (const Expr expr : expressions_of(kernel)) {
+    for (const Expr read : collect(expr, Op::load)) {
+      if (!read.subscripts().empty()) add_once(list, read.source());
+    }
+  }
+}
+
+void transform_kernel(Kernel& kernel, const std::function<Expr(Expr)>& transform) {
+  for (Loop* loop : {&kernel.row, &kernel.tile, &kernel.column}) loop->extent = transform(loop->extent);
+  for (Stage& stage : kernel.stages) {
+    for (Loop& loop : stage.loops) loop.extent = transform(loop.extent);
+    for (Statement& statement : stage.statements) transform_statement(statement, transform);
+  }
+}
+
 }  // namespace
 
 const Kernel* kernel_of(const Step& step) {
@@ -47,8 +63,7 @@ void transform_statement(Statement& statement, const std::function<Expr(Expr)>& 
 
 void transform_expressions(Step& step, const std::function<Expr(Expr)>& transform) {
   const auto change = [&](Expr& expr) { expr = transform(expr); };
-  Kernel* kernel = nullptr;
-  if (auto* launch = std::get_if<step::Launch>(&step.action)) kernel = &launch->kernel;
+  if (auto* launch = std::get_if<step::Launch>(&step.action)) transform_kernel(launch->kernel, transform);
   if (auto* call = std::get_if<step::LibraryCall>(&step.action)) {
     std::ranges::for_each(call->composite.scalars, change);
     const auto change_operand = [&](Operand& operand) {
@@ -58,13 +73,8 @@ void transform_expressions(Step& step, const std::function<Expr(Expr)>& transfor
     };
     std::ranges::for_each(call->operands, change_operand);
     std::ranges::for_each(call->results, change_operand);
-    if (call->epilogue) kernel = &*call->epilogue;
-  }
-  if (kernel == nullptr) return;
-  for (Loop* loop : {&kernel->row, &kernel->tile, &kernel->column}) change(loop->extent);
-  for (Stage& stage : kernel->stages) {
-    for (Loop& loop : stage.loops) change(loop.extent);
-    for (Statement& statement : stage.statements) transform_statement(statement, transform);
+    if (call->prologue) transform_kernel(*call->prologue, transform);
+    if (call->epilogue) transform_kernel(*call->epilogue, transform);
   }
 }
 
@@ -83,14 +93,9 @@ std::vector<BufferId> buffers_of(const Step& step) {
   if (const auto* read = step.as<step::Read>()) all.push_back(read->buffer);
   if (const auto* call = step.as<step::LibraryCall>()) {
     for (const Operand& operand : call->operands) add_once(all, operand.buffer);
+    if (call->prologue) add_loaded(all, *call->prologue);
   }
-  if (const Kernel* kernel = kernel_of(step)) {
-    for (const Expr expr : expressions_of(*kernel)) {
-      for (const Expr read : collect(expr, Op::load)) {
-        if (!read.subscripts().empty()) add_once(all, read.source());
-      }
-    }
-  }
+  if (const Kernel* kernel = kernel_of(step)) add_loaded(all, *kernel);
   for (const BufferId buffer : written_buffers_of(step)) add_once(all, buffer);
   return all;
 }

@@ -104,8 +104,11 @@ struct LibraryCall {
   std::vector<Operand> operands;
   std::vector<Operand> results;  // Each is dense in some order of its axes.
 
-  // With an epilogue, the first result is a block buffer, which the epilogue loads at `column` alone.
+  // With an epilogue, the first result is a block buffer, which the epilogue loads at `column` alone. One
+  // that pairs columns spans the left half, and loads the right half at `column` plus its own width.
   std::optional<Kernel> epilogue = {};
+  // With a prologue, the first operand is a row buffer. Each stage has one loop along it, and the last stores it.
+  std::optional<Kernel> prologue = {};
 
   const Operand& result() const { return results.front(); }
   template <class Kind>

@@ -3,10 +3,12 @@
 #include "compiler/schedule/schedule.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/schedule/fusion.h"
 #include "compiler/schedule/in_place.h"
 #include "compiler/schedule/memory.h"
+#include "compiler/schedule/prologues.h"
 
 namespace ingot {
 namespace {
@@ -19,6 +21,25 @@ struct Pending {
   bool is_open = false;                          // To more nests.
   BufferId block = -1;                           // Of an epilogue.
   std::vector<std::vector<Pending>> inner = {};  // The two blocks of a Branch or Repeat.
+  std::optional<Group> paired_group = {};  // Takes the place of an epilogue whose first nest needs both halves.
+  bool takes_prologue = false;
+
+  bool join(const Nest& nest) {
+    if (!is_open || !group) return false;
+    if (group->join(nest)) return true;
+    if (!group->members().empty() || !paired_group || !reads_both_halves(nest) || !paired_group->join(nest)) return false;
+    group = std::exchange(paired_group, std::nullopt);
+    return true;
+  }
+
+  bool reads_both_halves(const Nest& nest) const {
+    const BufferId product = step->as<step::LibraryCall>()->result().buffer;
+    std::set<Expr, ExprOrder> places;
+    for (const Expr read : nest.loads()) {
+      if (read.source() == product) places.insert(read.subscripts()[0]);
+    }
+    return places.size() > 1;
+  }
 };
 
 // A batch of one has no stride to speak of. Saying so lets equal products share their code.
@@ -97,8 +118,7 @@ class Scheduler {
   void add_nest(Sequence& sequence, const Nest& nest, bool overwrites) {
     if (options_.fuses && !overwrites) {
       for (const size_t position : candidates_for(nest, sequence)) {
-        Pending& host = sequence.steps[position];
-        if (host.is_open && host.group && host.group->join(nest)) return note_nest(sequence, position, nest);
+        if (sequence.steps[position].join(nest)) return note_nest(sequence, position, nest);
       }
     }
     sequence.steps.push_back({.step = {}, .group = Group(nest), .is_open = !overwrites});
@@ -125,8 +145,11 @@ class Scheduler {
       pending.block = static_cast<BufferId>(placement_.buffers.size());
       placement_.buffers.push_back({.kind = Buffer::Kind::block, .dtype = node.dtype});
       pending.group.emplace(product(rows), columns, call.result().buffer, pending.block, node.dtype);
+      if (contract.pairs_columns && columns.is_constant() && (columns % 2).is(0))
+        pending.paired_group.emplace(product(rows), columns, call.result().buffer, pending.block, node.dtype, 2);
       pending.is_open = true;
     }
+    pending.takes_prologue = contract.takes_prologue && options_.fuses;
     for (const Operand& result : call.results) sequence.last_writer[result.buffer] = sequence.steps.size();
     pending.step = Step{std::move(call), {node.origin}};
     sequence.steps.push_back(std::move(pending));
@@ -223,6 +246,11 @@ class Scheduler {
     Steps steps;
     for (const Pending& pending : sequence) {
       Step step = finish(pending);
+      if (pending.takes_prologue && !steps.empty()) {
+        const BufferId row = step.as<step::LibraryCall>()->operands[0].buffer;
+        const bool is_private = !pinned_.contains(row) && reader_counts_[row] == 1;
+        if (is_private && take_as_prologue(steps.back(), step, program_.buffers)) steps.pop_back();
+      }
       const auto* launch = step.as<step::Launch>();
       if (launch == nullptr || !launch->kernel.stages.empty()) steps.push_back(std::move(step));
     }

@@ -21,8 +21,15 @@ void Costs::set(std::string_view name, int64_t value) {
       {"thin_channels", &thin_channels},
       {"thin_filters", &thin_filters},
       {"gemm_channels", &gemm_channels},
-      {"fused_gemm", &fused_gemm},
-      {"fused_gemm_saving_a_kernel", &fused_gemm_saving_a_kernel},
+      {"multiprocessors", &multiprocessors},
+      {"kernel_start", &kernel_start},
+      {"large_gemm_start", &large_gemm_start},
+      {"large_gemm_rate", &large_gemm_rate},
+      {"tiled_gemm_rate", &tiled_gemm_rate},
+      {"epilogue_rate", &epilogue_rate},
+      {"memory_rate", &memory_rate},
+      {"streamed_gemv_weights", &streamed_gemv_weights},
+      {"streamed_weights", &streamed_weights},
       {"padded_gemm_columns", &padded_gemm_columns}};
   const auto found = fields.find(name);
   if (found == fields.end()) {

@@ -32,10 +32,18 @@ struct Costs {
   // A grouped convolution is a batch of products from this many channels in a group.
   int64_t gemm_channels = 0;
 
-  // Up to these numbers of multiply-adds, a target's own GEMM with its fused epilogue beats the vendor's
-  // library: where the library does the whole epilogue, and where it would need a second kernel.
-  int64_t fused_gemm = 0;
-  int64_t fused_gemm_saving_a_kernel = 0;
+  // What a GPU's ways to multiply are timed by, in compiler/targets/cuda/kernels/gemm/times.cpp. Starts are
+  // nanoseconds, and rates are for one nanosecond of the whole GPU.
+  int64_t multiprocessors = 0;
+  int64_t kernel_start = 0;
+  int64_t large_gemm_start = 0;  // Of the vendor's library.
+  int64_t large_gemm_rate = 0;   // Multiply-adds, by that library or the persistent kernel.
+  int64_t tiled_gemm_rate = 0;   // Multiply-adds, in small tiles.
+  int64_t epilogue_rate = 0;     // Additions, beside a product.
+  int64_t memory_rate = 0;       // Bytes.
+  // From these numbers of weights, the streaming GEMM takes a single row, and more than 8 rows.
+  int64_t streamed_gemv_weights = 0;
+  int64_t streamed_weights = 0;
   // From this many columns, aligning a product's rows gains more than it costs to copy the result out.
   int64_t padded_gemm_columns = 0;
 

@@ -13,6 +13,8 @@ struct Signals {
   u32 published;     // Copies made to the mailbox.
   i64 shown;         // The value for the failed check's message.
   i64 zero;
+  static constexpr int most_split_tiles = 256;
+  u32 arrivals[most_split_tiles];  // See DepthSplit.
 };
 
 // In host memory, where the host polls it.

@@ -19,6 +19,10 @@ class MemoryBarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
                  : "memory");
   }
+  // Arrives once this thread's calls of start_copy have landed.
+  INGOT_INLINE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
+  }
   // Waits for the end of the phase with this parity. The phase before the first counts as odd.
   INGOT_INLINE void wait(u32 parity) {
     asm volatile(
@@ -69,6 +73,15 @@ INGOT_INLINE void start_box_copy(void* to, const TensorMap& map, int x, int y, i
       "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier.address())
       : "memory");
 }
+
+// The inverse of load_matrices.
+INGOT_INLINE void store_matrices(void* row, const u32 (&from)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+               "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+               : "memory");
+}
+
+INGOT_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 INGOT_INLINE void prefetch_box(const TensorMap& map, int x, int y, int z, int w) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(x),

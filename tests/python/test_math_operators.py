@@ -209,7 +209,7 @@ def test_grouped_product_follows_its_offsets(tmp_path):
     model = compiled(rows, (x, torch.tensor([2, 5, 9])), [(), ()], tmp_path)
     for ends in torch.tensor([[2, 5, 9], [0, 9, 9], [0, 0, 9]]):
         torch.testing.assert_close(model(x, ends), Table(rows)(x, ends))
-    with pytest.raises(ingot.Error, match="a group runs from 5 to 2"):
+    with pytest.raises(ingot.Error, match="a group ends at 2, before it starts"):
         model(x, torch.tensor([5, 2, 9]))
 
 

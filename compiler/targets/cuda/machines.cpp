@@ -24,8 +24,16 @@ constexpr Costs gpu_costs() {
   constexpr int64_t mma_depth = 16;
   Costs costs;
   costs.gemm_channels = mma_depth;
-  costs.fused_gemm = 160'000'000;
-  costs.fused_gemm_saving_a_kernel = 650'000'000;
+  // An H100's, in bfloat16. Choices rest on their ratios, which other cards share more closely.
+  costs.multiprocessors = 132;
+  costs.kernel_start = 1'700;
+  costs.large_gemm_start = 2'800;
+  costs.large_gemm_rate = 400'000;
+  costs.tiled_gemm_rate = 145'000;
+  costs.epilogue_rate = 7'700;
+  costs.memory_rate = 3'000;
+  costs.streamed_gemv_weights = 1 << 18;
+  costs.streamed_weights = 1 << 22;
   costs.padded_gemm_columns = 512;
   return costs;
 }

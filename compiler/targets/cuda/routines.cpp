@@ -39,12 +39,13 @@ RoutineSource::OpenKernel RoutineSource::open_kernel(const std::string& bounds,
     all.push_back({std::string(register_type(each.dtype())), each.name(), each.name()});
   }
   all.insert(all.end(), more.begin(), more.end());
+  std::ranges::stable_sort(all, {}, [](const Parameter& each) { return each.argument.empty(); });
 
   OpenKernel kernel;
   std::vector<std::string> declarations;
   for (const Parameter& parameter : all) {
     declarations.push_back(format("{} {}", parameter.type, parameter.name));
-    kernel.arguments.push_back(parameter.argument);
+    if (!parameter.argument.empty()) kernel.arguments.push_back(parameter.argument);
   }
   kernel.place = open_signature(bounds, listed(declarations));
   for (const Expr each : routine_.parameters) device_.name(each, each.name());

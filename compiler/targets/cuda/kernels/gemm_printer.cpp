@@ -17,8 +17,6 @@ Exprs addends_of(Expr sum) {
   return sum.op() == Op::add ? joined(addends_of(sum.operand(0)), addends_of(sum.operand(1))) : Exprs{sum};
 }
 
-Expr position_in(const Kernel& kernel) { return kernel.row.axis * kernel.column.extent + kernel.column.axis; }
-
 }  // namespace
 
 GemmPrinter::GemmPrinter(RoutineSource& source, Expr rows, Expr columns)
@@ -29,7 +27,8 @@ GemmPrinter::GemmPrinter(RoutineSource& source, Expr rows, Expr columns)
       operand_type_(source.type_of(call_.operands[Matmul::left])),
       result_type_(source.type_of(call_.result())),
       rows_(rows),
-      columns_(columns) {}
+      columns_(columns),
+      epilogue_(source, rows, columns) {}
 
 void GemmPrinter::print_fused(std::vector<Tiling> tilings, const Patches& left) {
   constexpr int64_t enough_blocks = 32;
@@ -47,10 +46,10 @@ void GemmPrinter::print_fused(std::vector<Tiling> tilings, const Patches& left) 
 
 void GemmPrinter::print_by_library() {
   const std::optional<Addends> whole = addends();
-  const Addends added = whole.value_or(Addends{own_bias(), {}});
+  const Addends added = whole.value_or(Addends{epilogue_.bias(), {}});
   std::string result = "products";
   if (whole) {
-    result = host_.pointer(all_statements(epilogue()).front().buffer);
+    result = host_.pointer(all_statements(epilogue_.as_scheduled()).front().buffer);
   } else {
     const std::string bytes = host_.scalar(rows_ * columns_ * byte_size(result_type_));
     host_.out().line("auto* const products = ({}*)rt::scratch(call, {});", source_name_of(result_type_),
@@ -76,52 +75,21 @@ void GemmPrinter::print_by_library() {
                             {"type", format("i64({})", runtime_type(operand_type_))},
                             {"result_type", format("i64({})", runtime_type(result_type_))}});
   if (whole) return;
-  const auto from_memory = [&](const Kernel& kernel, Expr /*read*/) {
-    return load(block(), result_type_, Exprs{position_in(kernel)});
+  const auto from_memory = [&](const Kernel& kernel, Expr read) {
+    return load(epilogue_.block(), result_type_, Exprs{kernel.row.axis * columns_ + read.subscripts()[0]});
   };
-  print_kernel(source_, epilogue_reading(from_memory), {{call_.result().buffer, result}});
+  print_kernel(source_, epilogue_.reading(from_memory), {{call_.result().buffer, result}});
 }
 
 Expr GemmPrinter::blocks_of(const Tiling& tiling) const {
   return ceil_div(rows_, tiling.rows) * ceil_div(columns_, tiling.columns);
 }
 
-BufferId GemmPrinter::block() const { return call_.epilogue ? call_.result().buffer : local_buffer(0); }
-
-std::optional<Operand> GemmPrinter::own_bias() const {
-  return call_.operands.size() > Matmul::bias ? std::optional(call_.operands[Matmul::bias]) : std::nullopt;
-}
-
-// Without an epilogue of the scheduler's, the product is just stored.
-Kernel GemmPrinter::epilogue() const {
-  if (call_.epilogue) return *call_.epilogue;
-  Kernel kernel{
-      .row = {axis(0, rows_), rows_}, .tile = {}, .column = {axis(2, columns_), columns_}, .stages = {}};
-  kernel.stages.push_back({{},
-                           {{.buffer = call_.result().buffer,
-                             .offset = position_in(kernel),
-                             .value = load(block(), result_type_, {&kernel.column.axis, 1})}}});
-  return kernel;
-}
-
-// The epilogue with `product` in place of each load of the block.
-Kernel GemmPrinter::epilogue_reading(const std::function<Expr(const Kernel&, Expr)>& product) const {
-  Kernel kernel = epilogue();
-  const auto replaced = [&](Expr part) {
-    return part.op() == Op::load && part.source() == block() ? product(kernel, part) : Expr();
-  };
-  for (Stage& stage : kernel.stages) {
-    for (Statement& statement : stage.statements)
-      transform_statement(statement, [&](Expr expr) { return rewrite(expr, replaced); });
-  }
-  return kernel;
-}
-
 // The bias and the epilogue as what cuBLASLt can add by itself, if they are nothing more.
 std::optional<GemmPrinter::Addends> GemmPrinter::addends() const {
-  const Kernel kernel = epilogue();
+  const Kernel kernel = epilogue_.as_scheduled();
   const std::vector<Statement> all = all_statements(kernel);
-  if (all.size() != 1 || all[0].combine || !all[0].mask.is_true() ||
+  if (epilogue_.parts() > 1 || all.size() != 1 || all[0].combine || !all[0].mask.is_true() ||
       !same(all[0].offset, position_in(kernel)))
     return std::nullopt;
   // A rounding to any other type is the model's own, and must stay.
@@ -134,12 +102,12 @@ std::optional<GemmPrinter::Addends> GemmPrinter::addends() const {
   const Shape& left = call_.operands[Matmul::left].sizes;
   const bool takes_bias = result_type_ == operand_type_ && result_type_ != DType::f64 && left[0].is(1);
   const bool has_depth = left[2].range().low > 0;  // Else cuBLASLt may not be called.
-  Addends found{own_bias(), {}};
+  Addends found{epilogue_.bias(), {}};
   int products = 0;
   for (const Expr term : addends_of(all[0].value)) {
     if (term.op() != Op::load || term.dtype() != result_type_ || !term.mask().is_true()) return std::nullopt;
     const Expr start = term.subscripts()[0] - kernel.column.axis;
-    if (term.source() == block()) {
+    if (term.source() == epilogue_.block()) {
       ++products;
     } else if (takes_bias && !found.bias && start.is_constant() && sizes_.is_multiple(start, 8)) {
       found.bias = {term.source(), start};
@@ -175,13 +143,7 @@ std::string GemmPrinter::patches_text(const Patches& left) {
 }
 
 void GemmPrinter::print_variant(const Tiling& tiling, const Patches& left) {
-  const auto with_bias = [&](const Kernel& kernel, Expr read) {
-    const auto bias = own_bias();
-    if (!bias) return read;
-    const Expr addend = load(bias->buffer, operand_type_, Exprs{bias->offset + kernel.column.axis});
-    return cast(load(block(), DType::f32, read.subscripts()) + cast(addend, DType::f32), result_type_);
-  };
-  const KernelJob job{source_, epilogue_reading(with_bias), {}};
+  const KernelJob job{source_, epilogue_.of_sums(), {}};
   Printer& device = source_.device();
   source_.include("kernels/cuda/product.h");
   source_.use(feature::warp_group_mma);
@@ -230,19 +192,14 @@ void GemmPrinter::multiply_and_finish(KernelFrame& frame, const Kernel& kernel, 
   const int trips = std::max(tiling.rows * tiling.columns / 8 / Tiling::threads, 1);
   const bool is_early = trips < most_trips;
   const std::vector<Statement> all = all_statements(kernel);
-  // A product that is also stored as it is has one rounding for all its readers. With a bias, the statements
-  // hold that rounding.
-  const bool rounds = all.size() > 1 && is_half(result_type_) && !own_bias();
-  const std::string sum = "sums[trip][lane]";
   Sweeper& sweeper = frame.sweeper();
-  sweeper.provide(block(), rounds ? format("round_to<{}>({})", source_name_of(result_type_), sum) : sum,
-                  true);
+  epilogue_.provide_sums(sweeper, "sums[trip][lane]");
   Printer& device = source_.device();
   if (is_early) {
     const Walk walk = walk_over_tile(frame, kernel, tiling, trips, 0);
     sweeper.preload(all, walk, [&](BufferId id) { return frame.is_weight(id); });
     frame.await_inputs();
-    sweeper.preload(all, walk, [&](BufferId id) { return id != block(); });
+    sweeper.preload(all, walk, [&](BufferId id) { return id != epilogue_.block(); });
     device.out().line("product.multiply();\nconst auto sums = product.sums<{}>(0);", trips);
     return sweeper.sweep(all, walk);
   }

@@ -2,7 +2,7 @@
 // the epilogue and starts sooner, or as a call of cuBLASLt.
 #pragma once
 
-#include "compiler/targets/cuda/loops/kernel_frame.h"
+#include "compiler/targets/cuda/kernels/epilogue.h"
 #include "kernels/cuda/shared.h"
 
 namespace ingot::codegen::cuda {
@@ -42,10 +42,6 @@ class GemmPrinter {
   };
 
   Expr blocks_of(const Tiling& tiling) const;
-  BufferId block() const;
-  std::optional<Operand> own_bias() const;
-  Kernel epilogue() const;
-  Kernel epilogue_reading(const std::function<Expr(const Kernel&, Expr)>& product) const;
   std::optional<Addends> addends() const;
   std::string patches_text(const Patches& left);
   void print_variant(const Tiling& tiling, const Patches& left);
@@ -59,6 +55,7 @@ class GemmPrinter {
   Sizes sizes_;
   DType operand_type_, result_type_;
   Expr rows_, columns_;
+  Epilogue epilogue_;
 };
 
 }  // namespace ingot::codegen::cuda

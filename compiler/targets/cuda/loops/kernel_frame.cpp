@@ -129,6 +129,24 @@ void KernelFrame::await_inputs() {
   if (changes_callers_memory(job_.source.routine())) out.line("if (has_failed(signals)) return;");
 }
 
+std::string KernelFrame::next_total(int ahead) const { return format("total{}", total_count_ + ahead); }
+
+std::vector<std::string> KernelFrame::begin_totals(const Stage& stage, int lanes) {
+  std::vector<std::string> endings;
+  for (const Statement& statement : stage.statements) {
+    if (statement.kind != Kind::accumulate) continue;
+    const Reducer reducer = statement.combine.value_or(Reducer::sum);
+    const DType type = compute_type(statement.value.dtype());
+    const std::string name = next_total(0);
+    ++total_count_;
+    const std::string identity = literal_text(identity_of(reducer, type));
+    job_.source.device().out().line("{} {}[] = {{{}}};", register_type(type), name, listed(std::vector(lanes, identity)));
+    sweeper_.provide(statement.buffer, name + (lanes > 1 ? "[lane]" : "[0]"), lanes > 1);
+    endings.push_back(format("team.reduce<{}>({}, {});", reducer_name(reducer), name, identity));
+  }
+  return endings;
+}
+
 void KernelFrame::launch(const std::string& shape) {
   job_.source.device().close("}\n");
   Printer& host = job_.source.host();

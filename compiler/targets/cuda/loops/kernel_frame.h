@@ -26,6 +26,10 @@ class KernelFrame {
   bool is_weight(BufferId buffer) const;
   void await_inputs();
 
+  // Declares a stage's accumulators, and returns the statements by which `team` finishes them.
+  std::vector<std::string> begin_totals(const Stage& stage, int lanes);
+  std::string next_total(int ahead) const;
+
   // Closes the kernel and prints its launch. `shape` is a cuda::Launch.
   void launch(const std::string& shape);
 
@@ -38,6 +42,7 @@ class KernelFrame {
   RoutineSource::OpenKernel opened_;
   std::map<std::string, Expr> symbols_;
   bool has_waited_ = false;
+  int total_count_ = 0;
 };
 
 void print_pointwise(const KernelJob& job);

@@ -291,21 +291,7 @@ class TeamPrinter {
     }
   }
 
-  // Declares the stage's accumulators, and returns the statements that finish them.
-  std::vector<std::string> begin_totals(const Stage& stage) {
-    std::vector<std::string> endings;
-    for (const Statement& statement : stage.statements) {
-      if (statement.kind != Kind::accumulate) continue;
-      const Reducer reducer = statement.combine.value_or(Reducer::sum);
-      const DType type = compute_type(statement.value.dtype());
-      const std::string name = format("total{}", total_count_++);
-      const std::string identity = literal_text(identity_of(reducer, type));
-      out_.line("{} {}[] = {{{}}};", register_type(type), name, listed(std::vector(item_.lanes, identity)));
-      sweeper_.provide(statement.buffer, name + (item_.lanes > 1 ? "[lane]" : "[0]"), item_.lanes > 1);
-      endings.push_back(format("team.reduce<{}>({}, {});", reducer_name(reducer), name, identity));
-    }
-    return endings;
-  }
+  std::vector<std::string> begin_totals(const Stage& stage) { return frame_.begin_totals(stage, item_.lanes); }
 
   void print_stage(size_t number) {
     const Stage& stage = stages_[number];
@@ -391,8 +377,8 @@ class TeamPrinter {
   // Each thread sums against its own largest value so far, and corrects its sum whenever that changes.
   void print_running_sum(size_t number, const RunningSum& running) {
     absorbed_stage_ = running.stage;
-    const std::string peak = format("total{}[0]", total_count_);
-    const std::string sum = format("total{}[0]", total_count_ + 1);
+    const std::string peak = frame_.next_total(0) + "[0]";
+    const std::string sum = frame_.next_total(1) + "[0]";
     const std::string find_peak = begin_totals(stages_[number]).at(0);
     const std::string add_up = begin_totals(stages_[running.stage]).at(0);
     Statement terms = stages_[running.stage].statements[0];
@@ -434,7 +420,6 @@ class TeamPrinter {
   Walk item_;
   Expr member_, size_;
   std::set<BufferId> unsynchronised_;
-  int total_count_ = 0;
   std::optional<size_t> absorbed_stage_;  // Done together with an earlier one.
 };
 

@@ -1,0 +1,96 @@
+#include "compiler/targets/cuda/kernels/gemm/problem.h"
+
+#include "compiler/ops/composites/matmul.h"
+
+namespace ingot::codegen::cuda {
+
+using fmt::format;
+
+GemmProblem::GemmProblem(RoutineSource& routine, Expr row_count, Expr column_count, Expr row_stride)
+    : source(routine),
+      left(source.operand(Matmul::left)),
+      weights(source.operand(Matmul::right)),
+      left_stride(row_stride),
+      rows(row_count),
+      columns(column_count),
+      depth(left.sizes.back()),
+      epilogue(source, rows, columns) {}
+
+std::string GemmProblem::form_text(bool adds_bias) const {
+  const auto text = [](auto value) { return format("{}", value); };
+  return "GemmForm" + designated({{"parts", text(epilogue.parts())},
+                                  {"has_bias", text(adds_bias)},
+                                  {"is_grouped", text(ends.has_value())},
+                                  {"gathers", text(sources.has_value())},
+                                  {"has_prologue", text(source.library_call().prologue.has_value())}});
+}
+
+std::string GemmProblem::operands_text(bool adds_bias) const {
+  Printer& device = source.device();
+  const auto address = [&](const Operand& operand) { return device.address(operand.buffer, operand.offset); };
+  const auto count = [&](Expr value) { return format("u32({})", device.scalar(value)); };
+  Fields fields{{"left", source.library_call().prologue ? "nullptr" : address(left)},
+                {"left_stride", device.scalar(left_stride)},
+                {"weights", address(weights)},
+                {"rows", count(rows)},
+                {"columns", count(columns)},
+                {"depth", count(depth)}};
+  if (const auto bias = epilogue.bias(); bias && adds_bias) fields.emplace_back("bias", address(*bias));
+  if (ends) fields.insert(fields.end(), {{"groups", count(groups)}, {"ends", address(*ends)}});
+  if (sources) fields.emplace_back("sources", address(*sources));
+  return designated(fields);
+}
+
+std::string GemmProblem::sizes_text() const {
+  Printer& host = source.host();
+  return designated({{"rows", host.scalar(rows)},
+                     {"columns", host.scalar(columns)},
+                     {"depth", host.scalar(depth)},
+                     {"groups", host.scalar(groups)},
+                     {"parts", std::to_string(epilogue.parts())}});
+}
+
+Walk GemmProblem::walk(KernelFrame& frame, const Kernel& kernel, int lanes, int trips, int rows_at_once) const {
+  Walk walk{.lanes = lanes, .trips = trips};
+  const Expr row = frame.define("first_row", "row", UINT32_MAX) + walk.trip() * rows_at_once;
+  const Expr start = frame.define("piece", format("column / {}", lanes), UINT32_MAX) * lanes;
+  const auto place = [&](const Loop& loop, Expr position) {
+    if (loop.axis.is_constant()) return;
+    walk.axes.push_back(loop.axis);
+    walk.positions.push_back(position);
+  };
+  place(kernel.row, row);
+  place(kernel.column, start + walk.lane());
+  walk.is_live = row < frame.define("row_limit", "end_row", UINT32_MAX) && start < kernel.column.extent;
+  if (!Sizes(source.routine()).is_multiple(kernel.column.extent, lanes))
+    std::tie(walk.start, walk.extent) = std::pair(start, kernel.column.extent);
+  return walk;
+}
+
+void Alternatives::add(Expr condition, const std::function<void()>& print) {
+  if (is_settled_ || condition.is_false()) return;
+  if (!condition.is_true()) return add_branch(source_.host().scalar(condition), print);
+  print();
+  is_settled_ = true;
+}
+
+void Alternatives::add_for_warp_groups(Expr condition, const std::function<void()>& print) {
+  if (is_settled_ || condition.is_false() || !source_.machines().any_has(feature::warp_group_mma)) return;
+  add_branch(format("runs_warp_groups(call) && {}", source_.host().scalar(condition)), print);
+}
+
+void Alternatives::otherwise(const std::function<void()>& print) {
+  add(boolean(true), print);
+  for (; open_blocks_ > 0; --open_blocks_) source_.host().close();
+}
+
+void Alternatives::add_branch(const std::string& condition, const std::function<void()>& print) {
+  Printer& host = source_.host();
+  host.open(format("if ({})", condition));
+  print();
+  host.close();
+  host.open("else");
+  ++open_blocks_;
+}
+
+}  // namespace ingot::codegen::cuda

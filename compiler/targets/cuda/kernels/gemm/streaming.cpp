@@ -1,0 +1,80 @@
+// Prints the kernel of kernels/cuda/gemm/streaming.h, with its prologue and epilogue.
+#include "compiler/targets/cuda/kernels/gemm/problem.h"
+
+namespace ingot::codegen::cuda {
+namespace {
+
+using fmt::format;
+
+std::string text_of(const StreamTiling& tiling) {
+  return "StreamTiling" + designated({{"rows", std::to_string(tiling.rows)},
+                                      {"columns", std::to_string(tiling.columns)},
+                                      {"depth", std::to_string(tiling.depth)},
+                                      {"stages", std::to_string(tiling.stages)},
+                                      {"slices", std::to_string(tiling.slices)}});
+}
+
+// The whole block is one team, which keeps the row in registers from stage to stage.
+void print_prologue(const GemmProblem& problem, const Kernel& prologue, KernelFrame& frame) {
+  constexpr int threads = StreamTiling::threads, lanes = 8;
+  SourceText& out = problem.source.device().out();
+  Sweeper& sweeper = frame.sweeper();
+  out.line("Team<false> team({0}, {0});", threads);
+  problem.source.device().name_buffer(problem.left.buffer, "gemm.left_row()");
+  sweeper.share(problem.left.buffer);
+
+  Walk walk{.lanes = lanes, .trips = static_cast<int>(ceil_div(problem.depth, threads * lanes).range().high)};
+  const Expr start = (frame.define("thread", "threadIdx.x", threads - 1) + walk.trip() * threads) * lanes;
+  walk.axes = {prologue.stages[0].loops[0].axis};
+  walk.positions = {start + walk.lane()};
+  walk.is_live = start < problem.depth;
+  const std::vector<Statement> all = all_statements(prologue);
+  sweeper.preload(all, walk, [&](BufferId id) { return frame.is_weight(id); });
+  frame.await_inputs();
+  sweeper.preload(all, walk, [&](BufferId id) { return problem.source.routine().buffers.contains(id); });
+  for (const Stage& stage : prologue.stages) {
+    const std::vector<std::string> endings = frame.begin_totals(stage, 1);
+    sweeper.sweep(stage.statements, walk);
+    for (const std::string& ending : endings) out.add_line(ending);
+  }
+}
+
+}  // namespace
+
+void print_streaming(const GemmProblem& problem, StreamTiling tiling) {
+  RoutineSource& source = problem.source;
+  const std::optional<Kernel>& prologue = source.library_call().prologue;
+  const int depth = static_cast<int>(problem.depth.range().high);
+  // A prologue's row takes a stage's room, so that a block fits the GPUs with the least shared memory.
+  tiling.stages = std::min(tiling.stages - (prologue ? 1 : 0), (depth + tiling.depth - 1) / tiling.depth);
+  const int parts = problem.epilogue.parts();
+
+  const KernelJob job{source, problem.epilogue.with_parts_apart(problem.epilogue.of_sums()), {}};
+  source.include("kernels/cuda/gemm/streaming.h");
+  source.include_on_host("runtime/cuda/gemm.h");
+  KernelFrame frame(job, format("{}, {}", StreamTiling::threads, tiling.rows <= 8 ? 3 : 2), {{"const DepthSplit", "split", ""}});
+  if (problem.ends || !frame.is_weight(problem.weights.buffer)) frame.await_inputs();
+  SourceText& out = source.device().out();
+  const std::string operands = problem.operands_text(/*adds_bias=*/false);
+  out.line("StreamingGemm<{}, {}, {}> gemm({}, split);", source_name_of(source.type_of(problem.left)), text_of(tiling),
+           problem.form_text(/*adds_bias=*/false), operands);
+  out.line("const u32 row = gemm.row(), end_row = gemm.end_row(), column = gemm.column();");
+  if (prologue) print_prologue(problem, *prologue, frame);
+
+  const Walk walk = problem.walk(frame, job.kernel, tiling.lanes(parts), tiling.trips(parts), tiling.rows_at_once(parts));
+  const std::vector<Statement> all = all_statements(job.kernel);
+  Sweeper& sweeper = frame.sweeper();
+  problem.epilogue.provide_sums(sweeper, "sums[0][trip][lane]", "sums[1][trip][lane]");
+  frame.await_inputs();
+  // Where registers allow, the epilogue's loads are in flight during the product.
+  if (walk.trips == 1) sweeper.preload(all, walk, [&](BufferId id) { return !problem.epilogue.is_block(id); });
+  out.line("decltype(gemm)::Sums sums;\nif (!gemm.multiply(sums)) return;");
+  sweeper.sweep(all, walk);
+  const int shared_bytes = tiling.shared_bytes() + (prologue ? tiling.row_bytes(depth) : 0);
+  frame.launch("StreamingLaunch" + designated({{"kernel", frame.place()},
+                                               {"tiling", text_of(tiling)},
+                                               {"sizes", problem.sizes_text()},
+                                               {"shared_bytes", std::to_string(shared_bytes)}}));
+}
+
+}  // namespace ingot::codegen::cuda

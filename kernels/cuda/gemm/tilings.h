@@ -1,0 +1,73 @@
+// How the GEMM kernels cut up a product. The compiler, the host and the GPU all read this.
+#pragma once
+
+#include "kernels/cuda/tensor_map.h"
+
+namespace ingot::cuda {
+
+// What a GEMM does beyond multiplying two matrices.
+struct GemmForm {
+  // With 2, the epilogue gets each column of the left half together with its partner in the right half.
+  int parts = 1;
+  bool has_bias = false;
+  bool is_grouped = false;  // Runs of rows each have their own weights.
+  bool gathers = false;     // The left operand's rows are picked through a table.
+  bool has_prologue = false;  // The left operand is one row, which each block computes for itself.
+};
+
+// A block of the streaming kernel takes `rows` x `columns` results, `depth` terms at a step.
+struct StreamTiling {
+  static constexpr int threads = 256;
+  int rows, columns, depth;
+  int stages;
+  int slices;  // Of a step's depth, each for warps of its own.
+
+  [[nodiscard]] constexpr int shared_bytes() const {
+    const int operands = stages * (rows + columns) * depth * 2;
+    const int sums = slices * (rows < 8 ? 8 : rows) * (columns + 4) * 4;
+    return operands > sums ? operands : sums;
+  }
+  // A prologue's row follows that, in whole steps.
+  [[nodiscard]] constexpr int row_bytes(int length) const { return (length + depth - 1) / depth * depth * 2; }
+
+  // In the epilogue a thread takes `trips` pieces of `lanes` consecutive columns from each part.
+  [[nodiscard]] constexpr int lanes(int parts) const {
+    const int each = rows * columns / parts / threads;
+    return each < 1 ? 1 : (each > 8 ? 8 : each);
+  }
+  [[nodiscard]] constexpr int trips(int parts) const {
+    return (rows * columns / parts / lanes(parts) + threads - 1) / threads;
+  }
+  [[nodiscard]] constexpr int sums_per_thread(int parts) const { return parts * trips(parts) * lanes(parts); }
+  [[nodiscard]] constexpr int rows_at_once(int parts) const { return threads * lanes(parts) * parts / columns; }
+};
+
+// How the blocks of the streaming kernel share one tile's depth.
+struct DepthSplit {
+  u32 blocks;
+  u32 steps;      // For each of them.
+  f32* partials;  // StreamTiling::sums_per_thread for each thread of each block.
+  u32* arrivals;  // A zero for each tile, and left so.
+};
+
+// A block of the persistent kernel takes tiles of 128 x `columns` results, 64 terms at a step.
+struct PersistentTiling {
+  static constexpr int threads = 384;
+  static constexpr int rows = 128, depth = 64;
+  static constexpr int rows_at_once = 4;  // For a warp in the epilogue, where a thread takes 8 columns.
+  int columns;
+  int trips = 1;  // Of a thread in the epilogue, whose loads are in flight together.
+
+  [[nodiscard]] constexpr int stages() const { return columns > 128 ? 3 : 6; }
+  [[nodiscard]] constexpr int shared_bytes() const {
+    constexpr int barriers_and_tiles = 1024;
+    return (stages() * (rows + columns) * depth + rows * columns) * 2 + barriers_and_tiles;
+  }
+};
+
+// Their boxes have a tile's rows of the left operand, and half a tile's columns of the weights.
+struct GemmMaps {
+  TensorMap left, weights;
+};
+
+}  // namespace ingot::cuda

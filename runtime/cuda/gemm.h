@@ -1,0 +1,36 @@
+// Launches ingot's own GEMM kernels, of kernels/cuda/gemm.
+#pragma once
+
+#include "kernels/cuda/gemm/tilings.h"
+#include "runtime/cuda/launch.h"
+#include "runtime/cuda/tensor_maps.h"
+
+namespace ingot::cuda {
+
+struct GemmSizes {
+  i64 rows, columns, depth;
+  i64 groups = 0;  // 0 if it is not grouped.
+  int parts = 1;   // As in GemmForm.
+};
+
+// The kernel takes a DepthSplit after `parameters`.
+struct StreamingLaunch {
+  int kernel;
+  StreamTiling tiling;
+  GemmSizes sizes;
+  int shared_bytes;
+};
+bool launch(rt::Call* call, const StreamingLaunch& gemm, const void* parameters, int bytes);
+
+// The kernel takes GemmMaps after `parameters`.
+struct PersistentLaunch {
+  int kernel;
+  PersistentTiling tiling;
+  GemmSizes sizes;
+  const void* left;  // Null if the kernel gathers its rows.
+  i64 left_stride;
+  const void* weights;
+};
+bool launch(rt::Call* call, const PersistentLaunch& gemm, const void* parameters, int bytes);
+
+}  // namespace ingot::cuda
