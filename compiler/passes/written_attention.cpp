@@ -1,69 +1,89 @@
-// Finds attention that a model spells out as two products around a softmax, and makes it one primitive.
+// Finds attention that a model spells out as two products around a softmax, and makes it one operation.
+// Whatever the model does to the products on their way to the softmax becomes the score's formula.
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <set>
 
 #include "compiler/graph/compose.h"
+#include "compiler/graph/expander.h"
+#include "compiler/passes/passes.h"
 #include "compiler/ops/composites/attention.h"
 #include "compiler/ops/composites/matmul.h"
-#include "compiler/passes/passes.h"
 
 namespace ingot {
 namespace {
-
-// A product added to a score below this leaves it unchanged, so putting it in the product's place is adding.
-constexpr double absorbing_score = -1e30;
-// A key whose score is put below this has no weight, unless all keys' are.
-constexpr double hiding_score = -1e9;
 
 Expr without_float_casts(Expr value) {
   while (value.op() == Op::cast && is_float(value.operand(0).dtype())) value = value.operand(0);
   return value;
 }
 
-// scale * product + bias, in float32.
-struct Affine {
-  Expr scale = real(1, DType::f32);
-  Expr bias = real(0, DType::f32);
+// Writes a score in terms of `scaled_product()`, in float32.
+//
+// Factors that the host knows move inwards, until they are the scale. Roundings to 16 bits are dropped, but for
+// those of sums, by which a large bias absorbs the product.
+class ScoreFormula {
+ public:
+  explicit ScoreFormula(Expr product) : product_(product) {}
 
-  bool has_bias() const { return bias.as_float() != 0; }
-};
-
-// select(visible, score, fill), for a constant `fill`.
-struct Masking {
-  Expr visible;
-  Expr score;
-  double fill;
-};
-
-std::optional<Masking> masking_of(Expr score, Expr product) {
-  if (score.op() != Op::select || contains(score.operand(0), product)) return std::nullopt;
-  if (const auto fill = score.operand(2).as_float()) return {{score.operand(0), score.operand(1), *fill}};
-  if (const auto fill = score.operand(1).as_float()) return {{!score.operand(0), score.operand(2), *fill}};
-  return std::nullopt;
-}
-
-std::optional<Affine> affine_form(Expr score, Expr product) {
-  score = without_float_casts(score);
-  if (same(score, product)) return Affine{};
-  if (compute_type(score.dtype()) != DType::f32) return std::nullopt;
-  if (const auto masking = masking_of(score, product)) {
-    auto form = masking->fill <= absorbing_score ? affine_form(masking->score, product) : std::nullopt;
-    if (form) form->bias = select(masking->visible, form->bias, real(masking->fill, DType::f32));
-    return form;
+  // Whether a kernel can compute it for each product.
+  bool suits(Expr score) const {
+    constexpr int most_operations = 48;
+    int operations = 0;
+    bool is_plain = true;
+    visit(score, [&](Expr part) {
+      if (same(part, product_) || !contains(part, product_)) return;
+      operations += part.op() == Op::cast ? 0 : 1;
+      is_plain &= part.op() != Op::load && part.op() != Op::bit_cast &&
+                  (compute_type(part.dtype()) == DType::f32 || part.dtype() == DType::boolean);
+    });
+    return is_plain && operations <= most_operations;
   }
-  const Op op = score.op();
-  if (op != Op::add && op != Op::mul && op != Op::sub && op != Op::div) return std::nullopt;
-  const int side = (op == Op::add || op == Op::mul) && contains(score.operand(1), product) ? 1 : 0;
-  const Expr other = cast(score.operand(1 - side), DType::f32);
-  auto form = contains(other, product) ? std::nullopt : affine_form(score.operand(side), product);
-  if (!form) return std::nullopt;
-  const bool scales = op == Op::mul || op == Op::div;
-  if (scales) form->scale = apply(op, {form->scale, other});
-  if (!scales || form->has_bias()) form->bias = apply(op, {form->bias, other});
-  return form;
-}
+
+  // The formula and the scale.
+  std::pair<Expr, Expr> of(Expr score) {
+    const Expr formula = scaled(score, one_);
+    if (scales_.size() != 1) return {formula, one_};
+    const Expr scale = *scales_.begin();
+    return {substitute(formula, Exprs{scaled_product() * scale}, Exprs{scaled_product()}), scale};
+  }
+
+ private:
+  static bool is_on_host(Expr value) { return !value.has_axis() && !value.has_load(); }
+
+  Expr scaled(Expr value, Expr factor) {
+    Expr& known = known_[{value.id(), factor.id()}];
+    if (known.is_null()) known = rebuilt(value, factor);
+    return known;
+  }
+
+  Expr rebuilt(Expr value, Expr factor) {
+    if (!contains(value, product_)) return is_float(value.dtype()) ? cast(value, DType::f32) * factor : value;
+    if (same(value, product_)) return scaled_product() * *scales_.insert(factor).first;
+    const Expr first = value.operands().front();
+    const Expr last = value.operands().back();
+    const Op op = value.op();
+    if (op == Op::cast && is_float(first.dtype())) {
+      const bool rounds_sum = is_half(value.dtype()) && (first.op() == Op::add || first.op() == Op::sub);
+      if (!rounds_sum) return scaled(first, factor);
+      return cast(cast(scaled(first, one_), value.dtype()), DType::f32) * factor;
+    }
+    if (op == Op::mul && is_on_host(first)) return scaled(last, factor * first);
+    if ((op == Op::mul || op == Op::div) && is_on_host(last)) return scaled(first, apply(op, {factor, last}));
+    if (op == Op::select) return select(scaled(first, one_), scaled(value.operand(1), factor), scaled(last, factor));
+    if (op == Op::add || op == Op::sub) return apply(op, {scaled(first, factor), scaled(last, factor)});
+    if (op == Op::cast) return cast(scaled(first, one_), DType::f32) * factor;
+    Exprs operands;
+    for (const Expr operand : value.operands()) operands.push_back(scaled(operand, one_));
+    const Expr result = apply(op, operands);
+    return is_float(result.dtype()) ? result * factor : result;
+  }
+
+  Expr product_;
+  Expr one_ = real(1, DType::f32);
+  std::map<std::pair<uint32_t, uint32_t>, Expr> known_;
+  std::set<Expr, ExprOrder> scales_;
+};
 
 // The operands' type, if the node is a matrix product without a bias.
 std::optional<DType> plain_product_type(const Graph& graph, const Node& node) {
@@ -92,6 +112,7 @@ class Matcher {
       : builder_(result.builder()),
         graph_(builder_.graph()),
         readers_(readers),
+        expander_(graph_),
         result_(result),
         weights_(Application(result).operand(Matmul::left)),
         values_(Application(result).operand(Matmul::right)),
@@ -100,31 +121,15 @@ class Matcher {
         key_axis_(axes_.back()) {}
 
   std::optional<Tensor> run() {
-    if (key_axis_.is_constant() || !find_softmax(expanded(weights_.at(axes_)))) return std::nullopt;
+    if (key_axis_.is_constant() || !find_softmax(expander_.expand(weights_.at(axes_)))) return std::nullopt;
     for (const Expr read : collect(score_, Op::load)) {
-      if (!is_queries_times_keys(read) || !serves_only_the_result(read.source())) continue;
-      if (const auto attention = rebuild(read)) return attention;
+      if (is_queries_times_keys(read) && serves_only_the_result(read.source()) && ScoreFormula(read).suits(score_))
+        return rebuild(read);
     }
     return std::nullopt;
   }
 
  private:
-  // With the elements of maps written out, as far back as scores can reasonably be.
-  Expr expanded(Expr expr) {
-    constexpr size_t most_maps = 128;
-    return rewrite(expr, [&](Expr part) {
-      if (part.op() != Op::load) return Expr();
-      const Node& node = graph_[part.source()];
-      if (!node.is<prim::Map>() || !part.mask().is_true()) return part;
-      if (expansions_.size() >= most_maps && !expansions_.contains(part)) return part;
-      seen_.insert(part.source());
-      Expr& element = expansions_[part];
-      if (element.is_null())
-        element = expanded(substitute(node.as<prim::Map>()->value, axes_of(node.shape), part.subscripts()));
-      return element;
-    });
-  }
-
   // Whether `read` is the fold of `term` over all keys.
   bool folds_keys(Expr read, Reducer reducer, Expr term) {
     if (read.op() != Op::load || !read.mask().is_true() || contains(read, key_axis_)) return false;
@@ -132,19 +137,21 @@ class Matcher {
     const auto* reduce = node.as<prim::Reduce>();
     if (reduce == nullptr || reduce->reducer != reducer || !same(reduce->extents, Shape{weights_.size(-1)}))
       return false;
-    seen_.insert(read.source());
+    folds_.insert(read.source());
     const Index own =
         joined(axes_of(node.shape), axes_of(reduce->extents, static_cast<int>(node.shape.size())));
     const Index row(read.subscripts().begin(), read.subscripts().end());
-    return same(expanded(substitute(reduce->value, own, joined(row, {key_axis_}))), term);
+    return same(expander_.expand(substitute(reduce->value, own, joined(row, {key_axis_}))), term);
   }
 
   bool find_softmax(Expr weight) {
     weight = without_float_casts(weight);
     Expr sees_a_key;  // `run_decompositions()` spells out that a query without keys gives zeros.
-    if (const auto masking = masking_of(weight, key_axis_); masking && masking->fill == 0) {
-      sees_a_key = masking->visible;
-      weight = without_float_casts(masking->score);
+    if (weight.op() == Op::select && !contains(weight.operand(0), key_axis_)) {
+      const bool is_zero_first = weight.operand(1).as_float() == 0;
+      if (!is_zero_first && weight.operand(2).as_float() != 0) return false;
+      sees_a_key = is_zero_first ? !weight.operand(0) : weight.operand(0);
+      weight = without_float_casts(weight.operand(is_zero_first ? 2 : 1));
     }
     if (weight.op() != Op::mul && weight.op() != Op::div) return false;
     const int side = weight.operand(0).op() == Op::exp ? 0 : 1;
@@ -178,7 +185,8 @@ class Matcher {
   bool serves_only_the_result(NodeId id) const {
     if (!readers_.contains(id)) return false;
     return std::ranges::all_of(readers_.at(id), [&](NodeId reader) {
-      return reader == result_.id() || (seen_.contains(reader) && serves_only_the_result(reader));
+      const bool is_in_softmax = expander_.has_expanded(reader) || folds_.contains(reader);
+      return reader == result_.id() || (is_in_softmax && serves_only_the_result(reader));
     });
   }
 
@@ -199,17 +207,7 @@ class Matcher {
     return substitute(expr, axes_, joined(batch, {place[2], place[3]}));
   }
 
-  // The mask with size 1 along each axis that it ignores.
-  Tensor compact(Expr mask) const {
-    Shape shape = joined(batch_and_heads(), {weights_.size(-2), weights_.size(-1)});
-    const Index axes = axes_of(shape);
-    for (int i = 0; i < 3; ++i) {
-      if (!contains(at(mask, axes), axes[i])) shape[i] = 1;
-    }
-    return builder_.map(shape, [&](const Index& i) { return at(mask, i); });
-  }
-
-  Tensor attend(Expr product, Expr scale, std::optional<Tensor> mask) const {
+  Tensor rebuild(Expr product) const {
     const Application factors(builder_.tensor(product.source()));
     const Tensor left = factors.operand(Matmul::left);
     const Tensor right = factors.operand(Matmul::right);
@@ -219,64 +217,29 @@ class Matcher {
       return matrices.at(joined(index, {row, column}));
     };
     const Shape heads = batch_and_heads();
-    const bool is_on_host = !scale.has_axis() && !scale.has_load();
-    const Tensor query = builder_.map(joined(heads, {weights_.size(-2), left.size(-1)}), [&](const Index& i) {
-      const Expr value = element(left, i, i[2], i[3]);
-      return is_on_host ? value : cast(cast(value, DType::f32) * at(scale, i), value.dtype());
-    });
+    const Tensor query = builder_.map(joined(heads, {weights_.size(-2), left.size(-1)}),
+                                      [&](const Index& i) { return element(left, i, i[2], i[3]); });
     const Tensor key = builder_.map(joined(heads, {weights_.size(-1), left.size(-1)}),
                                     [&](const Index& i) { return element(right, i, i[3], i[2]); });
-    return ingot::attend({query, key, values(), mask, is_on_host ? scale : real(1, DType::f32)});
-  }
-
-  Tensor values() const {
-    return reshape(values_, joined(batch_and_heads(), {values_.size(-2), values_.size(-1)}));
-  }
-
-  // The primitive gives zeros for a query that sees no key. Equal scores of `fill` give something else.
-  Tensor with_blind_queries(Tensor attention, Tensor mask, double fill) const {
-    const DType type = attention.dtype();
-    const Tensor best = reduce(Reducer::max, mask, {3}, KeepDim::yes);
-    Tensor blind = full(builder_, {}, real(NAN, type));
-    if (std::isfinite(fill)) blind = cast(moments(values(), {2}, KeepDim::yes).mean, type);
-    return elementwise({best, attention, blind}, [&](const Exprs& x) {
-      const Expr is_blind = x[0] == lowest_value(x[0].dtype()) && weights_.size(-1) > 0;
-      return select(is_blind, x[2], x[1]);
-    });
-  }
-
-  std::optional<Tensor> rebuild(Expr product) const {
-    auto masking = masking_of(without_float_casts(score_), product);
-    auto form =
-        masking && masking->fill <= hiding_score ? affine_form(masking->score, product) : std::nullopt;
-    if (!form || form->has_bias()) {
-      masking.reset();
-      form = affine_form(score_, product);
-    }
-    if (!form || contains(form->scale, key_axis_)) return std::nullopt;
-    std::optional<Tensor> mask;
-    if (masking) mask = compact(masking->visible);
-    if (form->has_bias()) {
-      // Only scores that the model rounds can have a rounded bias, and float16 would not absorb a product.
-      const bool is_rounded = score_.op() == Op::cast && score_.operand(0).dtype() == DType::bf16;
-      if (result_.dtype() != (is_rounded ? DType::bf16 : DType::f32)) return std::nullopt;
-      mask = compact(cast(form->bias, result_.dtype()));
-    }
-    Tensor attention = attend(product, form->scale, mask);
-    const double fill = masking ? masking->fill : -INFINITY;
-    if (mask && (!is_zero_without_keys_ || std::isfinite(fill)))
-      attention = with_blind_queries(attention, *mask, fill);
-    return reshape(attention, result_.shape());
+    const auto [formula, scale] = ScoreFormula(product).of(score_);
+    AttentionProblem problem{.query = query,
+                             .key = key,
+                             .value = reshape(values_, joined(heads, {values_.size(-2), values_.size(-1)})),
+                             .mask = {},
+                             .scale = scale,
+                             .rules = {.is_zero_without_keys = is_zero_without_keys_}};
+    problem.formulas.score = at(formula, axes_of(problem.score_shape()));
+    return reshape(attend(problem), result_.shape());
   }
 
   Builder& builder_;
   const Graph& graph_;
   const Readers& readers_;
+  Expander expander_;
   Tensor result_, weights_, values_;
   Index axes_;
   Expr query_axis_, key_axis_;
-  std::map<Expr, Expr, ExprOrder> expansions_;
-  std::set<NodeId> seen_;
+  std::set<NodeId> folds_;
   Expr score_;
   Shape rows_;  // Of the softmax.
   bool is_zero_without_keys_ = false;
@@ -287,7 +250,8 @@ class Matcher {
 void recognise_attention(Graph& graph) {
   const Readers readers = readers_in(graph);
   replace_nodes(graph, [&](Tensor x) {
-    return plain_product_type(graph, x.node()) == x.dtype() ? Matcher(x, readers).run() : std::nullopt;
+    const bool is_product = plain_product_type(graph, x.node()) == x.dtype();
+    return is_product && compute_type(x.dtype()) == DType::f32 ? Matcher(x, readers).run() : std::nullopt;
   });
   remove_dead_code(graph);
 }

@@ -81,8 +81,32 @@ struct DepthwiseConvolution {
 };
 bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& problem);
 
+// Scaled scores of one head. Either the queries or the keys are neighbours, and the others `stride` apart.
+struct ScoreBlock {
+  f32* scores;
+  i64 stride;
+  i64 query_begin, query_end, key_begin, key_end;
+  bool is_masked;  // Otherwise the formulas hide none of them.
+};
+
+// What a mask leaves of one block of queries and keys: see kernels/attention_blocks.h.
+struct Coverage {
+  bool may_show, shows_all;
+};
+
+// Generated code that changes scores in place, and sets hidden ones to minus infinity. All may be null.
+struct ScoreFormulas {
+  const void* closure;
+  void (*across_queries)(const void* closure, i64 batch, i64 head, const ScoreBlock& block);
+  void (*along_keys)(const void* closure, i64 batch, i64 head, const ScoreBlock& block);
+  Coverage (*coverage)(const void* closure, i64 batch, i64 head, i64 query_block, i64 key_block);
+};
+
+// The result of a query that sees no key. `mean` is that of all values, as if hidden keys had equal scores.
+enum class WithoutKeys : u8 { zeros, nan, mean };
+
 // All views are [batch, heads, positions, features] with unit feature stride. `key` and `value` may have
-// fewer heads, each shared by consecutive query heads. A query that may see no key gives zeros.
+// fewer heads, each shared by consecutive query heads.
 struct Attention {
   View<const f32> query, key, value;
   View<f32> result;
@@ -90,6 +114,8 @@ struct Attention {
   View<const f32> bias;      // Likewise; added to the scaled scores.
   f32 scale;
   bool is_causal;  // Query i sees keys 0 to i.
+  WithoutKeys without_keys = WithoutKeys::zeros;
+  ScoreFormulas formulas = {};  // They come before the bias.
 };
 bool attention(rt::Call* call, const Attention& problem);
 

@@ -15,6 +15,7 @@ struct Signals {
   i64 zero;
   static constexpr int most_split_tiles = 256;
   u32 arrivals[most_split_tiles];  // See DepthSplit.
+  u32 next_tile;  // Hands out the work of a persistent kernel, which leaves it at zero.
 };
 
 // In host memory, where the host polls it.
@@ -41,27 +42,6 @@ struct Copy {
 constexpr int most_team_values = 8;  // That a team reduces at once.
 constexpr int widest_team = 512;     // Threads of one block that share a row.
 constexpr int across_threads = 256;  // In a block whose teams lie across a matrix's columns.
-
-// A strided view of rank 4. Strides count elements, and any may be zero.
-struct View {
-  void* data;
-  i64 strides[4];
-};
-
-// The argument of the attention kernels. Views are [batch, heads, positions, features] with dense features,
-// aligned to 16 bytes, and the mask is [batch, heads, queries, keys] with dense keys.
-struct Attention {
-  View query, key, value, result, mask;
-  i64 heads, heads_per_key, queries, keys;
-  f64 scale;
-};
-
-constexpr int attention_tile = 64;  // Queries for a block, and keys for a step.
-constexpr int attention_tiled_threads = 128;
-constexpr int attention_shared_bytes(int features, int value_features) {
-  const auto pitch = [](int width) { return (width + 63) / 64 * 64; };
-  return attention_tile * (3 * pitch(features) + 2 * pitch(value_features)) * 2;
-}
 
 // How a block multiplies: the tile that it takes at each step, and how many steps are in flight.
 struct Tiling {

@@ -13,18 +13,53 @@ struct AttentionRules {
   bool is_zero_without_keys = true;  // Else a query whose scores are all minus infinity gives NaN.
 };
 
-// softmax(scale * query . key + mask) . value on [batch, heads, positions, features]. Consecutive query
+// In a score's formula, the float32 product of the query and the key, times the scale.
+Expr scaled_product();
+
+// Expressions of a batch, head, query and key, which may read other tensors. A kernel has them compiled in.
+struct AttentionFormulas {
+  Expr score = scaled_product();
+  Expr shows = boolean(true);  // Like a boolean mask.
+  // Bounds of `shows`, where the query and the key stand for blocks of them: see kernels/attention_blocks.h.
+  Expr may_show = boolean(true);
+  Expr shows_all = boolean(false);
+
+  bool changes_score() const { return !same(score, scaled_product()); }
+  Exprs all() const { return {score, shows, may_show, shows_all}; }
+  AttentionFormulas transformed(const std::function<Expr(Expr)>& transform) const {
+    return {transform(score), transform(shows), transform(may_show), transform(shows_all)};
+  }
+};
+
+// What formulas take from around them.
+struct Captures {
+  Index axes;
+  Exprs scalars = {};
+  std::vector<NodeId> tensors = {};
+
+  static Captures of(const AttentionFormulas& formulas, Index axes);
+};
+
+// softmax(score(scale * query . key) + mask) . value on [batch, heads, positions, features]. Consecutive query
 // heads share a key and value head. The mask, if there is one, is [batch, heads, queries, keys]: boolean
-// (true is visible) or additive. The node's one scalar is the scale, a float64.
+// (true is visible) or additive. The node's first scalar is the scale, a float64. The formulas' captures
+// follow the other operands and scalars.
 class Attention final : public Operation {
  public:
   enum Operand : uint8_t { query, key, value, mask };
   static constexpr std::string_view kind = "attention";
 
-  explicit Attention(const AttentionRules& rules) : rules_(rules) {}
+  Attention(const AttentionRules& rules, bool has_mask, const AttentionFormulas& formulas, Captures captures)
+      : rules_(rules), has_mask_(has_mask), formulas_(formulas), captures_(std::move(captures)) {}
 
   const AttentionRules& rules() const { return rules_; }
+  bool has_mask() const { return has_mask_; }
+  size_t first_capture() const { return has_mask_ ? mask + 1 : mask; }
   static Expr scale(const prim::Composite& node) { return node.scalars.at(0); }
+
+  // The formulas at `axes`, with the scalars of `node`. `read` gives an element of an operand.
+  using Read = std::function<Expr(size_t operand, DType type, const Index& index, Expr mask)>;
+  AttentionFormulas formulas(const prim::Composite& node, const Index& axes, const Read& read) const;
 
   std::string_view name() const override { return kind; }
   std::string attributes() const override;
@@ -33,6 +68,10 @@ class Attention final : public Operation {
 
  private:
   AttentionRules rules_;
+  bool has_mask_;
+  // As they were built. The node has the captures' present values, so these only tell which is which.
+  AttentionFormulas formulas_;
+  Captures captures_;
 };
 
 // Attention as plain values, which a front end fills and a kernel reshapes.
@@ -41,9 +80,11 @@ struct AttentionProblem {
   std::optional<Tensor> mask;
   Expr scale;
   AttentionRules rules = {};
+  AttentionFormulas formulas = {};  // At axes_of(score_shape()).
 
   static AttentionProblem of(const Application& attention);
 
+  Shape score_shape() const;
   Shape result_shape() const;
   prim::Composite composite() const;  // The mask must have its whole shape.
 

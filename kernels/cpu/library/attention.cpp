@@ -1,12 +1,15 @@
 // Scaled dot-product attention: heads, masks, and the choice of kernel.
 #include "kernels/cpu/library/attention.h"
 
+#include "kernels/attention_blocks.h"
+
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
 
-Head::Head(const Attention& problem, i64 index) : bias{}, allowed(nullptr) {
+Head::Head(const Attention& problem, i64 index)
+    : batch(index / problem.query.sizes[1]), number(index % problem.query.sizes[1]), bias{}, allowed(nullptr) {
   const i64 heads = problem.query.sizes[1];
-  const i64 batch = index / heads, head = index % heads;
+  const i64 head = number;
   query = matrix_at(problem.query, batch, head);
   key = matrix_at(problem.key, batch, head / (heads / problem.key.sizes[1]));
   value = matrix_at(problem.value, batch, head / (heads / problem.value.sizes[1]));
@@ -23,9 +26,30 @@ Head::Head(const Attention& problem, i64 index) : bias{}, allowed(nullptr) {
 Visibility::Visibility(const Attention& problem, const Head& head, Range queries, Range block)
     : keys(block), first_key(block.begin) {
   if (problem.is_causal) keys.end = greater(keys.begin, lesser(keys.end, queries.end));
-  if (head.allowed == nullptr) return;
+  if (problem.formulas.coverage != nullptr && keys.size() > 0) apply_coverage(problem.formulas, head, queries);
+  if (head.allowed != nullptr) apply_mask(problem, head, queries);
+}
+
+void Visibility::apply_coverage(const ScoreFormulas& formulas, const Head& head, Range queries) {
+  Range shown{keys.end, keys.end};
+  i64 first_masked = keys.end;  // From the first that is shown on.
+  for (i64 column = keys.begin / mask_block; column * mask_block < keys.end; ++column) {
+    Coverage all_rows{.may_show = false, .shows_all = true};
+    for (i64 row = queries.begin / mask_block; row * mask_block < queries.end; ++row) {
+      const Coverage one = formulas.coverage(formulas.closure, head.batch, head.number, row, column);
+      all_rows = {all_rows.may_show || one.may_show, all_rows.shows_all && one.shows_all};
+    }
+    const i64 begin = greater(column * mask_block, keys.begin);
+    if (all_rows.may_show) shown = {lesser(shown.begin, begin), lesser((column + 1) * mask_block, keys.end)};
+    if (!all_rows.shows_all && begin >= shown.begin) first_masked = lesser(first_masked, begin);
+  }
+  keys = shown;
+  is_masked = first_masked < shown.end;
+}
+
+void Visibility::apply_mask(const Attention& problem, const Head& head, Range queries) {
   const i64 query_stride = problem.allowed.strides[2], key_stride = problem.allowed.strides[3];
-  const i64 count = keys.size();
+  const i64 count = keys.end - first_key;
   __builtin_memset(some, 0, sizeof some);
   __builtin_memset(all, 1, sizeof all);
   using Bytes [[gnu::aligned(1)]] = Lanes<u8, 16>;
@@ -47,6 +71,26 @@ Visibility::Visibility(const Attention& problem, const Head& head, Range queries
   }
   while (keys.size() > 0 && some[keys.end - 1 - first_key] == 0) --keys.end;
   while (keys.size() > 0 && some[keys.begin - first_key] == 0) ++keys.begin;
+}
+
+void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries, const f32* totals) {
+  const i64 keys = problem.value.sizes[2], features = problem.value.sizes[3];
+  if (problem.without_keys == WithoutKeys::zeros || keys == 0) return;
+  const f32* first = nullptr;
+  for (i64 query = queries.begin; query < queries.end; ++query) {
+    if (totals[query - queries.begin] != 0) continue;
+    f32* result = head.result + query * problem.result.strides[2];
+    for_each_vector(features, [&](i64 i, auto span) {
+      Floats mean = first != nullptr ? load(first + i, span) : Floats(__builtin_nanf(""));
+      if (first == nullptr && problem.without_keys == WithoutKeys::mean) {
+        Floats sum = 0;
+        for (i64 key = 0; key < keys; ++key) sum += load(head.value.from(key, i).data, span);
+        mean = sum / static_cast<f32>(keys);
+      }
+      store(result + i, mean, span);
+    });
+    first = result;
+  }
 }
 
 bool attention(rt::Call* call, const Attention& problem) {

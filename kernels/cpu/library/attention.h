@@ -12,6 +12,7 @@ constexpr f32 minus_infinity = -__builtin_inff();
 struct Head {
   Head(const Attention& problem, i64 index);
 
+  i64 batch, number;
   Strided query, key, value;
   Strided bias;  // [queries, keys], or null data.
   const u8* allowed;
@@ -27,6 +28,11 @@ struct Visibility {
   Range keys;  // The block, less the keys at its ends that no query sees.
   i64 first_key;
   u8 some[most_keys], all[most_keys];  // From `first_key` on, by the mask alone. Unset without a mask.
+  bool is_masked = false;              // Whether the formulas may hide any of `keys`.
+
+ private:
+  void apply_coverage(const ScoreFormulas& formulas, const Head& head, Range queries);
+  void apply_mask(const Attention& problem, const Head& head, Range queries);
 };
 
 // What to subtract from scores whose largest is `peak`, so that -inf gives the weight 0 and not NaN.
@@ -52,6 +58,9 @@ INGOT_INLINE Floats softmax_weight(Floats x) {
 
 // The factor that turns weighted sums into means. A query that saw no key gives zeros.
 INGOT_INLINE Floats softmax_normaliser(Floats total) { return total == 0 ? Floats(0) : 1 / total; }
+
+// Replaces the zeros of the queries whose total is zero, as Attention::without_keys says.
+void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries, const f32* totals);
 
 // Attends one query at a time, reading the keys and values where they lie.
 bool attend_singly(rt::Call* call, const Attention& problem);

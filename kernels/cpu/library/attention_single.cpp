@@ -13,10 +13,15 @@ void score_keys(const Attention& problem, const Head& head, i64 query, const Vis
   fill_floats(0, round_up(keys.size(), lanes), scores);
   add_vector_product(head.query.from(query, 0).data, head.key.from(keys.begin, 0).transposed(),
                      problem.query.sizes[3], keys.size(), scores);
+  for (i64 j = 0; j < keys.size(); j += lanes) store(scores + j, load(scores + j, Full{}) * problem.scale, Full{});
+  if (const ScoreFormulas& formulas = problem.formulas; formulas.along_keys != nullptr) {
+    formulas.along_keys(formulas.closure, head.batch, head.number,
+                        {scores, 0, query, query + 1, keys.begin, keys.end, visible.is_masked});
+  }
   const Strided bias = head.bias.from(query, keys.begin);
   const auto* allowed = reinterpret_cast<const bool*>(visible.all + keys.begin - visible.first_key);
   for_each_vector(keys.size(), [&](i64 j, auto span) {
-    Floats score = load(scores + j, Full{}) * problem.scale;
+    Floats score = load(scores + j, Full{});
     if (head.bias.data != nullptr) {
       score += bias.column_stride == 1 ? load(bias.data + j, span)
                                        : load_strided(bias.from(0, j).data, bias.column_stride, live(span));
@@ -54,7 +59,9 @@ void attend(const Attention& problem, const Head& head, i64 query, f32* sums) {
     }
     add_vector_product(scores, head.value.from(visible.keys.begin, 0), count, features, sums);
   }
-  scale_sums(softmax_normaliser(Floats(fold<Sum>(totals))), head.result + query * problem.result.strides[2]);
+  const f32 total = fold<Sum>(totals);
+  scale_sums(softmax_normaliser(Floats(total)), head.result + query * problem.result.strides[2]);
+  finish_queries_without_keys(problem, head, {query, query + 1}, &total);
 }
 
 }  // namespace

@@ -154,6 +154,7 @@ class Attender {
     const i64 stride = problem_.result.strides[2];
     copy_matrix({group.sums, 1, width}, group.queries.size(), value_features_,
                 head_.result + group.queries.begin * stride, stride);
+    finish_queries_without_keys(problem_, head_, group.queries, group.totals);
   }
 
   void absorb(const Group& group, const Visibility& visible) {
@@ -162,6 +163,10 @@ class Attender {
     multiply_strip<Operands::dense>({keys_.from(keys.begin, 0).data, keys_.row_stride, group.scaled, 0,
                                      scores_, width, keys.size(), key_features_, columns, false, nullptr,
                                      &lookahead_});
+    if (const ScoreFormulas& formulas = problem_.formulas; formulas.across_queries != nullptr) {
+      formulas.across_queries(formulas.closure, head_.batch, head_.number,
+                              {scores_, width, group.queries.begin, group.queries.end, keys.begin, keys.end, visible.is_masked});
+    }
     if (head_.bias.data != nullptr) add_bias(group.queries, keys);
     if (head_.allowed != nullptr) hide_masked(group.queries, visible);
     if (problem_.is_causal) hide_later(group.queries, keys);

@@ -1,119 +1,241 @@
-// Attention with an online softmax, which never stores the scores.
-#include "compiler/ops/composites/attention.h"
+// Flash attention, which never stores the scores. The runtime picks one of its kernels by the call's sizes.
+#include <algorithm>
+#include <array>
+#include <cmath>
 
+#include "compiler/graph/compose.h"
+#include "compiler/targets/attention/formulas.h"
 #include "compiler/targets/cuda/kernels/alignment.h"
 #include "compiler/targets/cuda/routines.h"
-#include "kernels/cuda/shared.h"
+#include "kernels/cuda/attention/problem.h"
 
 namespace ingot::codegen::cuda {
 namespace {
 
 using fmt::format;
+namespace kernels = ingot::cuda::attention;
+using enum ScoreSpace::Axis;
 
-bool has_suitable_heads(const Application& attention) {
-  constexpr int64_t widest = 128;
-  const auto suits = [&](Tensor x) {
-    const int64_t width = x.size(3).as_int().value_or(0);
-    return width > 0 && width <= widest && width % vector_elements(x.dtype()) == 0;
-  };
-  return suits(attention.operand(Attention::key)) && suits(attention.operand(Attention::value));
-}
-constexpr Declined unsuitable_heads{"its heads are not a fixed multiple of 16 bytes, up to 128 features"};
-
-class OnlineAttention : public LibraryKernel {
+// Prints the struct `Formulas` into each kernel: see kernels/cuda/attention/scores.h.
+class FormulaPrinter {
  public:
-  // The result's heads lie side by side, as the next product wants them.
-  Contract contract(const Node& /*node*/) const override {
-    const Demand rows{.innermost_axis = 3, .only_if = has_aligned_runs};
-    return {.operands = {rows, rows, rows, {.innermost_axis = 3}}, .result_order = {0, 2, 1, 3}};
+  explicit FormulaPrinter(RoutineSource& source) : source_(source), formulas_(source.library_call()) {
+    // A kernel's last tile goes past the last key, where nothing may be read.
+    const Expr position = formulas_.axes[key];
+    const Expr within = min(position, source.operand(Attention::key).sizes[2] - 1);
+    for (Expr* formula : {&formulas_.score, &formulas_.shows}) {
+      *formula = rewrite(*formula, [&](Expr part) {
+        return part.op() == Op::load ? substitute(part, Exprs{position}, Exprs{within}) : Expr();
+      });
+    }
+    buffers_ = Captures::of(formulas_, formulas_.axes).tensors;
+    for (const Expr parameter : source.routine().parameters) {
+      const auto uses = [&](Expr formula) { return contains(formula, parameter); };
+      if (std::ranges::any_of(formulas_.all(), uses)) parameters_.push_back(parameter);
+    }
   }
 
- protected:
-  explicit OnlineAttention(std::string_view name) : LibraryKernel(name, Attention::kind) {}
+  const BoundFormulas& formulas() const { return formulas_; }
 
-  static std::string widths_of(const RoutineSource& source) {
-    return format("{}, {}", source.operand(Attention::key).sizes[3].as_int().value_or(0),
-                  source.operand(Attention::value).sizes[3].as_int().value_or(0));
+  // For Problem::captures, on the host.
+  std::string arguments() const {
+    std::vector<std::string> words;
+    for (const BufferId buffer : buffers_) words.push_back(source_.host().pointer(buffer));
+    for (const Expr scalar : parameters_) words.push_back(source_.host().scalar(scalar));
+    for (std::string& word : words) word = format("Word({}).bits", word);
+    return format("{{{}}}", listed(words));
   }
 
-  // `shape` is a cuda::Launch without its kernel.
-  static void launch(RoutineSource& source, std::string_view method, Fields shape) {
-    Printer& host = source.host();
-    const step::LibraryCall& call = source.library_call();
-    const bool has_mask = call.operands.size() > Attention::mask;
-    const std::string place = source.add_kernel(
-        "kernels/cuda/attention.h", "const __grid_constant__ Attention problem",
-        format("Attender<{}, {}, {}, {}>::{}(problem);", source_name_of(source.type_of(call.result())),
-               has_mask ? source_name_of(source.type_of(source.operand(Attention::mask))) : "NoMask",
-               widths_of(source), call.operation<Attention>().rules().is_causal, method));
-    const auto view = [&](const Operand& operand) {
-      return designated({{"data", format("(void*)({})", source.address(operand))},
-                         {"strides", format("{{{}}}", listed(host.scalars(operand.strides)))}});
+  std::string definition(std::string_view type) const {
+    SourceText out;
+    Printer printer(out, {.operators_wrap = false});
+    printer.open(format("struct Formulas : attention::NoFormulas<{}>", type));
+    size_t word = 0;
+    for (const BufferId buffer : buffers_) {
+      const std::string_view element = source_name_of(source_.routine().buffers.at(buffer).dtype);
+      printer.name_buffer(buffer, format("captured<const {}*>({})", element, word++));
+    }
+    for (const Expr scalar : parameters_)
+      printer.name(scalar, format("captured<{}>({})", register_type(scalar.dtype()), word++));
+    printer.name(scaled_product(), "scaled");
+    const std::array names{"batch", "head", "query", "key"};
+    for (size_t i = 0; i < names.size(); ++i) printer.name(formulas_.axes[i], format("i64({})", names[i]));
+    const auto define = [&](std::string_view start, Expr formula) {
+      printer.open(format("INGOT_INLINE {}int batch, int head, int query, int key) const", start));
+      out.line("return {};", printer.scalar(formula));
+      printer.close();
     };
-    const Shape& queries = call.result().sizes;
-    const Shape& keys = source.operand(Attention::key).sizes;
-    const std::string problem = designated({{"query", view(source.operand(Attention::query))},
-                                            {"key", view(source.operand(Attention::key))},
-                                            {"value", view(source.operand(Attention::value))},
-                                            {"result", view(call.result())},
-                                            {"mask", has_mask ? view(source.operand(Attention::mask)) : "{}"},
-                                            {"heads", host.scalar(queries[1])},
-                                            {"heads_per_key", host.scalar(queries[1] / keys[1])},
-                                            {"queries", host.scalar(queries[2])},
-                                            {"keys", host.scalar(keys[2])},
-                                            {"scale", host.scalar(Attention::scale(call.composite))}});
-    host.out().line("const Attention problem{};", problem);
-    shape.emplace(shape.begin(), "kernel", place);
-    source.call(format("launch(call, {}, &problem, sizeof problem)", designated(shape)));
+    if (formulas_.changes_score()) define("f32 score(f32 scaled, ", formulas_.score);
+    if (!formulas_.shows.is_true()) {
+      define("bool shows(", formulas_.shows);
+      define("bool may_show(", formulas_.may_show);
+      define("bool shows_all(", formulas_.shows_all);
+    }
+    printer.close("};");
+    return out.text();
   }
+
+ private:
+  RoutineSource& source_;
+  BoundFormulas formulas_;
+  std::vector<BufferId> buffers_;
+  Exprs parameters_;
 };
 
-// A block for each query, without tensor cores.
-class DecodeAttention final : public OnlineAttention {
+// Prints the kernels that some call may need, and the runtime's call.
+class AttentionPrinter {
  public:
-  DecodeAttention() : OnlineAttention("decode attention") {}
+  explicit AttentionPrinter(RoutineSource& source)
+      : source_(source),
+        call_(source.library_call()),
+        operation_(call_.operation<Attention>()),
+        queries_(call_.result().sizes),
+        keys_(source.operand(Attention::key).sizes),
+        type_(source.type_of(call_.result())),
+        formulas_(source),
+        form_(find_form()) {}
 
-  Lowered lower(const Application& attention, const Selection& /*selection*/) const override {
-    constexpr int64_t most_queries = 4;  // A quarter of a tensor core's rows.
-    if (compute_type(attention.result().dtype()) != DType::f32)
-      return Declined{"it does not compute in float32"};
-    if (attention.result().size(2).range().high > most_queries)
-      return Declined{"it may have more than 4 queries"};
-    if (!has_suitable_heads(attention)) return unsuitable_heads;
-    return call_unchanged(attention);
+  void print() {
+    const int64_t most_queries = queries_[2].range().high;
+    const int64_t most_keys = keys_[2].range().high;
+    const std::string tiled_bounds = "attention::tiled_threads";
+    Fields places{{"form", form_text()}};
+    places.emplace_back("tiled", add_kernel("tiled", "TiledArguments", tiled_bounds,
+                                            "TiledFlashAttention<T, form, attention::portable_tiling(form), Formulas>::run"));
+    if (most_keys >= kernels::fewest_split_keys)
+      places.emplace_back("merge", add_kernel("merge", "TiledArguments", "", "merge_splits<T, form>"));
+    if (most_queries <= kernels::most_single_queries && kernels::single_group_threads(form_) <= 32)
+      places.emplace_back("single", add_kernel("single", "Problem", "", "SingleQueryAttention<T, form, Formulas>::run"));
+    if (is_half(type_) && source_.machines().any_has(feature::warp_group_mma)) {
+      source_.use(feature::warp_group_mma);
+      if (most_queries >= kernels::fewest_hopper_queries && most_keys >= kernels::fewest_hopper_keys) {
+        places.emplace_back("hopper", add_hopper_kernel(2));
+        if (kernels::suits_three_warp_groups(form_)) places.emplace_back("tall_hopper", add_hopper_kernel(3));
+      }
+    }
+    source_.include_on_host("runtime/cuda/attention.h");
+    source_.call(format("attention::attend(call, {}, {})", designated(places), problem_text()));
   }
 
-  void emit(RoutineSource& source) const override {
-    const Shape& shape = source.library_call().result().sizes;
-    launch(source, "single",
-           {{"threads", "across_threads"}, {"blocks", source.host().scalar(shape[0] * shape[1] * shape[2])}});
+ private:
+  kernels::Form find_form() const {
+    const BoundFormulas& formulas = formulas_.formulas();
+    const AttentionRules& rules = operation_.rules();
+    const bool bounds_differ_by_head =
+        contains(formulas.may_show, formulas.axes[head]) || contains(formulas.shows_all, formulas.axes[head]);
+    const auto masking = std::isfinite(rules.hidden_score) ? kernels::Masking::filling : kernels::Masking::hiding;
+    const double scale = Attention::scale(call_.composite).as_float().value_or(0);
+    return {.element_bytes = byte_size(type_),
+            .features = static_cast<int>(keys_[3].as_int().value_or(0)),
+            .value_features = static_cast<int>(queries_[3].as_int().value_or(0)),
+            .packed_heads = bounds_differ_by_head ? 1 : static_cast<int>(std::max<int64_t>(heads_per_key().as_int().value_or(1), 1)),
+            .masking = formulas.shows.is_true() ? kernels::Masking::none : masking,
+            .is_causal = rules.is_causal,
+            .has_bias = operation_.has_mask(),
+            .has_score_formula = formulas.changes_score(),
+            .has_positive_scale = scale > 0x1p-32 && scale < 0x1p32};
   }
+
+  Expr heads_per_key() const { return queries_[1] / max(keys_[1], 1); }
+
+  std::string form_text() const {
+    const auto text = [](auto value) { return format("{}", value); };
+    return designated({{"element_bytes", text(form_.element_bytes)},
+                       {"features", text(form_.features)},
+                       {"value_features", text(form_.value_features)},
+                       {"packed_heads", text(form_.packed_heads)},
+                       {"masking", format("attention::Masking({})", static_cast<int>(form_.masking))},
+                       {"is_causal", text(form_.is_causal)},
+                       {"has_bias", text(form_.has_bias)},
+                       {"has_score_formula", text(form_.has_score_formula)},
+                       {"has_positive_scale", text(form_.has_positive_scale)}});
+  }
+
+  std::string add_kernel(std::string_view file, std::string_view arguments, const std::string& bounds, std::string_view function) {
+    const std::string_view type = source_name_of(type_);
+    const std::string body = format("using T = {};\nconstexpr attention::Form form{};\n{}attention::{}(arguments);", type,
+                                    form_text(), formulas_.definition(type), function);
+    return source_.add_kernel(format("kernels/cuda/attention/{}.h", file),
+                              format("const __grid_constant__ attention::{} arguments", arguments), body, bounds);
+  }
+
+  std::string add_hopper_kernel(int warp_groups) {
+    return add_kernel("hopper", "HopperArguments", format("{}, 1", kernels::hopper_threads(kernels::hopper_tiling(form_, warp_groups))),
+                      format("HopperFlashAttention<T, form, attention::hopper_tiling(form, {}), Formulas>::run", warp_groups));
+  }
+
+  std::string problem_text() {
+    Printer& host = source_.host();
+    const auto view = [&](const Operand& operand) {
+      Exprs strides;
+      for (size_t i = 0; i < 3; ++i) strides.push_back(operand.sizes[i].is(1) ? 0 : operand.strides[i]);
+      const std::string address = source_.address(operand);
+      return format("{{(void*)({}), {}}}", address, listed(host.scalars(strides)));
+    };
+    const AttentionRules& rules = operation_.rules();
+    return designated({{"query", view(source_.operand(Attention::query))},
+                       {"key", view(source_.operand(Attention::key))},
+                       {"value", view(source_.operand(Attention::value))},
+                       {"result", view(call_.result())},
+                       {"bias", form_.has_bias ? view(source_.operand(Attention::mask)) : "{}"},
+                       {"batch", host.scalar(queries_[0])},
+                       {"heads", host.scalar(queries_[1])},
+                       {"heads_per_key", host.scalar(heads_per_key())},
+                       {"queries", host.scalar(queries_[2])},
+                       {"keys", host.scalar(keys_[2])},
+                       {"scale", host.scalar(cast(Attention::scale(call_.composite), DType::f32))},
+                       {"hidden_score", host.scalar(real(rules.hidden_score, DType::f32))},
+                       {"without_keys", host.scalar(real(rules.is_zero_without_keys ? 0 : NAN, DType::f32))},
+                       {"captures", formulas_.arguments()}});
+  }
+
+  RoutineSource& source_;
+  const step::LibraryCall& call_;
+  const Attention& operation_;
+  const Shape &queries_, &keys_;
+  DType type_;
+  FormulaPrinter formulas_;
+  kernels::Form form_;
 };
 
-class FlashAttention final : public OnlineAttention {
+// At most: each tensor's address, offset and strides, the scalars, and the last key.
+bool fits_captures(const AttentionProblem& problem) {
+  const Captures captures = Captures::of(problem.formulas, axes_of(problem.score_shape()));
+  size_t words = captures.scalars.size() + 1;
+  for (const NodeId tensor : captures.tensors) words += 2 + problem.query.builder().tensor(tensor).rank();
+  return words <= kernels::most_captures;
+}
+
+class FlashAttention final : public LibraryKernel {
  public:
-  FlashAttention() : OnlineAttention("flash attention") {}
+  FlashAttention() : LibraryKernel("flash attention", Attention::kind) {}
 
   Lowered lower(const Application& attention, const Selection& /*selection*/) const override {
-    if (!is_half(attention.result().dtype())) return Declined{"it is not of 16-bit floats"};
-    if (!has_suitable_heads(attention)) return unsuitable_heads;
-    return call_unchanged(attention);
+    const Tensor result = attention.result();
+    if (compute_type(result.dtype()) != DType::f32) return Declined{"it does not compute in float32"};
+    for (const Expr width : {attention.operand(Attention::key).size(3), result.size(3)}) {
+      const int64_t bytes = width.as_int().value_or(0) * byte_size(result.dtype());
+      if (bytes <= 0 || bytes > kernels::widest_row_bytes) return Declined{"its heads have no fixed width of up to 1024 bytes"};
+    }
+    AttentionProblem problem = with_mask_as_formula(AttentionProblem::of(attention));
+    // A query that sees no key would weigh the filled ones past the diagonal too.
+    if (std::isinf(problem.rules.hidden_score)) extract_causality(problem);
+    if (const auto declined = finish_formulas(problem)) return *declined;
+    if (!fits_captures(problem)) return Declined{"its score's formula reads too many tensors"};
+    for (Tensor* operand : {&problem.query, &problem.key, &problem.value}) *operand = padded_to_vectors(*operand, 3);
+    const Tensor padded = call(attention.builder(), problem.composite(), problem.result_shape(), result.dtype())[0];
+    return Tensors{slice(padded, 3, 0, result.size(3))};
   }
 
-  void emit(RoutineSource& source) const override {
-    const Shape& shape = source.library_call().result().sizes;
-    const Expr blocks = shape[0] * shape[1] * ceil_div(shape[2], ingot::cuda::attention_tile);
-    source.use(feature::warp_group_mma);
-    launch(source, "tiled",
-           {{"threads", "attention_tiled_threads"},
-            {"blocks", source.host().scalar(blocks)},
-            {"shared_bytes", format("attention_shared_bytes({})", widths_of(source))}});
+  Contract contract(const Node& node) const override {
+    return attention_contract(node, {.innermost_axis = 3, .only_if = has_aligned_runs}, {.innermost_axis = 3});
   }
+
+  void emit(RoutineSource& source) const override { AttentionPrinter(source).print(); }
 };
 
 }  // namespace
 
-const Implementation& decode_attention() { return instance_of<DecodeAttention>(); }
 const Implementation& flash_attention() { return instance_of<FlashAttention>(); }
 
 }  // namespace ingot::codegen::cuda

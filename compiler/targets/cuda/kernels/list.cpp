@@ -6,7 +6,7 @@ namespace ingot::codegen::cuda {
 
 // For each operation, fastest first.
 #define INGOT_KERNELS(each)                                                                    \
-  each(gemv) each(gemm) each(grouped_gemm) each(implicit_gemm_convolution) each(unfolded_convolution) each(decode_attention) \
+  each(gemv) each(gemm) each(grouped_gemm) each(implicit_gemm_convolution) each(unfolded_convolution) \
       each(flash_attention) each(row_scan) each(column_scan) each(compaction) each(radix_sort) each(host_function)
 
 INGOT_KERNELS(INGOT_DECLARE_KERNEL)
