@@ -5,12 +5,16 @@
 
 namespace ingot {
 
+bool is_unrolled(Expr count) {
+  constexpr int64_t most_unrolled = 4;
+  return count.is_constant() && count.range().high <= most_unrolled;
+}
+
 Tensors repeat_steps(Expr count, const Tensors& initial,
                      const std::function<Tensors(Expr step, const Tensors&)>& body) {
-  constexpr int64_t most_unrolled = 4;
   Tensors values = initial;
-  if (const auto known = count.as_int(); known && *known <= most_unrolled) {
-    for (int64_t step = 0; step < *known; ++step) values = body(step, values);
+  if (is_unrolled(count)) {
+    for (int64_t step = 0; step < count.range().high; ++step) values = body(step, values);
     return values;
   }
   Builder& builder = initial.front().builder();

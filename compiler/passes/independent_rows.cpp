@@ -14,6 +14,7 @@
 #include "compiler/ops/composites/convolution.h"
 #include "compiler/ops/composites/scan.h"
 #include "compiler/ops/composites/sort.h"
+#include "compiler/ops/composites/recurrence.h"
 
 namespace ingot {
 namespace {
@@ -236,7 +237,9 @@ class RowProver {
   }
 
   Proof prove(const prim::Result& result, NodeId /*id*/) const {
-    return only_if(operation_of<Sort>(graph_[result.composite]) != nullptr, proofs_[result.composite]);
+    const Node& node = graph_[result.composite];
+    const bool has_rows_alike = operation_of<Sort>(node) != nullptr || operation_of<RecurrentSteps>(node) != nullptr;
+    return only_if(has_rows_alike, proofs_[result.composite]);
   }
 
   Proof prove(const prim::Composite& composite, NodeId id) {
@@ -246,6 +249,7 @@ class RowProver {
     if (const auto* scan = operation_of<Scan>(node)) return prove_along(scan->axis(), operands[0], id);
     if (operation_of<Sort>(node) != nullptr) return prove_sort(operands, id);
     if (operation_of<TruePositions>(node) != nullptr) return only_if(all_lack_rows(operands, 0), RowAxis{});
+    if (const auto* steps = operation_of<RecurrentSteps>(node)) return prove_recurrence(*steps, operands, id);
     if (operation_of<Matmul>(node) != nullptr) return prove_matmul(operands, id);
     if (operation_of<Convolution>(node) != nullptr) return prove_convolution(operands, id);
     return operation_of<Attention>(node) != nullptr ? prove_attention(operands, id) : Proof();
@@ -270,6 +274,21 @@ class RowProver {
     const Proof input = proofs_[operands[Convolution::input]];
     return only_if(input && input->axis <= 0 && all_lack_rows(operands, Convolution::weight),
                    with_shape_of(id, input));
+  }
+
+  Proof prove_recurrence(const RecurrentSteps& steps, const std::vector<NodeId>& operands, NodeId id) {
+    Proof all = prove_over(graph_[id].shape, {});
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const size_t role = i % steps.operands_per_pass();
+      Proof proof = proofs_[operands[i]];
+      if (role == RecurrentSteps::weight || role == RecurrentSteps::bias) {
+        if (!lacks_rows(proof)) return {};
+        continue;
+      }
+      if (role != RecurrentSteps::inputs && proof && proof->exists()) ++proof->axis;  // A state has no time.
+      all = in_common(all, proof);
+    }
+    return only_if(all && (all->axis == 1 || !all->exists()), all);
   }
 
   Proof prove_attention(const std::vector<NodeId>& operands, NodeId id) {

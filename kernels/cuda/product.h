@@ -2,61 +2,11 @@
 #pragma once
 
 #include "kernels/cuda/memory.h"
+#include "kernels/cuda/patches.h"
 #include "kernels/cuda/shared.h"
 #include "kernels/cuda/warp_group.h"
 
 namespace ingot::cuda {
-
-struct PatchAxis {
-  i64 pitch = 0;
-  u32 size = 1, output = 1, window = 1;
-  int stride = 1, dilation = 1, padding = 0;
-};
-
-// The left operand: row (image, y, x) is the window at that place, over (window row, window column,
-// channel). A matrix is images of one pixel. Channels are dense, a multiple of 8, and aligned to 16 bytes.
-// Most fields are literals in generated code, so that the arithmetic on them folds.
-template <class T>
-struct Patches {
-  const T* data;
-  i64 image_stride;
-  u32 channels;
-  PatchAxis y = {}, x = {};
-
-  struct Row {
-    const T* corner;
-    int y, x;
-  };
-  // A place along the depth, as a step from a row's corner.
-  struct Tap {
-    i64 offset;
-    int down, right;
-    bool is_present;
-  };
-
-  INGOT_INLINE u32 depth() const { return y.window * x.window * channels; }
-
-  // A row that is not present lies far outside the image.
-  INGOT_INLINE Row row(u32 index, bool is_present) const {
-    const int top = static_cast<int>(index / x.output % y.output) * y.stride - y.padding;
-    const int left = static_cast<int>(index % x.output) * x.stride - x.padding;
-    const T* corner = data + index / x.output / y.output * image_stride + top * y.pitch + left * x.pitch;
-    return {pinned(corner), is_present ? top : -0x40000000, left};
-  }
-
-  INGOT_INLINE Tap tap(u32 k) const {
-    if (y.window * x.window == 1) return {k, 0, 0, k < channels};
-    const int down = k / channels / x.window * y.dilation;
-    const int right = k / channels % x.window * x.dilation;
-    return {down * y.pitch + right * x.pitch + k % channels, down, right, k < depth()};
-  }
-
-  INGOT_INLINE void start_load(T* to, const Row& row, const Tap& tap) const {
-    const bool is_inside =
-        static_cast<u32>(row.y + tap.down) < y.size && static_cast<u32>(row.x + tap.right) < x.size;
-    start_copy(to, row.corner + tap.offset, tap.is_present && is_inside);
-  }
-};
 
 // One thread's share of copying an operand's tiles.
 template <class T, int count, int depth>
@@ -92,6 +42,7 @@ struct Gemm {
   Patches<T> left;
   const T* weights;  // [columns, depth]
   u32 rows, columns;
+  u32 groups;  // Of the columns and of the left operand's channels. No tile spans two.
 };
 
 // One block's tile of the result. Once it has multiplied, thread t takes in trip i the 8 columns of piece
@@ -101,14 +52,14 @@ class GemmTile {
  public:
   // The weights are read from here on, and the left operand only from `multiply` on.
   INGOT_INLINE explicit GemmTile(const Gemm<T>& problem)
-      : GemmTile(problem.left, problem.weights, problem.rows, problem.columns) {}
+      : GemmTile(problem.left, problem.weights, problem.rows, problem.columns, problem.groups) {}
 
-  INGOT_INLINE GemmTile(const Patches<T>& left, const T* weights, u32 rows, u32 columns)
+  INGOT_INLINE GemmTile(const Patches<T>& left, const T* weights, u32 rows, u32 columns, u32 groups)
       : row_tiles_((rows + tile_rows - 1) / tile_rows),
         column_tiles_((columns + tile_columns - 1) / tile_columns),
         is_tall_(rows >= columns),
         steps_((left.depth() + tile_depth - 1) / tile_depth),
-        left_(left, row_tile() * tile_rows, rows),
+        left_(groups == 1 ? left : left.of_group(column_tile() * tile_columns / (columns / groups)), row_tile() * tile_rows, rows),
         right_({weights, left.depth(), left.depth()}, column_tile() * tile_columns, columns) {
 #pragma unroll
     for (int step = 0; step < stages - 1; ++step) {

@@ -50,7 +50,7 @@ void require_consistent(const ConvolutionProblem& problem) {
 
 Window Convolution::window(const prim::Composite& node) const {
   const auto middle = node.scalars.begin() + std::ssize(stride_);
-  return {stride_, dilation_, {node.scalars.begin(), middle}, {middle, node.scalars.end()}};
+  return {stride_, dilation_, {node.scalars.begin(), middle}, {middle, middle + std::ssize(stride_)}};
 }
 
 std::string Convolution::attributes() const {

@@ -1,5 +1,7 @@
 #include "compiler/ops/images/convolutions.h"
 
+#include <algorithm>
+
 #include "compiler/ops/checks.h"
 #include "compiler/ops/composites/convolution.h"
 #include "compiler/ops/images/patches.h"
@@ -45,6 +47,61 @@ Tensor bias_gradient(Tensor y) {
                 {0, 2}, KeepDim::no);
 }
 
+// Whether each phase of the stride takes equally many taps, so that no weight has to be made up.
+bool has_whole_phases(const ConvolutionLayer& layer) {
+  for (int axis = 0; const Slide& slide : layer.slides) {
+    const Expr taps = layer.weight.size(2 + axis++);
+    const Exprs numbers{taps, slide.stride, slide.padding};
+    if (!std::ranges::all_of(numbers, &Expr::is_constant) || !slide.dilation.is(1) || taps.is(0) ||
+        !(taps % slide.stride).is(0) || !(slide.padding >= 0 && slide.padding < taps).is_true())
+      return false;
+  }
+  return true;
+}
+
+// The outputs at one phase of the stride are a plain convolution with every stride-th tap, backwards. One
+// convolution has the filters of all phases, and a view interleaves its results.
+Tensor by_sub_pixels(Tensor x, const ConvolutionLayer& layer, const Shape& space) {
+  const int rank = x.rank() - 2;
+  const Expr inputs = per_group(x.builder(), layer.weight.size(0), layer.groups), outputs = layer.weight.size(1);
+  Shape filters{layer.groups}, weight_shape{0, inputs};
+  Window window{std::vector<int64_t>(rank, 1), std::vector<int64_t>(rank, 1), {}, {}};
+  for (int axis = 0; const Slide& slide : layer.slides) {
+    const Expr taps = layer.weight.size(axis + 2) / slide.stride;
+    const Expr last = (space[axis] - 1 + slide.padding) / slide.stride;
+    filters.push_back(slide.stride);
+    weight_shape.push_back(taps);
+    window.padding_before.push_back(taps - 1 - slide.padding / slide.stride);
+    window.padding_after.push_back(max(last + 1 - x.size(2 + axis++), 0));
+  }
+  filters.push_back(outputs);
+  weight_shape[0] = product(filters);
+  ConvolutionProblem problem{.input = x, .weight = x, .bias = {}, .window = window, .groups = layer.groups};
+  problem.weight = view(layer.weight, weight_shape, [&](const Index& i) {
+    const Index filter = unflatten_index(i[0], filters);
+    Index source{filter.front() * inputs + i[1], filter.back()};
+    for (int axis = 0; axis < rank; ++axis)
+      source.push_back((weight_shape[axis + 2] - 1 - i[axis + 2]) * filters[axis + 1] + filter[axis + 1]);
+    return source;
+  });
+  if (layer.bias) {
+    problem.bias = view(*layer.bias, {weight_shape[0]}, [&](const Index& i) {
+      const Index filter = unflatten_index(i[0], filters);
+      return Index{filter.front() * outputs + filter.back()};
+    });
+  }
+  return view(convolve(problem), joined({x.size(0), outputs * layer.groups}, space), [&](const Index& i) {
+    Index filter{i[1] / outputs}, source{i[0], 0};
+    for (int axis = 0; const Slide& slide : layer.slides) {
+      const Expr place = i[2 + axis++] + slide.padding % slide.stride;
+      filter.push_back(place % slide.stride);
+      source.push_back(place / slide.stride);
+    }
+    source[1] = flatten_index(joined(filter, {i[1] % outputs}), filters);
+    return source;
+  });
+}
+
 }  // namespace
 
 Tensor convolution_of(Tensor x, const ConvolutionLayer& layer) {
@@ -60,11 +117,13 @@ Tensor convolution_of(Tensor x, const ConvolutionLayer& layer) {
 }
 
 Tensor transposed_convolution_of(Tensor x, const ConvolutionLayer& layer, const Exprs& extra) {
-  const Tensor sums = convolve_transposed(x, layer, transposed_space(x, layer.slides, extra));
-  if (layer.bias)
-    require_same_shape(x.builder(), layer.bias->shape(), {sums.size(1)},
+  const Shape space = transposed_space(x, layer.slides, extra);
+  if (layer.bias) {
+    require_same_shape(x.builder(), layer.bias->shape(), {layer.weight.size(1) * layer.groups},
                        "the numbers of biases and of filters");
-  return with_filter_bias(sums, layer.bias, x.dtype());
+  }
+  if (has_whole_phases(layer)) return by_sub_pixels(x, layer, space);
+  return with_filter_bias(convolve_transposed(x, layer, space), layer.bias, x.dtype());
 }
 
 // A pointwise convolution multiplies each input position by every tap; the products are then added where

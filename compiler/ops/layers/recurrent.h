@@ -1,13 +1,9 @@
 // LSTM, GRU and plain recurrent layers, and their single steps.
 #pragma once
 
-#include "compiler/graph/builder.h"
+#include "compiler/ops/composites/recurrence.h"
 
 namespace ingot {
-
-// An LSTM's gates are input, forget, candidate and output, and its state is the hidden part and the memory.
-// A GRU's are reset, update and candidate; the reset applies after the hidden product and its bias.
-enum class Cell : uint8_t { lstm, gru, tanh, relu };
 
 // Matrices are [gates * width, features].
 struct CellWeights {
@@ -21,13 +17,9 @@ struct CellWeights {
 // The next state. `x` and each part of the state are [batch, features].
 Tensors recurrent_step(Cell cell, Tensor x, const Tensors& state, const CellWeights& weights);
 
-struct Recurrence {
-  Tensor outputs;  // [time, batch, features], as the input is.
-  Tensors state;   // After the last step.
-};
-
 enum class Time : uint8_t { forward, backward };
-Recurrence recurrent_layer(Cell cell, Tensor x, Tensors state, const CellWeights& weights, Time order);
+// Each part of the final state has a first axis of size 1.
+Recurrence recurrent_layer(Cell cell, Tensor x, const Tensors& state, const CellWeights& weights, Time order);
 
 // A stack of layers that run in 1 or 2 `directions`. `weights`, and the first axis of each part of the state,
 // have an entry for each layer and direction.

@@ -120,28 +120,6 @@ std::optional<GemmPrinter::Addends> GemmPrinter::addends() const {
   return products == 1 ? std::optional(found) : std::nullopt;
 }
 
-std::string GemmPrinter::patches_text(const Patches& left) {
-  Printer& device = source_.device();
-  const Operand& operand = call_.operands[Matmul::left];
-  const auto as = [&](std::string_view type, Expr value) {
-    return format("{}({})", type, device.scalar(value));
-  };
-  Fields fields{{"data", device.address(operand.buffer, operand.offset)},
-                {"image_stride", device.scalar(operand.strides[left.axes.empty() ? 1 : 0])},
-                {"channels", as("u32", left.channels)}};
-  for (const PatchAxis& axis : left.axes) {
-    fields.emplace_back(&axis == left.axes.data() ? "y" : "x",
-                        designated({{"pitch", device.scalar(axis.pitch)},
-                                    {"size", as("u32", axis.size)},
-                                    {"output", as("u32", axis.output)},
-                                    {"window", as("u32", axis.window)},
-                                    {"stride", as("int", axis.stride)},
-                                    {"dilation", as("int", axis.dilation)},
-                                    {"padding", as("int", axis.padding)}}));
-  }
-  return designated(fields);
-}
-
 void GemmPrinter::print_variant(const Tiling& tiling, const Patches& left) {
   const KernelJob job{source_, epilogue_.of_sums(), {}};
   Printer& device = source_.device();
@@ -150,10 +128,11 @@ void GemmPrinter::print_variant(const Tiling& tiling, const Patches& left) {
   KernelFrame frame(job, format("{}, 2", Tiling::threads));
   const Operand& weights = call_.operands[Matmul::right];
   if (!frame.is_weight(weights.buffer)) frame.await_inputs();
-  const std::string problem = designated({{"left", patches_text(left)},
+  const std::string problem = designated({{"left", left.text(source_)},
                                           {"weights", device.address(weights.buffer, weights.offset)},
-                                          {"rows", format("u32({})", device.scalar(rows_))},
-                                          {"columns", format("u32({})", device.scalar(columns_))}});
+                                          {"rows", as_u32(device, rows_)},
+                                          {"columns", as_u32(device, columns_)},
+{"groups", as_u32(device, left.groups)}});
   const std::string tile = designated({{"rows", std::to_string(tiling.rows)},
                                        {"columns", std::to_string(tiling.columns)},
                                        {"depth", std::to_string(tiling.depth)},

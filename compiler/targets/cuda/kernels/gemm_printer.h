@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/targets/cuda/kernels/epilogue.h"
+#include "compiler/targets/cuda/kernels/patches.h"
 #include "kernels/cuda/shared.h"
 
 namespace ingot::codegen::cuda {
@@ -13,17 +14,6 @@ constexpr Tiling small_tiles{32, 32, 128, 6, 8};
 constexpr Tiling medium_tiles{64, 64, 128, 3};
 constexpr Tiling narrow_tiles{128, 64, 64, 4};
 constexpr Tiling large_tiles{128, 128, 64, 3};
-
-// How a convolution's window moves along one axis of its input: a cuda::PatchAxis.
-struct PatchAxis {
-  Expr pitch, size, output, window, stride, dilation, padding;
-};
-
-// The rows of the left operand: windows over `axes` with `channels` each, or plain rows if there are no axes.
-struct Patches {
-  Expr channels;
-  std::vector<PatchAxis> axes = {};
-};
 
 // The call's operands are the left, the weights and perhaps a bias, as in both Matmul and Convolution.
 class GemmPrinter {
@@ -43,7 +33,6 @@ class GemmPrinter {
 
   Expr blocks_of(const Tiling& tiling) const;
   std::optional<Addends> addends() const;
-  std::string patches_text(const Patches& left);
   void print_variant(const Tiling& tiling, const Patches& left);
   Walk walk_over_tile(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling, int trips,
                       Expr first) const;

@@ -5,9 +5,23 @@
 namespace ingot::codegen::cuda {
 
 // For each operation, fastest first.
-#define INGOT_KERNELS(each)                                                                    \
-  each(gemv) each(gemm) each(grouped_gemm) each(implicit_gemm_convolution) each(unfolded_convolution) \
-      each(flash_attention) each(row_scan) each(column_scan) each(compaction) each(radix_sort) each(host_function)
+// clang-format off
+#define INGOT_KERNELS(each) \
+  each(gemv) \
+  each(gemm) \
+  each(grouped_gemm) \
+  each(direct_convolution) \
+  each(narrow_convolution) \
+  each(implicit_gemm_convolution) \
+  each(unfolded_convolution) \
+  each(flash_attention) \
+  each(persistent_recurrence) \
+  each(row_scan) \
+  each(column_scan) \
+  each(compaction) \
+  each(radix_sort) \
+  each(host_function)
+// clang-format on
 
 INGOT_KERNELS(INGOT_DECLARE_KERNEL)
 

@@ -18,6 +18,7 @@ using ingot::cuda::across_threads;
 using ingot::cuda::widest_team;
 
 constexpr int usual_trips = 4;
+constexpr int64_t threads_of_a_gpu = 1 << 17;
 constexpr int64_t longest_for_eight = 64;  // Steps that a team across of that many keeps in registers.
 
 struct Layout {
@@ -58,10 +59,34 @@ std::optional<RunningSum> find_running_sum(const std::vector<Stage>& stages, siz
   return RunningSum{second, peak.value, shift};
 }
 
+// A bound on a loop's extent that the host can compute.
+Expr bound_of(Expr extent) {
+  if (!extent.has_axis() && !extent.has_load()) return extent;
+  Expr bound = extent.range().high;
+  if (extent.op() != Op::min) return bound;
+  for (const Expr operand : extent.operands()) bound = min(bound, bound_of(operand));
+  return bound;
+}
+
+// Whether each of many rows is a short run whose length differs from row to row, as in resizing. Neighbouring
+// rows then tend to overlap, and a thread for each beats a team, most of which would idle.
+Expr has_short_runs(const Kernel& kernel) {
+  constexpr int64_t longest = 64;
+  if (kernel.form != Kernel::Form::along_rows) return boolean(false);
+  Expr are_short = kernel.row.extent >= threads_of_a_gpu / 4;
+  for (const Stage& stage : kernel.stages) {
+    if (stage.loops.empty()) continue;
+    const Expr extent = stage.loops[0].extent;
+    if (stage.loops.size() > 1 || (!extent.has_axis() && !extent.has_load())) return boolean(false);
+    are_short = are_short && bound_of(extent) <= longest;
+  }
+  return are_short;
+}
+
 // What does not depend on the layout.
 class Plan {
  public:
-  explicit Plan(const KernelJob& job)
+  Plan(const KernelJob& job, bool takes_vectors)
       : kernel_(job.kernel),
         sizes_(job.source.routine()),
         is_across_(kernel_.form == Kernel::Form::across),
@@ -69,7 +94,7 @@ class Plan {
         items_(sizes_, {kernel_.row, kernel_.column}, lanes_, {}, Ends::as_they_lie) {
     for (const Stage& stage : kernel_.stages) {
       const std::vector<Statement> alike = statements_like(&stage);
-      const int lanes = is_across_ ? 1 : lanes_for(sizes_, alike, innermost_of(stage.loops));
+      const int lanes = is_across_ || !takes_vectors ? 1 : lanes_for(sizes_, alike, innermost_of(stage.loops));
       steps_.emplace_back(sizes_, stage.loops, lanes, alike, Ends::apart);
       if (!stage.loops.empty()) longest_ = max(longest_, steps_.back().count());
     }
@@ -107,7 +132,6 @@ class Plan {
     }
     if (most > int64_t{widest_team} * usual_trips || (!longest_.is_constant() && most > 32))
       return std::nullopt;
-    constexpr int64_t threads_of_a_gpu = 1 << 17;
     const bool is_small = items_.count().range().high <= threads_of_a_gpu / most;
     if (!is_small && has_short_rows()) return Layout{1, true};
     const int64_t wanted =
@@ -423,10 +447,8 @@ class TeamPrinter {
   std::optional<size_t> absorbed_stage_;  // Done together with an earlier one.
 };
 
-}  // namespace
-
-void print_team_kernel(const KernelJob& job) {
-  const Plan plan(job);
+void print_for_any_length(const KernelJob& job) {
+  const Plan plan(job, /*takes_vectors=*/true);
   if (const auto layout = plan.fixed_layout()) return TeamPrinter(job, plan, *layout).print();
   if (!plan.gains_from_residence()) return TeamPrinter(job, plan, {}).print();
   Printer& host = job.source.host();
@@ -435,6 +457,21 @@ void print_team_kernel(const KernelJob& job) {
   host.close();
   host.open("else");
   TeamPrinter(job, plan, {}).print();
+  host.close();
+}
+
+}  // namespace
+
+void print_team_kernel(const KernelJob& job) {
+  const Expr are_short = has_short_runs(job.kernel);
+  if (are_short.is_false()) return print_for_any_length(job);
+  Printer& host = job.source.host();
+  host.open(format("if ({})", host.scalar(are_short)));
+  TeamPrinter(job, Plan(job, /*takes_vectors=*/false), {.width = 1}).print();
+  host.close();
+  if (are_short.is_true()) return;
+  host.open("else");
+  print_for_any_length(job);
   host.close();
 }
 

@@ -1,8 +1,7 @@
 // Convolutions as matrix products, whose left operand holds a window in each row. The implicit GEMM gathers
 // those rows as it goes; the other way stores them.
-#include "compiler/ops/composites/convolution.h"
-
 #include "compiler/targets/cuda/kernels/alignment.h"
+#include "compiler/targets/cuda/kernels/convolution/channels_last.h"
 #include "compiler/targets/cuda/kernels/gemm_printer.h"
 
 namespace ingot::codegen::cuda {
@@ -17,7 +16,7 @@ std::optional<Declined> unfit_for_gemm(const ConvolutionProblem& problem, const 
   return std::nullopt;
 }
 
-// Two axes of space, with channels last in the input, the weight and the result.
+// The weight has its channels last too.
 class ImplicitGemmConvolution final : public LibraryKernel {
  public:
   ImplicitGemmConvolution() : LibraryKernel("implicit GEMM", Convolution::kind) {}
@@ -26,43 +25,25 @@ class ImplicitGemmConvolution final : public LibraryKernel {
     auto problem = ConvolutionProblem::of(convolution);
     if (const auto unfit = unfit_for_gemm(problem, selection.machines.costs())) return *unfit;
     if (!is_half(problem.input.dtype())) return Declined{"it is not of 16-bit floats"};
-    if (problem.groups > 1) return Declined{"it has groups"};
-    if (problem.input.rank() > 4) return Declined{"it has three axes of space"};
+    if (problem.groups > 1 && !(problem.weight.size(0) / problem.groups % grouped_gemm_columns).is(0))
+      return Declined{"its groups' filters are not whole tiles"};
     if (!problem.weight.size(1).is_constant()) return Declined{"its number of channels is dynamic"};
-    problem.input = padded_to_vectors(problem.input, 1);
-    problem.weight = padded_to_vectors(problem.weight, 1);
-    problem = problem.with_two_axes();
-    problem.weight = stored_in_order(problem.weight, {0, 2, 3, 1});
-    const Tensor result = convolution.result();
-    const Tensor sums =
-        call(convolution.builder(), problem.composite(), problem.result_shape(), result.dtype())[0];
-    return Tensors{reshape(sums, result.shape())};
+    problem = with_aligned_groups(problem);
+    problem.weight = stored_in_order(problem.weight, channels_last_order(problem.weight.rank()));
+    return call(convolution.builder(), problem.composite(), convolution.result().shape(), convolution.result().dtype());
   }
 
-  Contract contract(const Node& /*node*/) const override {
-    return {.operands = {{.innermost_axis = 1, .only_if = has_aligned_runs},
-                         {.innermost_axis = 1, .is_dense = true, .only_if = has_aligned_runs}},
-            .result_order = {0, 2, 3, 1},
-            .takes_epilogue = true};
+  Contract contract(const Node& node) const override {
+    return channels_last_contract(node, has_aligned_runs, {.innermost_axis = 1, .is_dense = true, .only_if = has_aligned_runs});
   }
 
   void emit(RoutineSource& source) const override {
-    const step::LibraryCall& call = source.library_call();
-    const Window window = call.operation<Convolution>().window(call.composite);
-    const Operand& input = source.operand(Convolution::input);
-    const Shape& output = call.result().sizes;
-    Patches patches{input.sizes[1]};
-    for (const int axis : {0, 1}) {
-      patches.axes.push_back({.pitch = input.strides[axis + 2],
-                              .size = input.sizes[axis + 2],
-                              .output = output[axis + 2],
-                              .window = source.operand(Convolution::weight).sizes[axis + 2],
-                              .stride = window.stride[axis],
-                              .dilation = window.dilation[axis],
-                              .padding = window.padding_before[axis]});
-    }
-    const bool is_narrow = output[1].range().high <= narrow_tiles.columns;
-    GemmPrinter(source, output[0] * output[2] * output[3], output[1])
+    const Shape& weight = source.operand(Convolution::weight).sizes;
+    const Shape& result = source.library_call().result().sizes;
+    const Patches patches = patches_of(source, {weight.begin() + 2, weight.end()});
+    const bool is_narrow = patches.groups > 1 ? !(result[1] / patches.groups % large_tiles.columns).is(0)
+                                              : result[1].range().high <= narrow_tiles.columns;
+    GemmPrinter(source, product(without(result, 1)), result[1])
         .print_fused({small_tiles, medium_tiles, is_narrow ? narrow_tiles : large_tiles}, patches);
   }
 };

@@ -1,0 +1,100 @@
+// The implicit GEMM for groups of few filters (kernels/cuda/convolution/narrow.h).
+#include <algorithm>
+
+#include "compiler/targets/cuda/kernels/alignment.h"
+#include "compiler/targets/cuda/kernels/convolution/channels_last.h"
+#include "compiler/targets/cuda/kernels/convolution/register_tile.h"
+#include "compiler/targets/cuda/kernels/fragments.h"
+
+namespace ingot::codegen::cuda {
+namespace {
+
+using fmt::format;
+
+constexpr int warp_size = 32, quads = 8;
+
+// The weight is fragments, [groups, tiles, steps, lanes...]. The window's sizes follow the paddings among the
+// scalars.
+class NarrowConvolution final : public LibraryKernel {
+ public:
+  NarrowConvolution() : LibraryKernel("narrow implicit GEMM", Convolution::kind) {}
+
+  Lowered lower(const Application& convolution, const Selection& selection) const override {
+    auto problem = ConvolutionProblem::of(convolution);
+    if (!is_half(problem.input.dtype())) return Declined{"it is not of 16-bit floats"};
+    if (const auto unfit = unless_fixed(problem.weight)) return *unfit;
+    const Costs& costs = selection.machines.costs();
+    const int64_t filters = fixed(problem.weight.size(0)) / problem.groups;
+    if (is_thin(problem, costs) || (problem.groups > 1 && fixed(problem.weight.size(1)) <= costs.thin_channels))
+      return Declined{"its groups have too few channels to fill a tile"};
+    if (filters > 32 && (problem.groups == 1 || filters % grouped_gemm_columns == 0))
+      return Declined{"its groups have filters enough for a block's tile"};
+    if (problem.groups == 1 && problem.input.rank() < 5) return Declined{"its windows are small enough for a block to share"};
+
+    problem = with_aligned_groups(problem);
+    const Shape weight = problem.weight.shape();
+    const Tensor matrices = reshape(permute(problem.weight, channels_last_order(weight.size())),
+                                    {problem.groups, filters, product(without(weight, 0))});
+    problem.weight = as_fragments(matrices, filters <= 16 ? 2 : (filters <= 32 || (filters - 1) % 64 < 32 ? 4 : 8));
+    prim::Composite node = problem.composite();
+    node.scalars.insert(node.scalars.end(), weight.begin() + 2, weight.end());
+    return call(convolution.builder(), node, convolution.result().shape(), convolution.result().dtype());
+  }
+
+  Contract contract(const Node& node) const override {
+    return channels_last_contract(node, has_aligned_runs, {.is_dense = true, .only_if = starts_aligned});
+  }
+
+  Expr work(const Operation& /*operation*/, const std::vector<Shape>& operands, const Shape& result) const override {
+    return approximate_count(joined(result, {operands[Convolution::weight][2] * warp_size}));
+  }
+
+  void emit(RoutineSource& source) const override {
+    const Tiling large{source.operand(Convolution::weight).sizes[3].is(8) ? 32 : 64, 1};
+    const Tiling small{16, 5};
+    print_by_size(source, threads_of(source, large), [&](bool is_large) { print(source, is_large ? large : small); });
+  }
+
+ private:
+  struct Tiling {
+    int rows, steps_in_flight;
+  };
+
+  static Expr rows_of(const RoutineSource& source) { return product(without(source.library_call().result().sizes, 1)); }
+
+  static Expr threads_of(const RoutineSource& source, const Tiling& tiling) {
+    const Shape& fragments = source.operand(Convolution::weight).sizes;
+    return ceil_div(rows_of(source), tiling.rows) * fragments[0] * fragments[1] * warp_size;
+  }
+
+  static void print(RoutineSource& source, const Tiling& tiling) {
+    RegisterTilePrinter printer(source, "kernels/cuda/convolution/narrow.h");
+    Printer& device = source.device();
+    const step::LibraryCall& call = source.library_call();
+    const Exprs& scalars = call.composite.scalars;
+    const Patches input = patches_of(source, {scalars.end() - std::ssize(scalars) / 3, scalars.end()});
+    const Operand& weight = source.operand(Convolution::weight);
+    const Expr tiles = weight.sizes[1], filters = call.result().sizes[1] / input.groups;
+    Walk walk{.lanes = static_cast<int>(fixed(weight.sizes[3])), .trips = tiling.rows / 4};
+    printer.define_tile(format("NarrowTile<{}, {}, {}, {}>", source_name_of(source.type_of(weight)), tiling.rows, walk.lanes, tiling.steps_in_flight),
+                        {{"input", input.text(source)},
+                         {"weights", device.address(weight.buffer, weight.offset)},
+                         {"rows", as_u32(device, rows_of(source))},
+                         {"groups", as_u32(device, input.groups)},
+                         {"tiles_in_group", as_u32(device, tiles)}});
+    const Expr first_row = printer.define("row_tile", "tile.row_tile()") * tiling.rows;
+    const Expr row = first_row + printer.define("member", "quad_member()", 3) * 2 + walk.trip() / 2 * quads + walk.trip() % 2;
+    const Expr column_tile = printer.define("column_tile", "tile.column_tile()", input.groups * fixed(tiles) - 1);
+    const Expr start = (column_tile % tiles * quads + printer.define("own_quad", "quad()", quads - 1)) * walk.lanes;
+    walk.positions = {row, column_tile / tiles * filters + start + walk.lane()};
+    if (!(rows_of(source) % tiling.rows).is(0)) walk.is_live = row < rows_of(source);
+    if (!(filters % walk.lanes).is(0)) std::tie(walk.start, walk.extent) = std::pair(start, filters);
+    printer.finish(walk, start < filters, "sums[trip / 2].at(trip % 2, lane)", threads_of(source, tiling));
+  }
+};
+
+}  // namespace
+
+const Implementation& narrow_convolution() { return instance_of<NarrowConvolution>(); }
+
+}  // namespace ingot::codegen::cuda

@@ -1,0 +1,89 @@
+#include "compiler/targets/cuda/kernels/convolution/register_tile.h"
+
+#include "compiler/graph/compose.h"
+
+namespace ingot::codegen::cuda {
+namespace {
+
+using fmt::format;
+
+constexpr int block_threads = 128;
+
+Epilogue epilogue_of(const RoutineSource& source) {
+  const Shape& result = source.library_call().result().sizes;
+  return {source, product(without(result, 1)), result[1]};
+}
+
+}  // namespace
+
+RegisterTilePrinter::RegisterTilePrinter(RoutineSource& source, const std::string& header)
+    : source_(source),
+      epilogue_(epilogue_of(source)),
+      job_{source, epilogue_.of_sums(), {}},
+      frame_(job_, std::to_string(block_threads)),
+      statements_(all_statements(job_.kernel)) {
+  source.include(header);
+}
+
+void RegisterTilePrinter::define_tile(const std::string& type, const Fields& problem) {
+  SourceText& out = source_.device().out();
+  out.line("using Tile = {};", type);
+  out.line("const Tile tile({});", designated(problem));
+  out.line("if (!tile.exists()) return;");
+}
+
+// Weights that depend on the column alone, such as a bias, are loaded early and once for all trips.
+void RegisterTilePrinter::load_columns(const Walk& walk, Expr has_columns) {
+  Printer& device = source_.device();
+  const Expr row = job_.kernel.row.axis, column = job_.kernel.column.axis;
+  if (column.is_constant()) return;
+  int count = 0;
+  for (const Expr read : loads_of(statements_)) {
+    const Expr offset = read.subscripts()[0];
+    if (!frame_.is_weight(read.source()) || !read.mask().is_true() || offset.has_load() ||
+        (!row.is_constant() && contains(offset, row)) || !is_contiguous(offset, column) || contains(offset - column, column))
+      continue;
+    const Expr first = substitute(walk.placed(offset), Exprs{walk.lane()}, Exprs{0});
+    const std::string span = walk.start.is_null() ? "Whole{true}"
+        : format("part_within<{}>({})", walk.lanes, listed(device.scalars(Exprs{walk.start, walk.extent})));
+    const std::string from = device.address(read.source(), first), is_live = device.scalar(has_columns);
+    device.out().line("const auto column{} = load<{}, {}>({}, {}.where({}));", count, walk.lanes,
+                      Sizes(source_.routine()).is_multiple(first, walk.lanes) ? "aligned" : "unaligned", from, span, is_live);
+    const BufferId loaded = local_buffer(count + 2);
+    frame_.sweeper().provide(loaded, format("column{}[lane]", count++), true);
+    for (Statement& statement : statements_) {
+      transform_statement(statement, [&](Expr expr) {
+        return rewrite(expr, [&](Expr part) { return same(part, read) ? load(loaded, read.dtype(), Exprs{column}) : Expr(); });
+      });
+    }
+  }
+}
+
+void RegisterTilePrinter::finish(Walk walk, Expr has_columns, const std::string& sum, Expr threads) {
+  walk.axes = {job_.kernel.row.axis, job_.kernel.column.axis};
+  walk.is_live = walk.is_live && has_columns;
+  load_columns(walk, has_columns);
+  frame_.await_inputs();
+  source_.device().out().line("Tile::Sums sums = {{}};\ntile.convolve(sums);");
+  epilogue_.provide_sums(frame_.sweeper(), sum);
+  frame_.sweeper().sweep(statements_, walk);
+  frame_.launch(designated({{"kernel", frame_.place()},
+                            {"threads", std::to_string(block_threads)},
+                            {"blocks", source_.host().scalar(ceil_div(threads, block_threads))}}));
+}
+
+void print_by_size(RoutineSource& source, Expr threads, const std::function<void(bool is_large)>& print) {
+  constexpr int64_t busy = 192;  // Threads for each multiprocessor.
+  constexpr int64_t fewest_multiprocessors = 48, most_multiprocessors = 160;
+  if (threads.range().high < busy * fewest_multiprocessors) return print(false);
+  if (threads.range().low >= busy * most_multiprocessors) return print(true);
+  Printer& host = source.host();
+  host.open(format("if ({} >= {} * multiprocessors(call))", host.scalar(threads), busy));
+  print(true);
+  host.close();
+  host.open("else");
+  print(false);
+  host.close();
+}
+
+}  // namespace ingot::codegen::cuda
