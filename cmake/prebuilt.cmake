@@ -46,7 +46,7 @@ endforeach()
 
 ingot_prebuilt(ingot_startup SOURCES runtime/link/startup.cpp FLAGS -O2 -march=x86-64)
 
-file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp runtime/threads/*.cpp)
 ingot_prebuilt(ingot_runtime SOURCES ${sources} FLAGS -O2 -march=x86-64)
 
 find_path(INGOT_CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)

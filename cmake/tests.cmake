@@ -68,8 +68,8 @@ add_dependencies(ingot_lint ingot_precompiled)
 ingot_glob(sources tests/benchmarks/*.cpp)
 foreach(level ${ingot_levels})
   set(target ingot_kernel_benchmark_${level})
-  add_executable(${target} EXCLUDE_FROM_ALL ${sources} runtime/thread_pool.cpp runtime/machine.cpp
-                 runtime/processors.cpp)
+  add_executable(${target} EXCLUDE_FROM_ALL ${sources} runtime/threads/thread_pool.cpp runtime/machine.cpp
+                 runtime/threads/processors.cpp)
   target_compile_options(${target} PRIVATE ${ingot_flags_${level}} -O2)
   target_link_libraries(${target} PRIVATE ingot_require_${level} ingot_kernels_${level} pthread dl)
 endforeach()

@@ -1,7 +1,7 @@
 // One call of an entry point, and the services that generated code uses during it.
-#include "runtime/float_environment.h"
 #include "runtime/machine.h"
 #include "runtime/objects.h"
+#include "runtime/threads/float_environment.h"
 
 namespace ingot::rt {
 namespace {

@@ -30,7 +30,7 @@ bool set_up(Context& context, const IngotContextOptions* given) {
   }
   context.block_count = context.scratch_block + 1 + input_count + 1;
   context.patience = least_patience;
-  context.workspace.blocks = allocate_zeroed<Block>(context.block_count);
+  context.workspace.blocks = allocate_zeroed<Allocation>(context.block_count);
   context.inputs = context.arguments = allocate_zeroed<Argument>(input_count);
   context.scalars = allocate_zeroed<i64>(input_count);
   context.described_sizes = allocate_zeroed<i64>(2 * output_sizes);
@@ -53,7 +53,7 @@ void free_context(Context* context) {
   free(context);
 }
 
-void release_block(Context& context, Block& block) {
+void release_block(Context& context, Allocation& block) {
   if (block.data == nullptr) return;
   const Model& model = *context.model;
   if (model.device->retire != nullptr) {
@@ -66,7 +66,7 @@ void release_block(Context& context, Block& block) {
   block.capacity = 0;
 }
 
-char* grow(Context& context, Block& block, i64 bytes) {
+char* grow(Context& context, Allocation& block, i64 bytes) {
   if (bytes < 0) {
     context.report.fail(INGOT_OUT_OF_MEMORY, "the size of the workspace overflows");
     return nullptr;
@@ -123,7 +123,7 @@ void release_workspace(Context& context) {
 void release_idle_blocks(Context& context) {
   if (context.serial % least_patience != 0) return;
   for (int index = 0; index < context.block_count; ++index) {
-    Block& block = context.workspace.blocks[index];
+    Allocation& block = context.workspace.blocks[index];
     if (block.capacity < smallest_idle_block || context.serial - block.last_large_call <= context.patience)
       continue;
     block.idle_capacity = block.capacity;
@@ -148,7 +148,7 @@ bool fits_memory_limit(Context& context, i64 more_bytes) {
 
 char* reserve(Call* call, int block, i64 bytes) {
   Context& context = *static_cast<Context*>(call);
-  Block& chosen = context.workspace.blocks[block];
+  Allocation& chosen = context.workspace.blocks[block];
   chosen.last_call = context.serial;
   if (bytes >= chosen.capacity / idle_share) chosen.last_large_call = context.serial;
   if (chosen.data != nullptr && bytes >= 0 && bytes <= chosen.capacity) return chosen.data;

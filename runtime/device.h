@@ -5,7 +5,7 @@
 
 namespace ingot::rt {
 
-struct Block;
+struct Allocation;
 struct Context;
 struct Model;
 struct State;
@@ -49,7 +49,7 @@ struct Device {
 
   // Optional. `wait` is context_wait. `retire` releases a block of workspace once no work can use it.
   bool (*wait)(Context& context);
-  void (*retire)(Context& context, const Block& block);
+  void (*retire)(Context& context, const Allocation& block);
 
   // Aligned to 64 bytes at least; null when there is no room. The host's allocator replaces these.
   void* (*allocate)(const Model& model, i64 bytes);

@@ -20,7 +20,7 @@ bool check_input(Context& context, int index, Reads reads) {
   }
   argument.data = address_of(tensor);
   if (leaf.is_scalar) {
-    if (leaf.type == Type::boolean) {
+    if (leaf.type == DType::boolean) {
       context.scalars[index] = *address_of(tensor) != 0 ? 1 : 0;
     } else {
       __builtin_memcpy(&context.scalars[index], address_of(tensor), sizeof(i64));

@@ -5,7 +5,7 @@
 
 #include "runtime/machine.h"
 #include "runtime/objects.h"
-#include "runtime/processors.h"
+#include "runtime/threads/processors.h"
 
 // Patched after linking, and volatile so that no compiler folds the zeros.
 extern "C" {

@@ -6,7 +6,7 @@
 
 #include "runtime/device.h"
 #include "runtime/report.h"
-#include "runtime/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 namespace ingot::rt {
 
@@ -33,7 +33,7 @@ struct State {
 };
 
 // Device memory that stays with a context between calls.
-struct Block {
+struct Allocation {
   char* data;
   i64 capacity;
   u64 last_call;        // The serial number of the last call that used it.
@@ -44,7 +44,7 @@ struct Block {
 struct Workspace {
   // The program's blocks, the scratch block, one for each input that may need a dense copy, and one for the
   // device's libraries.
-  Block* blocks;
+  Allocation* blocks;
   i64 bytes;
 };
 

@@ -8,8 +8,6 @@
 
 namespace ingot::rt {
 
-using Type = DType;
-
 // An input as generated code sees it: dense, row-major, and of the declared type and rank.
 struct Argument {
   void* data;
@@ -75,7 +73,7 @@ using Routine = bool (*)(Call* call, const Slot* arguments, int step);
 
 struct Leaf {
   const char* name;
-  Type type;
+  DType type;
   int rank;
   bool is_mutated;
   bool is_scalar;  // A Python number: a rank-0 tensor in host memory on every device.
@@ -83,7 +81,7 @@ struct Leaf {
 
 struct StateBuffer {
   const char* name;
-  Type type;
+  DType type;
   int rank;
   const i64* sizes;
   i64 initial_offset;  // Where the weights hold its first value.
@@ -136,7 +134,7 @@ struct ExternalWeights {
 
 // Dense, in the memory of the model's device.
 struct OperatorTensor {
-  Type type = Type::u8;
+  DType type = DType::u8;
   int rank = 0;
   const void* data = nullptr;
   const i64* sizes = nullptr;

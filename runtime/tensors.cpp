@@ -71,7 +71,7 @@ i64 dense_bytes(const i64* sizes, int rank, int element_bytes) {
   return is_empty ? 0 : bytes;
 }
 
-bool check_tensor(const IngotTensor& tensor, Type type, int rank, const char* role, const char* name,
+bool check_tensor(const IngotTensor& tensor, DType type, int rank, const char* role, const char* name,
                   Report& report) {
   const IngotDataType wanted = data_type_of(type);
   if (tensor.dtype.code != wanted.code || tensor.dtype.bits != wanted.bits || tensor.dtype.lanes != 1) {

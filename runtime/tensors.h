@@ -5,7 +5,7 @@
 
 namespace ingot::rt {
 
-inline IngotDataType data_type_of(Type type) {
+inline IngotDataType data_type_of(DType type) {
   return {static_cast<u8>(element_type(type).encoding), static_cast<u8>(bit_width(type)), 1};
 }
 
@@ -24,7 +24,7 @@ inline i64 dense_bytes(const IngotTensor& tensor) {
 }
 
 // Type, rank and sizes. `role` ("input") and `name` start the message.
-bool check_tensor(const IngotTensor& tensor, Type type, int rank, const char* role, const char* name,
+bool check_tensor(const IngotTensor& tensor, DType type, int rank, const char* role, const char* name,
                   Report& report);
 bool check_device(const IngotTensor& tensor, IngotDevice device, const char* role, const char* name,
                   Report& report);

@@ -12,9 +12,9 @@
 #include "compiler/expr/polynomial.h"
 #include "compiler/ops/composites/attention.h"
 #include "compiler/ops/composites/convolution.h"
+#include "compiler/ops/composites/recurrence.h"
 #include "compiler/ops/composites/scan.h"
 #include "compiler/ops/composites/sort.h"
-#include "compiler/ops/composites/recurrence.h"
 
 namespace ingot {
 namespace {
@@ -238,7 +238,8 @@ class RowProver {
 
   Proof prove(const prim::Result& result, NodeId /*id*/) const {
     const Node& node = graph_[result.composite];
-    const bool has_rows_alike = operation_of<Sort>(node) != nullptr || operation_of<RecurrentSteps>(node) != nullptr;
+    const bool has_rows_alike =
+        operation_of<Sort>(node) != nullptr || operation_of<RecurrentSteps>(node) != nullptr;
     return only_if(has_rows_alike, proofs_[result.composite]);
   }
 

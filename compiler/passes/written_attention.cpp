@@ -6,9 +6,9 @@
 
 #include "compiler/graph/compose.h"
 #include "compiler/graph/expander.h"
-#include "compiler/passes/passes.h"
 #include "compiler/ops/composites/attention.h"
 #include "compiler/ops/composites/matmul.h"
+#include "compiler/passes/passes.h"
 
 namespace ingot {
 namespace {
@@ -20,8 +20,8 @@ Expr without_float_casts(Expr value) {
 
 // Writes a score in terms of `scaled_product()`, in float32.
 //
-// Factors that the host knows move inwards, until they are the scale. Roundings to 16 bits are dropped, but for
-// those of sums, by which a large bias absorbs the product.
+// Factors that the host knows move inwards, until they are the scale. Roundings to 16 bits are dropped, but
+// for those of sums, by which a large bias absorbs the product.
 class ScoreFormula {
  public:
   explicit ScoreFormula(Expr product) : product_(product) {}
@@ -70,7 +70,8 @@ class ScoreFormula {
     }
     if (op == Op::mul && is_on_host(first)) return scaled(last, factor * first);
     if ((op == Op::mul || op == Op::div) && is_on_host(last)) return scaled(first, apply(op, {factor, last}));
-    if (op == Op::select) return select(scaled(first, one_), scaled(value.operand(1), factor), scaled(last, factor));
+    if (op == Op::select)
+      return select(scaled(first, one_), scaled(value.operand(1), factor), scaled(last, factor));
     if (op == Op::add || op == Op::sub) return apply(op, {scaled(first, factor), scaled(last, factor)});
     if (op == Op::cast) return cast(scaled(first, one_), DType::f32) * factor;
     Exprs operands;
@@ -123,7 +124,8 @@ class Matcher {
   std::optional<Tensor> run() {
     if (key_axis_.is_constant() || !find_softmax(expander_.expand(weights_.at(axes_)))) return std::nullopt;
     for (const Expr read : collect(score_, Op::load)) {
-      if (is_queries_times_keys(read) && serves_only_the_result(read.source()) && ScoreFormula(read).suits(score_))
+      if (is_queries_times_keys(read) && serves_only_the_result(read.source()) &&
+          ScoreFormula(read).suits(score_))
         return rebuild(read);
     }
     return std::nullopt;

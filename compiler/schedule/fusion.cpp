@@ -76,7 +76,10 @@ Group::Group(Expr rows, Expr columns, BufferId product, BufferId block, DType ty
   is_epilogue_ = true;
   for (int part = 0; part < parts; ++part) {
     const Expr column = part * kernel_.column.extent + kernel_.column.axis;
-    append({.buffer = product, .offset = kernel_.row.axis * columns + column, .value = load(block, type, {&column, 1})}, {}, 0);
+    append({.buffer = product,
+            .offset = kernel_.row.axis * columns + column,
+            .value = load(block, type, {&column, 1})},
+           {}, 0);
   }
 }
 

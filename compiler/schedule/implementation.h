@@ -30,7 +30,7 @@ struct Contract {
       {};                       // The first result's axes in memory, outermost first; empty for row-major.
   bool takes_epilogue = false;  // It runs pointwise work on finished blocks of its first result.
   bool has_batch_axes = false;  // The axes before an operand's last two. One of size 1 gets stride 0.
-  bool pairs_columns = false;  // Its epilogue may take both halves of the columns at once, as a gate does.
+  bool pairs_columns = false;   // Its epilogue may take both halves of the columns at once, as a gate does.
   bool takes_prologue = false;  // Its first operand is one row, which it may compute itself.
 
   Demand demand(size_t operand) const {

@@ -107,7 +107,8 @@ struct LibraryCall {
   // With an epilogue, the first result is a block buffer, which the epilogue loads at `column` alone. One
   // that pairs columns spans the left half, and loads the right half at `column` plus its own width.
   std::optional<Kernel> epilogue = {};
-  // With a prologue, the first operand is a row buffer. Each stage has one loop along it, and the last stores it.
+  // With a prologue, the first operand is a row buffer. Each stage has one loop along it, and the last stores
+  // it.
   std::optional<Kernel> prologue = {};
 
   const Operand& result() const { return results.front(); }

@@ -13,7 +13,8 @@ bool only_fills(const Kernel& kernel, const Operand& row) {
     if (stage.loops.size() != 1 || !same(stage.loops[0].extent, row.sizes.back())) return false;
     return std::ranges::all_of(stage.statements, [&](const Statement& each) {
       if (each.kind != Statement::Kind::store) return each.kind == Statement::Kind::accumulate;
-      return each.buffer == row.buffer && same(each.offset, stage.loops[0].axis) && each.mask.is_true() && !each.combine;
+      return each.buffer == row.buffer && same(each.offset, stage.loops[0].axis) && each.mask.is_true() &&
+             !each.combine;
     });
   };
   return kernel.form == Kernel::Form::along_rows && kernel.row.extent.is(1) && row.offset.is(0) &&
@@ -38,7 +39,8 @@ bool is_cheap(const Kernel& kernel) {
   constexpr int64_t longest_row = 8192;  // It stays in registers and shared memory.
   int cost = 0;
   for (const Expr expr : expressions_of(kernel)) cost += cost_of(expr);
-  return kernel.stages[0].loops[0].extent.range().high <= longest_row && loads_in(kernel).size() <= most_loads && cost <= highest_cost;
+  return kernel.stages[0].loops[0].extent.range().high <= longest_row &&
+         loads_in(kernel).size() <= most_loads && cost <= highest_cost;
 }
 
 }  // namespace
@@ -47,14 +49,17 @@ bool take_as_prologue(const Step& before, Step& step, std::vector<Buffer>& buffe
   const auto* launch = before.as<step::Launch>();
   auto& call = std::get<step::LibraryCall>(step.action);
   const Operand& row = call.operands.front();
-  if (launch == nullptr || buffers[row.buffer].kind != Buffer::Kind::workspace || !only_fills(launch->kernel, row) ||
-      !is_cheap(launch->kernel))
+  if (launch == nullptr || buffers[row.buffer].kind != Buffer::Kind::workspace ||
+      !only_fills(launch->kernel, row) || !is_cheap(launch->kernel))
     return false;
   // One block's epilogue may run before another's prologue.
   const std::vector<BufferId> written = written_buffers_of(step);
   const auto is_row = [&](Expr read) { return read.source() == row.buffer; };
-  const auto changes = [&](Expr read) { return is_row(read) || std::ranges::count(written, read.source()) > 0; };
-  if (std::ranges::any_of(loads_in(launch->kernel), changes) || (call.epilogue && std::ranges::any_of(loads_in(*call.epilogue), is_row)) ||
+  const auto changes = [&](Expr read) {
+    return is_row(read) || std::ranges::count(written, read.source()) > 0;
+  };
+  if (std::ranges::any_of(loads_in(launch->kernel), changes) ||
+      (call.epilogue && std::ranges::any_of(loads_in(*call.epilogue), is_row)) ||
       std::ranges::count(call.operands, row.buffer, &Operand::buffer) > 1)
     return false;
   call.prologue = launch->kernel;

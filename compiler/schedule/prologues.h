@@ -5,8 +5,8 @@
 
 namespace ingot {
 
-// Makes `before` the prologue of `step`, if it is fit for that. `step` must be a LibraryCall that takes one, and
-// the only reader of its first operand.
+// Makes `before` the prologue of `step`, if it is fit for that. `step` must be a LibraryCall that takes one,
+// and the only reader of its first operand.
 bool take_as_prologue(const Step& before, Step& step, std::vector<Buffer>& buffers);
 
 }  // namespace ingot

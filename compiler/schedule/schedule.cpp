@@ -21,13 +21,15 @@ struct Pending {
   bool is_open = false;                          // To more nests.
   BufferId block = -1;                           // Of an epilogue.
   std::vector<std::vector<Pending>> inner = {};  // The two blocks of a Branch or Repeat.
-  std::optional<Group> paired_group = {};  // Takes the place of an epilogue whose first nest needs both halves.
+  std::optional<Group> paired_group =
+      {};  // Takes the place of an epilogue whose first nest needs both halves.
   bool takes_prologue = false;
 
   bool join(const Nest& nest) {
     if (!is_open || !group) return false;
     if (group->join(nest)) return true;
-    if (!group->members().empty() || !paired_group || !reads_both_halves(nest) || !paired_group->join(nest)) return false;
+    if (!group->members().empty() || !paired_group || !reads_both_halves(nest) || !paired_group->join(nest))
+      return false;
     group = std::exchange(paired_group, std::nullopt);
     return true;
   }
@@ -146,7 +148,8 @@ class Scheduler {
       placement_.buffers.push_back({.kind = Buffer::Kind::block, .dtype = node.dtype});
       pending.group.emplace(product(rows), columns, call.result().buffer, pending.block, node.dtype);
       if (contract.pairs_columns && columns.is_constant() && (columns % 2).is(0))
-        pending.paired_group.emplace(product(rows), columns, call.result().buffer, pending.block, node.dtype, 2);
+        pending.paired_group.emplace(product(rows), columns, call.result().buffer, pending.block, node.dtype,
+                                     2);
       pending.is_open = true;
     }
     pending.takes_prologue = contract.takes_prologue && options_.fuses;

@@ -77,7 +77,8 @@ class Verifier {
            "a call needs a place for each operand and result");
     expect(call.epilogue.has_value() == (buffer(call.result().buffer).kind == Kind::block),
            "a call's result is a block if it has an epilogue, and only then");
-    expect(call.prologue.has_value() == (!call.operands.empty() && buffer(call.operands[0].buffer).kind == Kind::row),
+    expect(call.prologue.has_value() ==
+               (!call.operands.empty() && buffer(call.operands[0].buffer).kind == Kind::row),
            "a call's first operand is a row if it has a prologue, and only then");
     if (call.prologue) check_kernel(*call.prologue);
   }

@@ -10,27 +10,26 @@ namespace ingot {
 extern const Costs typical_costs{};
 
 void Costs::set(std::string_view name, int64_t value) {
-  const std::map<std::string_view, int64_t*> fields{
-      {"recomputed_work", &recomputed_work},
-      {"recomputed_loads", &recomputed_loads},
-      {"row_chunk", &row_chunk},
-      {"row_chunk_results", &row_chunk_results},
-      {"column_chunk", &column_chunk},
-      {"column_chunk_results", &column_chunk_results},
-      {"tiny_gemm", &tiny_gemm},
-      {"thin_channels", &thin_channels},
-      {"thin_filters", &thin_filters},
-      {"gemm_channels", &gemm_channels},
-      {"multiprocessors", &multiprocessors},
-      {"kernel_start", &kernel_start},
-      {"large_gemm_start", &large_gemm_start},
-      {"large_gemm_rate", &large_gemm_rate},
-      {"tiled_gemm_rate", &tiled_gemm_rate},
-      {"epilogue_rate", &epilogue_rate},
-      {"memory_rate", &memory_rate},
-      {"streamed_gemv_weights", &streamed_gemv_weights},
-      {"streamed_weights", &streamed_weights},
-      {"padded_gemm_columns", &padded_gemm_columns}};
+  const std::map<std::string_view, int64_t*> fields{{"recomputed_work", &recomputed_work},
+                                                    {"recomputed_loads", &recomputed_loads},
+                                                    {"row_chunk", &row_chunk},
+                                                    {"row_chunk_results", &row_chunk_results},
+                                                    {"column_chunk", &column_chunk},
+                                                    {"column_chunk_results", &column_chunk_results},
+                                                    {"tiny_gemm", &tiny_gemm},
+                                                    {"thin_channels", &thin_channels},
+                                                    {"thin_filters", &thin_filters},
+                                                    {"gemm_channels", &gemm_channels},
+                                                    {"multiprocessors", &multiprocessors},
+                                                    {"kernel_start", &kernel_start},
+                                                    {"large_gemm_start", &large_gemm_start},
+                                                    {"large_gemm_rate", &large_gemm_rate},
+                                                    {"tiled_gemm_rate", &tiled_gemm_rate},
+                                                    {"epilogue_rate", &epilogue_rate},
+                                                    {"memory_rate", &memory_rate},
+                                                    {"streamed_gemv_weights", &streamed_gemv_weights},
+                                                    {"streamed_weights", &streamed_weights},
+                                                    {"padded_gemm_columns", &padded_gemm_columns}};
   const auto found = fields.find(name);
   if (found == fields.end()) {
     std::string names;

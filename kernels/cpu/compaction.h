@@ -36,10 +36,12 @@ static inline bool find_true(rt::Call* call, const FindTrue& job) {
     i64 place = 0;
     for (i64 earlier = 0; earlier < part; ++earlier) place += counts[earlier];
     visit_mask(job, part, parts, [&](i64 first, u32 bits) {
-      for (; bits != 0 && place < job.count; bits &= bits - 1) job.positions[place++] = first + __builtin_ctz(bits);
+      for (; bits != 0 && place < job.count; bits &= bits - 1)
+        job.positions[place++] = first + __builtin_ctz(bits);
     });
   };
-  return counts != nullptr && for_each_item(call, parts - 1, 1, count_part) && for_each_item(call, parts, 1, write_part);
+  return counts != nullptr && for_each_item(call, parts - 1, 1, count_part) &&
+         for_each_item(call, parts, 1, write_part);
 }
 
 }  // namespace INGOT_LEVEL

@@ -78,24 +78,30 @@ static bool scan(rt::Call* call, const RowScan<T>& job) {
   const i64 chunks = (job.length - 1) / chunk + 1;
   // Sharing a row takes a second pass over it.
   const i64 parts = call->threads < 3 * job.rows || chunks < 4 ? 1 : min<i64>(call->threads, chunks);
-  auto* totals = parts == 1 ? nullptr : reinterpret_cast<Total*>(rt::scratch(call, job.rows * chunks * static_cast<i64>(sizeof(Total))));
+  auto* totals =
+      parts == 1
+          ? nullptr
+          : reinterpret_cast<Total*>(rt::scratch(call, job.rows * chunks * static_cast<i64>(sizeof(Total))));
 
   const auto total_chunk = [=](i64 item, int /*worker*/) {
     const i64 first = item % chunks * chunk;
     const T* in = job.in + item / chunks * job.length + first;
     totals[item] = scanning::fold_chunk<Reducer, false, T>(in, nullptr, min(chunk, job.length - first), {});
   };
-  if (parts > 1 && (totals == nullptr || !for_each_item(call, job.rows * chunks, 1, total_chunk))) return false;
+  if (parts > 1 && (totals == nullptr || !for_each_item(call, job.rows * chunks, 1, total_chunk)))
+    return false;
 
   const auto scan_part = [=](i64 item, int /*worker*/) {
     i64 row = item, begin = 0, end = chunks;
-    if (parts > 1) row = item / parts, begin = item % parts * chunks / parts, end = (item % parts + 1) * chunks / parts;
+    if (parts > 1)
+      row = item / parts, begin = item % parts * chunks / parts, end = (item % parts + 1) * chunks / parts;
     const T* in = job.in + row * job.length;
     Total prefix = scanning::neutral_for<Reducer>(in);
     for (i64 i = 0; i < begin; ++i) prefix = Reducer::combine(prefix, totals[row * chunks + i]);
     for (i64 first = begin * chunk; first < end * chunk; first += chunk) {
       T* out = job.out + row * job.length + first;
-      prefix = Reducer::combine(prefix, scanning::fold_chunk<Reducer, true>(in + first, out, min(chunk, job.length - first), prefix));
+      prefix = Reducer::combine(prefix, scanning::fold_chunk<Reducer, true>(
+                                            in + first, out, min(chunk, job.length - first), prefix));
     }
   };
   return for_each_item(call, job.rows * parts, elements_worth_a_thread / job.length + 1, scan_part);

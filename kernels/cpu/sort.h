@@ -115,7 +115,8 @@ class RadixSort {
         part_count_(parts),
         parts_(reinterpret_cast<Part*>(memory)),
         keys_(reinterpret_cast<Key*>(parts_ + parts)),
-        items_(reinterpret_cast<Item<Key>*>(reinterpret_cast<char*>(keys_) + in_whole_lines(length * sizeof(Key)))) {}
+        items_(reinterpret_cast<Item<Key>*>(reinterpret_cast<char*>(keys_) +
+                                            in_whole_lines(length * sizeof(Key)))) {}
 
   template <class T>
   bool run(const T* in, i64* out, i64 keep, bool descending) const {
@@ -127,13 +128,15 @@ class RadixSort {
       Item<Key>* to = from == items_ ? items_ + length_ : items_;
       const auto pass_from = [&](auto get) {
         if (!count(digit, get)) return false;
-        if (digits >> digit > 1) return move(digit, get, [to](i64 place, Item<Key> item) { to[place] = item; });
+        if (digits >> digit > 1)
+          return move(digit, get, [to](i64 place, Item<Key> item) { to[place] = item; });
         return move(digit, get, [out, keep](i64 place, Item<Key> item) {
           if (place < keep) out[place] = item.position;
         });
       };
-      const bool is_done = from == nullptr ? pass_from([keys = keys_](i64 i) { return Item<Key>{keys[i], i}; })
-                                           : pass_from([from](i64 i) { return from[i]; });
+      const bool is_done = from == nullptr
+                               ? pass_from([keys = keys_](i64 i) { return Item<Key>{keys[i], i}; })
+                               : pass_from([from](i64 i) { return from[i]; });
       if (!is_done) return false;
       from = to;
     }
@@ -146,8 +149,12 @@ class RadixSort {
     Key differences;  // From its first key.
   };
 
-  INGOT_INLINE static u8 digit_of(Key key, int digit) { return static_cast<u8>((key ^ ~last_key<Key>) >> 8 * digit); }
-  INGOT_INLINE i64 start_of(i64 part) const { return part == 0 ? 0 : start_of_part(part, part_count_, length_); }
+  INGOT_INLINE static u8 digit_of(Key key, int digit) {
+    return static_cast<u8>((key ^ ~last_key<Key>) >> 8 * digit);
+  }
+  INGOT_INLINE i64 start_of(i64 part) const {
+    return part == 0 ? 0 : start_of_part(part, part_count_, length_);
+  }
 
   template <class Work>
   bool in_parts(Work work) const {
@@ -170,9 +177,11 @@ class RadixSort {
   // A bit for each, and at least one.
   u32 varying_digits() const {
     Key differences = 0;
-    for (i64 part = 0; part < part_count_; ++part) differences |= parts_[part].differences | (keys_[start_of(part)] ^ keys_[0]);
+    for (i64 part = 0; part < part_count_; ++part)
+      differences |= parts_[part].differences | (keys_[start_of(part)] ^ keys_[0]);
     u32 digits = 0;
-    for (u32 digit = 0; digit < sizeof(Key); ++digit) digits |= (static_cast<u8>(differences >> 8 * digit) != 0 ? 1U : 0U) << digit;
+    for (u32 digit = 0; digit < sizeof(Key); ++digit)
+      digits |= (static_cast<u8>(differences >> 8 * digit) != 0 ? 1U : 0U) << digit;
     return max(digits, 1U);
   }
 
@@ -233,20 +242,21 @@ static bool sort_whole_rows(rt::Call* call, const RowSort<T>& job) {
   const bool is_selection = job.keep * elements_for_each_selected <= job.length;
   const bool is_radix = !is_selection && job.length * static_cast<i64>(sizeof(Key)) > 64L * lanes;
   const i64 grain = (is_selection ? 8192 : 1024) / job.length + 1;
-  const i64 bytes_each = is_radix ? RadixSort<Key>::bytes_for(job.length, 1) : in_whole_lines(job.length * sizeof(Key));
+  const i64 bytes_each =
+      is_radix ? RadixSort<Key>::bytes_for(job.length, 1) : in_whole_lines(job.length * sizeof(Key));
   char* scratch = rt::scratch(call, (job.rows > grain ? call->threads : 1) * bytes_each);
   return scratch != nullptr && for_each_item(call, job.rows, grain, [=](i64 row, int worker) {
-    char* memory = scratch + worker * bytes_each;
-    const T* in = job.in + row * job.length;
-    i64* out = job.out + row * job.keep;
-    if (is_radix) {
-      RadixSort<Key>(call, memory, job.length, 1).run(in, out, job.keep, job.is_descending);
-      return;
-    }
-    auto* keys = reinterpret_cast<Key*>(memory);
-    fill_keys(in, keys, job.length, job.is_descending);
-    (is_selection ? select_by_heap<Key> : sort_by_counting<Key>)(keys, out, job.length, job.keep);
-  });
+           char* memory = scratch + worker * bytes_each;
+           const T* in = job.in + row * job.length;
+           i64* out = job.out + row * job.keep;
+           if (is_radix) {
+             RadixSort<Key>(call, memory, job.length, 1).run(in, out, job.keep, job.is_descending);
+             return;
+           }
+           auto* keys = reinterpret_cast<Key*>(memory);
+           fill_keys(in, keys, job.length, job.is_descending);
+           (is_selection ? select_by_heap<Key> : sort_by_counting<Key>)(keys, out, job.length, job.keep);
+         });
 }
 
 template <class T>
@@ -255,7 +265,8 @@ static bool sort_shared_rows(rt::Call* call, const RowSort<T>& job, i64 parts) {
   if (scratch == nullptr) return false;
   const RadixSort<KeyOf<T>> sort(call, scratch, job.length, parts);
   for (i64 row = 0; row < job.rows; ++row) {
-    if (!sort.run(job.in + row * job.length, job.out + row * job.keep, job.keep, job.is_descending)) return false;
+    if (!sort.run(job.in + row * job.length, job.out + row * job.keep, job.keep, job.is_descending))
+      return false;
   }
   return true;
 }
@@ -267,11 +278,14 @@ static bool select_from_shared_rows(rt::Call* call, const RowSort<T>& job, i64 p
   const i64 finalists = parts * job.keep;
   const i64 position_bytes = in_whole_lines(job.rows * finalists * sizeof(i64));
   const i64 finalist_bytes = in_whole_lines(finalists * sizeof(Key));
-  const i64 key_bytes = in_whole_lines((job.length - start_of_part(parts - 1, parts, job.length)) * sizeof(Key));
+  const i64 key_bytes =
+      in_whole_lines((job.length - start_of_part(parts - 1, parts, job.length)) * sizeof(Key));
   char* scratch = rt::scratch(call, position_bytes + job.rows * finalist_bytes + call->threads * key_bytes);
   if (scratch == nullptr) return false;
   auto* positions = reinterpret_cast<i64*>(scratch);
-  const auto finalist_keys = [=](i64 row) { return reinterpret_cast<Key*>(scratch + position_bytes + row * finalist_bytes); };
+  const auto finalist_keys = [=](i64 row) {
+    return reinterpret_cast<Key*>(scratch + position_bytes + row * finalist_bytes);
+  };
 
   const auto select_in_part = [=](i64 item, int worker) {
     const i64 row = item / parts, part = item % parts;
@@ -293,7 +307,8 @@ static bool select_from_shared_rows(rt::Call* call, const RowSort<T>& job, i64 p
     select_by_heap(keys, out, finalists, job.keep);
     for (i64 i = 0; i < job.keep; ++i) out[i] = positions[row * finalists + out[i]];
   };
-  return for_each_item(call, job.rows * parts, 1, select_in_part) && for_each_item(call, job.rows, 1, select_in_row);
+  return for_each_item(call, job.rows * parts, 1, select_in_part) &&
+         for_each_item(call, job.rows, 1, select_in_row);
 }
 
 }  // namespace sorting

@@ -22,10 +22,10 @@ struct CopyParameters {
 };
 
 template <int bytes>
-INGOT_INLINE void copy_piece(void* to, const void* from) {
+INGOT_INLINE void copy_vector(void* to, const void* from) {
   u32 words[4];
-  load_piece<bytes>(words, from);
-  store_piece<bytes>(to, words);
+  load_vector<bytes>(words, from);
+  store_vector<bytes>(to, words);
 }
 
 extern "C" __global__ void ingot_copy(const __grid_constant__ CopyParameters parameters) {
@@ -43,12 +43,12 @@ extern "C" __global__ void ingot_copy(const __grid_constant__ CopyParameters par
     from += position * copy.from_strides[axis];
     rest = outer;
   }
-  switch (copy.piece_bytes) {
-    case 1: return copy_piece<1>(to, from);
-    case 2: return copy_piece<2>(to, from);
-    case 4: return copy_piece<4>(to, from);
-    case 8: return copy_piece<8>(to, from);
-    default: return copy_piece<16>(to, from);
+  switch (copy.vector_bytes) {
+    case 1: return copy_vector<1>(to, from);
+    case 2: return copy_vector<2>(to, from);
+    case 4: return copy_vector<4>(to, from);
+    case 8: return copy_vector<8>(to, from);
+    default: return copy_vector<16>(to, from);
   }
 }
 

@@ -5,10 +5,10 @@
 
 namespace ingot::cuda {
 
-INGOT_INLINE void clear_pieces(uint4* pieces, i64 count) {
+INGOT_INLINE void clear_vectors(uint4* vectors, i64 count) {
   begin_kernel();
   const i64 index = static_cast<i64>(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (index < count) pieces[index] = {};
+  if (index < count) vectors[index] = {};
 }
 
 }  // namespace ingot::cuda

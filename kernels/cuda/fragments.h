@@ -18,14 +18,15 @@ INGOT_INLINE u32 quad_member() { return threadIdx.x % 4; }
 // A thread's share of the weights for one step along the depth, for a tile of 8 * lanes columns.
 template <class T, int lanes>
 struct WeightFragments {
-  static constexpr int piece = 16 / sizeof(T);
-  static constexpr int step_size = lanes * warp_size * piece;
-  Pack<T, piece> pieces[lanes];
+  static constexpr int vector = 16 / sizeof(T);
+  static constexpr int step_size = lanes * warp_size * vector;
+  Pack<T, vector> vectors[lanes];
 
   INGOT_INLINE void load_step(const T* packed, i64 step, bool is_present = true) {
-    const T* from = packed + step * step_size + threadIdx.x % warp_size * piece;
+    const T* from = packed + step * step_size + threadIdx.x % warp_size * vector;
 #pragma unroll
-    for (int i = 0; i < lanes; ++i) pieces[i] = load<piece, aligned>(from + i * warp_size * piece, Whole{is_present});
+    for (int i = 0; i < lanes; ++i)
+      vectors[i] = load<vector, aligned>(from + i * warp_size * vector, Whole{is_present});
   }
 };
 
@@ -44,7 +45,7 @@ struct SumFragments {
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
       for (int pair = 0; pair < lanes / 2; ++pair)
-        multiply_add<Half>(values[pair], weights.pieces[2 * pair + half].words, left.words + 2 * half);
+        multiply_add<Half>(values[pair], weights.vectors[2 * pair + half].words, left.words + 2 * half);
     }
   }
 };

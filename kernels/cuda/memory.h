@@ -1,4 +1,4 @@
-// Loads and stores. A thread moves `lanes` consecutive elements at once, in pieces of up to 16 bytes.
+// Loads and stores. A thread moves `lanes` consecutive elements at once, in vectors of up to 16 bytes.
 #pragma once
 
 #include "kernels/cuda/arithmetic.h"
@@ -69,8 +69,8 @@ INGOT_INLINE Part part_within(i64 start, i64 extent) {
 template <class T, int lanes>
 struct Pack {
   static constexpr int bytes = lanes * sizeof(T);
-  static constexpr int piece_bytes = bytes < 16 ? bytes : 16;
-  static constexpr int piece_lanes = piece_bytes / sizeof(T);
+  static constexpr int vector_bytes = bytes < 16 ? bytes : 16;
+  static constexpr int vector_lanes = vector_bytes / sizeof(T);
   static constexpr int per_word = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
   u32 words[(bytes + 3) / 4];
 
@@ -102,22 +102,22 @@ struct Pack {
 };
 
 template <int bytes>
-INGOT_INLINE void load_piece(u32* to, const void* from) {
+INGOT_INLINE void load_vector(u32* to, const void* from) {
   if constexpr (bytes == 16) {
-    const uint4 piece = *static_cast<const uint4*>(from);
-    to[0] = piece.x, to[1] = piece.y, to[2] = piece.z, to[3] = piece.w;
+    const uint4 vector = *static_cast<const uint4*>(from);
+    to[0] = vector.x, to[1] = vector.y, to[2] = vector.z, to[3] = vector.w;
   } else if constexpr (bytes == 8) {
-    const uint2 piece = *static_cast<const uint2*>(from);
-    to[0] = piece.x, to[1] = piece.y;
+    const uint2 vector = *static_cast<const uint2*>(from);
+    to[0] = vector.x, to[1] = vector.y;
   } else {
     to[0] = *static_cast<
         const typename Choice<bytes == 4, u32, typename Choice<bytes == 2, u16, u8>::Type>::Type*>(from);
   }
 }
 
-// Only smaller pieces may go to shared memory.
+// Only smaller vectors may go to shared memory.
 template <int bytes>
-INGOT_INLINE void store_piece(void* to, const u32* from) {
+INGOT_INLINE void store_vector(void* to, const u32* from) {
   if constexpr (bytes == 16) {
     store_global(to, from[0], from[1], from[2], from[3]);
   } else if constexpr (bytes == 8) {
@@ -128,7 +128,7 @@ INGOT_INLINE void store_piece(void* to, const u32* from) {
   }
 }
 
-// Whether an address is known to be aligned to a piece, or is tested when the kernel runs.
+// Whether an address is known to be aligned to a vector, or is tested when the kernel runs.
 enum Alignment : u8 { aligned, unaligned };
 
 // Dead lanes are not read, and hold zero.
@@ -136,10 +136,11 @@ template <int lanes, Alignment alignment, class T, class Span>
 INGOT_INLINE Pack<T, lanes> load(const T* from, Span span) {
   using P = Pack<T, lanes>;
   P pack{};
-  if (span.has_all(0, lanes) && (alignment == aligned || reinterpret_cast<u64>(from) % P::piece_bytes == 0)) {
+  if (span.has_all(0, lanes) &&
+      (alignment == aligned || reinterpret_cast<u64>(from) % P::vector_bytes == 0)) {
 #pragma unroll
-    for (int lane = 0; lane < lanes; lane += P::piece_lanes)
-      load_piece<P::piece_bytes>(pack.words + lane * sizeof(T) / 4, from + lane);
+    for (int lane = 0; lane < lanes; lane += P::vector_lanes)
+      load_vector<P::vector_bytes>(pack.words + lane * sizeof(T) / 4, from + lane);
   } else if constexpr (alignment == unaligned || is_same<Span, Part>) {
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
@@ -153,7 +154,7 @@ template <Alignment alignment, class T, int lanes, class Span>
 INGOT_INLINE void store(T* to, const Value<T> (&values)[lanes], Span span) {
   using P = Pack<T, lanes>;
   if (lanes > 1 && span.has_all(0, lanes) &&
-      (alignment == aligned || reinterpret_cast<u64>(to) % P::piece_bytes == 0)) {
+      (alignment == aligned || reinterpret_cast<u64>(to) % P::vector_bytes == 0)) {
     P pack{};
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
@@ -164,8 +165,8 @@ INGOT_INLINE void store(T* to, const Value<T> (&values)[lanes], Span span) {
       }
     }
 #pragma unroll
-    for (int lane = 0; lane < lanes; lane += P::piece_lanes)
-      store_piece<P::piece_bytes>(to + lane, pack.words + lane * sizeof(T) / 4);
+    for (int lane = 0; lane < lanes; lane += P::vector_lanes)
+      store_vector<P::vector_bytes>(to + lane, pack.words + lane * sizeof(T) / 4);
   } else if constexpr (lanes == 1 || alignment == unaligned || is_same<Span, Part>) {
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {

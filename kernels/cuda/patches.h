@@ -36,12 +36,15 @@ struct Patches {
 
   INGOT_INLINE u32 depth() const { return z.window * y.window * x.window * channels; }
 
-  INGOT_INLINE Patches of_group(u32 group) const { return {data + group * channels, image_stride, channels, z, y, x}; }
+  INGOT_INLINE Patches of_group(u32 group) const {
+    return {data + group * channels, image_stride, channels, z, y, x};
+  }
 
   // `plane` counts through all images.
   INGOT_INLINE Row row(u32 plane, u32 line, u32 column) const {
     const int front = z.start_of(plane % z.output), top = y.start_of(line), left = x.start_of(column);
-    return {data + plane / z.output * image_stride + front * z.pitch + top * y.pitch + left * x.pitch, front, top, left};
+    return {data + plane / z.output * image_stride + front * z.pitch + top * y.pitch + left * x.pitch, front,
+            top, left};
   }
 
   // A row that is not present lies far outside the image.

@@ -19,7 +19,7 @@ class TileLoader {
   }
 
   INGOT_INLINE void start(OperandTile<T, count, depth>& tile, u32 step) const {
-    const u32 k = threadIdx.x % pieces * 8;
+    const u32 k = threadIdx.x % vectors * 8;
     const auto tap = source_.tap(step * depth + k);
     T* to = tile.at(row_of(0), k);
 #pragma unroll
@@ -28,10 +28,10 @@ class TileLoader {
   }
 
  private:
-  static constexpr int pieces = depth / 8;
-  static constexpr int rows_at_once = Tiling::threads / pieces;
+  static constexpr int vectors = depth / 8;
+  static constexpr int rows_at_once = Tiling::threads / vectors;
   static constexpr int turns = count / rows_at_once;
-  INGOT_INLINE static u32 row_of(int turn) { return turn * rows_at_once + threadIdx.x / pieces; }
+  INGOT_INLINE static u32 row_of(int turn) { return turn * rows_at_once + threadIdx.x / vectors; }
 
   Patches<T> source_;
   typename Patches<T>::Row rows_[turns];
@@ -45,8 +45,8 @@ struct Gemm {
   u32 groups;  // Of the columns and of the left operand's channels. No tile spans two.
 };
 
-// One block's tile of the result. Once it has multiplied, thread t takes in trip i the 8 columns of piece
-// t + i * Tiling::threads of the tile.
+// One block's tile of the result. Once it has multiplied, thread t takes in iteration i the 8 columns of
+// vector t + i * Tiling::threads of the tile.
 template <class T, Tiling tiling>
 class GemmTile {
  public:
@@ -59,7 +59,8 @@ class GemmTile {
         column_tiles_((columns + tile_columns - 1) / tile_columns),
         is_tall_(rows >= columns),
         steps_((left.depth() + tile_depth - 1) / tile_depth),
-        left_(groups == 1 ? left : left.of_group(column_tile() * tile_columns / (columns / groups)), row_tile() * tile_rows, rows),
+        left_(groups == 1 ? left : left.of_group(column_tile() * tile_columns / (columns / groups)),
+              row_tile() * tile_rows, rows),
         right_({weights, left.depth(), left.depth()}, column_tile() * tile_columns, columns) {
 #pragma unroll
     for (int step = 0; step < stages - 1; ++step) {
@@ -103,21 +104,21 @@ class GemmTile {
     spill(sums);
   }
 
-  template <int trips>
-  struct Pieces {
-    f32 values[trips][8];
-    INGOT_INLINE const f32* operator[](int trip) const { return values[trip]; }
+  template <int iterations>
+  struct Vectors {
+    f32 values[iterations][8];
+    INGOT_INLINE const f32* operator[](int iteration) const { return values[iteration]; }
   };
 
-  template <int trips>
-  INGOT_INLINE static Pieces<trips> sums(u32 first_trip) {
-    Pieces<trips> pieces;
+  template <int iterations>
+  INGOT_INLINE static Vectors<iterations> sums(u32 first_iteration) {
+    Vectors<iterations> vectors;
 #pragma unroll
-    for (int trip = 0; trip < trips; ++trip) {
-      const u32 piece = threadIdx.x + (first_trip + trip) * Tiling::threads;
-      const u32 row = piece / (tile_columns / 8) % tile_rows;
-      const u32 column = piece % (tile_columns / 8) * 8;
-      f32(&sum)[8] = pieces.values[trip];
+    for (int iteration = 0; iteration < iterations; ++iteration) {
+      const u32 vector = threadIdx.x + (first_iteration + iteration) * Tiling::threads;
+      const u32 row = vector / (tile_columns / 8) % tile_rows;
+      const u32 column = vector % (tile_columns / 8) * 8;
+      f32(&sum)[8] = vectors.values[iteration];
 #pragma unroll
       for (int slice = 0; slice < slices; ++slice) {
         const auto part = load<8, aligned>(&shared_memory<Spilled>()[slice][row][column], Whole{true});
@@ -125,7 +126,7 @@ class GemmTile {
         for (int lane = 0; lane < 8; ++lane) sum[lane] = slice == 0 ? part[lane] : sum[lane] + part[lane];
       }
     }
-    return pieces;
+    return vectors;
   }
 
  private:

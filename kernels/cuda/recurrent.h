@@ -16,13 +16,13 @@ namespace ingot::cuda {
 // Elements that one block hands to others while the kernel runs.
 template <class T>
 struct Handover {
-  using Piece = Pack<T, 16 / sizeof(T)>;
+  using Vector = Pack<T, 16 / sizeof(T)>;
   static constexpr u32 absent = ~0U;
 
   INGOT_INLINE static void clear(T* elements, i64 count) {
-    constexpr int piece = 16 / sizeof(T);
+    constexpr int vector = 16 / sizeof(T);
     const i64 threads = static_cast<i64>(gridDim.x) * blockDim.x;
-    for (i64 at = (blockIdx.x * blockDim.x + threadIdx.x) * piece; at < count; at += threads * piece)
+    for (i64 at = (blockIdx.x * blockDim.x + threadIdx.x) * vector; at < count; at += threads * vector)
       store_global(elements + at, absent, absent, absent, absent);
   }
 
@@ -34,16 +34,17 @@ struct Handover {
     }
   }
 
-  INGOT_INLINE static void look(Piece& piece, const T* from) {
+  INGOT_INLINE static void look(Vector& vector, const T* from) {
     asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(piece.words[0]), "=r"(piece.words[1]), "=r"(piece.words[2]), "=r"(piece.words[3])
+                 : "=r"(vector.words[0]), "=r"(vector.words[1]), "=r"(vector.words[2]), "=r"(vector.words[3])
                  : "l"(__cvta_generic_to_global(from))
                  : "memory");
   }
 
-  INGOT_INLINE static bool has_arrived(const Piece& piece) {
+  INGOT_INLINE static bool has_arrived(const Vector& vector) {
     const auto larger = [](u32 a, u32 b) { return is_half<T> ? __vmaxu2(a, b) : max(a, b); };
-    const u32 most = larger(larger(piece.words[0], piece.words[1]), larger(piece.words[2], piece.words[3]));
+    const u32 most =
+        larger(larger(vector.words[0], vector.words[1]), larger(vector.words[2], vector.words[3]));
     return is_half<T> ? most < absent << 16 && most << 16 != absent << 16 : most != absent;
   }
 };
@@ -58,14 +59,16 @@ class GateSums {
   INGOT_INLINE void store(float4 (*to)[recurrent_units + 1]) const {
 #pragma unroll
     for (int row = 0; row < 2; ++row)
-      to[2 * quad_member() + row][quad()] = {sums_.at(row, 0), sums_.at(row, 1), sums_.at(row, 2), sums_.at(row, 3)};
+      to[2 * quad_member() + row][quad()] = {sums_.at(row, 0), sums_.at(row, 1), sums_.at(row, 2),
+                                             sums_.at(row, 3)};
   }
 
  private:
   SumFragments<recurrent_gates> sums_ = {};
 };
 
-// Without tensor cores, piece i of the weights is of gate i, and each thread sums its own terms for all rows.
+// Without tensor cores, vector i of the weights is of gate i, and each thread sums its own terms for all
+// rows.
 template <>
 class GateSums<f32> {
  public:
@@ -77,7 +80,7 @@ class GateSums<f32> {
         const f32 value = __shfl_sync(~0U, hidden[k], 4 * row + quad_member());
 #pragma unroll
         for (int gate = 0; gate < recurrent_gates; ++gate)
-          sums_[row][gate] = fma(value, weights.pieces[gate][k], sums_[row][gate]);
+          sums_[row][gate] = fma(value, weights.vectors[gate][k], sums_[row][gate]);
       }
     }
   }
@@ -124,12 +127,12 @@ class RecurrentLayer {
 
  private:
   static constexpr int warps = recurrent_threads / warp_size;
-  static constexpr int piece = 16 / sizeof(T);
+  static constexpr int vector = 16 / sizeof(T);
   static constexpr int tiles = (width + recurrent_units - 1) / recurrent_units;
   static constexpr int padded_width = tiles * recurrent_units;
   static constexpr int pitch = directions * padded_width;
   static constexpr int gates = gate_count(cell);
-  static constexpr int steps = (padded_width + 4 * piece - 1) / (4 * piece);  // Along the depth.
+  static constexpr int steps = (padded_width + 4 * vector - 1) / (4 * vector);  // Along the depth.
   static constexpr int turns = (steps + warps - 1) / warps;
   static constexpr int held = turns < most_held ? turns : most_held;
   static_assert(rows * recurrent_units <= recurrent_threads);
@@ -155,8 +158,9 @@ class RecurrentLayer {
            item.direction * padded_width;
   }
   INGOT_INLINE const T* previous(const Item& item, i64 row) const {
-    return item.step > 0 ? output(item, item.step - 1, row)
-                         : static_cast<const T*>(problem_.directions[item.direction].hidden) + row * padded_width;
+    return item.step > 0
+               ? output(item, item.step - 1, row)
+               : static_cast<const T*>(problem_.directions[item.direction].hidden) + row * padded_width;
   }
   INGOT_INLINE T* memory(const Item& item, i64 row) const {
     return static_cast<T*>(problem_.memory) + (item.direction * problem_.batch + row) * width;
@@ -193,14 +197,16 @@ class RecurrentLayer {
 
   INGOT_INLINE Unit load_unit(const Item& item, i64 row, u32 unit) const {
     const RecurrentDirection& direction = problem_.directions[item.direction];
-    const T* inputs = static_cast<const T*>(direction.inputs) + (time_of(item, item.step) * problem_.batch + row) * gates * width;
+    const T* inputs = static_cast<const T*>(direction.inputs) +
+                      (time_of(item, item.step) * problem_.batch + row) * gates * width;
     Unit own;
 #pragma unroll
     for (int gate = 0; gate < gates; ++gate) own.inputs[gate] = read(inputs + gate * width + unit);
     own.bias = load<recurrent_gates, aligned>(direction.bias + unit * recurrent_gates, Whole{true});
     if constexpr (cell == Cell::gru) own.carried = read(previous(item, row) + unit);
     if constexpr (cell == Cell::lstm)
-      own.carried = read((item.step > 0 ? memory(item, row) : static_cast<const T*>(direction.memory) + row * width) + unit);
+      own.carried = read(
+          (item.step > 0 ? memory(item, row) : static_cast<const T*>(direction.memory) + row * width) + unit);
     return own;
   }
 
@@ -217,7 +223,7 @@ class RecurrentLayer {
                                  item.tile * steps + step, step < steps);
       }
     }
-    Pack<T, piece> hidden[rows / 8][held] = {};
+    Pack<T, vector> hidden[rows / 8][held] = {};
     while (!gather(item, first_turn, hidden) && item.step > 0) {
     }
     __syncwarp();
@@ -229,19 +235,22 @@ class RecurrentLayer {
   }
 
   // Whether all of it has arrived.
-  INGOT_INLINE bool gather(const Item& item, int first_turn, Pack<T, piece> (&hidden)[rows / 8][held]) const {
+  INGOT_INLINE bool gather(const Item& item, int first_turn,
+                           Pack<T, vector> (&hidden)[rows / 8][held]) const {
 #pragma unroll
     for (int i = 0; i < rows / 8; ++i) {
       const i64 row = item.first_row + 8 * i + quad();
 #pragma unroll
       for (int turn = 0; turn < held; ++turn) {
-        const u32 k = (4 * step_of(first_turn + turn) + quad_member()) * piece;
-        if (row < problem_.batch && k < padded_width) Handover<T>::look(hidden[i][turn], previous(item, row) + k);
+        const u32 k = (4 * step_of(first_turn + turn) + quad_member()) * vector;
+        if (row < problem_.batch && k < padded_width)
+          Handover<T>::look(hidden[i][turn], previous(item, row) + k);
       }
     }
     bool is_whole = true;
 #pragma unroll
-    for (int i = 0; i < rows / 8 * held; ++i) is_whole &= Handover<T>::has_arrived(hidden[i / held][i % held]);
+    for (int i = 0; i < rows / 8 * held; ++i)
+      is_whole &= Handover<T>::has_arrived(hidden[i / held][i % held]);
     return is_whole;
   }
 

@@ -1,8 +1,8 @@
 // What the host tells the recurrent kernel.
 #pragma once
 
-#include "kernels/cuda/shared.h"
 #include "kernels/cells.h"
+#include "kernels/cuda/shared.h"
 
 namespace ingot::cuda {
 
@@ -13,11 +13,11 @@ constexpr int recurrent_threads = 256;
 
 // Tensors are dense, and the hidden state's rows are padded with zeros to whole tiles.
 struct RecurrentDirection {
-  const void* inputs;  // [time, batch, gates * width]
+  const void* inputs;   // [time, batch, gates * width]
   const void* weights;  // Fragments, for each tile and each step.
-  const f32* bias;  // [padded width, 4]
-  const void* hidden;  // [batch, padded width]
-  const void* memory;  // [batch, width], of an LSTM.
+  const f32* bias;      // [padded width, 4]
+  const void* hidden;   // [batch, padded width]
+  const void* memory;   // [batch, width], of an LSTM.
   i64 is_backward;
 };
 

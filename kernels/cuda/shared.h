@@ -15,7 +15,7 @@ struct Signals {
   i64 zero;
   static constexpr int most_split_tiles = 256;
   u32 arrivals[most_split_tiles];  // See DepthSplit.
-  u32 next_tile;  // Hands out the work of a persistent kernel, which leaves it at zero.
+  u32 next_tile;                   // Hands out the work of a persistent kernel, which leaves it at zero.
 };
 
 // In host memory, where the host polls it.
@@ -32,7 +32,7 @@ struct Copy {
   char* to;
   const char* from;
   i64 count;
-  i32 piece_bytes;  // Every address is aligned to it.
+  i32 vector_bytes;  // Every address is aligned to it.
   i32 rank;
   i64 sizes[max_rank];
   i64 to_strides[max_rank];

@@ -11,7 +11,7 @@ constexpr bool has_warp_groups = true;
 constexpr bool has_warp_groups = false;
 #endif
 
-// An operand's tile in shared memory, as slabs of 64 along the depth. The 16-byte pieces of each row are
+// An operand's tile in shared memory, as slabs of 64 along the depth. The 16-byte vectors of each row are
 // permuted so that eight rows spread over all banks, which is also the layout that warp groups read.
 template <class T, int count, int depth>
 struct OperandTile {
@@ -22,7 +22,7 @@ struct OperandTile {
 // Each thread calls this between its writes to shared memory and the barrier before the products.
 INGOT_INLINE void show_to_warp_groups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Rows of 128 bytes with permuted pieces, in groups of eight that are 1024 bytes apart.
+// Rows of 128 bytes with permuted vectors, in groups of eight that are 1024 bytes apart.
 INGOT_INLINE u64 describe_slab(const void* slab) {
   constexpr u64 layout = u64{1} << 62 | u64{1024 / 16} << 32 | u64{1} << 16;
   return layout | shared_address(slab) / 16 % 0x4000;
@@ -74,11 +74,11 @@ INGOT_INLINE void start_group_products(f32 (&sums)[groups][4], const Half* left,
   constexpr int at_once = groups < 8 ? groups : 8;
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (int piece = 0; piece < depth / 8; piece += 2) {
+  for (int vector = 0; vector < depth / 8; vector += 2) {
 #pragma unroll
     for (int group = 0; group < groups; group += at_once) {
-      start_group_product<Half, 8 * at_once>(sums + group, describe_slab(left) + piece,
-                                             describe_slab(right) + 64 * group + piece);
+      start_group_product<Half, 8 * at_once>(sums + group, describe_slab(left) + vector,
+                                             describe_slab(right) + 64 * group + vector);
     }
   }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");

@@ -26,7 +26,8 @@ bool suits_single(rt::Call* call, const Form& form, const Problem& problem) {
   // Beyond these, splitting the keys over the card is faster. Float32 gains less from the tensor cores.
   const i64 most_steps = form.element_bytes == 2 ? 2 : 4;
   const i64 step_keys = i64{single_keys_at_once} * single_threads / single_group_threads(form);
-  return reach(form, problem) <= most_steps * step_keys && result_rows(problem) <= resident_blocks * multiprocessors(call);
+  return reach(form, problem) <= most_steps * step_keys &&
+         result_rows(problem) <= resident_blocks * multiprocessors(call);
 }
 
 // The tiled kernel.
@@ -45,23 +46,28 @@ i64 splits_for(rt::Call* call, const Form& form, const Problem& problem) {
   // A split's results cost little if it has few rows.
   const i64 fewest_tiles = problem.queries * form.packed_heads <= 16 ? 2 : 8;
   const i64 key_tiles = ceil_div<i64>(reach(form, problem), tiling.keys);
-  return max(min(resident_blocks * multiprocessors(call) / tiled_blocks(form, problem), key_tiles / fewest_tiles), 1);
+  return max(
+      min(resident_blocks * multiprocessors(call) / tiled_blocks(form, problem), key_tiles / fewest_tiles),
+      1);
 }
 
 bool launch_tiled(rt::Call* call, const Kernels& kernels, const Problem& problem) {
   const Form& form = kernels.form;
   const i64 splits = splits_for(call, form, problem);
-  const Launch shape{kernels.tiled, tiled_threads, tiled_blocks(form, problem) * splits, portable_tiling(form).operand_bytes(form)};
+  const Launch shape{kernels.tiled, tiled_threads, tiled_blocks(form, problem) * splits,
+                     portable_tiling(form).operand_bytes(form)};
   TiledArguments arguments{.problem = problem, .splits = splits, .sums = nullptr, .statistics = nullptr};
   if (splits == 1) return launch(call, shape, &arguments, sizeof arguments);
 
   const i64 partials = result_rows(problem) * splits;
-  arguments.sums = reinterpret_cast<f32*>(rt::scratch(call, partials * (form.value_features + 2) * static_cast<i64>(sizeof(f32))));
+  arguments.sums = reinterpret_cast<f32*>(
+      rt::scratch(call, partials * (form.value_features + 2) * static_cast<i64>(sizeof(f32))));
   if (arguments.sums == nullptr) return false;
   arguments.statistics = arguments.sums + partials * form.value_features;
   const i64 threads = result_rows(problem) * (form.value_features / merged_columns) * merge_sharers(splits);
   return launch(call, shape, &arguments, sizeof arguments) &&
-         launch(call, {kernels.merge, merge_threads, ceil_div<i64>(threads, merge_threads)}, &arguments, sizeof arguments);
+         launch(call, {kernels.merge, merge_threads, ceil_div<i64>(threads, merge_threads)}, &arguments,
+                sizeof arguments);
 }
 
 // The Hopper kernel.
@@ -95,7 +101,8 @@ bool shares_bias_in_batch(const Form& form, const Problem& problem) {
 i64 section_heads(const Form& form, const Problem& problem) {
   if (shares_bias_in_batch(form, problem)) return problem.batch;
   if (!form.is_causal && form.masking == Masking::none) return 1;
-  constexpr i64 cached_bytes = 24 << 20;  // Half of the L2 cache, which keeps a copy for each side of the chip.
+  constexpr i64 cached_bytes =
+      24 << 20;  // Half of the L2 cache, which keeps a copy for each side of the chip.
   const i64 key_heads = problem.batch * problem.heads / problem.heads_per_key;
   const i64 head_bytes = reach(form, problem) * (form.features + form.value_features) * form.element_bytes;
   const i64 sections = ceil_div(key_heads, max(cached_bytes / head_bytes, 1));
@@ -103,11 +110,13 @@ i64 section_heads(const Form& form, const Problem& problem) {
 }
 
 bool suits_hopper(rt::Call* call, const Form& form, const Problem& problem) {
-  if (!runs_warp_groups(call) || problem.queries < fewest_hopper_queries || problem.keys < fewest_hopper_keys) return false;
+  if (!runs_warp_groups(call) || problem.queries < fewest_hopper_queries || problem.keys < fewest_hopper_keys)
+    return false;
   const Tiling tiling = hopper_tiling(form, 2);
   const auto [query, key, value] = operands_of(form, tiling, problem);
   const bool fills_card = 2 * hopper_tiles(form, tiling, problem) >= multiprocessors(call);
-  return (fills_card || splits_for(call, form, problem) == 1) && can_map(query) && can_map(key) && can_map(value);
+  return (fills_card || splits_for(call, form, problem) == 1) && can_map(query) && can_map(key) &&
+         can_map(value);
 }
 
 // Three warp groups take a seventh less time for a row, but their tiles fit some problems worse.
@@ -131,11 +140,11 @@ bool launch_hopper(rt::Call* call, const Kernels& kernels, const Problem& proble
   arguments.section_heads = static_cast<u32>(section_heads(form, problem));
   arguments.is_batch_inner = shares_bias_in_batch(form, problem) ? 1 : 0;
   const auto [query, key, value] = operands_of(form, tiling, problem);
-  const Launch shape{is_tall ? kernels.tall_hopper : kernels.hopper, hopper_threads(tiling), min(arguments.tiles, multiprocessors(call)),
+  const Launch shape{is_tall ? kernels.tall_hopper : kernels.hopper, hopper_threads(tiling),
+                     min(arguments.tiles, multiprocessors(call)),
                      tiling.operand_bytes(form) + hopper_control_bytes};
   return encode_tensor_map(call, query, arguments.query) && encode_tensor_map(call, key, arguments.key) &&
-         encode_tensor_map(call, value, arguments.value) &&
-         launch(call, shape, &arguments, sizeof arguments);
+         encode_tensor_map(call, value, arguments.value) && launch(call, shape, &arguments, sizeof arguments);
 }
 
 }  // namespace
@@ -148,12 +157,12 @@ bool attend(rt::Call* call, const Kernels& kernels, Problem problem) {
         INGOT_REFUSED, "attention on a GPU takes at most 2^30 keys, and as many queries over all heads");
   }
   if (problem.keys == 0) problem.without_keys = 0;
-  if (kernels.form.defers_scale())
-    problem.hidden_score = unscaled(problem.hidden_score, problem.scale);
+  if (kernels.form.defers_scale()) problem.hidden_score = unscaled(problem.hidden_score, problem.scale);
   if (kernels.single >= 0 && suits_single(call, kernels.form, problem))
     return launch(call, {kernels.single, single_threads, result_rows(problem)}, &problem, sizeof problem);
-  return kernels.hopper >= 0 && suits_hopper(call, kernels.form, problem) ? launch_hopper(call, kernels, problem)
-                                                                          : launch_tiled(call, kernels, problem);
+  return kernels.hopper >= 0 && suits_hopper(call, kernels.form, problem)
+             ? launch_hopper(call, kernels, problem)
+             : launch_tiled(call, kernels, problem);
 }
 
 }  // namespace ingot::cuda::attention

@@ -1,4 +1,4 @@
-// A context's life on the GPU, and what surrounds each piece of its work.
+// A context's life on the GPU, and what surrounds each vector of its work.
 #include "runtime/cuda/session.h"
 
 namespace ingot::cuda {
@@ -147,7 +147,7 @@ bool wait(Context& context) {
          (!session.owes_verdict || deliver_owed_verdict(session));
 }
 
-void retire(Context& context, const rt::Block& block) {
+void retire(Context& context, const rt::Allocation& block) {
   Session& session = session_of(&context);
   if (session.is_caller_capturing()) return keep_for_host_graph(session, block);
   const Current current(*session.gpu);

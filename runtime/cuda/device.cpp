@@ -171,17 +171,17 @@ bool copy_strided(Context& context, const rt::StridedCopy& plan) {
     return context.report.fail(INGOT_REFUSED, "an input is strided in %d dimensions; make it contiguous",
                                plan.rank);
   }
-  // An element that is not aligned moves in pieces, along one more axis.
-  const int piece = 1 << __builtin_ctzl(address_of(plan.to) | address_of(plan.from) | plan.element_bytes);
-  Copy copy{.to = plan.to, .from = plan.from, .count = 1, .piece_bytes = piece, .rank = plan.rank + 1};
+  // An element that is not aligned moves in vectors, along one more axis.
+  const int vector = 1 << __builtin_ctzl(address_of(plan.to) | address_of(plan.from) | plan.element_bytes);
+  Copy copy{.to = plan.to, .from = plan.from, .count = 1, .vector_bytes = vector, .rank = plan.rank + 1};
   for (int axis = 0; axis < copy.rank; ++axis) {
-    const bool is_piece = axis == plan.rank;
-    copy.sizes[axis] = is_piece ? plan.element_bytes / piece : plan.sizes[axis];
-    copy.to_strides[axis] = is_piece ? piece : plan.to_strides[axis];
-    copy.from_strides[axis] = is_piece ? piece : plan.from_strides[axis];
+    const bool is_vector = axis == plan.rank;
+    copy.sizes[axis] = is_vector ? plan.element_bytes / vector : plan.sizes[axis];
+    copy.to_strides[axis] = is_vector ? vector : plan.to_strides[axis];
+    copy.from_strides[axis] = is_vector ? vector : plan.from_strides[axis];
     copy.count *= copy.sizes[axis];
   }
-  if (piece == plan.element_bytes) --copy.rank;
+  if (vector == plan.element_bytes) --copy.rank;
   return enqueue_copy(session_of(&context), copy);
 }
 

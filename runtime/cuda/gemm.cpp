@@ -33,7 +33,8 @@ i64 blocks_for_each_tile(rt::Call* call, const StreamingLaunch& gemm, i64 tiles)
   return blocks < 1 ? 1 : blocks;
 }
 
-bool map_matrices(rt::Call* call, const void* data, i64 count, i64 rows, i64 depth, i64 stride, int box_rows, TensorMap& map) {
+bool map_matrices(rt::Call* call, const void* data, i64 count, i64 rows, i64 depth, i64 stride, int box_rows,
+                  TensorMap& map) {
   const i64 pitch = rows == 1 ? depth : stride;
   const i64 matrix = count == 1 ? pitch : rows * pitch;
   return encode_tensor_map(call,
@@ -52,14 +53,16 @@ bool launch(rt::Call* call, const StreamingLaunch& gemm, const void* parameters,
   if (tiles == 0) return true;
   const i64 steps = ceil_div(gemm.sizes.depth, tiling.depth);
   const i64 each = ceil_div(steps, blocks_for_each_tile(call, gemm, tiles));
-  DepthSplit split{static_cast<u32>(ceil_div(steps, each)), static_cast<u32>(each), nullptr, signals(call)->arrivals};
+  DepthSplit split{static_cast<u32>(ceil_div(steps, each)), static_cast<u32>(each), nullptr,
+                   signals(call)->arrivals};
   const i64 blocks = tiles * split.blocks;
   if (split.blocks > 1) {
     const i64 sums = blocks * StreamTiling::threads * tiling.sums_per_thread(gemm.sizes.parts);
     split.partials = reinterpret_cast<f32*>(rt::scratch(call, sums * static_cast<i64>(sizeof(f32))));
     if (split.partials == nullptr) return false;
   }
-  return launch_with(call, {gemm.kernel, StreamTiling::threads, blocks, gemm.shared_bytes}, parameters, bytes, split);
+  return launch_with(call, {gemm.kernel, StreamTiling::threads, blocks, gemm.shared_bytes}, parameters, bytes,
+                     split);
 }
 
 bool launch(rt::Call* call, const PersistentLaunch& gemm, const void* parameters, int bytes) {
@@ -68,10 +71,12 @@ bool launch(rt::Call* call, const PersistentLaunch& gemm, const void* parameters
   if (tiles == 0) return true;
   GemmMaps maps{};
   const i64 matrices = sizes.groups == 0 ? 1 : sizes.groups;
-  const Launch shape{gemm.kernel, PersistentTiling::threads, least(tiles, multiprocessors(call)), gemm.tiling.shared_bytes()};
-  return (gemm.left == nullptr ||
-          map_matrices(call, gemm.left, 1, sizes.rows, sizes.depth, gemm.left_stride, PersistentTiling::rows, maps.left)) &&
-         map_matrices(call, gemm.weights, matrices, sizes.columns, sizes.depth, sizes.depth, gemm.tiling.columns / 2, maps.weights) &&
+  const Launch shape{gemm.kernel, PersistentTiling::threads, least(tiles, multiprocessors(call)),
+                     gemm.tiling.shared_bytes()};
+  return (gemm.left == nullptr || map_matrices(call, gemm.left, 1, sizes.rows, sizes.depth, gemm.left_stride,
+                                               PersistentTiling::rows, maps.left)) &&
+         map_matrices(call, gemm.weights, matrices, sizes.columns, sizes.depth, sizes.depth,
+                      gemm.tiling.columns / 2, maps.weights) &&
          launch_with(call, shape, parameters, bytes, maps);
 }
 

@@ -15,7 +15,7 @@ struct HostGraph {
   const Session* session;  // Only compared: contexts that one capture uses may run at the same time.
   rt::Workspace workspace;
   int block_count;
-  List<rt::Block> outgrown;
+  List<rt::Allocation> outgrown;
   Signals* signals;
   Fence fence;
   sem_t* has_died;  // The driver posts it.
@@ -27,7 +27,7 @@ void destroy(const rt::Model& model, HostGraph* graph) {
   const Driver& driver = gpu_of(model).driver;
   for (int index = 0; graph->workspace.blocks != nullptr && index < graph->block_count; ++index)
     rt::release(model, graph->workspace.blocks[index].data, graph->workspace.blocks[index].capacity);
-  for (const rt::Block& block : graph->outgrown) rt::release(model, block.data, block.capacity);
+  for (const rt::Allocation& block : graph->outgrown) rt::release(model, block.data, block.capacity);
   if (graph->signals != nullptr) driver.cuMemFree(address_of(graph->signals));
   destroy_events(driver, graph->fence);
   free(graph->workspace.blocks);
@@ -73,7 +73,7 @@ HostGraph* create(Session& session, CUgraph captured) {
   graph->capture = session.capture;
   graph->session = &session;
   graph->block_count = context.block_count;
-  graph->workspace.blocks = rt::allocate_zeroed<rt::Block>(context.block_count);
+  graph->workspace.blocks = rt::allocate_zeroed<rt::Allocation>(context.block_count);
   if (!(graph->workspace.blocks != nullptr || session.lacks_memory()) ||
       !create_signals(session, graph->signals) || !watch(session, captured, *graph)) {
     destroy(*context.model, graph);
@@ -131,7 +131,7 @@ void leave_host_graph(Session& session) {
   exchange_memory(session, *std::exchange(session.host_graph, nullptr));
 }
 
-void keep_for_host_graph(Session& session, const rt::Block& block) {
+void keep_for_host_graph(Session& session, const rt::Allocation& block) {
   if (!session.host_graph->outgrown.append(block)) session.lacks_memory();
 }
 

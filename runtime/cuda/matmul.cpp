@@ -70,10 +70,10 @@ struct Element {
 };
 
 Element element_of(i64 type) {
-  switch (static_cast<rt::Type>(type)) {
-    case rt::Type::f16: return {CUDA_R_16F, 2};
-    case rt::Type::bf16: return {CUDA_R_16BF, 2};
-    case rt::Type::f32: return {CUDA_R_32F, 4};
+  switch (static_cast<DType>(type)) {
+    case DType::f16: return {CUDA_R_16F, 2};
+    case DType::bf16: return {CUDA_R_16BF, 2};
+    case DType::f32: return {CUDA_R_32F, 4};
     default: return {CUDA_R_64F, 8};
   }
 }
@@ -219,7 +219,7 @@ bool is_ours(const rt::Context& context, const void* pointer) {
     return address_of(pointer) - address_of(data) < static_cast<u64>(bytes);
   };
   for (int index = 0; index < context.block_count; ++index) {
-    const rt::Block& block = context.workspace.blocks[index];
+    const rt::Allocation& block = context.workspace.blocks[index];
     if (is_within(block.data, block.capacity)) return true;
   }
   return pointer == nullptr || is_within(context.weights, context.model->weights_bytes);
@@ -234,7 +234,7 @@ bool fill_without_depth(Session& session, const MatrixProduct& product) {
                       {.to = static_cast<char*>(product.result),
                        .from = static_cast<const char*>(has_bias ? product.bias : &session.signals->zero),
                        .count = rows * product.columns,
-                       .piece_bytes = bytes,
+                       .vector_bytes = bytes,
                        .rank = 2,
                        .sizes = {rows, product.columns},
                        .to_strides = {product.columns * bytes, bytes},

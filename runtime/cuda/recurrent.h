@@ -17,15 +17,19 @@ struct RecurrentLaunch {
 inline bool recur(rt::Call* call, RecurrentLaunch job) {
   Recurrent& problem = job.problem;
   if (problem.batch == 0) return true;
-  const bool is_tall = job.tall_kernel >= 0 && problem.batch > 8 &&
-                       job.tiles * ((problem.batch + 7) / 8) > resident_blocks(call, job.kernel, recurrent_threads);
+  const bool is_tall =
+      job.tall_kernel >= 0 && problem.batch > 8 &&
+      job.tiles * ((problem.batch + 7) / 8) > resident_blocks(call, job.kernel, recurrent_threads);
   const int kernel = is_tall ? job.tall_kernel : job.kernel;
   const i64 rows = is_tall ? 32 : 8, row_tiles = (problem.batch + rows - 1) / rows;
   const i64 resident = resident_blocks(call, kernel, recurrent_threads);
   const auto least = [](i64 a, i64 b) { return a < b ? a : b; };
   problem.splits = resident < job.tiles ? 1 : least(resident / job.tiles, row_tiles);
   problem.signals = signals(call);
-  const Launch shape{.kernel = kernel, .threads = recurrent_threads, .blocks = least(job.tiles * problem.splits, resident), .is_cooperative = true};
+  const Launch shape{.kernel = kernel,
+                     .threads = recurrent_threads,
+                     .blocks = least(job.tiles * problem.splits, resident),
+                     .is_cooperative = true};
   return launch(call, shape, &problem, sizeof problem);
 }
 

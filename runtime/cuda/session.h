@@ -179,7 +179,7 @@ bool enter(rt::Context& context);
 void leave(rt::Context& context);
 bool synchronize(rt::Context& context);
 bool wait(rt::Context& context);
-void retire(rt::Context& context, const rt::Block& block);
+void retire(rt::Context& context, const rt::Allocation& block);
 bool open_state(rt::State& state);
 void close_state(rt::State& state);
 bool use_state(rt::Context& context, const rt::State& state);
@@ -195,7 +195,7 @@ void destroy_events(const Driver& driver, Fence& fence);
 // host_graphs.cpp
 bool enter_host_graph(Session& session, CUgraph captured);
 void leave_host_graph(Session& session);
-void keep_for_host_graph(Session& session, const rt::Block& block);
+void keep_for_host_graph(Session& session, const rt::Allocation& block);
 void release_dead_host_graphs(const rt::Model& model);
 void release_all_host_graphs(const rt::Model& model);
 

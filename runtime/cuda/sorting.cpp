@@ -8,15 +8,15 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr i64 piece_bytes = 16;
+constexpr i64 vector_bytes = 16;
 constexpr i64 longest_sorted_row = 0x7fffffff;
 constexpr i64 word_bytes = sizeof(u32);
 
 bool clear(rt::Call* call, int kernel, void* memory, i64 bytes) {
   constexpr int threads = 256;
-  const i64 pieces = ceil_div(bytes, piece_bytes);
-  const Word parameters[] = {memory, pieces};
-  return launch(call, {kernel, threads, ceil_div(pieces, threads)}, parameters, sizeof parameters);
+  const i64 vectors = ceil_div(bytes, vector_bytes);
+  const Word parameters[] = {memory, vectors};
+  return launch(call, {kernel, threads, ceil_div(vectors, threads)}, parameters, sizeof parameters);
 }
 
 // It goes through its steps twice: first only to add up the scratch memory that they take.
@@ -80,7 +80,8 @@ class Sorter {
   }
 
   static int threads_for(i64 length, i64 items) {
-    return static_cast<int>(clamp(ceil_div(length, items * warp_size) * warp_size, warp_size, most_sort_threads));
+    return static_cast<int>(
+        clamp(ceil_div(length, items * warp_size) * warp_size, warp_size, most_sort_threads));
   }
 
   int shared_bytes(i64 threads, i64 items) const {
@@ -89,7 +90,8 @@ class Sorter {
   }
 
   bool sort_in_block(Sort sort) const {
-    const int threads = threads_for(sort.length, items_per_thread(sort.length, 4, most_sort_items(job_.key_bytes)));
+    const int threads =
+        threads_for(sort.length, items_per_thread(sort.length, 4, most_sort_items(job_.key_bytes)));
     sort.items = ceil_div(sort.length, threads);
     return start({job_.block, threads, sort.rows, shared_bytes(threads, sort.items)}, sort);
   }
@@ -102,7 +104,8 @@ class Sorter {
 
     RadixSort problem{.sort = sort};
     for (int spare = 0; spare < clamp(digits - 1, 0, 2); ++spare) {
-      problem.spare_keys[spare] = spare == 1 && sort.keep == sort.length ? sort.values : take_keys(sort.length);
+      problem.spare_keys[spare] =
+          spare == 1 && sort.keep == sort.length ? sort.values : take_keys(sort.length);
       if (job_.positions != nullptr) problem.spare_origins[spare] = take_origins(sort.length);
     }
     const i64 before_tables = taken_;
@@ -114,7 +117,8 @@ class Sorter {
     problem.sort.width = clamp(4 * processors_ / sort.rows, 1, ceil_div(sort.length, 8L * most_sort_threads));
     if (!start({job_.histogram, most_sort_threads, sort.rows * problem.sort.width}, problem)) return false;
     problem.sort.width = tiles;
-    const Launch pass{job_.pass, most_sort_threads, sort.rows * tiles, shared_bytes(most_sort_threads, sort.items)};
+    const Launch pass{job_.pass, most_sort_threads, sort.rows * tiles,
+                      shared_bytes(most_sort_threads, sort.items)};
     for (; problem.digit < digits; ++problem.digit) {
       if (!start(pass, problem)) return false;
     }
@@ -126,19 +130,22 @@ class Sorter {
     const i64 shortest_row = job_.rows > 4 * processors_ ? 2048 : 8192;
     const i64 per_thread = GroupBests::bytes_per_thread / job_.key_bytes;
     i64 width = 1;  // About as many groups as keys in the chosen ones.
-    while (width < warp_size && 2 * width * per_thread * width * per_thread * job_.keep < job_.length) width *= 2;
+    while (width < warp_size && 2 * width * per_thread * width * per_thread * job_.keep < job_.length)
+      width *= 2;
     const i64 size = width * per_thread;
     if (job_.length < shortest_row || job_.keep * size * least_thinning > job_.length) return true;
 
-    const auto count = static_cast<u32>(ceil_div(job_.length + piece_bytes / job_.key_bytes - 1, size));
+    const auto count = static_cast<u32>(ceil_div(job_.length + vector_bytes / job_.key_bytes - 1, size));
     const auto splits = static_cast<u32>(ceil_div(count * width, GroupBests::threads));
-    const GroupBests bests{job_.keys, take_keys(count), select.length, count, static_cast<u32>(width), splits};
+    const GroupBests bests{job_.keys, take_keys(count),        select.length,
+                           count,     static_cast<u32>(width), splits};
     Select among_groups = select;
     among_groups.keys = bests.bests;
     among_groups.length = count;
     select.groups = among_groups.origins = take_origins(job_.keep);
     select.group_shift = __builtin_ctzl(size);
-    return start({job_.bests, GroupBests::threads, job_.rows * splits}, bests) && select_by_radix(among_groups);
+    return start({job_.bests, GroupBests::threads, job_.rows * splits}, bests) &&
+           select_by_radix(among_groups);
   }
 
   bool select_by_radix(Select select) {
@@ -155,7 +162,9 @@ class Sorter {
       select.exchange = take<u32>(words);
       if (!zero(select.exchange, words)) return false;
     }
-    return start({job_.select, threads, job_.rows * select.splits, shared_bytes(threads, 1), select.splits > 1}, select);
+    return start(
+        {job_.select, threads, job_.rows * select.splits, shared_bytes(threads, 1), select.splits > 1},
+        select);
   }
 
   rt::Call* call_;
@@ -168,7 +177,8 @@ class Sorter {
 TreeNode* empty_tree(rt::Call* call, int clear_kernel, i64 tiles) {
   const i64 bytes = tree_nodes(tiles) * static_cast<i64>(sizeof(TreeNode));
   char* memory = rt::scratch(call, bytes);
-  return memory != nullptr && clear(call, clear_kernel, memory, bytes) ? reinterpret_cast<TreeNode*>(memory) : nullptr;
+  return memory != nullptr && clear(call, clear_kernel, memory, bytes) ? reinterpret_cast<TreeNode*>(memory)
+                                                                       : nullptr;
 }
 
 }  // namespace
@@ -176,25 +186,28 @@ TreeNode* empty_tree(rt::Call* call, int clear_kernel, i64 tiles) {
 bool sort_rows(rt::Call* call, const SortRows& job) {
   if (job.rows == 0 || job.keep == 0) return true;
   if (job.length > longest_sorted_row)
-    return rt::refuse(call, "a GPU cannot sort or select from a dimension of 2^31 elements or more", nullptr, 0);
+    return rt::refuse(call, "a GPU cannot sort or select from a dimension of 2^31 elements or more", nullptr,
+                      0);
   return Sorter(call, job).run();
 }
 
 bool scan_rows(rt::Call* call, const ScanRows& job) {
   const i64 count = job.rows * job.length;
   if (count == 0) return true;
-  const i64 lanes = piece_bytes / job.element_bytes;
-  const i64 capacity = lanes * scan_pieces * scan_threads;
+  const i64 lanes = vector_bytes / job.element_bytes;
+  const i64 capacity = lanes * scan_vectors * scan_threads;
   // Tiles of whole rows need not wait for each other, but must be aligned and not much smaller.
   const i64 unit = job.length * (lanes / clamp(job.length & -job.length, 1, lanes));
   const i64 whole_rows = capacity / unit * unit;
-  Scan scan{job.in, job.out, nullptr, count, job.length, 4 * whole_rows >= 3 * capacity ? whole_rows : capacity};
+  Scan scan{job.in, job.out,    nullptr,
+            count,  job.length, 4 * whole_rows >= 3 * capacity ? whole_rows : capacity};
   const i64 tiles = ceil_div(count, scan.tile);
   if (tiles > 1 && scan.tile != whole_rows) {
     scan.tree = empty_tree(call, job.clear, tiles);
     if (scan.tree == nullptr) return false;
   }
-  return launch(call, {job.scan, scan_threads, tiles, scan_threads * scan_pieces * piece_bytes}, &scan, sizeof scan);
+  return launch(call, {job.scan, scan_threads, tiles, scan_threads * scan_vectors * vector_bytes}, &scan,
+                sizeof scan);
 }
 
 bool scan_columns(rt::Call* call, const ScanColumns& job) {
@@ -204,7 +217,8 @@ bool scan_columns(rt::Call* call, const ScanColumns& job) {
   const i64 filling = clamp(multiprocessors(call) * i64{ColumnScan::threads} / columns, 1, most_sharers);
   const i64 sharers = power_of_two_above(clamp(job.length / ColumnScan::run, 1, filling));
   const ColumnScan scan{job.in, job.out, columns, job.length, job.width, static_cast<u32>(sharers)};
-  return launch(call, {job.scan, ColumnScan::threads, ceil_div(columns * sharers, ColumnScan::threads)}, &scan, sizeof scan);
+  return launch(call, {job.scan, ColumnScan::threads, ceil_div(columns * sharers, ColumnScan::threads)},
+                &scan, sizeof scan);
 }
 
 bool find_true(rt::Call* call, const FindTrue& job) {

@@ -1,5 +1,5 @@
 /* A GPU server's habits, against mock_cuda.c. Usage: cuda_host LIBRARY CASE
- * tests/python/test_cuda_driver.py defines the programs, which map [n, 64, 64] to the same shape. */
+ * tests/python/cuda/test_cuda_driver.py defines the programs, which map [n, 64, 64] to the same shape. */
 #include <pthread.h>
 #include <string.h>
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "runtime/program.h"
-#include "runtime/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 namespace ingot::benchmark {
 

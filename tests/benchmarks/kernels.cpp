@@ -9,7 +9,7 @@
 
 #include "kernels/cpu/library.h"
 #include "kernels/cpu/vector.h"
-#include "runtime/processors.h"
+#include "runtime/threads/processors.h"
 #include "tests/benchmarks/harness.h"
 
 namespace ingot::benchmark {

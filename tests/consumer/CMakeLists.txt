@@ -1,4 +1,4 @@
-# A user's project, which tests/python/test_install.py builds against the tarball.
+# A user's project, which tests/python/hosts/test_install.py builds against the tarball.
 cmake_minimum_required(VERSION 3.20)
 project(consumer LANGUAGES CXX)
 enable_testing()

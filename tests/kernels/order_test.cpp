@@ -47,7 +47,8 @@ std::vector<i64> stable_order(const T* row, i64 length, bool descending) {
 TEST_CASE_TEMPLATE("argsort is stable, by every method", T, bool, i8, u32, i64, u64, bf16, f32, f64) {
   const struct {
     i64 length, keep, rows = 5;
-  } cases[] = {{1, 1}, {13, 13}, {50, 7}, {50, 1}, {1001, 21}, {1001, 1001}, {700, 300}, {9, 0}, {25001, 25001, 1}, {25001, 9000, 1}, {100003, 30, 1}, {70001, 3, 2}};
+  } cases[] = {{1, 1},     {13, 13}, {50, 7},           {50, 1},          {1001, 21},      {1001, 1001},
+               {700, 300}, {9, 0},   {25001, 25001, 1}, {25001, 9000, 1}, {100003, 30, 1}, {70001, 3, 2}};
   for (const auto& c : cases) {
     for (const bool descending : {false, true}) {
       CAPTURE(c.length);
@@ -95,7 +96,8 @@ TEST_CASE_TEMPLATE("a long scan is the same on any number of threads", T, i64, b
   constexpr i64 rows = 2, length = 50001;
   std::mt19937 random(1);
   std::vector<T> in(rows * length);
-  for (T& element : in) write(&element, static_cast<Value<T>>(std::normal_distribution<f32>(0, 1000)(random)));
+  for (T& element : in)
+    write(&element, static_cast<Value<T>>(std::normal_distribution<f32>(0, 1000)(random)));
   const auto on = [&]<class Reducer>(Reducer /*reducer*/, int threads) {
     std::vector<T> out(in.size());
     test::FakeCall call(threads);

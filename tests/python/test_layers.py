@@ -1,6 +1,8 @@
 """What each folder of the compiler may include and name."""
 
 import re
+import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -50,3 +52,10 @@ def test_a_portable_layer_names_no_device_instruction_set_or_front_end(layer):
     ]
     assert lines
     assert [line for line in lines if re.search(PARTICULARS, line.replace("_", " "), re.IGNORECASE)] == []
+
+
+def test_no_folder_has_more_than_25_files():
+    files = subprocess.check_output(["git", "ls-files", ":!tests/data"], cwd=ROOT, text=True).splitlines()
+    counts = Counter(Path(name).parent for name in files)
+    assert counts
+    assert {folder: count for folder, count in counts.items() if count > 25} == {}

@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "compiler/support/files.h"
-#include "runtime/patience.h"
-#include "runtime/processors.h"
+#include "runtime/threads/patience.h"
+#include "runtime/threads/processors.h"
 #include "tests/unit/scratch.h"
 
 namespace ingot::rt {

@@ -31,7 +31,8 @@ Captures Captures::of(const AttentionFormulas& formulas, Index axes) {
       if (!position_in(captures.scalars, part)) captures.scalars.push_back(part);
       return part;
     }
-    if (part.op() == Op::load && !same(part, scaled_product()) && std::ranges::count(captures.tensors, part.source()) == 0)
+    if (part.op() == Op::load && !same(part, scaled_product()) &&
+        std::ranges::count(captures.tensors, part.source()) == 0)
       captures.tensors.push_back(part.source());
     return Expr();
   };
@@ -39,7 +40,8 @@ Captures Captures::of(const AttentionFormulas& formulas, Index axes) {
   return captures;
 }
 
-AttentionFormulas Attention::formulas(const prim::Composite& node, const Index& axes, const Read& read) const {
+AttentionFormulas Attention::formulas(const prim::Composite& node, const Index& axes,
+                                      const Read& read) const {
   const std::function<Expr(Expr)> bind = [&](Expr formula) {
     return rewrite(formula, [&](Expr part) {
       if (const auto axis = position_in(captures_.axes, part)) return axes[*axis];
@@ -56,8 +58,8 @@ AttentionFormulas Attention::formulas(const prim::Composite& node, const Index& 
 
 std::string Attention::attributes() const {
   const auto& [is_causal, hidden_score, is_zero_without_keys] = rules_;
-  std::string text = fmt::format("is_causal={} hidden_score={} is_zero_without_keys={} has_mask={}", is_causal,
-                                 hidden_score, is_zero_without_keys, has_mask_);
+  std::string text = fmt::format("is_causal={} hidden_score={} is_zero_without_keys={} has_mask={}",
+                                 is_causal, hidden_score, is_zero_without_keys, has_mask_);
   // A long expression is not printed in full, so its number tells it apart.
   const auto add = [&](std::string_view name, Expr formula) {
     text += fmt::format(" {}#{}=({})", name, formula.id(), to_string(formula));
@@ -75,17 +77,19 @@ Tensors Attention::compose(const Application& attention) const {
 }
 
 Expr Attention::work(const std::vector<Shape>& operands, const Shape& result) const {
-  return cast(operands[key][2], DType::f64) * (approximate_count(operands[query]) + approximate_count(result));
+  return cast(operands[key][2], DType::f64) *
+         (approximate_count(operands[query]) + approximate_count(result));
 }
 
 AttentionProblem AttentionProblem::of(const Application& attention) {
   const auto& operation = attention.operation<Attention>();
-  AttentionProblem problem{.query = attention.operand(Attention::query),
-                           .key = attention.operand(Attention::key),
-                           .value = attention.operand(Attention::value),
-                           .mask = operation.has_mask() ? attention.optional_operand(Attention::mask) : std::nullopt,
-                           .scale = Attention::scale(attention.composite()),
-                           .rules = operation.rules()};
+  AttentionProblem problem{
+      .query = attention.operand(Attention::query),
+      .key = attention.operand(Attention::key),
+      .value = attention.operand(Attention::value),
+      .mask = operation.has_mask() ? attention.optional_operand(Attention::mask) : std::nullopt,
+      .scale = Attention::scale(attention.composite()),
+      .rules = operation.rules()};
   problem.formulas = operation.formulas(attention.composite(), axes_of(problem.score_shape()),
                                         [&](size_t operand, DType type, const Index& index, Expr mask) {
                                           return load(attention.operand(operand).id(), type, index, mask);
@@ -107,7 +111,8 @@ prim::Composite AttentionProblem::composite() const {
 }
 
 Tensor AttentionProblem::scores() const {
-  const Tensor products = batched_matmul(widened(query), transpose(repeat_heads(widened(key), query.size(1)), 2, 3));
+  const Tensor products =
+      batched_matmul(widened(query), transpose(repeat_heads(widened(key), query.size(1)), 2, 3));
   const DType type = products.dtype();
   const auto whole_mask = mask ? std::optional(broadcast_to(*mask, products.shape())) : std::nullopt;
   return products.builder().map(products.shape(), [&](const Index& i) {
@@ -118,7 +123,8 @@ Tensor AttentionProblem::scores() const {
     if (formulas.changes_score()) score = here(formulas.score);
     if (whole_mask) {
       const Expr given = whole_mask->at(i);
-      score = given.dtype() == DType::boolean ? select(given, score, real(rules.hidden_score, type)) : score + cast(given, type);
+      score = given.dtype() == DType::boolean ? select(given, score, real(rules.hidden_score, type))
+                                              : score + cast(given, type);
     }
     score = select(here(formulas.shows), score, real(rules.hidden_score, type));
     return rules.is_causal ? select(i[3] <= i[2], score, lowest_value(type)) : score;
@@ -133,7 +139,8 @@ Tensor attend(AttentionProblem problem) {
   require_same_type(query, value);
   builder.require_equal(query.size(0), key.size(0), "the batch sizes of queries and keys");
   builder.require_equal(query.size(3), key.size(3), "the widths of queries and keys");
-  for (int i = 0; i < 3; ++i) builder.require_equal(key.size(i), value.size(i), "the sizes of keys and values");
+  for (int i = 0; i < 3; ++i)
+    builder.require_equal(key.size(i), value.size(i), "the sizes of keys and values");
   builder.require(query.size(1) == key.size(1) || (key.size(1) > 0 && query.size(1) % key.size(1) == 0),
                   {"{} query heads cannot share {} key heads", {query.size(1), key.size(1)}});
   if (mask) mask = broadcast_to(*mask, problem.score_shape());

@@ -40,10 +40,10 @@ struct Captures {
   static Captures of(const AttentionFormulas& formulas, Index axes);
 };
 
-// softmax(score(scale * query . key) + mask) . value on [batch, heads, positions, features]. Consecutive query
-// heads share a key and value head. The mask, if there is one, is [batch, heads, queries, keys]: boolean
-// (true is visible) or additive. The node's first scalar is the scale, a float64. The formulas' captures
-// follow the other operands and scalars.
+// softmax(score(scale * query . key) + mask) . value on [batch, heads, positions, features]. Consecutive
+// query heads share a key and value head. The mask, if there is one, is [batch, heads, queries, keys]:
+// boolean (true is visible) or additive. The node's first scalar is the scale, a float64. The formulas'
+// captures follow the other operands and scalars.
 class Attention final : public Operation {
  public:
   enum Operand : uint8_t { query, key, value, mask };

@@ -5,8 +5,8 @@
 
 namespace ingot {
 
-// [rows, depth] x [groups, depth, columns]. `ends` [groups] holds the row at which each group ends, in order and
-// within the rows. Rows after the last group are zero. Sums are as in Matmul, and rounded.
+// [rows, depth] x [groups, depth, columns]. `ends` [groups] holds the row at which each group ends, in order
+// and within the rows. Rows after the last group are zero. Sums are as in Matmul, and rounded.
 class GroupedMatmul final : public Operation {
  public:
   enum Operand : uint8_t { left, right, ends };

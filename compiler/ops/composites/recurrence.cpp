@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "compiler/graph/requirements.h"
 #include "compiler/ops/checks.h"
 #include "compiler/ops/counted_loop.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/products.h"
 #include "compiler/ops/tensors.h"
-#include "compiler/graph/requirements.h"
 
 namespace ingot {
 namespace {
@@ -20,7 +20,8 @@ Tensors step_through(Cell cell, const Pass& pass) {
   state.push_back(full(builder, inserted(state[0].shape(), 0, length), real(0, pass.inputs.dtype())));
   return repeat_steps(length, state, [&](Expr step, const Tensors& carried) {
     const Expr time = pass.is_backward ? length - 1 - step : step;
-    Tensors next = advance(cell, pass, pick(pass.inputs, 0, time), Tensors(carried.begin(), carried.end() - 1));
+    Tensors next =
+        advance(cell, pass, pick(pass.inputs, 0, time), Tensors(carried.begin(), carried.end() - 1));
     const Tensor output = next[0];
     require_shape(output, carried[0].shape(), "the hidden state");
     next.push_back(builder.scatter(carried.back(), output.shape(), {.is_unique = true}, [&](const Index& i) {
@@ -97,7 +98,8 @@ Recurrence recur(Cell cell, const std::vector<Pass>& passes) {
   Builder& builder = first.inputs.builder();
   const Expr length = first.inputs.size(0);
   builder.require(length > 0, {"a recurrent layer needs at least one step"});
-  if (std::ssize(first.state) != state_count(cell)) throw UserError("the state has {} parts", first.state.size());
+  if (std::ssize(first.state) != state_count(cell))
+    throw UserError("the state has {} parts", first.state.size());
   expect_rank(first.state[0], 2, 2, "the state");
   if (first.projection || is_unrolled(length)) return by_loops(cell, passes);
 
@@ -120,7 +122,8 @@ std::vector<Pass> RecurrentSteps::passes(const Application& application) const {
   std::vector<Pass> all;
   for (size_t first = 0; first < application.composite().operands.size(); first += operands_per_pass()) {
     const auto operand = [&](Operand which) { return application.operand(first + which); };
-    all.push_back({operand(inputs), operand(weight), operand(bias), {operand(hidden)}, {}, is_backward(first)});
+    all.push_back(
+        {operand(inputs), operand(weight), operand(bias), {operand(hidden)}, {}, is_backward(first)});
     if (cell_ == Cell::lstm) all.back().state.push_back(operand(memory));
   }
   return all;

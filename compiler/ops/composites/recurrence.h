@@ -28,8 +28,8 @@ Tensors advance(Cell cell, const Pass& pass, Tensor inputs, const Tensors& state
 // state is [passes, batch, its width].
 Recurrence recur(Cell cell, const std::vector<Pass>& passes);
 
-// The operands are those below for each pass, of which only an LSTM has the last. The results are the outputs,
-// and an LSTM's memory.
+// The operands are those below for each pass, of which only an LSTM has the last. The results are the
+// outputs, and an LSTM's memory.
 class RecurrentSteps final : public Operation {
  public:
   static constexpr std::string_view kind = "recurrence";

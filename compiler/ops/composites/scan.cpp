@@ -1,7 +1,8 @@
 #include "compiler/ops/composites/scan.h"
 
-#include "compiler/graph/compose.h"
 #include <fmt/format.h>
+
+#include "compiler/graph/compose.h"
 
 namespace ingot {
 

@@ -5,8 +5,9 @@
 
 namespace ingot {
 
-// The beginning of a stable sort along the last axis: the values, and then their positions (int64). NaN is the
-// largest value. With `ranks`, each row gives only the element of its rank, which is less than the one scalar.
+// The beginning of a stable sort along the last axis: the values, and then their positions (int64). NaN is
+// the largest value. With `ranks`, each row gives only the element of its rank, which is less than the one
+// scalar.
 class Sort final : public Operation {
  public:
   static constexpr std::string_view kind = "sort";

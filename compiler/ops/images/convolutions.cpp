@@ -63,7 +63,8 @@ bool has_whole_phases(const ConvolutionLayer& layer) {
 // convolution has the filters of all phases, and a view interleaves its results.
 Tensor by_sub_pixels(Tensor x, const ConvolutionLayer& layer, const Shape& space) {
   const int rank = x.rank() - 2;
-  const Expr inputs = per_group(x.builder(), layer.weight.size(0), layer.groups), outputs = layer.weight.size(1);
+  const Expr inputs = per_group(x.builder(), layer.weight.size(0), layer.groups),
+             outputs = layer.weight.size(1);
   Shape filters{layer.groups}, weight_shape{0, inputs};
   Window window{std::vector<int64_t>(rank, 1), std::vector<int64_t>(rank, 1), {}, {}};
   for (int axis = 0; const Slide& slide : layer.slides) {

@@ -9,7 +9,12 @@ namespace {
 
 // The input's share of the gates is one large product for all steps.
 Pass pass_over(Tensor x, const Tensors& state, const CellWeights& weights, bool is_backward) {
-  return {linear(x, weights.input, weights.input_bias), weights.hidden, weights.hidden_bias, state, weights.projection, is_backward};
+  return {linear(x, weights.input, weights.input_bias),
+          weights.hidden,
+          weights.hidden_bias,
+          state,
+          weights.projection,
+          is_backward};
 }
 
 }  // namespace
@@ -19,7 +24,8 @@ Tensors recurrent_step(Cell cell, Tensor x, const Tensors& state, const CellWeig
   return advance(cell, pass, pass.inputs, state);
 }
 
-Recurrence recurrent_layer(Cell cell, Tensor x, const Tensors& state, const CellWeights& weights, Time order) {
+Recurrence recurrent_layer(Cell cell, Tensor x, const Tensors& state, const CellWeights& weights,
+                           Time order) {
   expect_rank(x, 3, 3, "input");
   return recur(cell, {pass_over(x, state, weights, order == Time::backward)});
 }

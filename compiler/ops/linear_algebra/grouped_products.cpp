@@ -2,8 +2,8 @@
 
 #include "compiler/graph/compose.h"
 #include "compiler/ops/checks.h"
-#include "compiler/ops/products.h"
 #include "compiler/ops/composites/grouped_matmul.h"
+#include "compiler/ops/products.h"
 
 namespace ingot {
 

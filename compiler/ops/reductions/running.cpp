@@ -40,9 +40,7 @@ Tensor row_log_sum_exp(Tensor x) {
 
 }  // namespace
 
-Tensor running(Reducer reducer, Tensor x, int axis) {
-  return cast(scan(reducer, widen(x), axis), x.dtype());
-}
+Tensor running(Reducer reducer, Tensor x, int axis) { return cast(scan(reducer, widen(x), axis), x.dtype()); }
 
 Tensor running_position(Reducer reducer, Tensor x, int axis) {
   return along(x, axis, [&](Tensor rows) { return row_positions(reducer, rows); });

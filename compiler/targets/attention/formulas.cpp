@@ -19,7 +19,9 @@ constexpr double absorbing_score = -1e30;
 // A key whose score is put below this has no weight, unless all keys' are.
 constexpr double hiding_score = -1e9;
 
-ScoreSpace space_of(const AttentionProblem& problem) { return {problem.query.builder(), problem.score_shape()}; }
+ScoreSpace space_of(const AttentionProblem& problem) {
+  return {problem.query.builder(), problem.score_shape()};
+}
 
 bool has_product(Expr value) { return contains(value, scaled_product()); }
 
@@ -43,7 +45,8 @@ std::optional<Masking> replacement_in(Expr value, double highest_fill) {
   for (const int side : {1, 2}) {
     const double fill = value.operand(side).as_float().value_or(0);
     if (fill > highest_fill || std::isnan(fill)) continue;
-    return Masking{side == 2 ? value.operand(0) : !value.operand(0), cast(value.operand(3 - side), DType::f32), fill};
+    return Masking{side == 2 ? value.operand(0) : !value.operand(0),
+                   cast(value.operand(3 - side), DType::f32), fill};
   }
   return std::nullopt;
 }
@@ -66,7 +69,8 @@ bool may_hide(const ScoreSpace& space, Expr score) {
   bool found = false;
   visit(score, [&](Expr part) {
     if (!is_float(part.dtype())) return;
-    found |= std::abs(part.as_float().value_or(0)) >= -hiding_score || (part.op() == Op::load && space.varies(part, key));
+    found |= std::abs(part.as_float().value_or(0)) >= -hiding_score ||
+             (part.op() == Op::load && space.varies(part, key));
   });
   return found;
 }
@@ -76,7 +80,9 @@ void extract_mask(const ScoreSpace& space, AttentionProblem& problem) {
   if (!masking) return;
   const bool is_filled = std::isfinite(masking->fill);
   // Finite fills that are added would add up.
-  const auto next = [&] { return is_filled ? replacement_in(masking->rest, hiding_score) : masking_in(masking->rest); };
+  const auto next = [&] {
+    return is_filled ? replacement_in(masking->rest, hiding_score) : masking_in(masking->rest);
+  };
   for (auto inner = next(); inner && inner->fill == masking->fill; inner = next())
     masking = {masking->shows && inner->shows, inner->rest, inner->fill};
   if (is_filled && (problem.rules.is_causal || may_hide(space, masking->rest))) return;
@@ -86,8 +92,10 @@ void extract_mask(const ScoreSpace& space, AttentionProblem& problem) {
   const auto shows_at = [&](Expr place) {
     return substitute(masking->shows, Exprs{space.axes()[key]}, Exprs{place}).is_true();
   };
-  const bool sees_itself = space.builder().proves(space.shape()[query] <= space.shape()[key]) && shows_at(space.axes()[query]);
-  problem.rules.hidden_score = space.varies(masking->shows, key) && (shows_at(0) || sees_itself) ? -INFINITY : masking->fill;
+  const bool sees_itself =
+      space.builder().proves(space.shape()[query] <= space.shape()[key]) && shows_at(space.axes()[query]);
+  problem.rules.hidden_score =
+      space.varies(masking->shows, key) && (shows_at(0) || sees_itself) ? -INFINITY : masking->fill;
 }
 
 // A kernel loads a bias faster than a formula does.
@@ -129,7 +137,8 @@ Expr with_stored_parts(const ScoreSpace& space, Expr formula) {
 Expr without_condition(Expr conditions, Expr condition) {
   if (same(conditions, condition)) return boolean(true);
   if (conditions.op() != Op::bit_and) return conditions;
-  return without_condition(conditions.operand(0), condition) && without_condition(conditions.operand(1), condition);
+  return without_condition(conditions.operand(0), condition) &&
+         without_condition(conditions.operand(1), condition);
 }
 
 Index unbounded_axes() { return axes_of(Shape(4, Interval::highest)); }
@@ -151,8 +160,9 @@ AttentionProblem with_mask_as_formula(AttentionProblem problem) {
   Expr& score = problem.formulas.score;
   if (problem.mask) {
     const Expr given = problem.mask->at(space.axes());
-    score = given.dtype() == DType::boolean ? select(given, score, real(problem.rules.hidden_score, DType::f32))
-                                            : score + cast(given, DType::f32);
+    score = given.dtype() == DType::boolean
+                ? select(given, score, real(problem.rules.hidden_score, DType::f32))
+                : score + cast(given, DType::f32);
     problem.mask.reset();
   }
   score = Expander(space.builder().graph()).expand(score);
@@ -181,7 +191,8 @@ std::optional<Declined> finish_formulas(AttentionProblem& problem) {
   }
   formulas.score = with_stored_parts(space, formulas.score);
   formulas.shows = with_stored_parts(space, formulas.shows);
-  if (cost_of(formulas.score) + cost_of(formulas.shows) > most_cost) return Declined{"its score's formula is too long"};
+  if (cost_of(formulas.score) + cost_of(formulas.shows) > most_cost)
+    return Declined{"its score's formula is too long"};
   return std::nullopt;
 }
 
@@ -192,6 +203,7 @@ Contract attention_contract(const Node& node, const Demand& rows, const Demand& 
   return contract;
 }
 
-BoundFormulas::BoundFormulas(const step::LibraryCall& call) : AttentionFormulas(bound_to_buffers(call)), axes(unbounded_axes()) {}
+BoundFormulas::BoundFormulas(const step::LibraryCall& call)
+    : AttentionFormulas(bound_to_buffers(call)), axes(unbounded_axes()) {}
 
 }  // namespace ingot::codegen

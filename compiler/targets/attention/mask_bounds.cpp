@@ -19,7 +19,9 @@ Bounds whole_range(Expr value) {
   return {integer(value.range().low, DType::i64), integer(value.range().high, DType::i64)};
 }
 
-Expr is_within(const Bounds& bounds, int64_t low, int64_t high) { return bounds.low >= low && bounds.high <= high; }
+Expr is_within(const Bounds& bounds, int64_t low, int64_t high) {
+  return bounds.low >= low && bounds.high <= high;
+}
 
 Bounds choose(Expr condition, const Bounds& a, const Bounds& b) {
   return {select(condition, a.low, b.low), select(condition, a.high, b.high)};
@@ -37,7 +39,8 @@ class Bounder {
 
  private:
   bool reads_data(Expr value) const {
-    return std::ranges::any_of(collect(value, Op::load), [&](Expr read) { return space_.varies_with_either(read); });
+    return std::ranges::any_of(collect(value, Op::load),
+                               [&](Expr read) { return space_.varies_with_either(read); });
   }
 
   Bounds of_condition(Expr condition) {
@@ -50,7 +53,8 @@ class Bounder {
       const Bounds b = of(condition.operand(1));
       return {apply(op, {a.low, b.low}), apply(op, {a.high, b.high})};
     }
-    const bool compares_integers = op >= Op::eq && op <= Op::le && is_ordered_integer(condition.operand(0).dtype());
+    const bool compares_integers =
+        op >= Op::eq && op <= Op::le && is_ordered_integer(condition.operand(0).dtype());
     if (compares_integers && !space_.reads_matrix(condition)) return of_comparison(condition);
     return reads_data(condition) ? folded(condition) : Bounds{boolean(false), boolean(true)};
   }
@@ -66,7 +70,8 @@ class Bounder {
 
   Bounds of_integer(Expr value) {
     if (!space_.varies_with_either(value)) return {cast(value, DType::i64), cast(value, DType::i64)};
-    if (value.op() == Op::axis) return {cast(value * mask_block, DType::i64), cast((value + 1) * mask_block - 1, DType::i64)};
+    if (value.op() == Op::axis)
+      return {cast(value * mask_block, DType::i64), cast((value + 1) * mask_block - 1, DType::i64)};
     if (reads_data(value) && !space_.varies_with_both(value)) return folded(cast(value, DType::i64));
     if (!std::ranges::all_of(value.operands(), is_ordered_integer, &Expr::dtype)) return whole_range(value);
     Bounds exact = of(value.operand(0));
@@ -79,7 +84,8 @@ class Bounder {
     }
     // A narrower type would wrap.
     if (byte_size(value.dtype()) < 8)
-      is_exact = is_exact && is_within(exact, *lowest_value(value.dtype()).as_int(), *highest_value(value.dtype()).as_int());
+      is_exact = is_exact && is_within(exact, *lowest_value(value.dtype()).as_int(),
+                                       *highest_value(value.dtype()).as_int());
     return choose(is_exact, exact, whole_range(value));
   }
 
@@ -137,7 +143,8 @@ class Bounder {
       const auto position = [&](ScoreSpace::Axis each) {
         return min(block[each] * mask_block + within[each - query], space_.shape()[each] - 1);
       };
-      return substitute(value, space_.axes(), Index{block[batch], block[head], position(query), position(key)});
+      return substitute(value, space_.axes(),
+                        Index{block[batch], block[head], position(query), position(key)});
     };
     const auto fold = [&](Reducer reducer) {
       return space_.element_of(space_.builder().reduce(reducer, blocks, extents, term));

@@ -17,7 +17,9 @@ Expr ScoreSpace::at_distance(Expr value) const {
   return substitute(value, Exprs{axes_[key]}, Exprs{distance_axis() + axes_[query] - (shape_[query] - 1)});
 }
 
-bool ScoreSpace::is_relative(Expr value) const { return varies_with_both(value) && !varies(at_distance(value), query); }
+bool ScoreSpace::is_relative(Expr value) const {
+  return varies_with_both(value) && !varies(at_distance(value), query);
+}
 
 Tensor ScoreSpace::stored(Expr value) const {
   Shape sizes = shape_;
@@ -39,7 +41,8 @@ Expr ScoreSpace::tabulated(Expr relative) const {
   const Index axes{axes_[batch], axes_[head], distance_axis()};
   const Shape sizes{varies(relative, batch) ? shape_[batch] : 1, varies(relative, head) ? shape_[head] : 1,
                     distance_axis().extent()};
-  const Tensor table = builder_.map(sizes, [&](const Index& i) { return substitute(at_distance(relative), axes, i); });
+  const Tensor table =
+      builder_.map(sizes, [&](const Index& i) { return substitute(at_distance(relative), axes, i); });
   return table.at({sizes[batch].is(1) ? 0 : axes_[batch], sizes[head].is(1) ? 0 : axes_[head],
                    axes_[key] - axes_[query] + shape_[query] - 1});
 }

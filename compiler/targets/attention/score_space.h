@@ -9,13 +9,16 @@ class ScoreSpace {
  public:
   enum Axis : uint8_t { batch, head, query, key };
 
-  ScoreSpace(Builder& builder, Shape shape) : builder_(builder), shape_(std::move(shape)), axes_(axes_of(shape_)) {}
+  ScoreSpace(Builder& builder, Shape shape)
+      : builder_(builder), shape_(std::move(shape)), axes_(axes_of(shape_)) {}
 
   Builder& builder() const { return builder_; }
   const Shape& shape() const { return shape_; }
   const Index& axes() const { return axes_; }
 
-  bool varies(Expr value, Axis axis) const { return !axes_[axis].is_constant() && contains(value, axes_[axis]); }
+  bool varies(Expr value, Axis axis) const {
+    return !axes_[axis].is_constant() && contains(value, axes_[axis]);
+  }
   bool varies_with_either(Expr value) const { return varies(value, query) || varies(value, key); }
   bool varies_with_both(Expr value) const { return varies(value, query) && varies(value, key); }
 

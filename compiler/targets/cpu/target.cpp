@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "compiler/targets/cpu/families.h"
 #include "compiler/targets/cpu/kernels/list.h"
+#include "compiler/targets/cpu/shared_bodies.h"
 
 namespace ingot::codegen::cpu {
 namespace {
@@ -11,14 +11,14 @@ namespace {
 class CpuTarget final : public Target {
  public:
   CpuTarget(Machines machines, Runs runs)
-      : Target(std::move(machines)), runs_(runs), families_(runs == Runs::once) {}
+      : Target(std::move(machines)), runs_(runs), bodies_(runs == Runs::once) {}
 
   Implementations implementations() const override { return all_implementations(); }
   void after_selection(Graph& graph) const override { read_tied_weights_packed(graph); }
   ScheduleOptions schedule_options() const override { return {.transposes = runs_ == Runs::often}; }
 
-  int add(const Routine& routine) override { return families_.add(routine); }
-  size_t routine_count() const override { return families_.routine_names().size(); }
+  int add(const Routine& routine) override { return bodies_.add(routine); }
+  size_t routine_count() const override { return bodies_.routine_names().size(); }
 
   std::vector<Build> builds() const override {
     std::vector<Build> all;
@@ -58,11 +58,10 @@ inline bool fetch(rt::Call*, void* to, const void* from, int bytes) { return __b
     // Each file pays for parsing the headers again, so small ones would lose more than they gain.
     constexpr size_t file_bytes = 40000;
     std::vector<std::string> files;
-    for (size_t next = 0; next < families_.size() || files.empty();) {
+    for (size_t next = 0; next < bodies_.size() || files.empty();) {
       std::set<std::string> headers{"kernels/cpu/prelude.h"};
       std::string body;
-      while (next < families_.size() && body.size() < file_bytes)
-        body += families_.source_of(next++, headers);
+      while (next < bodies_.size() && body.size() < file_bytes) body += bodies_.source_of(next++, headers);
       SourceText out;
       for (const std::string& header : headers) out.line("#include \"{}\"", header);
       out.line("\nnamespace ingot::cpu {{\ninline namespace INGOT_LEVEL {{\n\n{}}}\n}}", body);
@@ -75,20 +74,20 @@ inline bool fetch(rt::Call*, void* to, const void* from, int bytes) { return __b
   std::string table_source() const {
     SourceText table;
     table.line("\nnamespace ingot::cpu {{\ninline namespace INGOT_LEVEL {{");
-    for (const std::string& name : families_.routine_names())
+    for (const std::string& name : bodies_.routine_names())
       table.line("namespace {} {{ {}; }}", name, routine_header);
     table.line("}}\n}}\n");
     table.line("#define INGOT_JOIN(a, b) a##b\n#define INGOT_TABLE(tag) INGOT_JOIN(routines_, tag)");
     table.line("namespace ingot {{");
     table.open("extern const rt::Routine INGOT_TABLE(INGOT_LEVEL)[] =");
-    for (const std::string& name : families_.routine_names()) table.line("cpu::{}::run,", name);
+    for (const std::string& name : bodies_.routine_names()) table.line("cpu::{}::run,", name);
     table.line("nullptr,");
     table.close("};\n}");
     return table.text();
   }
 
   Runs runs_;
-  Families families_;
+  SharedBodies bodies_;
 };
 
 }  // namespace

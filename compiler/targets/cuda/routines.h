@@ -12,7 +12,8 @@ namespace ingot::codegen::cuda {
 struct Parameter {
   std::string type;
   std::string name;
-  std::string argument;  // In the host function. If it is empty, the parameter goes last, and the launcher adds it.
+  std::string
+      argument;  // In the host function. If it is empty, the parameter goes last, and the launcher adds it.
 };
 
 // The first kernel is called `name`, and kernel n has the place `first_kernel + n` in the module.

@@ -7,7 +7,10 @@ namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
 
 Head::Head(const Attention& problem, i64 index)
-    : batch(index / problem.query.sizes[1]), number(index % problem.query.sizes[1]), bias{}, allowed(nullptr) {
+    : batch(index / problem.query.sizes[1]),
+      number(index % problem.query.sizes[1]),
+      bias{},
+      allowed(nullptr) {
   const i64 heads = problem.query.sizes[1];
   const i64 head = number;
   query = matrix_at(problem.query, batch, head);
@@ -26,7 +29,8 @@ Head::Head(const Attention& problem, i64 index)
 Visibility::Visibility(const Attention& problem, const Head& head, Range queries, Range block)
     : keys(block), first_key(block.begin) {
   if (problem.is_causal) keys.end = greater(keys.begin, lesser(keys.end, queries.end));
-  if (problem.formulas.coverage != nullptr && keys.size() > 0) apply_coverage(problem.formulas, head, queries);
+  if (problem.formulas.coverage != nullptr && keys.size() > 0)
+    apply_coverage(problem.formulas, head, queries);
   if (head.allowed != nullptr) apply_mask(problem, head, queries);
 }
 
@@ -73,7 +77,8 @@ void Visibility::apply_mask(const Attention& problem, const Head& head, Range qu
   while (keys.size() > 0 && some[keys.begin - first_key] == 0) ++keys.begin;
 }
 
-void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries, const f32* totals) {
+void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries,
+                                 const f32* totals) {
   const i64 keys = problem.value.sizes[2], features = problem.value.sizes[3];
   if (problem.without_keys == WithoutKeys::zeros || keys == 0) return;
   const f32* first = nullptr;

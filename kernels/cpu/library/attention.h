@@ -60,7 +60,8 @@ INGOT_INLINE Floats softmax_weight(Floats x) {
 INGOT_INLINE Floats softmax_normaliser(Floats total) { return total == 0 ? Floats(0) : 1 / total; }
 
 // Replaces the zeros of the queries whose total is zero, as Attention::without_keys says.
-void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries, const f32* totals);
+void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries,
+                                 const f32* totals);
 
 // Attends one query at a time, reading the keys and values where they lie.
 bool attend_singly(rt::Call* call, const Attention& problem);

@@ -13,7 +13,8 @@ void score_keys(const Attention& problem, const Head& head, i64 query, const Vis
   fill_floats(0, round_up(keys.size(), lanes), scores);
   add_vector_product(head.query.from(query, 0).data, head.key.from(keys.begin, 0).transposed(),
                      problem.query.sizes[3], keys.size(), scores);
-  for (i64 j = 0; j < keys.size(); j += lanes) store(scores + j, load(scores + j, Full{}) * problem.scale, Full{});
+  for (i64 j = 0; j < keys.size(); j += lanes)
+    store(scores + j, load(scores + j, Full{}) * problem.scale, Full{});
   if (const ScoreFormulas& formulas = problem.formulas; formulas.along_keys != nullptr) {
     formulas.along_keys(formulas.closure, head.batch, head.number,
                         {scores, 0, query, query + 1, keys.begin, keys.end, visible.is_masked});

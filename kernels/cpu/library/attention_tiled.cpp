@@ -164,8 +164,9 @@ class Attender {
                                      scores_, width, keys.size(), key_features_, columns, false, nullptr,
                                      &lookahead_});
     if (const ScoreFormulas& formulas = problem_.formulas; formulas.across_queries != nullptr) {
-      formulas.across_queries(formulas.closure, head_.batch, head_.number,
-                              {scores_, width, group.queries.begin, group.queries.end, keys.begin, keys.end, visible.is_masked});
+      formulas.across_queries(
+          formulas.closure, head_.batch, head_.number,
+          {scores_, width, group.queries.begin, group.queries.end, keys.begin, keys.end, visible.is_masked});
     }
     if (head_.bias.data != nullptr) add_bias(group.queries, keys);
     if (head_.allowed != nullptr) hide_masked(group.queries, visible);

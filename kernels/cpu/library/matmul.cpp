@@ -94,7 +94,7 @@ bool multiply_thin(rt::Call* call, const Input& left, const Input& right, bool b
       static_cast<f64>(products.count * many.size) * static_cast<f64>(products.depth * cost_of_read);
   Grid grid{by_columns ? many : few, by_columns ? few : many, useful_threads(call, work)};
   grid.balance(products.count);
-  const auto compute = [&](const Block& block, f32* buffer) {
+  const auto compute = [&](const CacheBlock& block, f32* buffer) {
     const Strided rows = matrix_of(left, block.index).from(block.rows.begin, 0);
     const Strided columns = matrix_of(right, block.index).from(0, block.columns.begin);
     const Strided lines = by_columns ? columns.transposed() : rows;

@@ -117,7 +117,7 @@ void deliver(Operand block, Range rows, Range columns, i64 width, const Result& 
 }
 
 bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, i64 buffer_floats,
-                    const Result& result, Callback<void(const Block&, f32*)> compute) {
+                    const Result& result, Callback<void(const CacheBlock&, f32*)> compute) {
   const i64 stride = whole_lines(grid.columns.longest());
   const i64 width = products.side_by_side ? products.count * products.columns : products.columns;
   const bool is_large = products.count * products.rows * products.columns >= Lookahead::least_floats;
@@ -144,7 +144,7 @@ bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, 
   });
 }
 
-Lookahead lookahead_for(const Products& products, const Block& block, const Split& depth, i64 part) {
+Lookahead lookahead_for(const Products& products, const CacheBlock& block, const Split& depth, i64 part) {
   const bool is_last = part + 1 == depth.parts;
   Lookahead lookahead = is_last && block.lookahead != nullptr ? *block.lookahead : Lookahead();
   const auto [left, stride] = products.whole_left;
@@ -160,7 +160,7 @@ Lookahead lookahead_for(const Products& products, const Block& block, const Spli
   return lookahead;
 }
 
-void multiply_block(Operand left, Operand right, Depth depth, const Block& block, bool accumulates,
+void multiply_block(Operand left, Operand right, Depth depth, const CacheBlock& block, bool accumulates,
                     const f32* upcoming) {
   const i64 rows = block.rows.size();
   const i64 widest = i64{widest_tile(rows)} * lanes;
@@ -199,7 +199,7 @@ bool multiply(rt::Call* call, const Products& products, const Sources& sources, 
   const auto& [grid, depth] = blocking;
   const i64 left_floats = left_floats_for(blocking, sources);
   const i64 right_floats = sources.buffers_right ? depth.longest() * grid.columns.longest() : 0;
-  const auto compute = [&](const Block& block, f32* buffer) {
+  const auto compute = [&](const CacheBlock& block, f32* buffer) {
     for (i64 part = 0; part < depth.parts; ++part) {
       const Range steps = depth[part];
       const Operand left = sources.left(block.index, block.rows, steps, buffer);

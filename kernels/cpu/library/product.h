@@ -29,14 +29,16 @@ struct Products {
 };
 
 // A part of the result of product number `index`, and where to compute it.
-struct Block {
+struct CacheBlock {
   i64 index;
   Range rows, columns;
   f32* out;
   i64 out_stride;
   Lookahead* lookahead = nullptr;
 
-  [[nodiscard]] Block with(Lookahead& other) const { return {index, rows, columns, out, out_stride, &other}; }
+  [[nodiscard]] CacheBlock with(Lookahead& other) const {
+    return {index, rows, columns, out, out_stride, &other};
+  }
 };
 
 struct Grid {
@@ -49,7 +51,7 @@ struct Grid {
 
 // Has `compute` fill each block, with a buffer of `buffer_floats`, and passes the block on to `result`.
 bool compute_blocks(rt::Call* call, const Products& products, const Grid& grid, i64 buffer_floats,
-                    const Result& result, Callback<void(const Block&, f32* buffer)> compute);
+                    const Result& result, Callback<void(const CacheBlock&, f32* buffer)> compute);
 
 // Passes a finished block on to a result that is `width` columns wide.
 void deliver(Operand block, Range rows, Range columns, i64 width, const Result& result);
@@ -72,7 +74,7 @@ struct Sources {
 
 // What to prefetch during part `part` of a block's depth: the next part of the left operand, and in the end
 // the block's own lookahead.
-Lookahead lookahead_for(const Products& products, const Block& block, const Split& depth, i64 part);
+Lookahead lookahead_for(const Products& products, const CacheBlock& block, const Split& depth, i64 part);
 
 // The steps of a product, of which each `slice` are summed apart and then added to the result.
 struct Depth {
@@ -83,7 +85,7 @@ struct Depth {
 
 // out = left[rows, depth] x right[depth, columns], or += with `accumulates`, for a left that fits the cache.
 // `upcoming` is the first panel that the next call will need.
-void multiply_block(Operand left, Operand right, Depth depth, const Block& block, bool accumulates,
+void multiply_block(Operand left, Operand right, Depth depth, const CacheBlock& block, bool accumulates,
                     const f32* upcoming);
 
 bool multiply(rt::Call* call, const Products& products, const Sources& sources, const Result& result);

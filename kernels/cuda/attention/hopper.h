@@ -1,13 +1,13 @@
 // Flash attention for sm_90 in 16-bit floats, after the method of FlashAttention-3.
 //
-// One block stays on each multiprocessor and takes tiles of queries from a counter, the longest first. One warp,
-// the producer, decides which tiles of keys the queries can see and has the TMA copy them into rings in shared
-// memory. Two or three warp groups, the consumers, take 64 queries each and follow its steps.
+// One block stays on each multiprocessor and takes tiles of queries from a counter, the longest first. One
+// warp, the producer, decides which tiles of keys the queries can see and has the TMA copy them into rings in
+// shared memory. Two or three warp groups, the consumers, take 64 queries each and follow its steps.
 //
-// In each step a consumer starts two products: this step's scores, and the previous step's weights times their
-// values. It computes the softmax while the second runs. Consumers take turns to start their products, so that the
-// tensor cores work for one while the others are at their softmax. The steps run on from one tile of queries into
-// the next, so the pipeline drains only once.
+// In each step a consumer starts two products: this step's scores, and the previous step's weights times
+// their values. It computes the softmax while the second runs. Consumers take turns to start their products,
+// so that the tensor cores work for one while the others are at their softmax. The steps run on from one tile
+// of queries into the next, so the pipeline drains only once.
 #pragma once
 
 #include "kernels/cuda/attention/products.h"
@@ -109,7 +109,8 @@ class HopperFlashAttention {
       const int part = index % value_parts(form);
       index /= value_parts(form);
       const u32 first_head = index / (arguments.section_heads * query_tiles) * arguments.section_heads;
-      const u32 section_heads = min(arguments.section_heads, static_cast<u32>(problem.batch) * heads - first_head);
+      const u32 section_heads =
+          min(arguments.section_heads, static_cast<u32>(problem.batch) * heads - first_head);
       index -= first_head * query_tiles;
       const int query_tile = query_tiles - 1 - index / section_heads;
       const u32 matrix = first_head + index % section_heads;
@@ -128,14 +129,16 @@ class HopperFlashAttention {
       }
       const int key_head = static_cast<u32>(tile.head) / static_cast<u32>(problem.heads_per_key);
       const int last_query = min<int>(tile.first_query + tiling.rows, problem.queries) - 1;
-      KeyTiles<form, tiling.keys, Formulas> key_tiles(formulas, {tile.batch, tile.head, tile.first_query, last_query});
+      KeyTiles<form, tiling.keys, Formulas> key_tiles(formulas,
+                                                      {tile.batch, tile.head, tile.first_query, last_query});
       auto found = key_tiles.first_from(0);
       // Queries that see nothing still take one step, which gives them their result.
       found.number = min(found.number, key_tiles.count() - 1);
       for (u32 flags = Step::is_first; found.number < key_tiles.count(); ++steps, flags = 0) {
         const int first_key = found.number * tiling.keys;
         if (found.is_masked) flags |= Step::is_masked;
-        if (first_key + tiling.keys > keys_in_reach<form>(problem, tile.first_query)) flags |= Step::is_at_edge;
+        if (first_key + tiling.keys > keys_in_reach<form>(problem, tile.first_query))
+          flags |= Step::is_at_edge;
         found = key_tiles.first_from(found.number + 1);
         if (found.number >= key_tiles.count()) flags |= Step::is_last;
         if (threadIdx.x == 0) send_step({first_key, flags}, tile, key_head);
@@ -146,7 +149,8 @@ class HopperFlashAttention {
     INGOT_INLINE void send_step(Step step, const QueryTile& tile, int key_head) {
       MemoryBarrier& barrier = shared.key_pipeline.acquire(steps);
       shared.steps[steps % tiling.stages] = step;
-      copy(shared.keys[steps % tiling.stages], arguments.key, {0, step.first_key, key_head, tile.batch}, barrier);
+      copy(shared.keys[steps % tiling.stages], arguments.key, {0, step.first_key, key_head, tile.batch},
+           barrier);
       if (tiling.query_stages > 1 && step.has(Step::is_first)) send_queries(tile);
       if (steps > 0) send_pending_values();
       pending_values = {tile.first_value, step.first_key, key_head, tile.batch};
@@ -181,7 +185,8 @@ class HopperFlashAttention {
       barrier.arrive_expecting(sizeof to);
 #pragma unroll
       for (int slab = 0; slab < Matrix::count; ++slab)
-        start_box_copy(to.slabs[slab], map, from.column + 64 * slab, from.row, from.head, from.batch, barrier);
+        start_box_copy(to.slabs[slab], map, from.column + 64 * slab, from.row, from.head, from.batch,
+                       barrier);
     }
   };
 

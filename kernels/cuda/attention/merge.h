@@ -1,7 +1,7 @@
 // Joins the results of blocks that split a query's keys, always in the same order.
 //
-// Each split left a peak, a total and sums, which combine as in the online softmax. A thread takes four columns
-// of one query. Where there are many splits, neighbouring threads share them.
+// Each split left a peak, a total and sums, which combine as in the online softmax. A thread takes four
+// columns of one query. Where there are many splits, neighbouring threads share them.
 #pragma once
 
 #include "kernels/cuda/attention/softmax.h"
@@ -34,13 +34,13 @@ struct PartialResult {
 
 template <class T, Form form>
 INGOT_INLINE void merge_splits(const TiledArguments& arguments) {
-  constexpr u32 pieces = form.value_features / merged_columns;
+  constexpr u32 vectors = form.value_features / merged_columns;
   const Problem& problem = arguments.problem;
   const int splits = arguments.splits;
   const u32 sharers = merge_sharers(splits);
   const u32 thread = blockIdx.x * merge_threads + threadIdx.x;
-  const u32 row = thread / sharers / pieces;
-  const int column = thread / sharers % pieces * merged_columns;
+  const u32 row = thread / sharers / vectors;
+  const int column = thread / sharers % vectors * merged_columns;
   const u32 queries = problem.queries;
   const u32 heads = problem.heads;
   const u32 batch = row / queries / heads;
@@ -62,7 +62,8 @@ INGOT_INLINE void merge_splits(const TiledArguments& arguments) {
     }
 #pragma unroll
     for (int i = 0; i < merged_at_once; ++i)
-      merged.add({statistics[i][0], statistics[i][1], {sums[i][0], sums[i][1], sums[i][2], sums[i][3]}}, factor);
+      merged.add({statistics[i][0], statistics[i][1], {sums[i][0], sums[i][1], sums[i][2], sums[i][3]}},
+                 factor);
   }
   for (u32 distance = 1; distance < sharers; distance *= 2) merged.add(merged.of_lane(distance), factor);
 #pragma unroll

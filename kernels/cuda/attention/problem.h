@@ -111,7 +111,7 @@ constexpr int merge_threads = 128;
 constexpr int merged_columns = 4;  // By each thread.
 constexpr int merged_at_once = 4;  // Splits whose loads a thread has in flight.
 
-// The threads that share the splits of one piece of a row.
+// The threads that share the splits of one vector of a row.
 constexpr int merge_sharers(i64 splits) {
   int sharers = 1;
   while (sharers < 32 && sharers * i64{merged_at_once} < splits) sharers *= 2;
@@ -143,13 +143,16 @@ constexpr int hopper_threads(const Tiling& tiling) {
 
 // Narrow heads are bound by the softmax, which a third warp group helps to hide, and leave it the registers.
 constexpr bool suits_three_warp_groups(const Form& form) {
-  return value_part_width(form) <= 64 && form.features <= 128 && form.defers_scale() && form.masking == Masking::none;
+  return value_part_width(form) <= 64 && form.features <= 128 && form.defers_scale() &&
+         form.masking == Masking::none;
 }
 
 constexpr Tiling hopper_tiling(const Form& form, int warp_groups) {
   constexpr int most_operand_bytes = 227 * 1024 - hopper_control_bytes;
   const int wide_keys = form.has_bias ? 64 : 96;
-  Tiling tiling{.rows = warp_groups * warp_group_rows, .keys = value_part_width(form) <= 128 ? 128 : wide_keys, .stages = 2};
+  Tiling tiling{.rows = warp_groups * warp_group_rows,
+                .keys = value_part_width(form) <= 128 ? 128 : wide_keys,
+                .stages = 2};
   while (tiling.operand_bytes(form) > most_operand_bytes) tiling.keys -= form.has_bias ? 32 : 16;
   Tiling deeper = tiling;
   deeper.query_stages = 2;

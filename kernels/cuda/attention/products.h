@@ -7,18 +7,18 @@
 
 namespace ingot::cuda::attention {
 
-// A matrix in shared memory. The 16-byte pieces of each slab's rows are swizzled, so that eight rows spread over
-// all banks. The TMA writes this layout, and warp groups read it.
+// A matrix in shared memory. The 16-byte vectors of each slab's rows are swizzled, so that eight rows spread
+// over all banks. The TMA writes this layout, and warp groups read it.
 template <class T, int rows, int width>
 struct Slabs {
-  static constexpr int piece = 16 / sizeof(T);
+  static constexpr int vector = 16 / sizeof(T);
   static constexpr int slab_width = slab_row_bytes / sizeof(T);
   static constexpr int slab_bytes = rows * slab_row_bytes;
   static constexpr int count = ceil_div(width, slab_width);
   T slabs[count][rows][slab_width];
 
   INGOT_INLINE T* at(u32 row, u32 column) {
-    return &slabs[column / slab_width][row][(column ^ row * piece) % slab_width];
+    return &slabs[column / slab_width][row][(column ^ row * vector) % slab_width];
   }
 };
 
@@ -54,8 +54,8 @@ INGOT_INLINE void start_group_sums(f32 (&sums)[width / 8][4], u32 (&weights)[key
 
 // For one warp.
 
-// Float32 operands of the tensor cores, each as the sum of two TF32 numbers. Three products of those lose about
-// 2^-21 of each term. Eager's own kernel for float32 attention works this way too.
+// Float32 operands of the tensor cores, each as the sum of two TF32 numbers. Three products of those lose
+// about 2^-21 of each term. Eager's own kernel for float32 attention works this way too.
 template <int count>
 struct SplitFloats {
   u32 high[count], low[count];
@@ -80,8 +80,8 @@ INGOT_INLINE void multiply_add_tf32(f32 (&sum)[4], const u32 (&left)[4], const u
       : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));
 }
 
-// Tensor cores round their sums towards zero, which would add up over many keys. So they sum only a short run,
-// and its small terms apart.
+// Tensor cores round their sums towards zero, which would add up over many keys. So they sum only a short
+// run, and its small terms apart.
 struct ShortSum {
   f32 large[4] = {}, small[4] = {};
 
@@ -97,17 +97,18 @@ struct ShortSum {
 template <class T, int rows, int keys, int features>
 INGOT_INLINE void find_warp_scores(f32 (&scores)[keys / 8][4], Slabs<T, rows, features>& query,
                                    Slabs<T, keys, features>& key) {
-  constexpr int piece = 16 / sizeof(T);
+  constexpr int vector = 16 / sizeof(T);
   const u32 lane = threadIdx.x % warp_size;
   ShortSum split_scores[keys / 8];
 #pragma unroll
-  for (int k = 0; k < features; k += 2 * piece) {
+  for (int k = 0; k < features; k += 2 * vector) {
     u32 left[4];
-    load_matrices(left, query.at(threadIdx.x / warp_size * 16 + lane % 16, k + lane / 16 * piece));
+    load_matrices(left, query.at(threadIdx.x / warp_size * 16 + lane % 16, k + lane / 16 * vector));
 #pragma unroll
     for (int pair = 0; pair < keys / 16; ++pair) {
       u32 right[4];
-      load_matrices(right, key.at(lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * piece) + 16 * pair * key.slab_width);
+      load_matrices(right,
+                    key.at(lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * vector) + 16 * pair * key.slab_width);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         if constexpr (is_half<T>) {
@@ -136,7 +137,8 @@ INGOT_INLINE void add_warp_sums(f32 (&sums)[width / 8][4], const f32 (&weights)[
 #pragma unroll
       for (int pair = 0; pair < width / 16; ++pair) {
         u32 right[4];
-        load_matrices<true>(right, value.at(lane % 16, 16 * pair + lane / 16 * 8) + 16 * step * value.slab_width);
+        load_matrices<true>(right,
+                            value.at(lane % 16, 16 * pair + lane / 16 * 8) + 16 * step * value.slab_width);
         multiply_add<T>(sums[2 * pair], left[step], right);
         multiply_add<T>(sums[2 * pair + 1], left[step], right + 2);
       }
@@ -154,7 +156,8 @@ INGOT_INLINE void add_warp_sums(f32 (&sums)[width / 8][4], const f32 (&weights)[
         u32 right[2];
 #pragma unroll
         for (int i = 0; i < 2; ++i)
-          right[i] = bit_cast<u32>(value.at(lane % 4 * 2 + i, 8 * group + lane / 4)[8 * step * value.slab_width]);
+          right[i] =
+              bit_cast<u32>(value.at(lane % 4 * 2 + i, 8 * group + lane / 4)[8 * step * value.slab_width]);
         sum.add(SplitFloats<4>(left), SplitFloats<2>(right));
       }
 #pragma unroll

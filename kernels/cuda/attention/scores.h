@@ -13,11 +13,17 @@ template <class T>
 struct NoFormulas {
   const Problem& problem;
 
-  INGOT_INLINE f32 score(f32 scaled, int /*batch*/, int /*head*/, int /*query*/, int /*key*/) const { return scaled; }
+  INGOT_INLINE f32 score(f32 scaled, int /*batch*/, int /*head*/, int /*query*/, int /*key*/) const {
+    return scaled;
+  }
   INGOT_INLINE bool shows(int /*batch*/, int /*head*/, int /*query*/, int /*key*/) const { return true; }
   // Bounds of `shows` over a block of queries and a block of keys.
-  INGOT_INLINE bool may_show(int /*batch*/, int /*head*/, int /*queries*/, int /*keys*/) const { return true; }
-  INGOT_INLINE bool shows_all(int /*batch*/, int /*head*/, int /*queries*/, int /*keys*/) const { return false; }
+  INGOT_INLINE bool may_show(int /*batch*/, int /*head*/, int /*queries*/, int /*keys*/) const {
+    return true;
+  }
+  INGOT_INLINE bool shows_all(int /*batch*/, int /*head*/, int /*queries*/, int /*keys*/) const {
+    return false;
+  }
 
   template <class Capture>
   INGOT_INLINE Capture captured(int position) const {
@@ -70,7 +76,8 @@ struct LaneScores {
   }
 
   template <class Formulas, class Biases>
-  INGOT_INLINE void adjust(f32 (&scores)[groups][4], int half, const Formulas& formulas, const Biases& biases) const {
+  INGOT_INLINE void adjust(f32 (&scores)[groups][4], int half, const Formulas& formulas,
+                           const Biases& biases) const {
     if constexpr (form.defers_scale()) return;
     const f32 scale = formulas.problem.scale;
 #pragma unroll

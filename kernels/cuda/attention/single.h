@@ -1,7 +1,8 @@
 // Attention for a few queries and a short context, where latency is all that counts.
 //
-// A block takes one query, and needs neither shared tiles nor tensor cores. A group of threads shares each key's
-// features, and the groups take turns at the keys. Each runs an online softmax, and they merge at the end.
+// A block takes one query, and needs neither shared tiles nor tensor cores. A group of threads shares each
+// key's features, and the groups take turns at the keys. Each runs an online softmax, and they merge at the
+// end.
 #pragma once
 
 #include "kernels/cuda/attention/scores.h"
@@ -18,7 +19,8 @@ class SingleQueryAttention {
   static constexpr int group = single_group_threads(form);
   static constexpr int groups = single_threads / group;
 
-  INGOT_INLINE explicit SingleQueryAttention(const Problem& problem) : problem_(problem), formulas_{{problem}} {
+  INGOT_INLINE explicit SingleQueryAttention(const Problem& problem)
+      : problem_(problem), formulas_{{problem}} {
     const u32 matrix = blockIdx.x / static_cast<u32>(problem.queries);
     query_ = blockIdx.x % static_cast<u32>(problem.queries);
     batch_ = matrix / static_cast<u32>(problem.heads);
@@ -29,14 +31,15 @@ class SingleQueryAttention {
   INGOT_INLINE static int feature() { return threadIdx.x % group * lanes; }
 
   template <int width>
-  INGOT_INLINE Pack<T, lanes> piece_of(const View& view, int head, int row, bool is_present) const {
-    return load<lanes, aligned>(row_of<T>(view, batch_, head, row) + feature(), Whole{is_present && feature() < width});
+  INGOT_INLINE Pack<T, lanes> vector_of(const View& view, int head, int row, bool is_present) const {
+    return load<lanes, aligned>(row_of<T>(view, batch_, head, row) + feature(),
+                                Whole{is_present && feature() < width});
   }
 
   INGOT_INLINE void attend() {
     const int keys = keys_in_reach<form>(problem_, query_);
     begin_kernel();
-    const auto query = piece_of<form.features>(problem_.query, head_, query_, true);
+    const auto query = vector_of<form.features>(problem_.query, head_, query_, true);
     for (int first = 0; first < keys; first += single_keys_at_once * groups)
       add_keys(query, first + threadIdx.x / group, keys);
     finish();
@@ -49,8 +52,8 @@ class SingleQueryAttention {
 #pragma unroll
     for (int i = 0; i < single_keys_at_once; ++i) {
       const int key = first + i * groups;
-      key_rows[i] = piece_of<form.features>(problem_.key, key_head_, key, key < keys);
-      value_rows[i] = piece_of<form.value_features>(problem_.value, key_head_, key, key < keys);
+      key_rows[i] = vector_of<form.features>(problem_.key, key_head_, key, key < keys);
+      value_rows[i] = vector_of<form.value_features>(problem_.value, key_head_, key, key < keys);
       scores[i] = read(row_of<T>(problem_.bias, batch_, head_, query_) + key, form.has_bias && key < keys);
       is_shown[i] = formulas_.shows(batch_, head_, query_, key);
     }

@@ -1,8 +1,8 @@
 // The online softmax that the attention kernels share.
 //
 // A query meets its keys one tile at a time. It keeps the peak of its scores so far, the total of
-// exp(score - peak), and the sums of the values under those weights. When the peak rises, the total and the sums
-// shrink to match, and at the end the sums are divided by the total.
+// exp(score - peak), and the sums of the values under those weights. When the peak rises, the total and the
+// sums shrink to match, and at the end the sums are divided by the total.
 //
 // A warp has 16 queries, in the layout of the matrix instructions: a lane holds parts of two rows that are 8
 // apart, "halves" 0 and 1, and the four lanes of a quad share those rows.
@@ -34,7 +34,8 @@ INGOT_INLINE int keys_in_reach(const Problem& problem, int query) {
 
 template <Form form>
 INGOT_INLINE int part_width_at(int first_value) {
-  return value_parts(form) == 1 ? form.value_features : min(value_part_width(form), form.value_features - first_value);
+  return value_parts(form) == 1 ? form.value_features
+                                : min(value_part_width(form), form.value_features - first_value);
 }
 
 template <class T>
@@ -151,7 +152,8 @@ INGOT_INLINE void transpose_in_quad(u32 (&words)[4]) {
 
 // Writes the first `width` sums of one half's row, times `factor`. The whole warp must come here.
 template <class T, int groups>
-INGOT_INLINE void store_row(T* row, bool is_present, int width, const f32 (&sums)[groups][4], int half, f32 factor) {
+INGOT_INLINE void store_row(T* row, bool is_present, int width, const f32 (&sums)[groups][4], int half,
+                            f32 factor) {
   const int member = threadIdx.x & 3;
   if constexpr (is_half<T>) {
     row = pinned(row + 8 * member);
@@ -164,7 +166,7 @@ INGOT_INLINE void store_row(T* row, bool is_present, int width, const f32 (&sums
         words[i] = pack_halves<T>(group[2 * half] * factor, group[2 * half + 1] * factor);
       }
       transpose_in_quad(words);
-      if (is_present && 8 * (first + member) < width) store_piece<16>(row + 8 * first, words);
+      if (is_present && 8 * (first + member) < width) store_vector<16>(row + 8 * first, words);
     }
   } else {
 #pragma unroll

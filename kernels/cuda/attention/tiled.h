@@ -1,7 +1,9 @@
-// Flash attention for every GPU, in 16-bit floats and float32. On sm_90 it serves small problems and decoding.
+// Flash attention for every GPU, in 16-bit floats and float32. On sm_90 it serves small problems and
+// decoding.
 //
-// A block takes 64 rows, 16 for each warp, and goes through their keys tile by tile, loading the next tile while it
-// works on this one. The rows are the queries of all heads that share those keys, so shared keys are read once.
+// A block takes 64 rows, 16 for each warp, and goes through their keys tile by tile, loading the next tile
+// while it works on this one. The rows are the queries of all heads that share those keys, so shared keys are
+// read once.
 //
 // Few rows cannot fill the GPU. Then several blocks split a row's tiles between them, and merge.h joins their
 // results. They take the tiles in turn, so each gets its share of whatever stretch a mask shows.
@@ -21,7 +23,7 @@ class TiledFlashAttention {
   static constexpr int part_width = value_part_width(form);
   static constexpr int key_groups = tiling.keys / 8;
   static constexpr int lane_keys = tiling.keys / 4;  // A lane's scores belong to this many consecutive keys.
-  static constexpr int piece = 16 / sizeof(T);
+  static constexpr int vector = 16 / sizeof(T);
   static constexpr bool uses_warp_groups = has_warp_groups && is_half<T>;
 
   using Tiles = KeyTiles<form, tiling.keys, Formulas>;
@@ -81,7 +83,8 @@ class TiledFlashAttention {
     clear(sums);
     begin_kernel();
     const int last_row = min(first_row_ + tiling.rows, rows_) - 1;
-    Tiles tiles(formulas_, {batch_, first_head_, query_of(first_row_), query_of(last_row)}, split_, arguments_.splits);
+    Tiles tiles(formulas_, {batch_, first_head_, query_of(first_row_), query_of(last_row)}, split_,
+                arguments_.splits);
     Step step{tiles.first_from(0)};
     Step next{tiles.first_from(step.number + 1)};
     if (step.number < tiles.count()) start_query_load();
@@ -120,7 +123,7 @@ class TiledFlashAttention {
 
   template <class Matrix>
   INGOT_INLINE static void start_row_copy(Matrix& to, int turn, const T* from, int width, bool is_present) {
-    const int column = threadIdx.x % 8 * piece;
+    const int column = threadIdx.x % 8 * vector;
     T* first = to.at(threadIdx.x / 8, column) + turn * rows_at_once * to.slab_width;
 #pragma unroll
     for (int slab = 0; slab < to.count; ++slab) {
@@ -133,17 +136,18 @@ class TiledFlashAttention {
 #pragma unroll
     for (int turn = 0; turn < tiling.rows / rows_at_once; ++turn) {
       const int row = first_row_ + turn * rows_at_once + threadIdx.x / 8;
-      start_row_copy(shared_.queries, turn, row_in(problem_.query, row) + threadIdx.x % 8 * piece,
+      start_row_copy(shared_.queries, turn, row_in(problem_.query, row) + threadIdx.x % 8 * vector,
                      form.features, row < rows_);
     }
   }
 
   // Keys are placed out of order, so that the scores that a lane gets belong to consecutive ones.
   template <class Matrix>
-  INGOT_INLINE void start_key_load(Matrix& to, const T* from, i64 stride, int width, int first_key, int keys) {
+  INGOT_INLINE void start_key_load(Matrix& to, const T* from, i64 stride, int width, int first_key,
+                                   int keys) {
     const u32 row = threadIdx.x / 8;
     const int key = first_key + row % 8 / 2 * lane_keys + row / 8 * 2 + row % 2;
-    from = pinned(from + key * stride + threadIdx.x % 8 * piece);
+    from = pinned(from + key * stride + threadIdx.x % 8 * vector);
 #pragma unroll
     for (int turn = 0; turn < tiling.keys / rows_at_once; ++turn, from += 4 * stride)
       start_row_copy(to, turn, from, width, key + 4 * turn < keys);
@@ -153,7 +157,8 @@ class TiledFlashAttention {
     if (step.number < tiles.count()) {
       const int first = tiles.first_key_of(step.number);
       start_key_load(shared_.keys[stage], key_, problem_.key.row_stride, form.features, first, tiles.keys());
-      start_key_load(shared_.values[stage], value_, problem_.value.row_stride, value_width(), first, tiles.keys());
+      start_key_load(shared_.values[stage], value_, problem_.value.row_stride, value_width(), first,
+                     tiles.keys());
     }
     end_copy_group();
   }
@@ -208,13 +213,17 @@ class TiledFlashAttention {
     const int row = lane_row(half);
     const f32 total = quad_sum(softmax_.totals[half]);
     if (arguments_.splits == 1) {
-      store_row(row_in(problem_.result, row) + first_value_, row < rows_, value_width(), sums, half, normaliser(problem_, total));
+      store_row(row_in(problem_.result, row) + first_value_, row < rows_, value_width(), sums, half,
+                normaliser(problem_, total));
     } else if (row < rows_) {
       const i64 place =
-          ((batch_ * problem_.heads + head_of(row)) * problem_.queries + query_of(row)) * arguments_.splits + split_;
-      store_row(arguments_.sums + place * form.value_features + first_value_, total != 0, value_width(), sums, half, 1);
+          ((batch_ * problem_.heads + head_of(row)) * problem_.queries + query_of(row)) * arguments_.splits +
+          split_;
+      store_row(arguments_.sums + place * form.value_features + first_value_, total != 0, value_width(), sums,
+                half, 1);
       const f32 statistics[] = {softmax_.peaks[half], total};
-      store<aligned>(arguments_.statistics + 2 * place, statistics, Whole{threadIdx.x % 4 == 0 && first_value_ == 0});
+      store<aligned>(arguments_.statistics + 2 * place, statistics,
+                     Whole{threadIdx.x % 4 == 0 && first_value_ == 0});
     }
   }
 

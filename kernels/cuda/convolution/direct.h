@@ -99,7 +99,8 @@ class DirectTile {
 #pragma unroll 1
       for (int tap = 0; tap < tiling.x.window - left_over; tap += tiling.taps)
         add_line<tiling.taps>(first, line, tap, weights, sums);
-      if constexpr (left_over > 0) add_line<left_over>(first, line, tiling.x.window - left_over, weights, sums);
+      if constexpr (left_over > 0)
+        add_line<left_over>(first, line, tiling.x.window - left_over, weights, sums);
     }
   }
 
@@ -119,7 +120,8 @@ class DirectTile {
   }
 
   template <int taps>
-  INGOT_INLINE void add_line(const Row& first, int line, int first_tap, const f32* weights, Sums& sums) const {
+  INGOT_INLINE void add_line(const Row& first, int line, int first_tap, const f32* weights,
+                             Sums& sums) const {
     f32 pixels[tiling.x.reach(taps)][width];
     load_line(first, line, first_tap, pixels);
 #pragma unroll

@@ -1,8 +1,9 @@
 // An implicit GEMM for groups of few filters, in 16-bit floats.
 //
-// With few filters, each element of a window is used so few times that a trip through shared memory would cost
-// more than it saves. So each warp works alone, and gathers its windows from global memory into the tensor
-// cores' operands. Overlapping windows meet in the L1 cache, and neighbouring warps take neighbouring groups.
+// With few filters, each element of a window is used so few times that a trip through shared memory would
+// cost more than it saves. So each warp works alone, and gathers its windows from global memory into the
+// tensor cores' operands. Overlapping windows meet in the L1 cache, and neighbouring warps take neighbouring
+// groups.
 #pragma once
 
 #include "kernels/cuda/fragments.h"
@@ -18,8 +19,8 @@ struct NarrowConvolution {
   u32 groups, tiles_in_group;
 };
 
-// A warp's tile of `rows` by 8 * lanes. In trip t, a thread has `lanes` columns from quad() * lanes on, of row
-// t / 2 * 8 + 2 * quad_member() + t % 2.
+// A warp's tile of `rows` by 8 * lanes. In iteration t, a thread has `lanes` columns from quad() * lanes on,
+// of row t / 2 * 8 + 2 * quad_member() + t % 2.
 template <class T, int rows, int lanes, int steps_in_flight>
 class NarrowTile {
  public:
@@ -50,12 +51,12 @@ class NarrowTile {
       WeightFragments<T, lanes> weights;
       weights.load_step(problem_.weights, static_cast<i64>(column_tile_) * steps + step);
       const auto tap = input.tap(step * fragment_depth + 8 * quad_member());
-      Pack<T, 8> pieces[rows / 8];
+      Pack<T, 8> vectors[rows / 8];
 #pragma unroll
       for (int i = 0; i < rows / 8; ++i)
-        pieces[i] = load<8, aligned>(windows[i].corner + tap.offset, Whole{input.has(windows[i], tap)});
+        vectors[i] = load<8, aligned>(windows[i].corner + tap.offset, Whole{input.has(windows[i], tap)});
 #pragma unroll
-      for (int i = 0; i < rows / 8; ++i) sums[i].add(pieces[i], weights);
+      for (int i = 0; i < rows / 8; ++i) sums[i].add(vectors[i], weights);
     }
   }
 

@@ -65,7 +65,9 @@ class RowTiles {
  private:
   static constexpr u32 all_lanes = ~0U;
   INGOT_INLINE static u32 lane() { return threadIdx.x % warp_size; }
-  INGOT_INLINE static u32 tiles_of(const RowTile& group) { return (group.end - group.first + size - 1) / size; }
+  INGOT_INLINE static u32 tiles_of(const RowTile& group) {
+    return (group.end - group.first + size - 1) / size;
+  }
 
   INGOT_INLINE u32 start_of(u32 group) const {
     if (group == 0) return 0;

@@ -2,8 +2,8 @@
 //
 // One block for each multiprocessor walks over the tiles, with its warps in three roles. One warp loads the
 // operands into a ring, by TMA, or by plain copies where it gathers rows. Two warp groups multiply, and leave
-// each tile in shared memory, with its bias and rounded. The three other warps run the epilogue on it. All warps
-// share the last tile's epilogue, which nothing would hide.
+// each tile in shared memory, with its bias and rounded. The three other warps run the epilogue on it. All
+// warps share the last tile's epilogue, which nothing would hide.
 #pragma once
 
 #include "kernels/cuda/gemm/operands.h"
@@ -15,12 +15,13 @@ namespace ingot::cuda {
 
 template <class T, PersistentTiling tiling, GemmForm form>
 class PersistentGemm {
-  static constexpr int parts = form.parts, trips = tiling.trips;
+  static constexpr int parts = form.parts, iterations = tiling.iterations;
 
  public:
-  using Sums = Pack<T, 8>[parts][trips];
+  using Sums = Pack<T, 8>[parts][iterations];
 
-  INGOT_INLINE PersistentGemm(const GemmOperands<T>& operands, const GemmMaps& maps) : operands_(operands), maps_(maps) {
+  INGOT_INLINE PersistentGemm(const GemmOperands<T>& operands, const GemmMaps& maps)
+      : operands_(operands), maps_(maps) {
     if (threadIdx.x == 0) {
       for (MemoryBarrier& barrier : shared().full) barrier.initialise(form.gathers ? 1 + warp_size : 1);
       for (MemoryBarrier& barrier : shared().empty) barrier.initialise(multipliers);
@@ -33,7 +34,7 @@ class PersistentGemm {
     __syncthreads();
   }
 
-  // `finish(row, end_row, column, sums)` gets 8 columns of `trips` rows, which lie `rows_at_once` apart.
+  // `finish(row, end_row, column, sums)` gets 8 columns of `iterations` rows, which lie `rows_at_once` apart.
   template <class Finish>
   INGOT_INLINE void run(const Finish& finish) const {
     const u32 row_tiles = row_tiles_of(operands_).count();
@@ -54,7 +55,7 @@ class PersistentGemm {
   static constexpr int stages = tiling.stages();
   static constexpr int warps = PersistentTiling::threads / warp_size;
   static constexpr int multipliers = 8, loader = multipliers, finishers = warps - multipliers - 1;
-  static constexpr int known_tiles = 16;                // More than the loader can be ahead of the epilogue.
+  static constexpr int known_tiles = 16;  // More than the loader can be ahead of the epilogue.
 
   struct Tile {
     RowTile rows;
@@ -90,7 +91,9 @@ class PersistentGemm {
 
   INGOT_INLINE u32 width() const { return operands_.columns / parts; }
   INGOT_INLINE u32 column_tiles() const { return (width() + part_columns - 1) / part_columns; }
-  INGOT_INLINE bool has_weights(const Tile& tile) const { return !form.is_grouped || tile.rows.group < operands_.groups; }
+  INGOT_INLINE bool has_weights(const Tile& tile) const {
+    return !form.is_grouped || tile.rows.group < operands_.groups;
+  }
   INGOT_INLINE u32 steps_of(const Tile& tile) const {
     return has_weights(tile) ? (operands_.depth + tile_depth - 1) / tile_depth : 1;
   }
@@ -101,13 +104,12 @@ class PersistentGemm {
     const u32 top = index / (band * column_tiles()) * band;
     const u32 height = min(band, row_tiles - top);
     const u32 within = index % (band * column_tiles());
-    return {row_tiles_of(operands_)[top + within % height],
-            within / height * part_columns};
+    return {row_tiles_of(operands_)[top + within % height], within / height * part_columns};
   }
 
   // Loading.
 
-  // A lane copies one piece in each fourth row. Its places count 16 bytes.
+  // A lane copies one vector in each fourth row. Its places count 16 bytes.
   struct Gather {
     static constexpr u32 absent = ~0U;
     u32 places[tile_rows / 4];
@@ -126,8 +128,8 @@ class PersistentGemm {
       const T* const from = operands.left + first_k + k;
 #pragma unroll
       for (int i = 0; i < tile_rows / 4; ++i) {
-        start_copy(stage.left.at(i % 2 * 4 + lane() / 8, k) + i / 2 * 8 * tile_depth, from + u64{places[i]} * 8,
-                   places[i] != absent && first_k + k < operands.depth);
+        start_copy(stage.left.at(i % 2 * 4 + lane() / 8, k) + i / 2 * 8 * tile_depth,
+                   from + u64{places[i]} * 8, places[i] != absent && first_k + k < operands.depth);
       }
     }
   };
@@ -179,7 +181,8 @@ class PersistentGemm {
     wgmma::fence();
     wgmma::multiply<T, adds>(sums, left, weights);
 #pragma unroll
-    for (u32 bytes = 32; bytes < 128; bytes += 32) wgmma::multiply<T, true>(sums, left + bytes, weights + bytes);
+    for (u32 bytes = 32; bytes < 128; bytes += 32)
+      wgmma::multiply<T, true>(sums, left + bytes, weights + bytes);
     wgmma::commit();
   }
 
@@ -222,7 +225,8 @@ class PersistentGemm {
 #pragma unroll
     for (int i = 0; i < tile_columns / 64 && form.has_bias; ++i) {
       const u32 column = tile.column + 64 * i % part_columns + 2 * lane();
-      if (column < width()) load_piece<4>(bias.words + i, operands_.bias + 64 * i / part_columns * width() + column);
+      if (column < width())
+        load_vector<4>(bias.words + i, operands_.bias + 64 * i / part_columns * width() + column);
     }
     return bias;
   }
@@ -241,7 +245,9 @@ class PersistentGemm {
         }
         pairs[i] = pack_halves<T>(low, high);
       }
-      store_matrices(shared().sums.at(16 * warp + lane() % 16, group % 8 * 8 + lane() / 16 * 8) + group / 8 * tile_rows * 64, pairs);
+      store_matrices(shared().sums.at(16 * warp + lane() % 16, group % 8 * 8 + lane() / 16 * 8) +
+                         group / 8 * tile_rows * 64,
+                     pairs);
     }
     __syncwarp();
     if (lane() == 0) shared().has_sums.arrive();
@@ -270,7 +276,7 @@ class PersistentGemm {
 
   template <class Finish>
   INGOT_INLINE void finish_tile(u32 turn, u32 worker, u32 workers, const Finish& finish) const {
-    constexpr int unit_rows = trips * PersistentTiling::rows_at_once, slabs = part_columns / 64;
+    constexpr int unit_rows = iterations * PersistentTiling::rows_at_once, slabs = part_columns / 64;
     const Tile tile = shared().tiles[turn % known_tiles];
 #pragma unroll 1
     for (u32 unit = worker; unit < tile_rows / unit_rows * slabs; unit += workers) {
@@ -280,9 +286,10 @@ class PersistentGemm {
       const u32 column = unit % slabs * 64 + lane() % 8 * 8;
       Sums sums;
 #pragma unroll
-      for (int piece = 0; piece < parts * trips; ++piece) {
-        const T* from = shared().sums.at(row + piece % trips * PersistentTiling::rows_at_once, column + piece / trips * part_columns);
-        sums[piece / trips][piece % trips] = load<8, aligned>(from, Whole{true});
+      for (int vector = 0; vector < parts * iterations; ++vector) {
+        const T* from = shared().sums.at(row + vector % iterations * PersistentTiling::rows_at_once,
+                                         column + vector / iterations * part_columns);
+        sums[vector / iterations][vector % iterations] = load<8, aligned>(from, Whole{true});
       }
       finish(tile.rows.first + row, tile.rows.end, tile.column + column, sums);
     }

@@ -13,11 +13,11 @@ namespace ingot::cuda {
 
 template <class T, StreamTiling tiling, GemmForm form>
 class StreamingGemm {
-  static constexpr int parts = form.parts, lanes = tiling.lanes(parts), trips = tiling.trips(parts);
+  static constexpr int parts = form.parts, lanes = tiling.lanes(parts), iterations = tiling.iterations(parts);
 
  public:
   struct Sums {
-    f32 values[parts][trips][lanes];
+    f32 values[parts][iterations][lanes];
     INGOT_INLINE const auto& operator[](int part) const { return values[part]; }
   };
 
@@ -37,7 +37,7 @@ class StreamingGemm {
   // Where a prologue puts its row, before `multiply`.
   INGOT_INLINE static T* left_row() { return shared_memory<T>() + tiling.shared_bytes() / sizeof(T); }
 
-  // This thread's first piece of the result. Each further trip lies `rows_at_once` below.
+  // This thread's first vector of the result. Each further iteration lies `rows_at_once` below.
   INGOT_INLINE u32 row() const { return rows_.first + own_row(); }
   INGOT_INLINE u32 end_row() const { return min(rows_.end, rows_.first + tile_rows); }
   INGOT_INLINE u32 column() const { return first_column() + own_column(); }
@@ -74,14 +74,15 @@ class StreamingGemm {
   static constexpr int tile_rows = tiling.rows, tile_columns = tiling.columns, tile_depth = tiling.depth;
   static constexpr int stages = tiling.stages, slices = tiling.slices, threads = StreamTiling::threads;
   static constexpr int part_columns = tile_columns / parts;
-  static constexpr int column_warps = threads / warp_size / slices, warp_columns = tile_columns / column_warps;
+  static constexpr int column_warps = threads / warp_size / slices,
+                       warp_columns = tile_columns / column_warps;
   static constexpr int row_fragments = (tile_rows + 7) / 8;
   static constexpr int copied_rows = threads * 8 / tile_depth;  // At once.
   static constexpr int weight_turns = tile_columns / copied_rows;
   static constexpr int left_turns = (tile_rows + copied_rows - 1) / copied_rows;
   static_assert(warp_columns % 16 == 0 && tile_depth % (32 * slices) == 0 && tile_columns % copied_rows == 0);
 
-  // The 16-byte pieces of each row are permuted, so that eight rows spread over all banks.
+  // The 16-byte vectors of each row are permuted, so that eight rows spread over all banks.
   template <int count>
   struct Rows {
     T values[count][tile_depth];
@@ -113,13 +114,14 @@ class StreamingGemm {
 
   // Columns past the last repeat it.
   INGOT_INLINE const T* weights_at(u32 tile_column) const {
-    const u32 column = tile_column / part_columns * width() +
-                       min(first_column() + tile_column % part_columns, width() - 1);
+    const u32 column =
+        tile_column / part_columns * width() + min(first_column() + tile_column % part_columns, width() - 1);
     return operands_.weights + (u64{rows_.group} * operands_.columns + column) * operands_.depth + first_k();
   }
 
   INGOT_INLINE void pad_left_row() const {
-    for (u32 k = operands_.depth + threadIdx.x; k < tiling.row_bytes(operands_.depth) / sizeof(T); k += threads)
+    for (u32 k = operands_.depth + threadIdx.x; k < tiling.row_bytes(operands_.depth) / sizeof(T);
+         k += threads)
       left_row()[k] = {};
   }
 
@@ -141,7 +143,8 @@ class StreamingGemm {
     if (step >= steps_) return;
 #pragma unroll
     for (int turn = 0; turn < weight_turns; ++turn)
-      start_copy(stage.weights.at(copied_row(turn), copied_k()), weights_[turn] + step * tile_depth, is_within_depth(step));
+      start_copy(stage.weights.at(copied_row(turn), copied_k()), weights_[turn] + step * tile_depth,
+                 is_within_depth(step));
   }
 
   INGOT_INLINE void start_left(Stage& stage, u32 step) const {
@@ -162,14 +165,15 @@ class StreamingGemm {
       u32 weights[warp_columns / 16][2][4];
 #pragma unroll
       for (int j = 0; j < warp_columns / 8; ++j) {
-        load_matrices(weights[j / 2][j % 2],
-                      stage.weights.at(warp_column() + j / 2 * 16 + lane % 16, k + j % 2 * 16 + lane / 16 * 8));
+        load_matrices(weights[j / 2][j % 2], stage.weights.at(warp_column() + j / 2 * 16 + lane % 16,
+                                                              k + j % 2 * 16 + lane / 16 * 8));
       }
 #pragma unroll
       for (int i = 0; i < row_fragments; ++i) {
         u32 left[4];
-        load_matrices(left, form.has_prologue ? left_row() + first_k() + step * tile_depth + k + lane / 8 * 8
-                                              : stage.left.at((8 * i + lane % 8) % tile_rows, k + lane / 8 * 8));
+        load_matrices(left, form.has_prologue
+                                ? left_row() + first_k() + step * tile_depth + k + lane / 8 * 8
+                                : stage.left.at((8 * i + lane % 8) % tile_rows, k + lane / 8 * 8));
 #pragma unroll
         for (int j = 0; j < warp_columns / 8; ++j)
           multiply_add<T>(fragments[j / 2][i], weights[j / 2][j % 2], left + j % 2 * 2);
@@ -192,13 +196,13 @@ class StreamingGemm {
     }
     __syncthreads();
 #pragma unroll
-    for (int piece = 0; piece < parts * trips; ++piece) {
-      const u32 row = (own_row() + piece % trips * tiling.rows_at_once(parts)) % tile_rows;
-      f32(&sum)[lanes] = sums.values[piece / trips][piece % trips];
+    for (int vector = 0; vector < parts * iterations; ++vector) {
+      const u32 row = (own_row() + vector % iterations * tiling.rows_at_once(parts)) % tile_rows;
+      f32(&sum)[lanes] = sums.values[vector / iterations][vector % iterations];
 #pragma unroll
       for (int slice = 0; slice < slices; ++slice) {
-        const auto part =
-            load<lanes, aligned>(&spilled[slice][row][piece / trips * part_columns + own_column()], Whole{true});
+        const auto part = load<lanes, aligned>(
+            &spilled[slice][row][vector / iterations * part_columns + own_column()], Whole{true});
 #pragma unroll
         for (int i = 0; i < lanes; ++i) sum[i] = slice == 0 ? part[i] : sum[i] + part[i];
       }
@@ -207,17 +211,23 @@ class StreamingGemm {
 
   INGOT_INLINE bool add_splits(Sums& sums) const {
     constexpr int count = tiling.sums_per_thread(parts);
-    const auto sum = [&](int i) -> f32& { return sums.values[i / lanes / trips][i / lanes % trips][i % lanes]; };
-    const auto partial = [&](u32 block, int i) { return split_.partials + (block * count + i) * threads + threadIdx.x; };
+    const auto sum = [&](int i) -> f32& {
+      return sums.values[i / lanes / iterations][i / lanes % iterations][i % lanes];
+    };
+    const auto partial = [&](u32 block, int i) {
+      return split_.partials + (block * count + i) * threads + threadIdx.x;
+    };
     const bool has_rows = row() < end_row();
 #pragma unroll
     for (int i = 0; i < count && has_rows; ++i) __stcg(partial(blockIdx.x, i), sum(i));
     __syncthreads();
-    if (!__syncthreads_or(threadIdx.x == 0 && is_last_to_arrive(split_.arrivals + tile(), split_.blocks))) return false;
+    if (!__syncthreads_or(threadIdx.x == 0 && is_last_to_arrive(split_.arrivals + tile(), split_.blocks)))
+      return false;
 #pragma unroll 4
     for (u32 block = 0; block < split_.blocks && has_rows; ++block) {
 #pragma unroll
-      for (int i = 0; i < count; ++i) sum(i) = (block == 0 ? 0 : sum(i)) + __ldcg(partial(tile() * split_.blocks + block, i));
+      for (int i = 0; i < count; ++i)
+        sum(i) = (block == 0 ? 0 : sum(i)) + __ldcg(partial(tile() * split_.blocks + block, i));
     }
     return true;
   }
@@ -225,7 +235,10 @@ class StreamingGemm {
   // The last one sees what the others' blocks wrote before, and leaves the counter at zero.
   INGOT_INLINE static bool is_last_to_arrive(u32* counter, u32 visitors) {
     u32 before;
-    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(visitors - 1) : "memory");
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(counter), "r"(visitors - 1)
+                 : "memory");
     return before == visitors - 1;
   }
 

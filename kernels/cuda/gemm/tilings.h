@@ -10,8 +10,8 @@ struct GemmForm {
   // With 2, the epilogue gets each column of the left half together with its partner in the right half.
   int parts = 1;
   bool has_bias = false;
-  bool is_grouped = false;  // Runs of rows each have their own weights.
-  bool gathers = false;     // The left operand's rows are picked through a table.
+  bool is_grouped = false;    // Runs of rows each have their own weights.
+  bool gathers = false;       // The left operand's rows are picked through a table.
   bool has_prologue = false;  // The left operand is one row, which each block computes for itself.
 };
 
@@ -30,16 +30,20 @@ struct StreamTiling {
   // A prologue's row follows that, in whole steps.
   [[nodiscard]] constexpr int row_bytes(int length) const { return (length + depth - 1) / depth * depth * 2; }
 
-  // In the epilogue a thread takes `trips` pieces of `lanes` consecutive columns from each part.
+  // In the epilogue a thread takes `iterations` vectors of `lanes` consecutive columns from each part.
   [[nodiscard]] constexpr int lanes(int parts) const {
     const int each = rows * columns / parts / threads;
     return each < 1 ? 1 : (each > 8 ? 8 : each);
   }
-  [[nodiscard]] constexpr int trips(int parts) const {
+  [[nodiscard]] constexpr int iterations(int parts) const {
     return (rows * columns / parts / lanes(parts) + threads - 1) / threads;
   }
-  [[nodiscard]] constexpr int sums_per_thread(int parts) const { return parts * trips(parts) * lanes(parts); }
-  [[nodiscard]] constexpr int rows_at_once(int parts) const { return threads * lanes(parts) * parts / columns; }
+  [[nodiscard]] constexpr int sums_per_thread(int parts) const {
+    return parts * iterations(parts) * lanes(parts);
+  }
+  [[nodiscard]] constexpr int rows_at_once(int parts) const {
+    return threads * lanes(parts) * parts / columns;
+  }
 };
 
 // How the blocks of the streaming kernel share one tile's depth.
@@ -56,7 +60,7 @@ struct PersistentTiling {
   static constexpr int rows = 128, depth = 64;
   static constexpr int rows_at_once = 4;  // For a warp in the epilogue, where a thread takes 8 columns.
   int columns;
-  int trips = 1;  // Of a thread in the epilogue, whose loads are in flight together.
+  int iterations = 1;  // Of a thread in the epilogue, whose loads are in flight together.
 
   [[nodiscard]] constexpr int stages() const { return columns > 128 ? 3 : 6; }
   [[nodiscard]] constexpr int shared_bytes() const {

@@ -6,11 +6,12 @@
 namespace ingot::cuda {
 
 constexpr int scan_threads = 256;
-constexpr int scan_blocks = 6;  // That share a multiprocessor, where its shared memory allows.
-constexpr int scan_pieces = 8;  // Of 16 bytes, for each thread.
-constexpr int mask_words = 2;   // Of 32 elements, for each thread.
+constexpr int scan_blocks = 6;   // That share a multiprocessor, where its shared memory allows.
+constexpr int scan_vectors = 8;  // Of 16 bytes, for each thread.
+constexpr int mask_words = 2;    // Of 32 elements, for each thread.
 
-// A node of the tree of tiles' totals. Each word holds half of the total and a mark, so that no fence is needed.
+// A node of the tree of tiles' totals. Each word holds half of the total and a mark, so that no fence is
+// needed.
 struct alignas(16) TreeNode {
   u64 words[2];
 };

@@ -6,7 +6,8 @@
 
 namespace ingot::cuda {
 
-// The fold of the runs above this thread's. `carried` goes from the fold of earlier steps to include this one.
+// The fold of the runs above this thread's. `carried` goes from the fold of earlier steps to include this
+// one.
 template <class Reducer, class Total>
 INGOT_INLINE Total prefix_of_run(Total total, Total& carried, u32 across) {
   __shared__ Total totals[ColumnScan::threads];

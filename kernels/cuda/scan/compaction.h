@@ -1,5 +1,5 @@
-// The positions of a mask's true elements, in one pass. A thread packs 32 elements into a word and counts them;
-// the warp then takes each word in turn, a lane for each bit, so that its writes are neighbours.
+// The positions of a mask's true elements, in one pass. A thread packs 32 elements into a word and counts
+// them; the warp then takes each word in turn, a lane for each bit, so that its writes are neighbours.
 #pragma once
 
 #include "kernels/cuda/scan/tree.h"
@@ -12,9 +12,9 @@ INGOT_INLINE u32 word_of_mask(const bool* mask, i64 first, i64 length) {
 #pragma unroll
   for (int half = 0; half < 2 * lanes; half += lanes) {
     const Part live{Part::between(0, min<i64>(max<i64>(length - first - half, 0), lanes))};
-    const auto piece = load<lanes, unaligned>(mask + first + half, live);
+    const auto vector = load<lanes, unaligned>(mask + first + half, live);
 #pragma unroll
-    for (int lane = 0; lane < lanes; ++lane) word |= u32{piece[lane]} << (half + lane);
+    for (int lane = 0; lane < lanes; ++lane) word |= u32{vector[lane]} << (half + lane);
   }
   return word;
 }

@@ -1,9 +1,9 @@
 // Gives each tile of a single-pass scan the fold of the tiles before it, always grouped in the same way.
 //
-// Tiles publish their totals as the leaves of a tree in which a node has 32 children, and the last tile under a
-// node publishes that node's. A tile then reads the earlier siblings of its ancestors, a warp for each level. So
-// no tile waits for another's prefix, and rounding does not depend on timing. Blocks start in the order of their
-// numbers, so those that one waits for are running.
+// Tiles publish their totals as the leaves of a tree in which a node has 32 children, and the last tile under
+// a node publishes that node's. A tile then reads the earlier siblings of its ancestors, a warp for each
+// level. So no tile waits for another's prefix, and rounding does not depend on timing. Blocks start in the
+// order of their numbers, so those that one waits for are running.
 #pragma once
 
 #include "kernels/cuda/scan/arguments.h"
@@ -16,8 +16,9 @@ class TileTree {
  public:
   INGOT_INLINE TileTree(TreeNode* nodes, T identity) : nodes_(nodes), identity_(identity) {}
 
-  // Publishes `total`, and returns the fold of the tiles from `first` up to this one. A row may start within a
-  // tile, whose total then covers only that row; the row that goes on in the next tile starts in `next_first`.
+  // Publishes `total`, and returns the fold of the tiles from `first` up to this one. A row may start within
+  // a tile, whose total then covers only that row; the row that goes on in the next tile starts in
+  // `next_first`.
   INGOT_INLINE T prefix(T total, u32 first, u32 next_first) const {
     static_assert(tree_levels <= scan_threads / warp_size);
     __shared__ T of_levels[tree_levels];

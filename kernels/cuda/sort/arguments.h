@@ -44,7 +44,8 @@ struct RadixSort {
   i64 digit;
 };
 
-// The first `keep` of each row's stable order, but left in the order of the input; or the one of a given rank.
+// The first `keep` of each row's stable order, but left in the order of the input; or the one of a given
+// rank.
 struct Select {
   const void* keys;   // [rows, length]
   const u32* groups;  // [rows, keep], ascending. If set, only the keys in these groups compete.

@@ -56,7 +56,8 @@ INGOT_INLINE void compare_across(Item (&items)[network_items], int lane_mask) {
   for (int i = 0; i < network_items; ++i)
     others[i] = items[is_reversed ? network_items - 1 - i : i].of_partner(lane_mask);
 #pragma unroll
-  for (int i = 0; i < network_items; ++i) items[i] = (others[i] < items[i]) == is_lower ? others[i] : items[i];
+  for (int i = 0; i < network_items; ++i)
+    items[i] = (others[i] < items[i]) == is_lower ? others[i] : items[i];
 }
 
 template <class Item>
@@ -96,7 +97,8 @@ INGOT_INLINE void sort_by_network(const Sort& sort) {
 
   for (u32 to = threadIdx.x; to < rows * sort.keep; to += network_threads) {
     const u32 row = to / sort.keep;
-    const u32 rank = sort.ranks == nullptr ? to % sort.keep : min<u64>(sort.ranks[first_row + row], sort.length - 1);
+    const u32 rank =
+        sort.ranks == nullptr ? to % sort.keep : min<u64>(sort.ranks[first_row + row], sort.length - 1);
     const u32 place = places[row * sort.width * network_items + rank];
     static_cast<Bits*>(sort.values)[first_row * sort.keep + to] = keys[row * sort.length + place];
     if constexpr (has_positions) {

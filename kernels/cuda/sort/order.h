@@ -7,8 +7,8 @@
 
 namespace ingot::cuda {
 
-// Kernels move an element's own bits and derive its key when they need it, since elements that differ may have
-// equal keys: NaN of any sign and payload is the largest value, and the two zeros are equal.
+// Kernels move an element's own bits and derive its key when they need it, since elements that differ may
+// have equal keys: NaN of any sign and payload is the largest value, and the two zeros are equal.
 template <class T, bool descending>
 struct Order {
   using Element = T;
@@ -58,7 +58,8 @@ struct Order {
  private:
   static constexpr Key sign = Key{1} << (8 * sizeof(T) - 1);
   static constexpr Key last = sign | (sign - 1);
-  static constexpr int fraction_bits = is_same<T, f64> ? 52 : (is_same<T, f32> ? 23 : (is_same<T, f16> ? 10 : 7));
+  static constexpr int fraction_bits =
+      is_same<T, f64> ? 52 : (is_same<T, f32> ? 23 : (is_same<T, f16> ? 10 : 7));
   static constexpr Key infinity = (sign - 1) >> fraction_bits << fraction_bits;
 };
 
@@ -76,7 +77,9 @@ struct alignas(16) LaneCounts {
   static constexpr int size = radix / warp_size;
   u32 at[size];
 
-  INGOT_INLINE static LaneCounts& of(u32* table) { return reinterpret_cast<LaneCounts*>(table)[lane_index()]; }
+  INGOT_INLINE static LaneCounts& of(u32* table) {
+    return reinterpret_cast<LaneCounts*>(table)[lane_index()];
+  }
 
   // Turns each count into the sum of all that precede it in the table.
   INGOT_INLINE LaneCounts starts() const {

@@ -23,7 +23,8 @@ INGOT_INLINE void count_digits(const RadixSort& problem) {
   const Key first_key = Order::key_of(keys[0]);
   Key differences = 0;
   constexpr u32 stretch = most_sort_threads * batch;
-  for (u32 first = blockIdx.x % sort.width * stretch + threadIdx.x; first < sort.length; first += sort.width * stretch) {
+  for (u32 first = blockIdx.x % sort.width * stretch + threadIdx.x; first < sort.length;
+       first += sort.width * stretch) {
     Key bits[batch];
     // Padding swells only the last count, on which no place depends.
     load_strided<most_sort_threads>(bits, keys, first, sort.length, Order::padding());

@@ -1,6 +1,6 @@
-// Radix select: finds the key of a given rank one digit at a time, most significant first, by counting the keys
-// that share the digits found so far. Each warp counts a stretch of the row in a table of its own, so it ends up
-// knowing how many of its keys are chosen, and writes them in their order without further talk.
+// Radix select: finds the key of a given rank one digit at a time, most significant first, by counting the
+// keys that share the digits found so far. Each warp counts a stretch of the row in a table of its own, so it
+// ends up knowing how many of its keys are chosen, and writes them in their order without further talk.
 //
 // The first k of a long row lie in the k groups of neighbours whose best keys go first. Finding those keys is
 // one plain reduction, after which two selections from about sqrt(k * length) keys remain, whatever the data.
@@ -20,32 +20,34 @@ template <class Order>
 INGOT_INLINE void find_group_bests(const GroupBests& problem) {
   using T = typename Order::Element;
   constexpr int lanes = 16 / sizeof(T);
-  constexpr int pieces = GroupBests::bytes_per_thread / 16;
+  constexpr int vectors = GroupBests::bytes_per_thread / 16;
   begin_kernel();
   const i64 row = blockIdx.x / problem.splits;
   const T* keys = static_cast<const T*>(problem.keys) + row * problem.length;
   const u32 thread = blockIdx.x % problem.splits * GroupBests::threads + threadIdx.x;
   const u32 member = thread & (problem.width - 1);
   const u32 step = problem.width * lanes;
-  const i64 first = i64{(thread - member) * pieces + member} * lanes - misalignment(keys);
+  const i64 first = i64{(thread - member) * vectors + member} * lanes - misalignment(keys);
 
   Value<T> best = Order::padding_value();
-  if (first >= 0 && first + (pieces - 1) * step + lanes <= problem.length) {
-    Pack<T, lanes> packs[pieces];
+  if (first >= 0 && first + (vectors - 1) * step + lanes <= problem.length) {
+    Pack<T, lanes> packs[vectors];
 #pragma unroll
-    for (int i = 0; i < pieces; ++i) packs[i] = load<lanes, aligned>(keys + first + i * step, Whole{true});
+    for (int i = 0; i < vectors; ++i) packs[i] = load<lanes, aligned>(keys + first + i * step, Whole{true});
 #pragma unroll
-    for (int i = 0; i < pieces * lanes; ++i) best = Order::first_of(best, packs[i / lanes][i % lanes]);
+    for (int i = 0; i < vectors * lanes; ++i) best = Order::first_of(best, packs[i / lanes][i % lanes]);
   } else {
 #pragma unroll 8
-    for (int i = 0; i < pieces * lanes; ++i) {
+    for (int i = 0; i < vectors * lanes; ++i) {
       const u64 position = first + i / lanes * step + i % lanes;
       best = Order::first_of(best, position < problem.length ? read(keys + position) : best);
     }
   }
-  for (u32 distance = 1; distance < problem.width; distance *= 2) best = Order::first_of(best, exchange(best, distance));
+  for (u32 distance = 1; distance < problem.width; distance *= 2)
+    best = Order::first_of(best, exchange(best, distance));
   const u32 group = thread >> (__ffs(problem.width) - 1);
-  if (member == 0 && group < problem.groups) write(static_cast<T*>(problem.bests) + row * problem.groups + group, best);
+  if (member == 0 && group < problem.groups)
+    write(static_cast<T*>(problem.bests) + row * problem.groups + group, best);
 }
 
 template <class Order>
@@ -139,7 +141,8 @@ class Selector {
     }
     if (problem_.splits > 1) {
       await_splits();
-      if (threadIdx.x < radix) tables_.block[threadIdx.x] = static_cast<volatile u32*>(row_counts)[threadIdx.x];
+      if (threadIdx.x < radix)
+        tables_.block[threadIdx.x] = static_cast<volatile u32*>(row_counts)[threadIdx.x];
     }
     __syncthreads();
   }
@@ -179,7 +182,8 @@ class Selector {
 
   INGOT_INLINE static Counts sum_of_first(const volatile Counts* counts, u32 end) {
     Counts sum{};
-    for (u32 i = lane_index(); i < end; i += warp_size) sum.ahead += counts[i].ahead, sum.tied += counts[i].tied;
+    for (u32 i = lane_index(); i < end; i += warp_size)
+      sum.ahead += counts[i].ahead, sum.tied += counts[i].tied;
     return {sum_of_lanes(sum.ahead), sum_of_lanes(sum.tied)};
   }
 
@@ -190,7 +194,8 @@ class Selector {
     const Counts in_block = sum_of_first(of_warps, warp_index());
     if (problem_.splits == 1) return in_block;
     auto* of_blocks = reinterpret_cast<Counts*>(exchange_ + exchange_words(sizeof(Bits), 0));
-    if (threadIdx.x == blockDim.x - 1) of_blocks[split_] = {in_block.ahead + own_.ahead, in_block.tied + own_.tied};
+    if (threadIdx.x == blockDim.x - 1)
+      of_blocks[split_] = {in_block.ahead + own_.ahead, in_block.tied + own_.tied};
     await_splits();
     const Counts before = sum_of_first(of_blocks, split_);
     return {before.ahead + in_block.ahead, before.tied + in_block.tied};

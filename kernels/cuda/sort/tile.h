@@ -1,7 +1,7 @@
 // A block's stable sort of a tile of keys by one digit, and the radix sort of rows that fit in a tile.
 //
-// Each warp takes a stretch of the tile, 32 keys at a time. Ballots tell a lane which others hold its digit, and
-// the warp's table how many came before. Sums over the warps and digits then give each key its place.
+// Each warp takes a stretch of the tile, 32 keys at a time. Ballots tell a lane which others hold its digit,
+// and the warp's table how many came before. Sums over the warps and digits then give each key its place.
 #pragma once
 
 #include "kernels/cuda/sort/order.h"
@@ -23,8 +23,9 @@ class Tile {
   using Bits = typename Order::Bits;
 
   INGOT_INLINE Tile(u32 items, u32 count)
-      : items_(items), first_slot_(warp_index() * warp_size * items + lane_index()),
- end_(min(count, first_slot_ + items * warp_size)) {}
+      : items_(items),
+        first_slot_(warp_index() * warp_size * items + lane_index()),
+        end_(min(count, first_slot_ + items * warp_size)) {}
 
   // Shared memory for a tile in its new order.
   INGOT_INLINE Bits* staged_keys() const { return reinterpret_cast<Bits*>(tables.end()); }
@@ -140,7 +141,8 @@ INGOT_INLINE u32 varying_digits(typename Order::Key differences) {
   __shared__ u32 of_warps[most_sort_threads / warp_size];
   u32 digits = 0;
 #pragma unroll
-  for (int digit = 0; digit < Order::digits; ++digit) digits |= u32{Order::digit_of(differences, digit) != 0} << digit;
+  for (int digit = 0; digit < Order::digits; ++digit)
+    digits |= u32{Order::digit_of(differences, digit) != 0} << digit;
   digits = __reduce_or_sync(~0U, digits);
   if (lane_index() == 0) of_warps[warp_index()] = digits;
   __syncthreads();

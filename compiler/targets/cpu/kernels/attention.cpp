@@ -14,12 +14,13 @@ using enum ScoreSpace::Axis;
 
 bool is_same_for_all_keys(const Operand& mask, DType /*type*/) { return mask.strides[3].is(0); }
 
-// The library finds the visible keys exactly in a mask that is stored, so one that takes no more memory than the model's
-// own tensors is.
+// The library finds the visible keys exactly in a mask that is stored, so one that takes no more memory than
+// the model's own tensors is.
 void store_small_mask(AttentionProblem& problem) {
   const ScoreSpace space(problem.query.builder(), problem.score_shape());
   Expr& shows = problem.formulas.shows;
-  if (problem.mask || shows.is_true() || (space.varies_with_both(shows) && !space.reads_matrix(shows))) return;
+  if (problem.mask || shows.is_true() || (space.varies_with_both(shows) && !space.reads_matrix(shows)))
+    return;
   problem.mask = broadcast_to(space.stored(shows), space.shape());
   shows = boolean(true);
 }
@@ -27,7 +28,8 @@ void store_small_mask(AttentionProblem& problem) {
 // Prints the functions of a cpu::ScoreFormulas.
 class FormulaPrinter {
  public:
-  explicit FormulaPrinter(CallSource& source) : routine_(source.routine()), out_(source.printer().out()), formulas_(source.call()) {}
+  explicit FormulaPrinter(CallSource& source)
+      : routine_(source.routine()), out_(source.printer().out()), formulas_(source.call()) {}
 
   std::string print() {
     if (!formulas_.changes_score() && formulas_.shows.is_true()) return "{}";
@@ -49,7 +51,8 @@ class FormulaPrinter {
   std::string print_coverage() {
     Printer printer(out_);
     open_function(printer, "coverage", "i64 query, i64 key");
-    out_.line("return Coverage{{{}}};", listed(printer.scalars(Exprs{formulas_.may_show, formulas_.shows_all})));
+    out_.line("return Coverage{{{}}};",
+              listed(printer.scalars(Exprs{formulas_.may_show, formulas_.shows_all})));
     printer.close("};");
     return "coverage";
   }
@@ -73,8 +76,10 @@ class FormulaPrinter {
     const std::string_view inner = lanes == query ? "query" : "key";
     const std::string_view outer = lanes == query ? "key" : "query";
     printer.open(format("for (i64 {0} = block.{0}_begin; {0} < block.{0}_end; ++{0})", outer));
-    out_.line("f32* const row = block.scores + ({0} - block.{0}_begin) * block.stride - block.{1}_begin;", outer, inner);
-    printer.open(format("for_each_vector<1, 1>(block.{0}_begin, block.{0}_end, [&](i64 {0}, auto span) INGOT_BODY", inner));
+    out_.line("f32* const row = block.scores + ({0} - block.{0}_begin) * block.stride - block.{1}_begin;",
+              outer, inner);
+    printer.open(format(
+        "for_each_vector<1, 1>(block.{0}_begin, block.{0}_end, [&](i64 {0}, auto span) INGOT_BODY", inner));
     printer.vectorise(formulas_.axes[lanes]);
     out_.line("const auto scaled = load(row + {}, span);", inner);
     printer.name_vector(scaled_product(), "scaled");
@@ -97,17 +102,22 @@ class FlashAttention final : public LibraryKernel {
     const Tensor result = attention.result();
     if (!computes_in_float32(result)) return not_float32;
     AttentionProblem problem = with_mask_as_formula(AttentionProblem::of(attention));
-    // Even if hidden keys are filled: the library then gives the mean of all values to a query that sees none.
+    // Even if hidden keys are filled: the library then gives the mean of all values to a query that sees
+    // none.
     extract_causality(problem);
     store_small_mask(problem);
     if (const auto declined = finish_formulas(problem)) return *declined;
-    for (Tensor* operand : {&problem.query, &problem.key, &problem.value}) *operand = cast(*operand, DType::f32);
-    if (problem.mask && problem.mask->dtype() != DType::boolean) problem.mask = cast(*problem.mask, DType::f32);
-    return Tensors{cast(call(attention.builder(), problem.composite(), result.shape(), DType::f32)[0], result.dtype())};
+    for (Tensor* operand : {&problem.query, &problem.key, &problem.value})
+      *operand = cast(*operand, DType::f32);
+    if (problem.mask && problem.mask->dtype() != DType::boolean)
+      problem.mask = cast(*problem.mask, DType::f32);
+    return Tensors{
+        cast(call(attention.builder(), problem.composite(), result.shape(), DType::f32)[0], result.dtype())};
   }
 
   Contract contract(const Node& node) const override {
-    return attention_contract(node, {.innermost_axis = 3}, {.innermost_axis = 3, .also_accepts = is_same_for_all_keys});
+    return attention_contract(node, {.innermost_axis = 3},
+                              {.innermost_axis = 3, .also_accepts = is_same_for_all_keys});
   }
 
   void emit(CallSource& source) const override {
@@ -125,7 +135,8 @@ class FlashAttention final : public LibraryKernel {
     fields.emplace_back("scale", source.scalar(cast(Attention::scale(call.composite), DType::f32)));
     fields.emplace_back("is_causal", source.scalar(boolean(rules.is_causal)));
     const std::string_view without_keys = rules.is_zero_without_keys ? "zeros" : "nan";
-    fields.emplace_back("without_keys", format("WithoutKeys::{}", std::isfinite(rules.hidden_score) ? "mean" : without_keys));
+    fields.emplace_back("without_keys",
+                        format("WithoutKeys::{}", std::isfinite(rules.hidden_score) ? "mean" : without_keys));
     fields.emplace_back("formulas", FormulaPrinter(source).print());
     source.invoke(library_header, "attention", fields);
   }

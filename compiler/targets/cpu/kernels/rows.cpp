@@ -16,20 +16,24 @@ Fields rows_of(CallSource& source) {
           {"length", source.scalar(sizes.back())}};
 }
 
-std::string_view element_of(const CallSource& source) { return source_name_of(source.type_of(source.operand(0))); }
+std::string_view element_of(const CallSource& source) {
+  return source_name_of(source.type_of(source.operand(0)));
+}
 
 class RowScan final : public LibraryKernel {
  public:
   RowScan() : LibraryKernel("row scan", Scan::kind) {}
 
   Lowered lower(const Application& application, const Selection& /*selection*/) const override {
-    if (application.operation<Scan>().axis() != application.result().rank() - 1) return Declined{"its axis is not the last"};
+    if (application.operation<Scan>().axis() != application.result().rank() - 1)
+      return Declined{"its axis is not the last"};
     return call_unchanged(application);
   }
 
   void emit(CallSource& source) const override {
     const std::string_view reducer = reducer_name(source.call().operation<Scan>().reducer());
-    source.invoke("kernels/cpu/scan.h", fmt::format("scan<{}, {}>", reducer, element_of(source)), rows_of(source));
+    source.invoke("kernels/cpu/scan.h", fmt::format("scan<{}, {}>", reducer, element_of(source)),
+                  rows_of(source));
   }
 };
 
@@ -42,9 +46,10 @@ class RowSort final : public LibraryKernel {
     const Tensor input = application.operand(Sort::input);
     const std::optional<Tensor> ranks = application.optional_operand(Sort::ranks);
     const Expr keep = ranks ? application.composite().scalars[0] : application.result().size(-1);
-    const auto order = std::make_shared<Sort>(application.operation<Sort>().is_descending(), Sort::Results::positions);
-    Tensor positions =
-        call(input.builder(), {order, {input.id()}}, with(input.shape(), input.rank() - 1, keep), DType::i64)[0];
+    const auto order =
+        std::make_shared<Sort>(application.operation<Sort>().is_descending(), Sort::Results::positions);
+    Tensor positions = call(input.builder(), {order, {input.id()}},
+                            with(input.shape(), input.rank() - 1, keep), DType::i64)[0];
     if (ranks) positions = take_along_last(positions, *ranks);
     return Tensors{take_along_last(input, positions), positions};
   }
@@ -52,7 +57,8 @@ class RowSort final : public LibraryKernel {
   void emit(CallSource& source) const override {
     Fields fields = rows_of(source);
     fields.emplace_back("keep", source.scalar(source.call().result().sizes.back()));
-    fields.emplace_back("is_descending", source.scalar(boolean(source.call().operation<Sort>().is_descending())));
+    fields.emplace_back("is_descending",
+                        source.scalar(boolean(source.call().operation<Sort>().is_descending())));
     source.invoke("kernels/cpu/sort.h", fmt::format("argsort<{}>", element_of(source)), fields);
   }
 };

@@ -100,12 +100,14 @@ class AttentionPrinter {
     const int64_t most_keys = keys_[2].range().high;
     const std::string tiled_bounds = "attention::tiled_threads";
     Fields places{{"form", form_text()}};
-    places.emplace_back("tiled", add_kernel("tiled", "TiledArguments", tiled_bounds,
-                                            "TiledFlashAttention<T, form, attention::portable_tiling(form), Formulas>::run"));
+    places.emplace_back(
+        "tiled", add_kernel("tiled", "TiledArguments", tiled_bounds,
+                            "TiledFlashAttention<T, form, attention::portable_tiling(form), Formulas>::run"));
     if (most_keys >= kernels::fewest_split_keys)
       places.emplace_back("merge", add_kernel("merge", "TiledArguments", "", "merge_splits<T, form>"));
     if (most_queries <= kernels::most_single_queries && kernels::single_group_threads(form_) <= 32)
-      places.emplace_back("single", add_kernel("single", "Problem", "", "SingleQueryAttention<T, form, Formulas>::run"));
+      places.emplace_back(
+          "single", add_kernel("single", "Problem", "", "SingleQueryAttention<T, form, Formulas>::run"));
     if (is_half(type_) && source_.machines().any_has(feature::warp_group_mma)) {
       source_.use(feature::warp_group_mma);
       if (most_queries >= kernels::fewest_hopper_queries && most_keys >= kernels::fewest_hopper_keys) {
@@ -123,12 +125,15 @@ class AttentionPrinter {
     const AttentionRules& rules = operation_.rules();
     const bool bounds_differ_by_head =
         contains(formulas.may_show, formulas.axes[head]) || contains(formulas.shows_all, formulas.axes[head]);
-    const auto masking = std::isfinite(rules.hidden_score) ? kernels::Masking::filling : kernels::Masking::hiding;
+    const auto masking =
+        std::isfinite(rules.hidden_score) ? kernels::Masking::filling : kernels::Masking::hiding;
     const double scale = Attention::scale(call_.composite).as_float().value_or(0);
     return {.element_bytes = byte_size(type_),
             .features = static_cast<int>(keys_[3].as_int().value_or(0)),
             .value_features = static_cast<int>(queries_[3].as_int().value_or(0)),
-            .packed_heads = bounds_differ_by_head ? 1 : static_cast<int>(std::max<int64_t>(heads_per_key().as_int().value_or(1), 1)),
+            .packed_heads = bounds_differ_by_head ? 1
+                                                  : static_cast<int>(std::max<int64_t>(
+                                                        heads_per_key().as_int().value_or(1), 1)),
             .masking = formulas.shows.is_true() ? kernels::Masking::none : masking,
             .is_causal = rules.is_causal,
             .has_bias = operation_.has_mask(),
@@ -151,17 +156,23 @@ class AttentionPrinter {
                        {"has_positive_scale", text(form_.has_positive_scale)}});
   }
 
-  std::string add_kernel(std::string_view file, std::string_view arguments, const std::string& bounds, std::string_view function) {
+  std::string add_kernel(std::string_view file, std::string_view arguments, const std::string& bounds,
+                         std::string_view function) {
     const std::string_view type = source_name_of(type_);
-    const std::string body = format("using T = {};\nconstexpr attention::Form form{};\n{}attention::{}(arguments);", type,
-                                    form_text(), formulas_.definition(type), function);
+    const std::string body =
+        format("using T = {};\nconstexpr attention::Form form{};\n{}attention::{}(arguments);", type,
+               form_text(), formulas_.definition(type), function);
     return source_.add_kernel(format("kernels/cuda/attention/{}.h", file),
-                              format("const __grid_constant__ attention::{} arguments", arguments), body, bounds);
+                              format("const __grid_constant__ attention::{} arguments", arguments), body,
+                              bounds);
   }
 
   std::string add_hopper_kernel(int warp_groups) {
-    return add_kernel("hopper", "HopperArguments", format("{}, 1", kernels::hopper_threads(kernels::hopper_tiling(form_, warp_groups))),
-                      format("HopperFlashAttention<T, form, attention::hopper_tiling(form, {}), Formulas>::run", warp_groups));
+    return add_kernel(
+        "hopper", "HopperArguments",
+        format("{}, 1", kernels::hopper_threads(kernels::hopper_tiling(form_, warp_groups))),
+        format("HopperFlashAttention<T, form, attention::hopper_tiling(form, {}), Formulas>::run",
+               warp_groups));
   }
 
   std::string problem_text() {
@@ -215,20 +226,24 @@ class FlashAttention final : public LibraryKernel {
     if (compute_type(result.dtype()) != DType::f32) return Declined{"it does not compute in float32"};
     for (const Expr width : {attention.operand(Attention::key).size(3), result.size(3)}) {
       const int64_t bytes = width.as_int().value_or(0) * byte_size(result.dtype());
-      if (bytes <= 0 || bytes > kernels::widest_row_bytes) return Declined{"its heads have no fixed width of up to 1024 bytes"};
+      if (bytes <= 0 || bytes > kernels::widest_row_bytes)
+        return Declined{"its heads have no fixed width of up to 1024 bytes"};
     }
     AttentionProblem problem = with_mask_as_formula(AttentionProblem::of(attention));
     // A query that sees no key would weigh the filled ones past the diagonal too.
     if (std::isinf(problem.rules.hidden_score)) extract_causality(problem);
     if (const auto declined = finish_formulas(problem)) return *declined;
     if (!fits_captures(problem)) return Declined{"its score's formula reads too many tensors"};
-    for (Tensor* operand : {&problem.query, &problem.key, &problem.value}) *operand = padded_to_vectors(*operand, 3);
-    const Tensor padded = call(attention.builder(), problem.composite(), problem.result_shape(), result.dtype())[0];
+    for (Tensor* operand : {&problem.query, &problem.key, &problem.value})
+      *operand = padded_to_vectors(*operand, 3);
+    const Tensor padded =
+        call(attention.builder(), problem.composite(), problem.result_shape(), result.dtype())[0];
     return Tensors{slice(padded, 3, 0, result.size(3))};
   }
 
   Contract contract(const Node& node) const override {
-    return attention_contract(node, {.innermost_axis = 3, .only_if = has_aligned_runs}, {.innermost_axis = 3});
+    return attention_contract(node, {.innermost_axis = 3, .only_if = has_aligned_runs},
+                              {.innermost_axis = 3});
   }
 
   void emit(RoutineSource& source) const override { AttentionPrinter(source).print(); }

@@ -1,14 +1,16 @@
 #include "compiler/targets/cuda/kernels/epilogue.h"
 
-#include "compiler/ops/composites/matmul.h"
 #include "compiler/ops/composites/grouped_matmul.h"
+#include "compiler/ops/composites/matmul.h"
 #include "compiler/schedule/estimate.h"
 
 namespace ingot::codegen::cuda {
 namespace {
 
 Kernel with_loads_replaced(Kernel kernel, BufferId source, const std::function<Expr(Expr)>& replace) {
-  const auto replaced = [&](Expr part) { return part.op() == Op::load && part.source() == source ? replace(part) : Expr(); };
+  const auto replaced = [&](Expr part) {
+    return part.op() == Op::load && part.source() == source ? replace(part) : Expr();
+  };
   for (Stage& stage : kernel.stages) {
     for (Statement& statement : stage.statements)
       transform_statement(statement, [&](Expr expr) { return rewrite(expr, replaced); });
@@ -19,7 +21,11 @@ Kernel with_loads_replaced(Kernel kernel, BufferId source, const std::function<E
 }  // namespace
 
 Epilogue::Epilogue(const RoutineSource& source, Expr rows, Expr columns)
-    : source_(source), call_(source.library_call()), type_(source.type_of(call_.result())), rows_(rows), columns_(columns) {}
+    : source_(source),
+      call_(source.library_call()),
+      type_(source.type_of(call_.result())),
+      rows_(rows),
+      columns_(columns) {}
 
 BufferId Epilogue::block() const { return call_.epilogue ? call_.result().buffer : local_buffer(0); }
 
@@ -35,7 +41,8 @@ int Epilogue::cost() const {
 }
 
 int Epilogue::parts() const {
-  const bool is_halved = call_.epilogue && columns_.is_constant() && !same(call_.epilogue->column.extent, columns_);
+  const bool is_halved =
+      call_.epilogue && columns_.is_constant() && !same(call_.epilogue->column.extent, columns_);
   return is_halved ? 2 : 1;
 }
 
@@ -48,7 +55,8 @@ Kernel Epilogue::with_parts_apart(Kernel kernel) const {
 
 Kernel Epilogue::as_scheduled() const {
   if (call_.epilogue) return *call_.epilogue;
-  Kernel kernel{.row = {axis(0, rows_), rows_}, .tile = {}, .column = {axis(2, columns_), columns_}, .stages = {}};
+  Kernel kernel{
+      .row = {axis(0, rows_), rows_}, .tile = {}, .column = {axis(2, columns_), columns_}, .stages = {}};
   kernel.stages.push_back({{},
                            {{.buffer = call_.result().buffer,
                              .offset = position_in(kernel),
@@ -65,20 +73,22 @@ Kernel Epilogue::of_sums() const {
   const auto added = bias();
   if (!added) return as_scheduled();
   return reading([&](const Kernel& /*kernel*/, Expr read) {
-    const Expr addend = load(added->buffer, source_.type_of(*added), Exprs{added->offset + read.subscripts()[0]});
+    const Expr addend =
+        load(added->buffer, source_.type_of(*added), Exprs{added->offset + read.subscripts()[0]});
     return cast(load(block(), DType::f32, read.subscripts()) + cast(addend, DType::f32), type_);
   });
 }
 
 // A product that is also stored as it is has one rounding for all its readers. With a bias, the statements
 // hold that rounding.
-void Epilogue::provide_sums(Sweeper& sweeper, const std::string& sum, const std::string& partner_sum) const {
+void Epilogue::provide_sums(StagePrinter& stage_printer, const std::string& sum,
+                            const std::string& partner_sum) const {
   const bool rounds = all_statements(as_scheduled()).size() > 1 && is_half(type_) && !bias();
   const auto as_read = [&](const std::string& text) {
     return rounds ? fmt::format("round_to<{}>({})", source_name_of(type_), text) : text;
   };
-  sweeper.provide(block(), as_read(sum), true);
-  if (parts() > 1) sweeper.provide(partner_block, as_read(partner_sum), true);
+  stage_printer.provide(block(), as_read(sum), true);
+  if (parts() > 1) stage_printer.provide(partner_block, as_read(partner_sum), true);
 }
 
 }  // namespace ingot::codegen::cuda

@@ -28,7 +28,8 @@ class Epilogue {
 
   // For a block of float32 sums without the bias, which `provide_sums` then names.
   Kernel of_sums() const;
-  void provide_sums(Sweeper& sweeper, const std::string& sum, const std::string& partner_sum = {}) const;
+  void provide_sums(StagePrinter& stage_printer, const std::string& sum,
+                    const std::string& partner_sum = {}) const;
 
  private:
   const RoutineSource& source_;
@@ -37,6 +38,8 @@ class Epilogue {
   Expr rows_, columns_;
 };
 
-inline Expr position_in(const Kernel& kernel) { return kernel.row.axis * kernel.column.extent + kernel.column.axis; }
+inline Expr position_in(const Kernel& kernel) {
+  return kernel.row.axis * kernel.column.extent + kernel.column.axis;
+}
 
 }  // namespace ingot::codegen::cuda

@@ -132,7 +132,7 @@ void GemmPrinter::print_variant(const Tiling& tiling, const Patches& left) {
                                           {"weights", device.address(weights.buffer, weights.offset)},
                                           {"rows", as_u32(device, rows_)},
                                           {"columns", as_u32(device, columns_)},
-{"groups", as_u32(device, left.groups)}});
+                                          {"groups", as_u32(device, left.groups)}});
   const std::string tile = designated({{"rows", std::to_string(tiling.rows)},
                                        {"columns", std::to_string(tiling.columns)},
                                        {"depth", std::to_string(tiling.depth)},
@@ -147,47 +147,47 @@ void GemmPrinter::print_variant(const Tiling& tiling, const Patches& left) {
                            {"shared_bytes", std::to_string(tiling.shared_bytes())}}));
 }
 
-// The walk over a tile's pieces, from trip `first` on.
-Walk GemmPrinter::walk_over_tile(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling, int trips,
-                                 Expr first) const {
-  Walk walk{.lanes = 8, .trips = trips};
-  const int per_row = tiling.columns / walk.lanes;
+// A thread's vectors of the block's tile, from iteration `first` on.
+ThreadTile GemmPrinter::thread_tile_in_block(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling,
+                                             int iterations, Expr first) const {
+  ThreadTile thread_tile{.lanes = 8, .iterations = iterations};
+  const int per_row = tiling.columns / thread_tile.lanes;
   const Expr thread = frame.define("thread", "threadIdx.x", Tiling::threads - 1);
-  const Expr local_row = thread / per_row + (first + walk.trip()) * (Tiling::threads / per_row);
+  const Expr local_row = thread / per_row + (first + thread_tile.iteration()) * (Tiling::threads / per_row);
   const Expr row = frame.define("row_tile", "product.row_tile()", INT32_MAX) * tiling.rows + local_row;
   const Expr start = frame.define("column_tile", "product.column_tile()", INT32_MAX) * tiling.columns +
-                     thread % per_row * walk.lanes;
-  walk.axes = {kernel.row.axis, kernel.column.axis};
-  walk.positions = {row, start + walk.lane()};
-  walk.is_live = local_row < tiling.rows && row < rows_ && start < columns_;
-  if (!sizes_.is_multiple(columns_, walk.lanes))
-    std::tie(walk.start, walk.extent) = std::pair(start, columns_);
-  return walk;
+                     thread % per_row * thread_tile.lanes;
+  thread_tile.axes = {kernel.row.axis, kernel.column.axis};
+  thread_tile.positions = {row, start + thread_tile.lane()};
+  thread_tile.is_live = local_row < tiling.rows && row < rows_ && start < columns_;
+  if (!sizes_.is_multiple(columns_, thread_tile.lanes))
+    std::tie(thread_tile.start, thread_tile.extent) = std::pair(start, columns_);
+  return thread_tile;
 }
 
 // Where registers allow, the epilogue's loads are in flight during the product.
 void GemmPrinter::multiply_and_finish(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling) {
-  constexpr int most_trips = 4;
-  const int trips = std::max(tiling.rows * tiling.columns / 8 / Tiling::threads, 1);
-  const bool is_early = trips < most_trips;
+  constexpr int most_iterations = 4;
+  const int iterations = std::max(tiling.rows * tiling.columns / 8 / Tiling::threads, 1);
+  const bool is_early = iterations < most_iterations;
   const std::vector<Statement> all = all_statements(kernel);
-  Sweeper& sweeper = frame.sweeper();
-  epilogue_.provide_sums(sweeper, "sums[trip][lane]");
+  StagePrinter& stage_printer = frame.stage_printer();
+  epilogue_.provide_sums(stage_printer, "sums[iteration][lane]");
   Printer& device = source_.device();
   if (is_early) {
-    const Walk walk = walk_over_tile(frame, kernel, tiling, trips, 0);
-    sweeper.preload(all, walk, [&](BufferId id) { return frame.is_weight(id); });
+    const ThreadTile thread_tile = thread_tile_in_block(frame, kernel, tiling, iterations, 0);
+    stage_printer.preload(all, thread_tile, [&](BufferId id) { return frame.is_weight(id); });
     frame.await_inputs();
-    sweeper.preload(all, walk, [&](BufferId id) { return id != epilogue_.block(); });
-    device.out().line("product.multiply();\nconst auto sums = product.sums<{}>(0);", trips);
-    return sweeper.sweep(all, walk);
+    stage_printer.preload(all, thread_tile, [&](BufferId id) { return id != epilogue_.block(); });
+    device.out().line("product.multiply();\nconst auto sums = product.sums<{}>(0);", iterations);
+    return stage_printer.print(all, thread_tile);
   }
   frame.await_inputs();
   device.out().line("product.multiply();\n#pragma unroll 1");
-  device.open(format("for (int round = 0; round < {}; round += {})", trips, most_trips));
-  device.out().line("const auto sums = product.sums<{}>(round);", most_trips);
-  sweeper.sweep(all,
-                walk_over_tile(frame, kernel, tiling, most_trips, frame.define("first", "round", trips)));
+  device.open(format("for (int round = 0; round < {}; round += {})", iterations, most_iterations));
+  device.out().line("const auto sums = product.sums<{}>(round);", most_iterations);
+  stage_printer.print(all, thread_tile_in_block(frame, kernel, tiling, most_iterations,
+                                                frame.define("first", "round", iterations)));
   device.close();
 }
 

@@ -34,8 +34,8 @@ class GemmPrinter {
   Expr blocks_of(const Tiling& tiling) const;
   std::optional<Addends> addends() const;
   void print_variant(const Tiling& tiling, const Patches& left);
-  Walk walk_over_tile(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling, int trips,
-                      Expr first) const;
+  ThreadTile thread_tile_in_block(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling,
+                                  int iterations, Expr first) const;
   void multiply_and_finish(KernelFrame& frame, const Kernel& kernel, const Tiling& tiling);
 
   RoutineSource& source_;

@@ -12,7 +12,8 @@ struct PatchAxis {
   Expr padding = 0;
 };
 
-// The rows of a library call's first operand: windows with `channels` in each of `groups`, or those of a matrix.
+// The rows of a library call's first operand: windows with `channels` in each of `groups`, or those of a
+// matrix.
 struct Patches {
   Expr channels;
   int64_t groups = 1;

@@ -29,13 +29,15 @@ class PersistentRecurrence final : public LibraryKernel {
   PersistentRecurrence() : LibraryKernel("persistent recurrence", RecurrentSteps::kind) {}
 
   Lowered lower(const Application& application, const Selection& /*selection*/) const override {
-    constexpr int64_t widest = 2048;  // Each block reads the whole state, which a GEMM for each step does not.
+    constexpr int64_t widest =
+        2048;  // Each block reads the whole state, which a GEMM for each step does not.
     const std::vector<Pass> passes = application.operation<RecurrentSteps>().passes(application);
     const Tensor outputs = application.result();
     const DType type = outputs.dtype();
     const Expr width = passes[0].weight.size(1);
     if (compute_type(type) != DType::f32) return Declined{"it does not compute in float32"};
-    if (!width.is_constant() || width.is(0) || width.range().high > widest) return Declined{"it has no fixed width of up to 2048"};
+    if (!width.is_constant() || width.is(0) || width.range().high > widest)
+      return Declined{"it has no fixed width of up to 2048"};
 
     prim::Composite node = application.composite();
     node.operands.clear();
@@ -53,7 +55,8 @@ class PersistentRecurrence final : public LibraryKernel {
   }
 
   Contract contract(const Node& node) const override {
-    return {.operands = std::vector<Demand>(whole_operands_of(node).size(), {.is_dense = true, .only_if = starts_aligned})};
+    return {.operands = std::vector<Demand>(whole_operands_of(node).size(),
+                                            {.is_dense = true, .only_if = starts_aligned})};
   }
 
   void emit(RoutineSource& source) const override {
@@ -63,9 +66,11 @@ class PersistentRecurrence final : public LibraryKernel {
     const DType type = source.type_of(call.result());
     const Expr width = source.operand(RecurrentSteps::inputs).sizes[2] / gate_count(steps.cell());
     const auto add_kernel = [&](int rows) {
-      return source.add_kernel("kernels/cuda/recurrent.h", "const __grid_constant__ Recurrent problem",
-          format("RecurrentLayer<{}, Cell({}), {}, {}, {}, {}>(problem).run();", source_name_of(type), static_cast<int>(steps.cell()),
-                 width.range().high, shape[2].range().high, rows, /*most_held=*/is_half(type) ? 4 : 8),
+      return source.add_kernel(
+          "kernels/cuda/recurrent.h", "const __grid_constant__ Recurrent problem",
+          format("RecurrentLayer<{}, Cell({}), {}, {}, {}, {}>(problem).run();", source_name_of(type),
+                 static_cast<int>(steps.cell()), width.range().high, shape[2].range().high, rows,
+                 /*most_held=*/is_half(type) ? 4 : 8),
           "recurrent_threads");
     };
     const std::string kernel = add_kernel(8);
@@ -84,7 +89,9 @@ class PersistentRecurrence final : public LibraryKernel {
     const bool has_memory = steps.cell() == Cell::lstm;
     std::vector<std::string> directions;
     for (size_t first = 0; first < call.operands.size(); first += steps.operands_per_pass()) {
-      const auto address = [&](RecurrentSteps::Operand which) { return source.address(source.operand(first + which)); };
+      const auto address = [&](RecurrentSteps::Operand which) {
+        return source.address(source.operand(first + which));
+      };
       directions.push_back(designated({{"inputs", address(RecurrentSteps::inputs)},
                                        {"weights", address(RecurrentSteps::weight)},
                                        {"bias", address(RecurrentSteps::bias)},

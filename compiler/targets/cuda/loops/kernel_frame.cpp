@@ -86,13 +86,13 @@ void rename_locals(Kernel& kernel) {
 KernelFrame::KernelFrame(const KernelJob& job, const std::string& bounds, std::vector<Parameter> more)
     : job_(job),
       sizes_(job.source.routine()),
-      sweeper_(sizes_, job.source.device()),
+      stage_printer_(sizes_, job.source.device()),
       opened_(job.source.open_kernel(bounds, parameters_with(std::move(more)))) {
   Printer& device = job.source.device();
   for (const auto& [id, name] : job.more_buffers) device.name_buffer(id, name);
   int number = 0;
   for (const Statement* check : statements_of(job.kernel, Kind::check))
-    sweeper_.name_check(*check, format("check{}", number++));
+    stage_printer_.name_check(*check, format("check{}", number++));
   device.out().line("let_next_kernel_start();");
 }
 
@@ -140,8 +140,9 @@ std::vector<std::string> KernelFrame::begin_totals(const Stage& stage, int lanes
     const std::string name = next_total(0);
     ++total_count_;
     const std::string identity = literal_text(identity_of(reducer, type));
-    job_.source.device().out().line("{} {}[] = {{{}}};", register_type(type), name, listed(std::vector(lanes, identity)));
-    sweeper_.provide(statement.buffer, name + (lanes > 1 ? "[lane]" : "[0]"), lanes > 1);
+    job_.source.device().out().line("{} {}[] = {{{}}};", register_type(type), name,
+                                    listed(std::vector(lanes, identity)));
+    stage_printer_.provide(statement.buffer, name + (lanes > 1 ? "[lane]" : "[0]"), lanes > 1);
     endings.push_back(format("team.reduce<{}>({}, {});", reducer_name(reducer), name, identity));
   }
   return endings;

@@ -1,7 +1,7 @@
 // What every generated kernel has, whatever its form: parameters, checks, and the wait for its inputs.
 #pragma once
 
-#include "compiler/targets/cuda/loops/sweeper.h"
+#include "compiler/targets/cuda/loops/stage_printer.h"
 #include "compiler/targets/cuda/routines.h"
 
 namespace ingot::codegen::cuda {
@@ -16,7 +16,7 @@ class KernelFrame {
  public:
   KernelFrame(const KernelJob& job, const std::string& bounds, std::vector<Parameter> more = {});
 
-  Sweeper& sweeper() { return sweeper_; }
+  StagePrinter& stage_printer() { return stage_printer_; }
   const std::string& place() const { return opened_.place; }
 
   // A nonnegative value that the thread computes once.
@@ -38,7 +38,7 @@ class KernelFrame {
 
   const KernelJob& job_;
   Sizes sizes_;
-  Sweeper sweeper_;
+  StagePrinter stage_printer_;
   RoutineSource::OpenKernel opened_;
   std::map<std::string, Expr> symbols_;
   bool has_waited_ = false;

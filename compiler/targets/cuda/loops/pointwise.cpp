@@ -33,9 +33,9 @@ class Transposer {
     locate_tile();
     stage_transposed_parts();
     frame_.await_inputs();
-    frame_.sweeper().sweep(staged_, staging_walk());
+    frame_.stage_printer().print(staged_, staging_thread_tile());
     device_.out().line("__syncthreads();");
-    frame_.sweeper().sweep({result_}, storing_walk());
+    frame_.stage_printer().print({result_}, storing_thread_tile());
     const Expr blocks = kernel_.row.extent * blocks_along(kernel_.tile) * blocks_along(kernel_.column);
     frame_.launch(format("{{{}, {}, {}}}", frame_.place(), threads, host_.scalar(blocks)));
   }
@@ -88,7 +88,7 @@ class Transposer {
       device_.name_buffer(tile, format("tile{}", staged_.size()));
       device_.out().line("__shared__ {} {}[{}];", source_name_of(part.dtype()), device_.pointer(tile),
                          start_of(columns_));
-      frame_.sweeper().share(tile);
+      frame_.stage_printer().share(tile);
       const Expr offset = start_of(kernel_.column.axis - first_staged_column()) + kernel_.tile.axis -
                           corners_.at(&kernel_.tile);
       staged_.push_back({.buffer = tile, .offset = offset, .value = part});
@@ -108,43 +108,45 @@ class Transposer {
     return is_aligned ? lanes : 1;
   }
 
-  // A walk over `lines` of `length` points, as far as `outer`. Also gives where in its line a thread starts.
-  std::pair<Walk, Expr> walk_over_lines(const Loop& outer, Expr first, int lines, int length,
-                                        int lanes) const {
+  // A thread tile over `lines` of `length` points, as far as `outer`. Also gives where in its line a thread
+  // starts.
+  std::pair<ThreadTile, Expr> thread_tile_over_lines(const Loop& outer, Expr first, int lines, int length,
+                                                     int lanes) const {
     const int per_line = length / lanes;
-    Walk walk{.lanes = lanes, .trips = lines * per_line / threads};
-    const Expr line = first + thread_ / per_line + walk.trip() * (threads / per_line);
-    walk.axes = {kernel_.row.axis, outer.axis};
-    walk.positions = {row_, line};
-    walk.is_live = line >= 0 && line < outer.extent;
-    return {walk, thread_ % per_line * lanes};
+    ThreadTile thread_tile{.lanes = lanes, .iterations = lines * per_line / threads};
+    const Expr line = first + thread_ / per_line + thread_tile.iteration() * (threads / per_line);
+    thread_tile.axes = {kernel_.row.axis, outer.axis};
+    thread_tile.positions = {row_, line};
+    thread_tile.is_live = line >= 0 && line < outer.extent;
+    return {thread_tile, thread_ % per_line * lanes};
   }
 
-  Walk continued(Walk walk, const Loop& inner, Expr start) const {
-    walk.axes.push_back(inner.axis);
-    walk.positions.push_back(start + walk.lane());
-    walk.is_live = walk.is_live && start > -walk.lanes && start < inner.extent;
-    if (!sizes_.is_multiple(inner.extent, walk.lanes) || !sizes_.is_multiple(start, walk.lanes))
-      std::tie(walk.start, walk.extent) = std::pair(start, inner.extent);
-    return walk;
+  ThreadTile continued(ThreadTile thread_tile, const Loop& inner, Expr start) const {
+    thread_tile.axes.push_back(inner.axis);
+    thread_tile.positions.push_back(start + thread_tile.lane());
+    thread_tile.is_live = thread_tile.is_live && start > -thread_tile.lanes && start < inner.extent;
+    if (!sizes_.is_multiple(inner.extent, thread_tile.lanes) || !sizes_.is_multiple(start, thread_tile.lanes))
+      std::tie(thread_tile.start, thread_tile.extent) = std::pair(start, inner.extent);
+    return thread_tile;
   }
 
-  Walk staging_walk() const {
-    const auto [walk, within] =
-        walk_over_lines(kernel_.column, first_staged_column(), columns_, side, lanes_for_staging());
-    return continued(walk, kernel_.tile, corners_.at(&kernel_.tile) + within);
+  ThreadTile staging_thread_tile() const {
+    const auto [thread_tile, within] =
+        thread_tile_over_lines(kernel_.column, first_staged_column(), columns_, side, lanes_for_staging());
+    return continued(thread_tile, kernel_.tile, corners_.at(&kernel_.tile) + within);
   }
 
-  Walk storing_walk() const {
-    auto [walk, within] = walk_over_lines(kernel_.tile, corners_.at(&kernel_.tile), side, columns_, lanes_);
+  ThreadTile storing_thread_tile() const {
+    auto [thread_tile, within] =
+        thread_tile_over_lines(kernel_.tile, corners_.at(&kernel_.tile), side, columns_, lanes_);
     Expr start = corners_.at(&kernel_.column) + within;
     if (skew_ > 0) {
-      const Expr offset = walk.placed(row_start());
+      const Expr offset = thread_tile.placed(row_start());
       start = start - offset % skew_;
-      walk.aligned_offset = offset + start;
-      walk.is_live = walk.is_live && within < step_along(kernel_.column);
+      thread_tile.aligned_offset = offset + start;
+      thread_tile.is_live = thread_tile.is_live && within < step_along(kernel_.column);
     }
-    return continued(walk, kernel_.column, start);
+    return continued(thread_tile, kernel_.column, start);
   }
 
   const Kernel& kernel_;
@@ -173,23 +175,23 @@ void print_pointwise(const KernelJob& job) {
   const Sizes sizes(job.source.routine());
   const std::vector<Loop> loops{job.kernel.row, job.kernel.column};
   const int lanes = lanes_for(sizes, statements, innermost_of(loops));
-  const Steps steps(sizes, loops, lanes, statements, Ends::masked);
-  // A second trip keeps more bytes in flight, once there are threads enough to fill the GPU.
+  const VectorLoops steps(sizes, loops, lanes, statements, Ends::masked);
+  // A second iteration keeps more bytes in flight, once there are threads enough to fill the GPU.
   constexpr int64_t many_steps = 1 << 17;
   constexpr size_t few_loads = 4;
   const bool doubles =
       lanes > 1 && steps.count().range().high >= many_steps && loads_of(statements).size() <= few_loads;
 
   KernelFrame frame(job, std::to_string(threads));
-  Walk walk{.trips = doubles ? 2 : 1};
-  const Expr first =
-      frame.define("first", format("blockIdx.x * {}L + threadIdx.x", threads * walk.trips), int64_t{1} << 40);
-  walk = steps.extend(walk, first + walk.trip() * threads);
-  frame.sweeper().preload(statements, walk, [&](BufferId id) { return frame.is_weight(id); });
+  ThreadTile thread_tile{.iterations = doubles ? 2 : 1};
+  const Expr first = frame.define(
+      "first", format("blockIdx.x * {}L + threadIdx.x", threads * thread_tile.iterations), int64_t{1} << 40);
+  thread_tile = steps.extend(thread_tile, first + thread_tile.iteration() * threads);
+  frame.stage_printer().preload(statements, thread_tile, [&](BufferId id) { return frame.is_weight(id); });
   frame.await_inputs();
-  frame.sweeper().sweep(statements, walk);
+  frame.stage_printer().print(statements, thread_tile);
   frame.launch(format("{{{}, {}, {}}}", frame.place(), threads,
-                      job.source.host().scalar(ceil_div(steps.count(), threads * walk.trips))));
+                      job.source.host().scalar(ceil_div(steps.count(), threads * thread_tile.iterations))));
 }
 
 }  // namespace ingot::codegen::cuda

@@ -17,13 +17,13 @@ using Kind = Statement::Kind;
 using ingot::cuda::across_threads;
 using ingot::cuda::widest_team;
 
-constexpr int usual_trips = 4;
+constexpr int usual_iterations = 4;
 constexpr int64_t threads_of_a_gpu = 1 << 17;
 constexpr int64_t longest_for_eight = 64;  // Steps that a team across of that many keeps in registers.
 
 struct Layout {
   int width = 0;  // Of a team, or 0 if the host chooses it for each call.
-  // One round of trips covers each stage, so stages share their loads in registers.
+  // One round of iterations covers each stage, so stages share their loads in registers.
   bool is_resident = false;
 };
 
@@ -94,15 +94,16 @@ class Plan {
         items_(sizes_, {kernel_.row, kernel_.column}, lanes_, {}, Ends::as_they_lie) {
     for (const Stage& stage : kernel_.stages) {
       const std::vector<Statement> alike = statements_like(&stage);
-      const int lanes = is_across_ || !takes_vectors ? 1 : lanes_for(sizes_, alike, innermost_of(stage.loops));
+      const int lanes =
+          is_across_ || !takes_vectors ? 1 : lanes_for(sizes_, alike, innermost_of(stage.loops));
       steps_.emplace_back(sizes_, stage.loops, lanes, alike, Ends::apart);
       if (!stage.loops.empty()) longest_ = max(longest_, steps_.back().count());
     }
   }
 
   bool is_across() const { return is_across_; }
-  const Steps& items() const { return items_; }
-  const Steps& steps(size_t stage) const { return steps_[stage]; }
+  const VectorLoops& items() const { return items_; }
+  const VectorLoops& steps(size_t stage) const { return steps_[stage]; }
 
   // A cuda::Reading.
   std::string_view reading() const {
@@ -130,12 +131,12 @@ class Plan {
       if (most <= longest_for_one) return Layout{1, false};
       return most <= longest_for_eight ? std::optional(Layout{8, true}) : std::nullopt;
     }
-    if (most > int64_t{widest_team} * usual_trips || (!longest_.is_constant() && most > 32))
+    if (most > int64_t{widest_team} * usual_iterations || (!longest_.is_constant() && most > 32))
       return std::nullopt;
     const bool is_small = items_.count().range().high <= threads_of_a_gpu / most;
     if (!is_small && has_short_rows()) return Layout{1, true};
     const int64_t wanted =
-        std::max(is_small ? most : divide_up(most, usual_trips), std::min<int64_t>(most, 16));
+        std::max(is_small ? most : divide_up(most, usual_iterations), std::min<int64_t>(most, 16));
     return Layout{std::min(static_cast<int>(std::bit_ceil(static_cast<uint64_t>(wanted))), widest_team),
                   true};
   }
@@ -143,7 +144,7 @@ class Plan {
   // Whether rows that turn out to be short deserve a kernel that keeps them in registers.
   bool gains_from_residence() const {
     if (is_across_ || longest_.has_axis() || longest_.has_load() ||
-        longest_.range().low > int64_t{widest_team} * usual_trips)
+        longest_.range().low > int64_t{widest_team} * usual_iterations)
       return false;
     std::set<Expr, ExprOrder> seen;
     return std::ranges::any_of(kernel_.stages, [&](const Stage& stage) {
@@ -153,8 +154,8 @@ class Plan {
     });
   }
 
-  int trips(size_t stage, const Layout& layout) const {
-    if (layout.width == 0) return usual_trips;
+  int iterations(size_t stage, const Layout& layout) const {
+    if (layout.width == 0) return usual_iterations;
     const int64_t needed = std::max<int64_t>(divide_up(steps_[stage].count().range().high, layout.width), 1);
     constexpr int64_t most_streamed = 9;
     if (layout.is_resident || needed <= most_streamed) return static_cast<int>(needed);
@@ -186,7 +187,7 @@ class Plan {
     return needed == 0 ? most : std::min(most, needed);
   }
 
-  // Stages with equal loops take equal walks. Null stands for all stages.
+  // Stages with equal loops take equal thread tiles. Null stands for all stages.
   std::vector<Statement> statements_like(const Stage* model) const {
     std::vector<Statement> all;
     for (const Stage& stage : kernel_.stages) {
@@ -201,8 +202,8 @@ class Plan {
   Sizes sizes_;
   bool is_across_;
   int lanes_;
-  Steps items_;
-  std::vector<Steps> steps_;
+  VectorLoops items_;
+  std::vector<VectorLoops> steps_;
   Expr longest_ = 1;
 };
 
@@ -216,7 +217,7 @@ class TeamPrinter {
         device_(job.source.device()),
         out_(device_.out()),
         frame_(job, std::to_string(threads()), team_parameters()),
-        sweeper_(frame_.sweeper()) {}
+        stage_printer_(frame_.stage_printer()) {}
 
   void print() {
     plan_on_host();
@@ -271,23 +272,23 @@ class TeamPrinter {
   }
 
   // The stage's steps, whose extents may be loaded only for an item that exists.
-  Walk item_walk(size_t stage) {
-    Walk walk = item_;
+  ThreadTile item_thread_tile(size_t stage) {
+    ThreadTile thread_tile = item_;
     for (const Loop& loop : stages_[stage].loops) {
       for (const Expr read : collect(loop.extent, Op::load)) {
         const Expr value = mask_loads(item_.placed(read), item_.is_live);
         device_.scalar(value);
-        walk.axes.push_back(read);
-        walk.positions.push_back(value);
+        thread_tile.axes.push_back(read);
+        thread_tile.positions.push_back(value);
       }
     }
-    return walk;
+    return thread_tile;
   }
 
-  Walk walk_of(size_t stage, Expr first) {
-    Walk walk = item_walk(stage);
-    walk.trips = plan_.trips(stage, layout_);
-    return plan_.steps(stage).extend(walk, first + walk.trip() * size_);
+  ThreadTile thread_tile_of(size_t stage, Expr first) {
+    ThreadTile thread_tile = item_thread_tile(stage);
+    thread_tile.iterations = plan_.iterations(stage, layout_);
+    return plan_.steps(stage).extend(thread_tile, first + thread_tile.iteration() * size_);
   }
 
   // Starts the loads of the first stages at once, as far as registers allow.
@@ -299,8 +300,8 @@ class TeamPrinter {
       if (std::ranges::any_of(stages_[stage].loops, [](const Loop& loop) { return loop.extent.has_load(); }))
         return;
       for (const Expr read : loads_of(stages_[stage].statements)) loads.insert(read);
-      if (loads.size() * plan_.trips(stage, layout_) > most_packs) return;
-      sweeper_.preload(stages_[stage].statements, walk_of(stage, member_), is_ready);
+      if (loads.size() * plan_.iterations(stage, layout_) > most_packs) return;
+      stage_printer_.preload(stages_[stage].statements, thread_tile_of(stage, member_), is_ready);
     }
   }
 
@@ -315,7 +316,9 @@ class TeamPrinter {
     }
   }
 
-  std::vector<std::string> begin_totals(const Stage& stage) { return frame_.begin_totals(stage, item_.lanes); }
+  std::vector<std::string> begin_totals(const Stage& stage) {
+    return frame_.begin_totals(stage, item_.lanes);
+  }
 
   void print_stage(size_t number) {
     const Stage& stage = stages_[number];
@@ -327,15 +330,18 @@ class TeamPrinter {
     const std::vector<std::string> endings = begin_totals(stage);
     if (stage.loops.empty()) {
       device_.open("if (team.member() == 0)");
-      Sweeper(sweeper_).sweep(stage.statements, item_);  // A copy, since its loads are gone after the block.
+      StagePrinter(stage_printer_)
+          .print(stage.statements, item_);  // A copy, since its loads are gone after the block.
       device_.close();
     } else {
-      const auto sweep = [&](const Walk& walk) { Sweeper(sweeper_).sweep(stage.statements, walk); };
-      print_ends(number, sweep);
+      const auto print_stage = [&](const ThreadTile& thread_tile) {
+        StagePrinter(stage_printer_).print(stage.statements, thread_tile);
+      };
+      print_ends(number, print_stage);
       if (layout_.is_resident) {
-        sweeper_.sweep(stage.statements, walk_of(number, member_), worth_keeping(number));
+        stage_printer_.print(stage.statements, thread_tile_of(number, member_), worth_keeping(number));
       } else {
-        print_rounds(number, sweep);
+        print_rounds(number, print_stage);
       }
     }
     for (const std::string& ending : endings) out_.add_line(ending);
@@ -349,7 +355,7 @@ class TeamPrinter {
         stages_.begin() + static_cast<ptrdiff_t>(number) + 1, stages_.end(),
         [&](const Stage& later) { return same(extents_of(later.loops), extents_of(stage.loops)); });
     if (next == stages_.end() || plan_.is_across() ||
-        plan_.trips(number, layout_) * plan_.steps(number).lanes() > most_registers)
+        plan_.iterations(number, layout_) * plan_.steps(number).lanes() > most_registers)
       return {};
     std::set<Expr, ExprOrder> needed;
     for (const Statement& statement : next->statements)
@@ -371,12 +377,12 @@ class TeamPrinter {
     return dearest;
   }
 
-  using Body = std::function<void(const Walk&)>;
+  using Body = std::function<void(const ThreadTile&)>;
 
   void print_ends(size_t stage, const Body& body) {
-    const Steps& steps = plan_.steps(stage);
+    const VectorLoops& steps = plan_.steps(stage);
     if (!steps.has_ends_apart()) return;
-    const Walk item = item_walk(stage);
+    const ThreadTile item = item_thread_tile(stage);
     const std::string count = device_.scalar(steps.end_points(item));
     const std::string first = device_.scalar(member_);
     const std::string stride = device_.scalar(size_);
@@ -387,14 +393,14 @@ class TeamPrinter {
   }
 
   void print_rounds(size_t stage, const Body& body) {
-    const Expr stride = size_ * plan_.trips(stage, layout_);
+    const Expr stride = size_ * plan_.iterations(stage, layout_);
     const std::string count =
-        device_.scalar(select(item_.is_live, item_walk(stage).placed(plan_.steps(stage).count()), 0));
+        device_.scalar(select(item_.is_live, item_thread_tile(stage).placed(plan_.steps(stage).count()), 0));
     const std::string header = format("for (i64 done = 0; done * {} + {} < {}; ++done)",
                                       device_.scalar(stride), device_.scalar(member_), count);
     out_.line("#pragma unroll 1");
     device_.open(header);
-    body(walk_of(stage, frame_.define("rounds", "done", INT32_MAX) * stride + member_));
+    body(thread_tile_of(stage, frame_.define("rounds", "done", INT32_MAX) * stride + member_));
     device_.close();
   }
 
@@ -409,14 +415,14 @@ class TeamPrinter {
     const Expr reference = symbol("reference", DType::f32);
     terms.value = exp(running.score - reference);
 
-    const auto advance = [&](const Walk& walk) {
-      Sweeper inner = sweeper_;
+    const auto advance = [&](const ThreadTile& thread_tile) {
+      StagePrinter inner = stage_printer_;
       out_.line("const f32 old_peak = {};", peak);
-      inner.sweep(stages_[number].statements, walk);
+      inner.print(stages_[number].statements, thread_tile);
       out_.line("const f32 reference = finite_or_zero({});", peak);
       out_.line("{} *= exp(old_peak - reference);", sum);
       device_.name(reference, "reference");
-      inner.sweep({terms}, walk);
+      inner.print({terms}, thread_tile);
     };
     print_rounds(number, advance);
     print_ends(number, advance);
@@ -427,7 +433,7 @@ class TeamPrinter {
     for (const Expr local : collect(running.shift, Op::load)) device_.name(local, peak);
     const std::string shift = device_.scalar(running.shift);
     // A row that is empty must sum to zero, whatever its shift.
-    const Expr has_terms = item_walk(number).placed(product(extents_of(stages_[number].loops))) > 0;
+    const Expr has_terms = item_thread_tile(number).placed(product(extents_of(stages_[number].loops))) > 0;
     out_.line("if ({}) {} *= exp(own_peak - {});", device_.scalar(has_terms), sum, shift);
     device_.close();
     out_.add_line(add_up);
@@ -440,8 +446,8 @@ class TeamPrinter {
   Printer& device_;
   SourceText& out_;
   KernelFrame frame_;
-  Sweeper& sweeper_;
-  Walk item_;
+  StagePrinter& stage_printer_;
+  ThreadTile item_;
   Expr member_, size_;
   std::set<BufferId> unsynchronised_;
   std::optional<size_t> absorbed_stage_;  // Done together with an earlier one.
@@ -452,7 +458,7 @@ void print_for_any_length(const KernelJob& job) {
   if (const auto layout = plan.fixed_layout()) return TeamPrinter(job, plan, *layout).print();
   if (!plan.gains_from_residence()) return TeamPrinter(job, plan, {}).print();
   Printer& host = job.source.host();
-  host.open(format("if ({})", host.scalar(plan.typical_length() <= widest_team * usual_trips)));
+  host.open(format("if ({})", host.scalar(plan.typical_length() <= widest_team * usual_iterations)));
   TeamPrinter(job, plan, {.is_resident = true}).print();
   host.close();
   host.open("else");

@@ -41,7 +41,8 @@ Patches patches_of(const RoutineSource& source, const Shape& window) {
   const auto& convolution = call.operation<Convolution>();
   const Window moves = convolution.window(call.composite);
   const Operand& input = source.operand(Convolution::input);
-  Patches patches{.channels = input.sizes[1] / convolution.groups(), .groups = convolution.groups(), .image_axis = 0};
+  Patches patches{
+      .channels = input.sizes[1] / convolution.groups(), .groups = convolution.groups(), .image_axis = 0};
   size_t axis = window.size();
   for (PatchAxis* each : {&patches.x, &patches.y, &patches.z}) {
     if (axis-- == 0) break;

@@ -25,10 +25,12 @@ struct TileAxis {
 
   double tiles_per_output() const {
     const int64_t output = fixed(axis.output);
-    return output > 0 ? static_cast<double>(fixed(tiles())) / static_cast<double>(output) : 1 / static_cast<double>(positions);
+    return output > 0 ? static_cast<double>(fixed(tiles())) / static_cast<double>(output)
+                      : 1 / static_cast<double>(positions);
   }
   std::string text() const {
-    return format("{{.positions = {}, .window = {}, .stride = {}}}", positions, window(), positions == 1 ? 1 : axis.stride);
+    return format("{{.positions = {}, .window = {}, .stride = {}}}", positions, window(),
+                  positions == 1 ? 1 : axis.stride);
   }
 };
 
@@ -40,13 +42,13 @@ struct Tiling {
 
   int64_t lanes() const { return groups * filters; }
   int64_t width() const { return groups * channels; }
-  int64_t trips() const { return y.positions * x.positions; }
-  int64_t multiply_adds() const { return trips() * lanes() * channels * y.window() * x.window(); }
+  int64_t iterations() const { return y.positions * x.positions; }
+  int64_t multiply_adds() const { return iterations() * lanes() * channels * y.window() * x.window(); }
 
   // Unrolled lines keep the weights that a later line needs again.
   int64_t registers() const {
     const int64_t kept_lines = unrolls_lines ? std::min(y.positions, y.window()) - 1 : 0;
-    return trips() * lanes() + x.reach(taps) * width() + kept_lines * taps * channels * lanes();
+    return iterations() * lanes() + x.reach(taps) * width() + kept_lines * taps * channels * lanes();
   }
 
   // For each output and step of the channels.
@@ -54,7 +56,8 @@ struct Tiling {
     constexpr int64_t for_a_load = 3;  // With its bounds, or its share of the cache's time.
     const int64_t pixels = y.reach(y.window()) * x.reach(taps) * ((x.window() + taps - 1) / taps);
     const int64_t weights = y.window() * x.window() * channels * (unrolls_lines ? 1 : y.positions);
-    const int64_t all = multiply_adds() + pixels * (for_a_load + width()) + weights * std::max(for_a_load, lanes());
+    const int64_t all =
+        multiply_adds() + pixels * (for_a_load + width()) + weights * std::max(for_a_load, lanes());
     return static_cast<double>(all) * y.tiles_per_output() * x.tiles_per_output();
   }
 
@@ -89,7 +92,7 @@ Tiling best_tiling(const Tiling& least, int64_t most) {
   Tiling best = least, tiling = least;
   most = std::min(most, most_sums / least.lanes());
   for (tiling.y.positions = 1; tiling.y.positions <= most; ++tiling.y.positions) {
-    for (tiling.x.positions = 1; tiling.trips() <= most; ++tiling.x.positions) {
+    for (tiling.x.positions = 1; tiling.iterations() <= most; ++tiling.x.positions) {
       for (const bool unrolls : {true, false}) {
         tiling.unrolls_lines = unrolls;
         if (unrolls && (tiling.taps < tiling.x.window() || tiling.multiply_adds() > most_unrolled)) continue;
@@ -103,8 +106,9 @@ Tiling best_tiling(const Tiling& least, int64_t most) {
 
 // A load takes up to a vector of channels, as many as divide their number.
 bool has_aligned_pixels(const Operand& view, DType type) {
-  const int64_t piece = std::gcd(fixed(view.sizes[1]), vector_elements(type));
-  return std::ranges::all_of(with(view.strides, 1, view.offset), [&](Expr step) { return (step % piece).is(0); });
+  const int64_t vector = std::gcd(fixed(view.sizes[1]), vector_elements(type));
+  return std::ranges::all_of(with(view.strides, 1, view.offset),
+                             [&](Expr step) { return (step % vector).is(0); });
 }
 
 // The weight is float32, with its filters last.
@@ -120,11 +124,13 @@ class DirectConvolution final : public LibraryKernel {
     Axes order = identity_order(problem.weight.rank());
     std::ranges::rotate(order, order.begin() + 1);
     problem.weight = stored_in_order(cast(problem.weight, DType::f32), order);
-    return call(convolution.builder(), problem.composite(), convolution.result().shape(), convolution.result().dtype());
+    return call(convolution.builder(), problem.composite(), convolution.result().shape(),
+                convolution.result().dtype());
   }
 
   Contract contract(const Node& node) const override {
-    return channels_last_contract(node, has_aligned_pixels, {.innermost_axis = 0, .is_dense = true, .only_if = starts_aligned});
+    return channels_last_contract(node, has_aligned_pixels,
+                                  {.innermost_axis = 0, .is_dense = true, .only_if = starts_aligned});
   }
 
   void emit(RoutineSource& source) const override {
@@ -132,7 +138,8 @@ class DirectConvolution final : public LibraryKernel {
     const Patches input = patches_of(source, {weight.begin() + 2, weight.end()});
     const Tiling large = best_tiling(least_tiling(input, fixed(weight[0]), 2), 32);
     const Tiling small = best_tiling(least_tiling(input, fixed(weight[0]), 4), 2);
-    print_by_size(source, threads_of(source, large), [&](bool is_large) { print(source, input, is_large ? large : small); });
+    print_by_size(source, threads_of(source, large),
+                  [&](bool is_large) { print(source, input, is_large ? large : small); });
   }
 
  private:
@@ -140,7 +147,8 @@ class DirectConvolution final : public LibraryKernel {
     constexpr int64_t narrowest = 8;  // Channels or filters that make a memory access worth while.
     const Shape& weight = problem.weight.shape();
     const int64_t filters = fixed(weight[0]), channels = fixed(weight[1]);
-    if (std::max(filters, problem.groups * channels) < narrowest) return Declined{"its pixels are too narrow"};
+    if (std::max(filters, problem.groups * channels) < narrowest)
+      return Declined{"its pixels are too narrow"};
     if (product(without(problem.result_shape(), 0)).range().high < fixed(product(without(weight, 0))))
       return Declined{"it has more terms in a sum than sums to share out"};
     if (problem.groups > 1 && channels <= costs.thin_channels) return std::nullopt;
@@ -156,28 +164,36 @@ class DirectConvolution final : public LibraryKernel {
   }
 
   static Expr threads_of(const RoutineSource& source, const Tiling& tiling) {
-    return planes_of(source) * tiling.y.tiles() * tiling.x.tiles() * (source.library_call().result().sizes[1] / tiling.lanes());
+    return planes_of(source) * tiling.y.tiles() * tiling.x.tiles() *
+           (source.library_call().result().sizes[1] / tiling.lanes());
   }
 
   static void print(RoutineSource& source, const Patches& input, const Tiling& tiling) {
     RegisterTilePrinter printer(source, "kernels/cuda/convolution/direct.h");
     Printer& device = source.device();
     const Operand& weight = source.operand(Convolution::weight);
-    printer.define_tile(format("DirectTile<{}, DirectTiling{}>", source_name_of(source.type_of(source.operand(Convolution::input))), tiling.text()),
-                        {{"input", input.text(source)},
-                         {"weights", device.address(weight.buffer, weight.offset)},
-                         {"planes", as_u32(device, planes_of(source))},
-                         {"filters", as_u32(device, weight.sizes[0])},
-                         {"groups", as_u32(device, input.groups)}});
-    Walk walk{.lanes = static_cast<int>(tiling.lanes()), .trips = static_cast<int>(tiling.trips())};
+    printer.define_tile(
+        format("DirectTile<{}, DirectTiling{}>",
+               source_name_of(source.type_of(source.operand(Convolution::input))), tiling.text()),
+        {{"input", input.text(source)},
+         {"weights", device.address(weight.buffer, weight.offset)},
+         {"planes", as_u32(device, planes_of(source))},
+         {"filters", as_u32(device, weight.sizes[0])},
+         {"groups", as_u32(device, input.groups)}});
+    ThreadTile thread_tile{.lanes = static_cast<int>(tiling.lanes()),
+                           .iterations = static_cast<int>(tiling.iterations())};
     const Expr plane = printer.define("plane", "tile.plane()");
-    const Expr y = printer.define("top", "tile.y()") + walk.trip() / tiling.x.positions * input.y.dilation;
-    const Expr x = printer.define("left", "tile.x()") + walk.trip() % tiling.x.positions * input.x.dilation;
-    const Expr filter_tile = printer.define("filter_tile", "tile.filter_tile()", fixed(weight.sizes[0]) / walk.lanes - 1);
-    walk.positions = {(plane * input.y.output + y) * input.x.output + x, filter_tile * walk.lanes + walk.lane()};
-    if (!tiling.y.divides()) walk.is_live = y < input.y.output;
-    if (!tiling.x.divides()) walk.is_live = walk.is_live && x < input.x.output;
-    printer.finish(walk, boolean(true), "sums[trip][lane]", threads_of(source, tiling));
+    const Expr y =
+        printer.define("top", "tile.y()") + thread_tile.iteration() / tiling.x.positions * input.y.dilation;
+    const Expr x =
+        printer.define("left", "tile.x()") + thread_tile.iteration() % tiling.x.positions * input.x.dilation;
+    const Expr filter_tile =
+        printer.define("filter_tile", "tile.filter_tile()", fixed(weight.sizes[0]) / thread_tile.lanes - 1);
+    thread_tile.positions = {(plane * input.y.output + y) * input.x.output + x,
+                             filter_tile * thread_tile.lanes + thread_tile.lane()};
+    if (!tiling.y.divides()) thread_tile.is_live = y < input.y.output;
+    if (!tiling.x.divides()) thread_tile.is_live = thread_tile.is_live && x < input.x.output;
+    printer.finish(thread_tile, boolean(true), "sums[iteration][lane]", threads_of(source, tiling));
   }
 };
 

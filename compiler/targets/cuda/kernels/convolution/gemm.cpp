@@ -30,11 +30,13 @@ class ImplicitGemmConvolution final : public LibraryKernel {
     if (!problem.weight.size(1).is_constant()) return Declined{"its number of channels is dynamic"};
     problem = with_aligned_groups(problem);
     problem.weight = stored_in_order(problem.weight, channels_last_order(problem.weight.rank()));
-    return call(convolution.builder(), problem.composite(), convolution.result().shape(), convolution.result().dtype());
+    return call(convolution.builder(), problem.composite(), convolution.result().shape(),
+                convolution.result().dtype());
   }
 
   Contract contract(const Node& node) const override {
-    return channels_last_contract(node, has_aligned_runs, {.innermost_axis = 1, .is_dense = true, .only_if = has_aligned_runs});
+    return channels_last_contract(node, has_aligned_runs,
+                                  {.innermost_axis = 1, .is_dense = true, .only_if = has_aligned_runs});
   }
 
   void emit(RoutineSource& source) const override {

@@ -25,17 +25,20 @@ class NarrowConvolution final : public LibraryKernel {
     if (const auto unfit = unless_fixed(problem.weight)) return *unfit;
     const Costs& costs = selection.machines.costs();
     const int64_t filters = fixed(problem.weight.size(0)) / problem.groups;
-    if (is_thin(problem, costs) || (problem.groups > 1 && fixed(problem.weight.size(1)) <= costs.thin_channels))
+    if (is_thin(problem, costs) ||
+        (problem.groups > 1 && fixed(problem.weight.size(1)) <= costs.thin_channels))
       return Declined{"its groups have too few channels to fill a tile"};
     if (filters > 32 && (problem.groups == 1 || filters % grouped_gemm_columns == 0))
       return Declined{"its groups have filters enough for a block's tile"};
-    if (problem.groups == 1 && problem.input.rank() < 5) return Declined{"its windows are small enough for a block to share"};
+    if (problem.groups == 1 && problem.input.rank() < 5)
+      return Declined{"its windows are small enough for a block to share"};
 
     problem = with_aligned_groups(problem);
     const Shape weight = problem.weight.shape();
     const Tensor matrices = reshape(permute(problem.weight, channels_last_order(weight.size())),
                                     {problem.groups, filters, product(without(weight, 0))});
-    problem.weight = as_fragments(matrices, filters <= 16 ? 2 : (filters <= 32 || (filters - 1) % 64 < 32 ? 4 : 8));
+    problem.weight =
+        as_fragments(matrices, filters <= 16 ? 2 : (filters <= 32 || (filters - 1) % 64 < 32 ? 4 : 8));
     prim::Composite node = problem.composite();
     node.scalars.insert(node.scalars.end(), weight.begin() + 2, weight.end());
     return call(convolution.builder(), node, convolution.result().shape(), convolution.result().dtype());
@@ -45,14 +48,16 @@ class NarrowConvolution final : public LibraryKernel {
     return channels_last_contract(node, has_aligned_runs, {.is_dense = true, .only_if = starts_aligned});
   }
 
-  Expr work(const Operation& /*operation*/, const std::vector<Shape>& operands, const Shape& result) const override {
+  Expr work(const Operation& /*operation*/, const std::vector<Shape>& operands,
+            const Shape& result) const override {
     return approximate_count(joined(result, {operands[Convolution::weight][2] * warp_size}));
   }
 
   void emit(RoutineSource& source) const override {
     const Tiling large{source.operand(Convolution::weight).sizes[3].is(8) ? 32 : 64, 1};
     const Tiling small{16, 5};
-    print_by_size(source, threads_of(source, large), [&](bool is_large) { print(source, is_large ? large : small); });
+    print_by_size(source, threads_of(source, large),
+                  [&](bool is_large) { print(source, is_large ? large : small); });
   }
 
  private:
@@ -60,7 +65,9 @@ class NarrowConvolution final : public LibraryKernel {
     int rows, steps_in_flight;
   };
 
-  static Expr rows_of(const RoutineSource& source) { return product(without(source.library_call().result().sizes, 1)); }
+  static Expr rows_of(const RoutineSource& source) {
+    return product(without(source.library_call().result().sizes, 1));
+  }
 
   static Expr threads_of(const RoutineSource& source, const Tiling& tiling) {
     const Shape& fragments = source.operand(Convolution::weight).sizes;
@@ -75,21 +82,27 @@ class NarrowConvolution final : public LibraryKernel {
     const Patches input = patches_of(source, {scalars.end() - std::ssize(scalars) / 3, scalars.end()});
     const Operand& weight = source.operand(Convolution::weight);
     const Expr tiles = weight.sizes[1], filters = call.result().sizes[1] / input.groups;
-    Walk walk{.lanes = static_cast<int>(fixed(weight.sizes[3])), .trips = tiling.rows / 4};
-    printer.define_tile(format("NarrowTile<{}, {}, {}, {}>", source_name_of(source.type_of(weight)), tiling.rows, walk.lanes, tiling.steps_in_flight),
+    ThreadTile thread_tile{.lanes = static_cast<int>(fixed(weight.sizes[3])), .iterations = tiling.rows / 4};
+    printer.define_tile(format("NarrowTile<{}, {}, {}, {}>", source_name_of(source.type_of(weight)),
+                               tiling.rows, thread_tile.lanes, tiling.steps_in_flight),
                         {{"input", input.text(source)},
                          {"weights", device.address(weight.buffer, weight.offset)},
                          {"rows", as_u32(device, rows_of(source))},
                          {"groups", as_u32(device, input.groups)},
                          {"tiles_in_group", as_u32(device, tiles)}});
     const Expr first_row = printer.define("row_tile", "tile.row_tile()") * tiling.rows;
-    const Expr row = first_row + printer.define("member", "quad_member()", 3) * 2 + walk.trip() / 2 * quads + walk.trip() % 2;
-    const Expr column_tile = printer.define("column_tile", "tile.column_tile()", input.groups * fixed(tiles) - 1);
-    const Expr start = (column_tile % tiles * quads + printer.define("own_quad", "quad()", quads - 1)) * walk.lanes;
-    walk.positions = {row, column_tile / tiles * filters + start + walk.lane()};
-    if (!(rows_of(source) % tiling.rows).is(0)) walk.is_live = row < rows_of(source);
-    if (!(filters % walk.lanes).is(0)) std::tie(walk.start, walk.extent) = std::pair(start, filters);
-    printer.finish(walk, start < filters, "sums[trip / 2].at(trip % 2, lane)", threads_of(source, tiling));
+    const Expr row = first_row + printer.define("member", "quad_member()", 3) * 2 +
+                     thread_tile.iteration() / 2 * quads + thread_tile.iteration() % 2;
+    const Expr column_tile =
+        printer.define("column_tile", "tile.column_tile()", input.groups * fixed(tiles) - 1);
+    const Expr start =
+        (column_tile % tiles * quads + printer.define("own_quad", "quad()", quads - 1)) * thread_tile.lanes;
+    thread_tile.positions = {row, column_tile / tiles * filters + start + thread_tile.lane()};
+    if (!(rows_of(source) % tiling.rows).is(0)) thread_tile.is_live = row < rows_of(source);
+    if (!(filters % thread_tile.lanes).is(0))
+      std::tie(thread_tile.start, thread_tile.extent) = std::pair(start, filters);
+    printer.finish(thread_tile, start < filters, "sums[iteration / 2].at(iteration % 2, lane)",
+                   threads_of(source, tiling));
   }
 };
 

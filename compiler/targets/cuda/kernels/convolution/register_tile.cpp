@@ -32,8 +32,8 @@ void RegisterTilePrinter::define_tile(const std::string& type, const Fields& pro
   out.line("if (!tile.exists()) return;");
 }
 
-// Weights that depend on the column alone, such as a bias, are loaded early and once for all trips.
-void RegisterTilePrinter::load_columns(const Walk& walk, Expr has_columns) {
+// Weights that depend on the column alone, such as a bias, are loaded early and once for all iterations.
+void RegisterTilePrinter::load_columns(const ThreadTile& thread_tile, Expr has_columns) {
   Printer& device = source_.device();
   const Expr row = job_.kernel.row.axis, column = job_.kernel.column.axis;
   if (column.is_constant()) return;
@@ -41,32 +41,41 @@ void RegisterTilePrinter::load_columns(const Walk& walk, Expr has_columns) {
   for (const Expr read : loads_of(statements_)) {
     const Expr offset = read.subscripts()[0];
     if (!frame_.is_weight(read.source()) || !read.mask().is_true() || offset.has_load() ||
-        (!row.is_constant() && contains(offset, row)) || !is_contiguous(offset, column) || contains(offset - column, column))
+        (!row.is_constant() && contains(offset, row)) || !is_contiguous(offset, column) ||
+        contains(offset - column, column))
       continue;
-    const Expr first = substitute(walk.placed(offset), Exprs{walk.lane()}, Exprs{0});
-    const std::string span = walk.start.is_null() ? "Whole{true}"
-        : format("part_within<{}>({})", walk.lanes, listed(device.scalars(Exprs{walk.start, walk.extent})));
+    const Expr first = substitute(thread_tile.placed(offset), Exprs{thread_tile.lane()}, Exprs{0});
+    const std::string span =
+        thread_tile.start.is_null()
+            ? "Whole{true}"
+            : format("part_within<{}>({})", thread_tile.lanes,
+                     listed(device.scalars(Exprs{thread_tile.start, thread_tile.extent})));
     const std::string from = device.address(read.source(), first), is_live = device.scalar(has_columns);
-    device.out().line("const auto column{} = load<{}, {}>({}, {}.where({}));", count, walk.lanes,
-                      Sizes(source_.routine()).is_multiple(first, walk.lanes) ? "aligned" : "unaligned", from, span, is_live);
+    device.out().line(
+        "const auto column{} = load<{}, {}>({}, {}.where({}));", count, thread_tile.lanes,
+        Sizes(source_.routine()).is_multiple(first, thread_tile.lanes) ? "aligned" : "unaligned", from, span,
+        is_live);
     const BufferId loaded = local_buffer(count + 2);
-    frame_.sweeper().provide(loaded, format("column{}[lane]", count++), true);
+    frame_.stage_printer().provide(loaded, format("column{}[lane]", count++), true);
     for (Statement& statement : statements_) {
       transform_statement(statement, [&](Expr expr) {
-        return rewrite(expr, [&](Expr part) { return same(part, read) ? load(loaded, read.dtype(), Exprs{column}) : Expr(); });
+        return rewrite(expr, [&](Expr part) {
+          return same(part, read) ? load(loaded, read.dtype(), Exprs{column}) : Expr();
+        });
       });
     }
   }
 }
 
-void RegisterTilePrinter::finish(Walk walk, Expr has_columns, const std::string& sum, Expr threads) {
-  walk.axes = {job_.kernel.row.axis, job_.kernel.column.axis};
-  walk.is_live = walk.is_live && has_columns;
-  load_columns(walk, has_columns);
+void RegisterTilePrinter::finish(ThreadTile thread_tile, Expr has_columns, const std::string& sum,
+                                 Expr threads) {
+  thread_tile.axes = {job_.kernel.row.axis, job_.kernel.column.axis};
+  thread_tile.is_live = thread_tile.is_live && has_columns;
+  load_columns(thread_tile, has_columns);
   frame_.await_inputs();
   source_.device().out().line("Tile::Sums sums = {{}};\ntile.convolve(sums);");
-  epilogue_.provide_sums(frame_.sweeper(), sum);
-  frame_.sweeper().sweep(statements_, walk);
+  epilogue_.provide_sums(frame_.stage_printer(), sum);
+  frame_.stage_printer().print(statements_, thread_tile);
   frame_.launch(designated({{"kernel", frame_.place()},
                             {"threads", std::to_string(block_threads)},
                             {"blocks", source_.host().scalar(ceil_div(threads, block_threads))}}));

@@ -1,5 +1,5 @@
 // Prints a convolution kernel in which no thread waits for another. Each has a tile of sums in registers, as
-// several trips over the same few columns, and runs the epilogue on them.
+// several iterations over the same few columns, and runs the epilogue on them.
 #pragma once
 
 #include "compiler/targets/cuda/kernels/epilogue.h"
@@ -17,12 +17,12 @@ class RegisterTilePrinter {
     return frame_.define(name, value, highest);
   }
 
-  // The walk's positions are a row and a column, which exists if `has_columns`. `sum` is an element of `sums`,
-  // in terms of the variables `trip` and `lane`.
-  void finish(Walk walk, Expr has_columns, const std::string& sum, Expr threads);
+  // The thread tile's positions are a row and a column, which exists if `has_columns`. `sum` is an element of
+  // `sums`, in terms of the variables `iteration` and `lane`.
+  void finish(ThreadTile thread_tile, Expr has_columns, const std::string& sum, Expr threads);
 
  private:
-  void load_columns(const Walk& walk, Expr has_columns);
+  void load_columns(const ThreadTile& thread_tile, Expr has_columns);
 
   RoutineSource& source_;
   Epilogue epilogue_;

@@ -60,7 +60,8 @@ class MatrixKernel : public LibraryKernel {
     const Tensor rows = with_one_batch_axis(left), result = product.result();
     prim::Composite node{product.composite().operation, {rows.id(), with_one_batch_axis(right).id()}};
     if (bias) node.operands.push_back(bias->id());
-    const Tensor sums = call(product.builder(), node, with(rows.shape(), 2, right.size(-1)), result.dtype())[0];
+    const Tensor sums =
+        call(product.builder(), node, with(rows.shape(), 2, right.size(-1)), result.dtype())[0];
     const int last = result.rank() - 1;
     return {slice(reshape(sums, with(result.shape(), last, right.size(-1))), last, 0, result.size(last))};
   }
@@ -82,7 +83,8 @@ class Gemv final : public MatrixKernel {
     if (!is_half(left.dtype())) return Declined{"it is not of 16-bit floats"};
     if (!selection.is_static(right)) return Declined{"its right operand is not made of weights"};
     const int64_t fewest = std::max<int64_t>(selection.machines.costs().streamed_gemv_weights, 1);
-    if (!right.size(0).is_constant() || right.numel().range().low < fewest) return Declined{"it has few weights"};
+    if (!right.size(0).is_constant() || right.numel().range().low < fewest)
+      return Declined{"it has few weights"};
     return call_with_packed_weights(product, selection);
   }
 
@@ -99,7 +101,8 @@ class Gemv final : public MatrixKernel {
 };
 
 void add_streaming(Alternatives& ways, const GemmProblem& problem) {
-  const bool has_many_weights = (problem.columns * problem.depth >= problem.source.machines().costs().streamed_weights).is_true();
+  const bool has_many_weights =
+      (problem.columns * problem.depth >= problem.source.machines().costs().streamed_weights).is_true();
   for (const StreamTiling& tiling : {stream_8, stream_32, stream_64}) {
     ways.add(problem.rows <= tiling.rows, [&] { print_streaming(problem, tiling); });
     if (!has_many_weights) return;
@@ -114,8 +117,10 @@ class Gemm final : public MatrixKernel {
     const Tensor left = product.operand(Matmul::left);
     if (!is_float(left.dtype())) return Declined{"it is not of floats"};
     if (left.size(-2).range().high <= 1)
-      return Declined{"one row reads each weight once, which a generated reduction does as fast, and with fusion"};
-    if (has_tiny_matrices(product, selection.machines.costs().tiny_gemm)) return Declined{"its matrices are tiny"};
+      return Declined{
+          "one row reads each weight once, which a generated reduction does as fast, and with fusion"};
+    if (has_tiny_matrices(product, selection.machines.costs().tiny_gemm))
+      return Declined{"its matrices are tiny"};
     return call_with_packed_weights(product, selection);
   }
 
@@ -141,7 +146,8 @@ class Gemm final : public MatrixKernel {
     // It multiplies as fast as the library, so it gains only by saving a second kernel.
     if (!library_does_all && suits_persistent(problem)) {
       const int columns = times.best_tile_columns();
-      ways.add_for_warp_groups(fits && times.persistent(columns) < min(library, tiled), [&] { print_persistent(problem, columns); });
+      ways.add_for_warp_groups(fits && times.persistent(columns) < min(library, tiled),
+                               [&] { print_persistent(problem, columns); });
     }
     ways.add(fits && tiled < library, [&] {
       if (problem.epilogue.parts() > 1) return print_streaming(problem, stream_64);

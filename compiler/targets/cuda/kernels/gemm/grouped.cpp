@@ -10,12 +10,14 @@ constexpr StreamTiling few_rows{.rows = 16, .columns = 64, .depth = 128, .stages
 constexpr StreamTiling many_rows{.rows = 64, .columns = 128, .depth = 64, .stages = 3, .slices = 2};
 
 const prim::Map* inlinable_map(const Graph& graph, Expr read) {
-  const auto* map = read.op() == Op::load && read.mask().is_true() ? graph[read.source()].as<prim::Map>() : nullptr;
+  const auto* map =
+      read.op() == Op::load && read.mask().is_true() ? graph[read.source()].as<prim::Map>() : nullptr;
   return map != nullptr && !map->is_stored ? map : nullptr;
 }
 
 Expr inlined(const Graph& graph, Expr read) {
-  return substitute(inlinable_map(graph, read)->value, axes_of(graph[read.source()].shape), read.subscripts());
+  return substitute(inlinable_map(graph, read)->value, axes_of(graph[read.source()].shape),
+                    read.subscripts());
 }
 
 // With views and constant tensors looked through.
@@ -42,19 +44,23 @@ std::optional<Gather> as_gather(Tensor rows) {
       element = inlined(builder.graph(), element);
       continue;
     }
-    if (element.op() != Op::select || resolved(builder.graph(), element.operand(1)).as_float() != 0.0) return std::nullopt;
+    if (element.op() != Op::select || resolved(builder.graph(), element.operand(1)).as_float() != 0.0)
+      return std::nullopt;
     is_present = is_present && !resolved(builder.graph(), element.operand(0));
     element = element.operand(2);
   }
   const Tensor table = builder.tensor(element.source());
   const Shape outer = without(table.shape(), table.rank() - 1);
   const Expr source = flatten_index({element.subscripts().begin(), element.subscripts().end() - 1}, outer);
-  if (!element.mask().is_true() || !same(element.subscripts().back(), axes[1]) || !same(table.size(-1), rows.size(1)) ||
-      contains(source, axes[1]) || contains(is_present, axes[1]))
+  if (!element.mask().is_true() || !same(element.subscripts().back(), axes[1]) ||
+      !same(table.size(-1), rows.size(1)) || contains(source, axes[1]) || contains(is_present, axes[1]))
     return std::nullopt;
   constexpr int64_t largest_table = int64_t{1} << 34;
-  builder.require(table.numel() < largest_table, {"a grouped product cannot pick from {} elements", {table.numel()}});
-  const auto place = [&](const Index&) { return select(is_present, cast(source, DType::i32), integer(-1, DType::i32)); };
+  builder.require(table.numel() < largest_table,
+                  {"a grouped product cannot pick from {} elements", {table.numel()}});
+  const auto place = [&](const Index&) {
+    return select(is_present, cast(source, DType::i32), integer(-1, DType::i32));
+  };
   return Gather{reshape(table, {product(outer), table.size(-1)}), builder.map({rows.size(0)}, place)};
 }
 
@@ -68,14 +74,16 @@ class GroupedGemm final : public LibraryKernel {
     if (!is_half(left.dtype())) return Declined{"it is not of 16-bit floats"};
     if (std::ranges::any_of(right.shape(), [](Expr size) { return !size.is_constant() || size.is(0); }))
       return Declined{"its matrices' sizes are dynamic or zero"};
-    product.builder().require(left.size(0) <= INT32_MAX, {"a grouped product cannot have {} rows", {left.size(0)}});
+    product.builder().require(left.size(0) <= INT32_MAX,
+                              {"a grouped product cannot have {} rows", {left.size(0)}});
     const Tensor rows = padded_to_vectors(left, 1);
     const std::optional<Gather> gather = as_gather(rows);
     Tensors operands{gather ? gather->table : rows, transpose(padded_to_vectors(right, 1), 1, 2),
                      cast(product.operand(GroupedMatmul::ends), DType::i32)};
     if (selection.is_static(right)) operands[1] = stored_in_order(operands[1], {0, 1, 2});
     if (gather) operands.push_back(gather->sources);
-    return call(product.builder(), {product.composite().operation, ids_of(operands)}, product.result().shape(), left.dtype());
+    return call(product.builder(), {product.composite().operation, ids_of(operands)},
+                product.result().shape(), left.dtype());
   }
 
   Contract contract(const Node& /*node*/) const override {

@@ -7,7 +7,7 @@ namespace {
 using fmt::format;
 
 // Loads want many in flight, but much unrolled arithmetic outgrows the instruction cache.
-int trips_for(const Epilogue& epilogue) {
+int iterations_for(const Epilogue& epilogue) {
   constexpr int cheap = 12;
   return (epilogue.cost() <= cheap ? 8 : 4) / epilogue.parts();
 }
@@ -16,40 +16,47 @@ int trips_for(const Epilogue& epilogue) {
 
 bool suits_persistent(const GemmProblem& problem) {
   const RoutineSource& source = problem.source;
-  return source.type_of(source.library_call().result()) == source.type_of(problem.left) && problem.columns.is_constant() &&
-         !problem.columns.is(0) && (problem.columns / problem.epilogue.parts() % 8).is(0);
+  return source.type_of(source.library_call().result()) == source.type_of(problem.left) &&
+         problem.columns.is_constant() && !problem.columns.is(0) &&
+         (problem.columns / problem.epilogue.parts() % 8).is(0);
 }
 
 void print_persistent(const GemmProblem& problem, int tile_columns) {
   RoutineSource& source = problem.source;
   const Epilogue& epilogue = problem.epilogue;
-  const int trips = trips_for(epilogue);
-  const std::string tiling = format("PersistentTiling{{.columns = {}, .trips = {}}}", tile_columns, trips);
+  const int iterations = iterations_for(epilogue);
+  const std::string tiling =
+      format("PersistentTiling{{.columns = {}, .iterations = {}}}", tile_columns, iterations);
   const KernelJob job{source, epilogue.with_parts_apart(epilogue.as_scheduled()), {}};
   source.include("kernels/cuda/gemm/persistent.h");
   source.include_on_host("runtime/cuda/gemm.h");
   source.use(feature::warp_group_mma);
-  KernelFrame frame(job, format("{}, 1", PersistentTiling::threads), {{"const __grid_constant__ GemmMaps", "maps", ""}});
+  KernelFrame frame(job, format("{}, 1", PersistentTiling::threads),
+                    {{"const __grid_constant__ GemmMaps", "maps", ""}});
 
   Printer& device = source.device();
   const bool adds_bias = epilogue.bias().has_value();
   const std::string operands = problem.operands_text(adds_bias);
   device.out().line("#ifdef __CUDA_ARCH_FEAT_SM90_ALL");
-  device.out().line("const PersistentGemm<{}, {}, {}> gemm({}, maps);", source_name_of(source.type_of(problem.left)), tiling,
-                    problem.form_text(adds_bias), operands);
+  device.out().line("const PersistentGemm<{}, {}, {}> gemm({}, maps);",
+                    source_name_of(source.type_of(problem.left)), tiling, problem.form_text(adds_bias),
+                    operands);
   frame.await_inputs();
   device.open("gemm.run([&](u32 row, u32 end_row, u32 column, const auto& sums)");
-  frame.sweeper().provide(epilogue.block(), "sums[0][trip][lane]", true);
-  frame.sweeper().provide(Epilogue::partner_block, "sums[1][trip][lane]", true);
-  frame.sweeper().sweep(all_statements(job.kernel), problem.walk(frame, job.kernel, 8, trips, PersistentTiling::rows_at_once));
+  frame.stage_printer().provide(epilogue.block(), "sums[0][iteration][lane]", true);
+  frame.stage_printer().provide(Epilogue::partner_block, "sums[1][iteration][lane]", true);
+  frame.stage_printer().print(
+      all_statements(job.kernel),
+      problem.thread_tile(frame, job.kernel, 8, iterations, PersistentTiling::rows_at_once));
   device.close("});");
   device.out().line("#endif");
-  frame.launch("PersistentLaunch" + designated({{"kernel", frame.place()},
-                                                {"tiling", tiling},
-                                                {"sizes", problem.sizes_text()},
-                                                {"left", problem.sources ? "nullptr" : source.address(problem.left)},
-                                                {"left_stride", source.host().scalar(problem.left_stride)},
-                                                {"weights", source.address(problem.weights)}}));
+  frame.launch("PersistentLaunch" +
+               designated({{"kernel", frame.place()},
+                           {"tiling", tiling},
+                           {"sizes", problem.sizes_text()},
+                           {"left", problem.sources ? "nullptr" : source.address(problem.left)},
+                           {"left_stride", source.host().scalar(problem.left_stride)},
+                           {"weights", source.address(problem.weights)}}));
 }
 
 }  // namespace ingot::codegen::cuda

@@ -50,21 +50,23 @@ std::string GemmProblem::sizes_text() const {
                      {"parts", std::to_string(epilogue.parts())}});
 }
 
-Walk GemmProblem::walk(KernelFrame& frame, const Kernel& kernel, int lanes, int trips, int rows_at_once) const {
-  Walk walk{.lanes = lanes, .trips = trips};
-  const Expr row = frame.define("first_row", "row", UINT32_MAX) + walk.trip() * rows_at_once;
-  const Expr start = frame.define("piece", format("column / {}", lanes), UINT32_MAX) * lanes;
+ThreadTile GemmProblem::thread_tile(KernelFrame& frame, const Kernel& kernel, int lanes, int iterations,
+                                    int rows_at_once) const {
+  ThreadTile thread_tile{.lanes = lanes, .iterations = iterations};
+  const Expr row = frame.define("first_row", "row", UINT32_MAX) + thread_tile.iteration() * rows_at_once;
+  const Expr start = frame.define("vector", format("column / {}", lanes), UINT32_MAX) * lanes;
   const auto place = [&](const Loop& loop, Expr position) {
     if (loop.axis.is_constant()) return;
-    walk.axes.push_back(loop.axis);
-    walk.positions.push_back(position);
+    thread_tile.axes.push_back(loop.axis);
+    thread_tile.positions.push_back(position);
   };
   place(kernel.row, row);
-  place(kernel.column, start + walk.lane());
-  walk.is_live = row < frame.define("row_limit", "end_row", UINT32_MAX) && start < kernel.column.extent;
+  place(kernel.column, start + thread_tile.lane());
+  thread_tile.is_live =
+      row < frame.define("row_limit", "end_row", UINT32_MAX) && start < kernel.column.extent;
   if (!Sizes(source.routine()).is_multiple(kernel.column.extent, lanes))
-    std::tie(walk.start, walk.extent) = std::pair(start, kernel.column.extent);
-  return walk;
+    std::tie(thread_tile.start, thread_tile.extent) = std::pair(start, kernel.column.extent);
+  return thread_tile;
 }
 
 void Alternatives::add(Expr condition, const std::function<void()>& print) {

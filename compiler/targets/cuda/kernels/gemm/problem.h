@@ -22,12 +22,13 @@ struct GemmProblem {
   std::optional<Operand> ends = {}, sources = {};
 
   // Each is the source of a struct's value.
-  std::string form_text(bool adds_bias) const;  // GemmForm
+  std::string form_text(bool adds_bias) const;      // GemmForm
   std::string operands_text(bool adds_bias) const;  // GemmOperands, on the device
-  std::string sizes_text() const;  // GemmSizes, on the host
+  std::string sizes_text() const;                   // GemmSizes, on the host
 
-  // A thread's walk over pieces of `lanes` columns, from the device's variables `row`, `end_row` and `column`.
-  Walk walk(KernelFrame& frame, const Kernel& kernel, int lanes, int trips, int rows_at_once) const;
+  // A thread tile over vectors of `lanes` columns, from the device's variables `row`, `end_row` and `column`.
+  ThreadTile thread_tile(KernelFrame& frame, const Kernel& kernel, int lanes, int iterations,
+                         int rows_at_once) const;
 };
 
 // The tilings of the streaming kernel, by the most rows that one tile holds.

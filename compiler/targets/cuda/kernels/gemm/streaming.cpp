@@ -18,23 +18,26 @@ std::string text_of(const StreamTiling& tiling) {
 void print_prologue(const GemmProblem& problem, const Kernel& prologue, KernelFrame& frame) {
   constexpr int threads = StreamTiling::threads, lanes = 8;
   SourceText& out = problem.source.device().out();
-  Sweeper& sweeper = frame.sweeper();
+  StagePrinter& stage_printer = frame.stage_printer();
   out.line("Team<false> team({0}, {0});", threads);
   problem.source.device().name_buffer(problem.left.buffer, "gemm.left_row()");
-  sweeper.share(problem.left.buffer);
+  stage_printer.share(problem.left.buffer);
 
-  Walk walk{.lanes = lanes, .trips = static_cast<int>(ceil_div(problem.depth, threads * lanes).range().high)};
-  const Expr start = (frame.define("thread", "threadIdx.x", threads - 1) + walk.trip() * threads) * lanes;
-  walk.axes = {prologue.stages[0].loops[0].axis};
-  walk.positions = {start + walk.lane()};
-  walk.is_live = start < problem.depth;
+  ThreadTile thread_tile{
+      .lanes = lanes, .iterations = static_cast<int>(ceil_div(problem.depth, threads * lanes).range().high)};
+  const Expr start =
+      (frame.define("thread", "threadIdx.x", threads - 1) + thread_tile.iteration() * threads) * lanes;
+  thread_tile.axes = {prologue.stages[0].loops[0].axis};
+  thread_tile.positions = {start + thread_tile.lane()};
+  thread_tile.is_live = start < problem.depth;
   const std::vector<Statement> all = all_statements(prologue);
-  sweeper.preload(all, walk, [&](BufferId id) { return frame.is_weight(id); });
+  stage_printer.preload(all, thread_tile, [&](BufferId id) { return frame.is_weight(id); });
   frame.await_inputs();
-  sweeper.preload(all, walk, [&](BufferId id) { return problem.source.routine().buffers.contains(id); });
+  stage_printer.preload(all, thread_tile,
+                        [&](BufferId id) { return problem.source.routine().buffers.contains(id); });
   for (const Stage& stage : prologue.stages) {
     const std::vector<std::string> endings = frame.begin_totals(stage, 1);
-    sweeper.sweep(stage.statements, walk);
+    stage_printer.print(stage.statements, thread_tile);
     for (const std::string& ending : endings) out.add_line(ending);
   }
 }
@@ -52,24 +55,27 @@ void print_streaming(const GemmProblem& problem, StreamTiling tiling) {
   const KernelJob job{source, problem.epilogue.with_parts_apart(problem.epilogue.of_sums()), {}};
   source.include("kernels/cuda/gemm/streaming.h");
   source.include_on_host("runtime/cuda/gemm.h");
-  KernelFrame frame(job, format("{}, {}", StreamTiling::threads, tiling.rows <= 8 ? 3 : 2), {{"const DepthSplit", "split", ""}});
+  KernelFrame frame(job, format("{}, {}", StreamTiling::threads, tiling.rows <= 8 ? 3 : 2),
+                    {{"const DepthSplit", "split", ""}});
   if (problem.ends || !frame.is_weight(problem.weights.buffer)) frame.await_inputs();
   SourceText& out = source.device().out();
   const std::string operands = problem.operands_text(/*adds_bias=*/false);
-  out.line("StreamingGemm<{}, {}, {}> gemm({}, split);", source_name_of(source.type_of(problem.left)), text_of(tiling),
-           problem.form_text(/*adds_bias=*/false), operands);
+  out.line("StreamingGemm<{}, {}, {}> gemm({}, split);", source_name_of(source.type_of(problem.left)),
+           text_of(tiling), problem.form_text(/*adds_bias=*/false), operands);
   out.line("const u32 row = gemm.row(), end_row = gemm.end_row(), column = gemm.column();");
   if (prologue) print_prologue(problem, *prologue, frame);
 
-  const Walk walk = problem.walk(frame, job.kernel, tiling.lanes(parts), tiling.trips(parts), tiling.rows_at_once(parts));
+  const ThreadTile thread_tile = problem.thread_tile(frame, job.kernel, tiling.lanes(parts),
+                                                     tiling.iterations(parts), tiling.rows_at_once(parts));
   const std::vector<Statement> all = all_statements(job.kernel);
-  Sweeper& sweeper = frame.sweeper();
-  problem.epilogue.provide_sums(sweeper, "sums[0][trip][lane]", "sums[1][trip][lane]");
+  StagePrinter& stage_printer = frame.stage_printer();
+  problem.epilogue.provide_sums(stage_printer, "sums[0][iteration][lane]", "sums[1][iteration][lane]");
   frame.await_inputs();
   // Where registers allow, the epilogue's loads are in flight during the product.
-  if (walk.trips == 1) sweeper.preload(all, walk, [&](BufferId id) { return !problem.epilogue.is_block(id); });
+  if (thread_tile.iterations == 1)
+    stage_printer.preload(all, thread_tile, [&](BufferId id) { return !problem.epilogue.is_block(id); });
   out.line("decltype(gemm)::Sums sums;\nif (!gemm.multiply(sums)) return;");
-  sweeper.sweep(all, walk);
+  stage_printer.print(all, thread_tile);
   const int shared_bytes = tiling.shared_bytes() + (prologue ? tiling.row_bytes(depth) : 0);
   frame.launch("StreamingLaunch" + designated({{"kernel", frame.place()},
                                                {"tiling", text_of(tiling)},

@@ -8,7 +8,8 @@ namespace ingot::codegen::cuda {
 
 class GemmTimes {
  public:
-  explicit GemmTimes(const GemmProblem& problem) : problem_(problem), costs_(problem.source.machines().costs()) {}
+  explicit GemmTimes(const GemmProblem& problem)
+      : problem_(problem), costs_(problem.source.machines().costs()) {}
 
   Expr library(bool does_epilogue) const;
   Expr tiled() const;

@@ -1,25 +1,27 @@
-// How one thread covers its share of some loops: in a few unrolled trips of `lanes` neighbouring points.
+// How one thread covers its share of some loops: in a few unrolled iterations of `lanes` neighbouring points.
 #pragma once
 
 #include "compiler/codegen/routine.h"
 
 namespace ingot::codegen::cuda {
 
-struct Walk {
+struct ThreadTile {
   int lanes = 1;
-  int trips = 1;
+  int iterations = 1;
   Exprs axes = {};               // The loops' own,
-  Exprs positions = {};          // and their values in terms of `lane`, `trip` and the thread's symbols.
-  Expr is_live = boolean(true);  // Whether any lane of a trip is.
+  Exprs positions = {};          // and their values in terms of `lane`, `iteration` and the thread's symbols.
+  Expr is_live = boolean(true);  // Whether any lane of an iteration is.
 
-  // Where a trip may be partly live: the first lane's position along the innermost loop, and its extent.
+  // Where an iteration may be partly live: the first lane's position along the innermost loop, and its
+  // extent.
   Expr start = {};
   Expr extent = {};
-  // The first trip starts early, so that offsets which differ from this one by whole pieces are aligned.
+  // The first iteration starts early, so that offsets which differ from this one by whole vectors are
+  // aligned.
   Expr aligned_offset = {};
 
   Expr lane() const;
-  Expr trip() const;
+  Expr iteration() const;
   Expr placed(Expr expr) const;  // With positions for the axes.
 };
 
@@ -35,35 +37,35 @@ class Sizes {
   const Routine& routine_;
 };
 
-// What becomes of a row that does not start or end with an aligned piece of its main access.
+// What becomes of a row that does not start or end with an aligned vector of its main access.
 enum class Ends : uint8_t {
   as_they_lie,
   masked,  // The row starts early, and its first and last steps are partly live.
-  apart,   // Steps cover its whole pieces, and the rest are single points. Short or many rows are masked.
+  apart,   // Steps cover its whole vectors, and the rest are single points. Short or many rows are masked.
 };
 
 // Loops cut into steps of `lanes` points along the innermost.
-class Steps {
+class VectorLoops {
  public:
   // Loops may have extent 1.
-  Steps(const Sizes& sizes, const std::vector<Loop>& loops, int lanes,
-        const std::vector<Statement>& statements, Ends ends);
+  VectorLoops(const Sizes& sizes, const std::vector<Loop>& loops, int lanes,
+              const std::vector<Statement>& statements, Ends ends);
 
   int lanes() const { return lanes_; }
   Expr count() const;  // Or more, where the ends are apart.
-  // Adds these loops to a walk that is at step `step`.
-  Walk extend(Walk walk, Expr step) const;
+  // Adds these loops to a thread tile that is at step `step`.
+  ThreadTile extend(ThreadTile thread_tile, Expr step) const;
 
   bool has_ends_apart() const { return has_ends_apart_; }
-  Expr end_points(const Walk& walk) const;
-  Walk extend_to_end_point(Walk walk, Expr point) const;
+  Expr end_points(const ThreadTile& thread_tile) const;
+  ThreadTile extend_to_end_point(ThreadTile thread_tile, Expr point) const;
 
  private:
-  struct Pieces {
+  struct Vectors {
     Expr first;  // The position in the row.
     Expr count;
   };
-  Pieces whole_pieces(const Walk& walk) const;
+  Vectors whole_vectors(const ThreadTile& thread_tile) const;
 
   std::vector<Loop> outer_;
   Loop inner_;

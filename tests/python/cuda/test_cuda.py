@@ -13,7 +13,7 @@ from torch.export import Dim
 import ingot
 from cuda_tools import compile_for_cuda, needs_gpu
 
-MLP = Path(__file__).parents[1] / "data/pt2/torch-2.13/mlp.pt2"
+MLP = Path(__file__).parents[2] / "data/pt2/torch-2.13/mlp.pt2"
 
 
 class Tour(nn.Module):

@@ -1,4 +1,4 @@
-#include "runtime/thread_pool.h"
+#include "runtime/threads/thread_pool.h"
 
 #include <linux/futex.h>
 #include <pthread.h>
@@ -11,10 +11,10 @@
 #include <climits>
 #include <csignal>
 
-#include "runtime/float_environment.h"
 #include "runtime/machine.h"
-#include "runtime/patience.h"
-#include "runtime/processors.h"
+#include "runtime/threads/float_environment.h"
+#include "runtime/threads/patience.h"
+#include "runtime/threads/processors.h"
 
 namespace ingot::rt {
 namespace {

@@ -13,7 +13,7 @@ from torch.export import Dim
 import ingot
 from exports import saved
 
-SAMPLES = Path(__file__).parents[2] / "samples/serving"
+SAMPLES = Path(__file__).parents[3] / "samples/serving"
 sys.path.append(str(SAMPLES))
 
 from json_tensors import format_outputs, parse_inputs  # noqa: E402

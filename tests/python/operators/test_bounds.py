@@ -6,6 +6,6 @@ from pathlib import Path
 
 
 def test_kernels_stay_inside_their_buffers():
-    command = [sys.executable, Path(__file__).parents[1] / "acceptance/check.py", "--engine=fenced"]
+    command = [sys.executable, Path(__file__).parents[2] / "acceptance/check.py", "--engine=fenced"]
     done = subprocess.run([*command, "models.mlp", "field.idle_lanes*"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

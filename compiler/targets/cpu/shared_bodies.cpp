@@ -1,4 +1,4 @@
-#include "compiler/targets/cpu/families.h"
+#include "compiler/targets/cpu/shared_bodies.h"
 
 #include <algorithm>
 #include <cmath>
@@ -23,7 +23,7 @@ std::string slot_text(Expr constant) {
 
 }  // namespace
 
-std::string Families::print(Routine routine, const Fill& fill, std::set<std::string>& headers) const {
+std::string SharedBodies::print(Routine routine, const Fill& fill, std::set<std::string>& headers) const {
   constexpr int64_t longest_unrolled = 7;
   const bool is_generated = routine.step.as<step::Launch>() != nullptr;
   const int64_t smallest = is_generated && !lifts_every_constant_ ? longest_unrolled + 1 : 0;
@@ -40,7 +40,7 @@ std::string Families::print(Routine routine, const Fill& fill, std::set<std::str
   return out.text();
 }
 
-int Families::add(const Routine& routine) {
+int SharedBodies::add(const Routine& routine) {
   Exprs constants;
   const auto blank = [&](Expr constant) {
     constants.push_back(constant);
@@ -48,9 +48,9 @@ int Families::add(const Routine& routine) {
   };
   std::set<std::string> headers;
   const std::string text = print(routine, blank, headers);
-  const auto [known, is_new] = numbers_.try_emplace({text, constants.size()}, families_.size());
-  if (is_new) families_.push_back({routine, {}});
-  std::vector<Member>& members = families_[known->second].members;
+  const auto [known, is_new] = numbers_.try_emplace({text, constants.size()}, bodies_.size());
+  if (is_new) bodies_.push_back({routine, {}});
+  std::vector<Member>& members = bodies_[known->second].members;
   for (const Member& member : members) {
     if (same(member.constants, constants)) return member.place;
   }
@@ -59,8 +59,8 @@ int Families::add(const Routine& routine) {
   return members.back().place;
 }
 
-std::string Families::source_of(size_t family, std::set<std::string>& headers) const {
-  const auto& [first, members] = families_[family];
+std::string SharedBodies::source_of(size_t body, std::set<std::string>& headers) const {
+  const auto& [first, members] = bodies_[body];
   const size_t own_slots = first.first_text_slot() + first.texts.size();
   std::vector<Exprs> slots;  // Each further argument's value for each member.
   size_t blank = 0;
@@ -77,7 +77,7 @@ std::string Families::source_of(size_t family, std::set<std::string>& headers) c
   };
   const std::string& name = names_[members[0].place];
   SourceText out;
-  out.line("namespace {}{} {{\n\n{}\n}}\n", name, members.size() > 1 ? "_family" : "",
+  out.line("namespace {}{} {{\n\n{}\n}}\n", name, members.size() > 1 ? "_body" : "",
            print(first, fill, headers));
   for (size_t member = 0; member < members.size() && members.size() > 1; ++member) {
     std::vector<std::string> numbers;
@@ -85,7 +85,7 @@ std::string Families::source_of(size_t family, std::set<std::string>& headers) c
     out.line("namespace {} {{", names_[members[member].place]);
     out.open(routine_header);
     out.line("static constexpr rt::Slot numbers[] = {{{}}};", listed(numbers));
-    out.line("return run_with<{}>({}_family::run, call, arguments, numbers, step);", own_slots, name);
+    out.line("return run_with<{}>({}_body::run, call, arguments, numbers, step);", own_slots, name);
     out.close("}\n}\n");
   }
   return out.text();

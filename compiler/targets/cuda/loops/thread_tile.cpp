@@ -1,4 +1,4 @@
-#include "compiler/targets/cuda/loops/walk.h"
+#include "compiler/targets/cuda/loops/thread_tile.h"
 
 #include <algorithm>
 #include <bit>
@@ -12,9 +12,9 @@ namespace ingot::codegen::cuda {
 namespace {
 
 // Between the levels of kernels and those of nests.
-enum Level : uint16_t { lane_level = 900, trip_level };
+enum Level : uint16_t { lane_level = 900, iteration_level };
 
-constexpr int piece_bytes = 16;
+constexpr int vector_bytes = 16;
 constexpr int most_lanes = 8;
 constexpr int64_t shortest_ragged_row = 64;  // In a shorter one, the ends would be most of the work.
 
@@ -44,14 +44,14 @@ Expr is_always_aligned(Expr offset, int lanes) {
 
 }  // namespace
 
-Expr Walk::lane() const { return axis(lane_level, lanes); }
-Expr Walk::trip() const { return axis(trip_level, trips); }
+Expr ThreadTile::lane() const { return axis(lane_level, lanes); }
+Expr ThreadTile::iteration() const { return axis(iteration_level, iterations); }
 
-Expr Walk::placed(Expr expr) const {
+Expr ThreadTile::placed(Expr expr) const {
   return rewrite_upward(substitute(expr, axes, positions), [&](Expr part) {
     if (part.op() == Op::add && part.dtype() == DType::index) return recombine(part);
     if (lanes == 1 || !is_index_inequality(part) || !contains(part, lane())) return part;
-    // A bound that falls between trips is the same for all lanes.
+    // A bound that falls between iterations is the same for all lanes.
     const Expr coarse_margin = margin_of(part) / lanes;
     return contains(coarse_margin, lane()) ? part : coarse_margin >= 0;
   });
@@ -78,8 +78,8 @@ int Sizes::trailing_zeros(Expr value) const {
   return zeros;
 }
 
-Steps::Steps(const Sizes& sizes, const std::vector<Loop>& loops, int lanes,
-             const std::vector<Statement>& statements, Ends ends)
+VectorLoops::VectorLoops(const Sizes& sizes, const std::vector<Loop>& loops, int lanes,
+                         const std::vector<Statement>& statements, Ends ends)
     : inner_(innermost_of(loops)), lanes_(lanes), is_whole_(sizes.is_multiple(inner_.extent, lanes)) {
   std::ranges::copy_if(loops, std::back_inserter(outer_),
                        [](const Loop& loop) { return !loop.extent.is(1); });
@@ -94,41 +94,42 @@ Steps::Steps(const Sizes& sizes, const std::vector<Loop>& loops, int lanes,
                     inner_.extent.range().high >= shortest_ragged_row;
 }
 
-Expr Steps::count() const {
+Expr VectorLoops::count() const {
   if (has_ends_apart_) return inner_.extent / lanes_;
   return product(extents_of(outer_)) * ceil_div(inner_.extent + slack_, lanes_);
 }
 
-Steps::Pieces Steps::whole_pieces(const Walk& walk) const {
-  const Expr first = main_offset_.is_null() ? Expr(0) : -walk.placed(main_offset_) % lanes_;
-  return {first, max(walk.placed(inner_.extent) - first, 0) / lanes_};
+VectorLoops::Vectors VectorLoops::whole_vectors(const ThreadTile& thread_tile) const {
+  const Expr first = main_offset_.is_null() ? Expr(0) : -thread_tile.placed(main_offset_) % lanes_;
+  return {first, max(thread_tile.placed(inner_.extent) - first, 0) / lanes_};
 }
 
-Expr Steps::end_points(const Walk& walk) const {
-  return select(walk.is_live, walk.placed(inner_.extent) - whole_pieces(walk).count * lanes_, 0);
+Expr VectorLoops::end_points(const ThreadTile& thread_tile) const {
+  return select(thread_tile.is_live,
+                thread_tile.placed(inner_.extent) - whole_vectors(thread_tile).count * lanes_, 0);
 }
 
-Walk Steps::extend_to_end_point(Walk walk, Expr point) const {
-  const Pieces pieces = whole_pieces(walk);
-  walk.axes.push_back(inner_.axis);
-  walk.positions.push_back(point + select(point < pieces.first, 0, pieces.count * lanes_));
-  walk.is_live = boolean(true);
-  return walk;
+ThreadTile VectorLoops::extend_to_end_point(ThreadTile thread_tile, Expr point) const {
+  const Vectors vectors = whole_vectors(thread_tile);
+  thread_tile.axes.push_back(inner_.axis);
+  thread_tile.positions.push_back(point + select(point < vectors.first, 0, vectors.count * lanes_));
+  thread_tile.is_live = boolean(true);
+  return thread_tile;
 }
 
-Walk Steps::extend(Walk walk, Expr step) const {
+ThreadTile VectorLoops::extend(ThreadTile thread_tile, Expr step) const {
   if (has_ends_apart_) {
-    const Pieces pieces = whole_pieces(walk);
-    const Expr start = pieces.first + step * lanes_;
-    if (!main_offset_.is_null()) walk.aligned_offset = walk.placed(main_offset_) + start;
-    walk.is_live = walk.is_live && step < pieces.count;
-    walk.lanes = lanes_;
-    walk.axes.push_back(inner_.axis);
-    walk.positions.push_back(start + walk.lane());
-    return walk;
+    const Vectors vectors = whole_vectors(thread_tile);
+    const Expr start = vectors.first + step * lanes_;
+    if (!main_offset_.is_null()) thread_tile.aligned_offset = thread_tile.placed(main_offset_) + start;
+    thread_tile.is_live = thread_tile.is_live && step < vectors.count;
+    thread_tile.lanes = lanes_;
+    thread_tile.axes.push_back(inner_.axis);
+    thread_tile.positions.push_back(start + thread_tile.lane());
+    return thread_tile;
   }
   Shape shape = joined(extents_of(outer_), {ceil_div(inner_.extent + slack_, lanes_)});
-  for (Expr& extent : shape) extent = walk.placed(extent);
+  for (Expr& extent : shape) extent = thread_tile.placed(extent);
   // Nothing is assumed of the outermost digit, since the step may lie past the last.
   Index digits(shape.size());
   Expr rest = step;
@@ -138,31 +139,31 @@ Walk Steps::extend(Walk walk, Expr step) const {
     rest = rest / radix;
   }
   digits[0] = rest;
-  walk.is_live = walk.is_live && step < product(shape);
+  thread_tile.is_live = thread_tile.is_live && step < product(shape);
   for (size_t i = 0; i < outer_.size(); ++i) {
-    walk.axes.push_back(outer_[i].axis);
-    walk.positions.push_back(digits[i]);
+    thread_tile.axes.push_back(outer_[i].axis);
+    thread_tile.positions.push_back(digits[i]);
   }
 
   Expr start = digits.back() * lanes_;
   if (!main_offset_.is_null()) {
-    const Expr row_offset = walk.placed(main_offset_);
+    const Expr row_offset = thread_tile.placed(main_offset_);
     start = start - row_offset % lanes_;
-    walk.aligned_offset = row_offset + start;
+    thread_tile.aligned_offset = row_offset + start;
   }
   if (!is_whole_) {
-    walk.start = start;
-    walk.extent = walk.placed(inner_.extent);
-    walk.is_live = walk.is_live && max(start, 0) < walk.extent;
+    thread_tile.start = start;
+    thread_tile.extent = thread_tile.placed(inner_.extent);
+    thread_tile.is_live = thread_tile.is_live && max(start, 0) < thread_tile.extent;
   }
-  if (lanes_ > 1) walk.lanes = lanes_;
-  walk.axes.push_back(inner_.axis);
-  walk.positions.push_back(lanes_ > 1 ? start + walk.lane() : start);
-  return walk;
+  if (lanes_ > 1) thread_tile.lanes = lanes_;
+  thread_tile.axes.push_back(inner_.axis);
+  thread_tile.positions.push_back(lanes_ > 1 ? start + thread_tile.lane() : start);
+  return thread_tile;
 }
 
 int lanes_for(const Sizes& sizes, const std::vector<Statement>& statements, const Loop& loop) {
-  int narrowest = piece_bytes;
+  int narrowest = vector_bytes;
   const auto note = [&](int bytes) { narrowest = std::min(narrowest, bytes); };
   for (const Statement& statement : statements) {
     if (statement.kind != Statement::Kind::store) continue;
@@ -172,7 +173,7 @@ int lanes_for(const Sizes& sizes, const std::vector<Statement>& statements, cons
   for (const Expr read : loads_of(statements)) {
     if (is_contiguous(read.subscripts()[0], loop.axis)) note(byte_size(read.dtype()));
   }
-  int lanes = std::min(piece_bytes / narrowest, most_lanes);
+  int lanes = std::min(vector_bytes / narrowest, most_lanes);
   while (loop.extent.range().high < shortest_ragged_row && !sizes.is_multiple(loop.extent, lanes)) lanes /= 2;
   return lanes;
 }

@@ -1,4 +1,4 @@
-#include "runtime/processors.h"
+#include "runtime/threads/processors.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 import ingot
 import programs
 
-MLP = Path(__file__).parents[1] / "data/pt2/torch-2.13/mlp.pt2"
+MLP = Path(__file__).parents[2] / "data/pt2/torch-2.13/mlp.pt2"
 
 
 class WithoutExchangeApi(torch.Tensor):

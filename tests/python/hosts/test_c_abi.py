@@ -13,7 +13,7 @@ from torch import nn
 
 import ingot
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 HOSTS = ROOT / "tests/abi"
 
 

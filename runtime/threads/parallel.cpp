@@ -1,8 +1,8 @@
 // Cuts a kernel's loop into pieces for the model's threads or the host's.
 #include <atomic>
 
-#include "runtime/float_environment.h"
 #include "runtime/objects.h"
+#include "runtime/threads/float_environment.h"
 
 namespace ingot::rt {
 namespace {
