@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/schedule/fusion.h"
+#include "compiler/schedule/nests/fusion.h"
 #include "compiler/schedule/in_place.h"
 #include "compiler/schedule/memory.h"
-#include "compiler/schedule/prologues.h"
+#include "compiler/schedule/nests/prologues.h"
 
 namespace ingot {
 namespace {

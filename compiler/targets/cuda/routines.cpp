@@ -61,10 +61,10 @@ std::string RoutineSource::add_kernel(const std::string& header, const std::stri
   return place;
 }
 
-void RoutineSource::launch(const OpenKernel& kernel, const std::string& shape) {
+void RoutineSource::launch(const OpenKernel& kernel, const std::string& shape, std::string_view launcher) {
   host_.open("");
   host_text_.line("const Word parameters[] = {{{}}};", listed(kernel.arguments));
-  call(format("launch(call, {}, parameters, sizeof parameters)", shape));
+  call(format("{}(call, {}, parameters, sizeof parameters)", launcher, shape));
   host_.close();
 }
 

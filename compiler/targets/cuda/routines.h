@@ -49,8 +49,8 @@ class RoutineSource {
   // Its kernels use these on the machines that have them, which takes a compilation of its own.
   void use(Features features) { features_ |= features; }
 
-  // On the host. `shape` is a cuda::Launch.
-  void launch(const OpenKernel& kernel, const std::string& shape);
+  // On the host. `shape` is the second argument of the runtime's function `launcher`.
+  void launch(const OpenKernel& kernel, const std::string& shape, std::string_view launcher);
   void call(const std::string& expression);                      // That gives false for failure.
   void invoke(std::string_view function, const Fields& fields);  // Calls `function(call, {fields})`.
   std::string address(const Operand& operand) { return host_.address(operand.buffer, operand.offset); }

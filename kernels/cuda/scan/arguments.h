@@ -37,6 +37,7 @@ struct ColumnScan {
   void* out;
   i64 columns, length, width;
   u32 sharers;  // Threads for each column: a power of two.
+  u32 unused = 0;  // Launches are compared as bytes, so there is no padding.
 };
 
 struct Compaction {

@@ -38,24 +38,19 @@ def gated(x, gate, up, gate_bias, up_bias):
     return F.silu(F.linear(x, gate, gate_bias)) * F.linear(x, up, up_bias)
 
 
-def gated_and_kept(x, weight):
-    both = F.linear(x, weight)
-    gate, up = both.chunk(2, -1)
-    return gate.relu() * up, both
-
-
 def with_residual(x, weight, bias):
     return (F.linear(x[:, 8:], weight, bias) + x[:, : len(weight)]).relu()
 
 
 def normed(x, scale, gate, up, other):
-    rms, standard = F.rms_norm(x, scale.shape, scale * 16), F.layer_norm(x + 1, scale.shape)
-    return F.linear(rms, gate).sigmoid() * F.linear(rms, up), F.linear(standard, other) + x[:, : len(other)]
+    rms = F.rms_norm(x, scale.shape, scale * 16)
+    gated = F.linear(rms, gate).sigmoid() * F.linear(rms, up)
+    return gated, F.linear(F.layer_norm(x + gated[:, :1], scale.shape), other) + x[:, : len(other)]
 
 
 def experts(x, order, ends, up, down):
     """Rows after the last group are zero, which eager leaves open."""
-    is_unused = (torch.arange(len(order)) >= ends[-1])[:, None]
+    is_unused = (torch.arange(order.shape[0]) >= ends[-1])[:, None]
     rows = x[order // 2].masked_fill((order % 5 == 0)[:, None], 0)
     gate, value = torch._grouped_mm(rows, up.mT, ends).chunk(2, -1)
     result = torch._grouped_mm(gate.relu() * value, down, ends)
@@ -86,7 +81,7 @@ CASES = {
     ),
     "gated": (*GATED, [5, 0, 8, 9, 131], (), ["StreamingGemm.*parts = 2"]),
     "gated, persistent": (*GATED, [300, 9, 64, 65, 20_000], PERSISTENT, ["PersistentGemm.*parts = 2.*bias = true"]),
-    "gated and kept, by the library": (gated_and_kept, [(144, 72)], rows_of(72), [9, 3, 131], NO_WARP_GROUPS, ["parts = 2"]),
+    "gated, by the library": (*GATED, [9, 3, 131], NO_WARP_GROUPS, ["parts = 2"]),
     "residual, persistent": (
         *(with_residual, [(72, 456), (72,)], rows_of(464), [300, 9, 40_000], PERSISTENT),
         ["PersistentTiling{.columns = 128"],

@@ -38,14 +38,14 @@ FUSED = {
     "both": lambda q, k, v, seen, bias: ((q @ k.mT + bias) * 0.2).masked_fill(~seen, -INF).softmax(-1) @ v,
     "tempered": lambda q, k, v, seen, bias: (q @ k.mT * bias[:, :1, :1].exp()).softmax(-1) @ v,
     "sdpa": lambda q, k, v, seen, bias: F.scaled_dot_product_attention(q, k, v, seen),
+    "softly_filled": lambda q, k, v, seen, bias: (q @ k.mT).masked_fill(~seen, -2).softmax(-1) @ v,
+    "capped": lambda q, k, v, seen, bias: (q @ k.mT).tanh().softmax(-1) @ v,
+    "scaled_by_key": lambda q, k, v, seen, bias: (q @ k.mT * bias).softmax(-1) @ v,
     "bmm": by_bmm,
     "exp": by_exp,
 }
 UNFUSED = {
     "over_queries": lambda q, k, v, seen, bias: (q @ k.mT).softmax(-2) @ v,
-    "softly_filled": lambda q, k, v, seen, bias: (q @ k.mT).masked_fill(~seen, -2).softmax(-1) @ v,
-    "capped": lambda q, k, v, seen, bias: (q @ k.mT).tanh().softmax(-1) @ v,
-    "scaled_by_key": lambda q, k, v, seen, bias: (q @ k.mT * bias).softmax(-1) @ v,
     "masked_after": lambda q, k, v, seen, bias: (q @ k.mT * 0.1).softmax(-1).masked_fill(~seen, 0) @ v,
     "returning_weights": returning_weights,
 }

@@ -115,7 +115,7 @@ class AttentionPrinter {
         if (kernels::suits_three_warp_groups(form_)) places.emplace_back("tall_hopper", add_hopper_kernel(3));
       }
     }
-    source_.include_on_host("runtime/cuda/attention.h");
+    source_.include_on_host("runtime/cuda/launchers/attention.h");
     source_.call(format("attention::attend(call, {}, {})", designated(places), problem_text()));
   }
 

@@ -75,7 +75,7 @@ class PersistentRecurrence final : public LibraryKernel {
     };
     const std::string kernel = add_kernel(8);
     const std::string tall_kernel = is_half(type) && shape[1].range().high > 8 ? add_kernel(32) : "-1";
-    source.include_on_host("runtime/cuda/recurrent.h");
+    source.include_on_host("runtime/cuda/launchers/recurrent.h");
     source.invoke("recur", {{"problem", problem_text(source)},
                             {"tiles", source.host().scalar(shape[2] * shape[3] / recurrent_units)},
                             {"kernel", kernel},

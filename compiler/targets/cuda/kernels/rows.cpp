@@ -1,4 +1,4 @@
-// Scans, sorts and compaction, which take whole dense rows of any type. runtime/cuda/sorting.cpp chooses
+// Scans, sorts and compaction, which take whole dense rows of any type. runtime/cuda/launchers/sorting.cpp chooses
 // among their kernels by the sizes of the call.
 #include "compiler/graph/compose.h"
 #include "compiler/ops/composites/scan.h"
@@ -18,7 +18,7 @@ class RowKernel : public LibraryKernel {
  protected:
   static std::string add_kernel(RoutineSource& source, std::string_view header, std::string_view arguments,
                                 const std::string& statement, const std::string& bounds) {
-    source.include_on_host("runtime/cuda/sorting.h");
+    source.include_on_host("runtime/cuda/launchers/sorting.h");
     return source.add_kernel(format("kernels/cuda/{}.h", header),
                              format("const __grid_constant__ {} job", arguments), statement, bounds);
   }

@@ -4,7 +4,7 @@
 #include "compiler/expr/index_algebra.h"
 #include "compiler/graph/compose.h"
 #include "compiler/schedule/estimate.h"
-#include "compiler/schedule/nest.h"
+#include "compiler/schedule/nests/nest.h"
 #include "compiler/targets/cuda/loops/kernel_frame.h"
 
 namespace ingot::codegen::cuda {

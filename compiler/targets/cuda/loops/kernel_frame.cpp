@@ -148,7 +148,7 @@ std::vector<std::string> KernelFrame::begin_totals(const Stage& stage, int lanes
   return endings;
 }
 
-void KernelFrame::launch(const std::string& shape) {
+void KernelFrame::launch(const std::string& shape, std::string_view launcher) {
   job_.source.device().close("}\n");
   Printer& host = job_.source.host();
   size_t number = 0;
@@ -160,7 +160,7 @@ void KernelFrame::launch(const std::string& shape) {
                     values.empty() ? "nullptr" : format("shown{}", number), values.size());
     ++number;
   }
-  job_.source.launch(opened_, shape);
+  job_.source.launch(opened_, shape, launcher);
 }
 
 void print_kernel(RoutineSource& source, Kernel kernel, const std::map<BufferId, std::string>& more) {

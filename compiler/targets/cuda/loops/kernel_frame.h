@@ -30,8 +30,8 @@ class KernelFrame {
   std::vector<std::string> begin_totals(const Stage& stage, int lanes);
   std::string next_total(int ahead) const;
 
-  // Closes the kernel and prints its launch. `shape` is a cuda::Launch.
-  void launch(const std::string& shape);
+  // Closes the kernel and prints its launch. `shape` is a cuda::Launch, or what another `launcher` takes.
+  void launch(const std::string& shape, std::string_view launcher = "launch");
 
  private:
   std::vector<Parameter> parameters_with(std::vector<Parameter> more) const;

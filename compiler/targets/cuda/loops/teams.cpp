@@ -5,7 +5,7 @@
 
 #include "compiler/graph/compose.h"
 #include "compiler/schedule/estimate.h"
-#include "compiler/schedule/nest.h"
+#include "compiler/schedule/nests/nest.h"
 #include "compiler/targets/cuda/loops/kernel_frame.h"
 #include "kernels/cuda/shared.h"
 

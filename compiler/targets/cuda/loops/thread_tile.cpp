@@ -6,7 +6,7 @@
 
 #include "compiler/expr/index_algebra.h"
 #include "compiler/graph/compose.h"
-#include "compiler/schedule/nest.h"
+#include "compiler/schedule/nests/nest.h"
 
 namespace ingot::codegen::cuda {
 namespace {

@@ -1,6 +1,7 @@
 // What the GPU's convolution kernels share: their layout, and how they see their call.
 #pragma once
 
+#include "compiler/graph/compose.h"
 #include "compiler/ops/composites/convolution.h"
 #include "compiler/targets/cuda/kernels/patches.h"
 

@@ -29,7 +29,7 @@ void print_persistent(const GemmProblem& problem, int tile_columns) {
       format("PersistentTiling{{.columns = {}, .iterations = {}}}", tile_columns, iterations);
   const KernelJob job{source, epilogue.with_parts_apart(epilogue.as_scheduled()), {}};
   source.include("kernels/cuda/gemm/persistent.h");
-  source.include_on_host("runtime/cuda/gemm.h");
+  source.include_on_host("runtime/cuda/launchers/gemm.h");
   source.use(feature::warp_group_mma);
   KernelFrame frame(job, format("{}, 1", PersistentTiling::threads),
                     {{"const __grid_constant__ GemmMaps", "maps", ""}});
@@ -56,7 +56,7 @@ void print_persistent(const GemmProblem& problem, int tile_columns) {
                            {"sizes", problem.sizes_text()},
                            {"left", problem.sources ? "nullptr" : source.address(problem.left)},
                            {"left_stride", source.host().scalar(problem.left_stride)},
-                           {"weights", source.address(problem.weights)}}));
+                           {"weights", source.address(problem.weights)}}), "launch_gemm");
 }
 
 }  // namespace ingot::codegen::cuda

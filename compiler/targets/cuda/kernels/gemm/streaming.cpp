@@ -54,7 +54,7 @@ void print_streaming(const GemmProblem& problem, StreamTiling tiling) {
 
   const KernelJob job{source, problem.epilogue.with_parts_apart(problem.epilogue.of_sums()), {}};
   source.include("kernels/cuda/gemm/streaming.h");
-  source.include_on_host("runtime/cuda/gemm.h");
+  source.include_on_host("runtime/cuda/launchers/gemm.h");
   KernelFrame frame(job, format("{}, {}", StreamTiling::threads, tiling.rows <= 8 ? 3 : 2),
                     {{"const DepthSplit", "split", ""}});
   if (problem.ends || !frame.is_weight(problem.weights.buffer)) frame.await_inputs();
@@ -80,7 +80,7 @@ void print_streaming(const GemmProblem& problem, StreamTiling tiling) {
   frame.launch("StreamingLaunch" + designated({{"kernel", frame.place()},
                                                {"tiling", text_of(tiling)},
                                                {"sizes", problem.sizes_text()},
-                                               {"shared_bytes", std::to_string(shared_bytes)}}));
+                                               {"shared_bytes", std::to_string(shared_bytes)}}), "launch_gemm");
 }
 
 }  // namespace ingot::codegen::cuda

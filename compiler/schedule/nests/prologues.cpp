@@ -1,4 +1,4 @@
-#include "compiler/schedule/prologues.h"
+#include "compiler/schedule/nests/prologues.h"
 
 #include <algorithm>
 #include <set>

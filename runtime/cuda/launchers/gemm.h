@@ -20,7 +20,7 @@ struct StreamingLaunch {
   GemmSizes sizes;
   int shared_bytes;
 };
-bool launch(rt::Call* call, const StreamingLaunch& gemm, const void* parameters, int bytes);
+bool launch_gemm(rt::Call* call, const StreamingLaunch& gemm, const void* parameters, int bytes);
 
 // The kernel takes GemmMaps after `parameters`.
 struct PersistentLaunch {
@@ -31,6 +31,6 @@ struct PersistentLaunch {
   i64 left_stride;
   const void* weights;
 };
-bool launch(rt::Call* call, const PersistentLaunch& gemm, const void* parameters, int bytes);
+bool launch_gemm(rt::Call* call, const PersistentLaunch& gemm, const void* parameters, int bytes);
 
 }  // namespace ingot::cuda

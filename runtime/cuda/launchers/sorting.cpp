@@ -1,9 +1,9 @@
 // Chooses the kernels of a sort or scan, and their grids, from the sizes of the running call.
-#include "runtime/cuda/sorting.h"
+#include "runtime/cuda/launchers/sorting.h"
 
 #include "kernels/cuda/scan/arguments.h"
 #include "kernels/cuda/sort/arguments.h"
-#include "runtime/cuda/sizes.h"
+#include "runtime/cuda/launchers/sizes.h"
 
 namespace ingot::cuda {
 namespace {

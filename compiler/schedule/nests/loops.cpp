@@ -6,7 +6,7 @@
 #include "compiler/expr/index_algebra.h"
 #include "compiler/expr/polynomial.h"
 #include "compiler/schedule/estimate.h"
-#include "compiler/schedule/nest.h"
+#include "compiler/schedule/nests/nest.h"
 
 namespace ingot {
 namespace {

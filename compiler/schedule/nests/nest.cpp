@@ -1,4 +1,4 @@
-#include "compiler/schedule/nest.h"
+#include "compiler/schedule/nests/nest.h"
 
 #include <algorithm>
 #include <cmath>

@@ -4,7 +4,7 @@
 // member wrote only at the same point, where the value is passed on directly, or within the same row.
 #pragma once
 
-#include "compiler/schedule/nest.h"
+#include "compiler/schedule/nests/nest.h"
 
 namespace ingot {
 

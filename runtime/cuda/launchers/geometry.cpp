@@ -1,6 +1,6 @@
 // Chooses how reductions spread over the GPU, from the sizes of the running call.
 #include "runtime/cuda/launch.h"
-#include "runtime/cuda/sizes.h"
+#include "runtime/cuda/launchers/sizes.h"
 
 namespace ingot::cuda {
 namespace {

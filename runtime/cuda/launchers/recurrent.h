@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/recurrent_problem.h"
 #include "runtime/cuda/launch.h"
+#include "runtime/cuda/launchers/sizes.h"
 
 namespace ingot::cuda {
 
@@ -23,7 +24,6 @@ inline bool recur(rt::Call* call, RecurrentLaunch job) {
   const int kernel = is_tall ? job.tall_kernel : job.kernel;
   const i64 rows = is_tall ? 32 : 8, row_tiles = (problem.batch + rows - 1) / rows;
   const i64 resident = resident_blocks(call, kernel, recurrent_threads);
-  const auto least = [](i64 a, i64 b) { return a < b ? a : b; };
   problem.splits = resident < job.tiles ? 1 : least(resident / job.tiles, row_tiles);
   problem.signals = signals(call);
   const Launch shape{.kernel = kernel,

@@ -1,4 +1,4 @@
-#include "runtime/cuda/attention.h"
+#include "runtime/cuda/launchers/attention.h"
 
 #include "runtime/cuda/session.h"
 #include "runtime/cuda/tensor_maps.h"

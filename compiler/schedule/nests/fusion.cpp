@@ -1,4 +1,4 @@
-#include "compiler/schedule/fusion.h"
+#include "compiler/schedule/nests/fusion.h"
 
 #include <algorithm>
 

@@ -1,14 +1,13 @@
-#include "runtime/cuda/gemm.h"
+#include "runtime/cuda/launchers/gemm.h"
 
 #include <alloca.h>
 
 #include <cstring>
 
+#include "runtime/cuda/launchers/sizes.h"
+
 namespace ingot::cuda {
 namespace {
-
-i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
-i64 least(i64 a, i64 b) { return a < b ? a : b; }
 
 // At most: only the device knows where groups end. The rows after the last group count as one more.
 i64 tiles_of(const GemmSizes& sizes, int rows, int columns) {
@@ -47,7 +46,7 @@ bool map_matrices(rt::Call* call, const void* data, i64 count, i64 rows, i64 dep
 
 }  // namespace
 
-bool launch(rt::Call* call, const StreamingLaunch& gemm, const void* parameters, int bytes) {
+bool launch_gemm(rt::Call* call, const StreamingLaunch& gemm, const void* parameters, int bytes) {
   const StreamTiling& tiling = gemm.tiling;
   const i64 tiles = tiles_of(gemm.sizes, tiling.rows, tiling.columns);
   if (tiles == 0) return true;
@@ -65,7 +64,7 @@ bool launch(rt::Call* call, const StreamingLaunch& gemm, const void* parameters,
                      split);
 }
 
-bool launch(rt::Call* call, const PersistentLaunch& gemm, const void* parameters, int bytes) {
+bool launch_gemm(rt::Call* call, const PersistentLaunch& gemm, const void* parameters, int bytes) {
   const GemmSizes& sizes = gemm.sizes;
   const i64 tiles = tiles_of(sizes, PersistentTiling::rows, gemm.tiling.columns);
   if (tiles == 0) return true;

@@ -47,7 +47,7 @@ CONVOLUTIONS = {
         },
     ),
     "volumes": (
-        [(2, 5, 6, 7), (1, 2, 6, 7), (23, 25, 6, 7)],
+        [(2, 5, 6, 7), (1, 3, 6, 7), (23, 25, 6, 7)],
         [0, 2],
         {
             "narrow": nn.Conv3d(32, 32, 3, padding=1),
@@ -67,7 +67,7 @@ CONVOLUTIONS = {
         },
     ),
     "transposed": (
-        [(2, 5, 6), (1, 3, 2), (11, 17, 30)],
+        [(2, 5, 6), (1, 4, 2), (11, 17, 30)],
         [0, 2, 3],
         {
             "even": nn.ConvTranspose2d(16, 24, 4, 2, 1),
@@ -197,6 +197,6 @@ def test_each_kind_compiles_to_its_own_gpu_kernel(tmp_path):
         "direct convolution",
         "narrow implicit GEMM",
         "implicit GEMM",
-        "persistent recurrence",
         "implicit GEMM",
+        "persistent recurrence",
     ]
