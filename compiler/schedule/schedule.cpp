@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/schedule/nests/fusion.h"
 #include "compiler/schedule/in_place.h"
 #include "compiler/schedule/memory.h"
+#include "compiler/schedule/nests/fusion.h"
 #include "compiler/schedule/nests/prologues.h"
 
 namespace ingot {

@@ -36,7 +36,7 @@ struct ColumnScan {
   const void* in;
   void* out;
   i64 columns, length, width;
-  u32 sharers;  // Threads for each column: a power of two.
+  u32 sharers;     // Threads for each column: a power of two.
   u32 unused = 0;  // Launches are compared as bytes, so there is no padding.
 };
 

@@ -32,7 +32,11 @@ LAYERS = {
     "groups of 8": (lambda: nn.Conv2d(40, 40, 3, 1, 1, groups=5), (40, 9, 20), "depthwise convolution"),
     "groups of 4": (lambda: nn.Conv2d(12, 12, 3, 2, 1, groups=3), (12, 9, 20), "depthwise convolution"),
     "groups of 2": (lambda: nn.Conv1d(22, 22, 5, dilation=2, groups=11), (22, 30), "depthwise convolution"),
-    "volume": (lambda: nn.Conv3d(4, 6, (3, 2, 3), (2, 1, 2), (2, 0, 1), (2, 1, 1), 2), (4, 7, 5, 6), "GEMM convolution"),
+    "volume": (
+        lambda: nn.Conv3d(4, 6, (3, 2, 3), (2, 1, 2), (2, 0, 1), (2, 1, 1), 2),
+        (4, 7, 5, 6),
+        "GEMM convolution",
+    ),
     "padded volume": (lambda: nn.Conv3d(6, 16, 3, padding=1), (6, 3, 12, 12), "GEMM convolution"),
     "few filters": (lambda: nn.Conv2d(4, 3, 3, (1, 2), 1), (4, 9, 37), "composed"),
     "few lone filters": (lambda: nn.Conv2d(3, 3, 5, padding=2, groups=3), (3, 9, 21), "composed"),

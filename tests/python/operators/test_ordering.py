@@ -29,7 +29,7 @@ def stable(x, places, descending=False):
 
 
 def lower_median_of_numbers(x):
-    numbers = (x == x).sum(1, keepdim=True)  # noqa: PLR0124
+    numbers = (x == x).sum(1, keepdim=True)
     place = (numbers.where(numbers > 0, x.shape[1]) - 1) // 2
     return [each.gather(1, place)[:, 0] for each in x.sort(stable=True)]
 

@@ -7,7 +7,6 @@ import copy
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
@@ -96,7 +95,10 @@ def far_from_zero(shape, _huge):
 
 
 TARGETS = [targets.chosen_target(None)] if targets.chosen_target(None) else targets.LEVELS_HERE
-SETTINGS = [(torch.float32, target) for target in TARGETS] + [(torch.bfloat16, TARGETS[0]), (torch.float16, TARGETS[-1])]
+SETTINGS = [(torch.float32, target) for target in TARGETS] + [
+    (torch.bfloat16, TARGETS[0]),
+    (torch.float16, TARGETS[-1]),
+]
 
 
 @pytest.fixture(scope="module", params=SETTINGS, ids=str)

@@ -1,5 +1,5 @@
-// Scans, sorts and compaction, which take whole dense rows of any type. runtime/cuda/launchers/sorting.cpp chooses
-// among their kernels by the sizes of the call.
+// Scans, sorts and compaction, which take whole dense rows of any type. runtime/cuda/launchers/sorting.cpp
+// chooses among their kernels by the sizes of the call.
 #include "compiler/graph/compose.h"
 #include "compiler/ops/composites/scan.h"
 #include "compiler/ops/composites/sort.h"

@@ -50,13 +50,14 @@ void print_persistent(const GemmProblem& problem, int tile_columns) {
       problem.thread_tile(frame, job.kernel, 8, iterations, PersistentTiling::rows_at_once));
   device.close("});");
   device.out().line("#endif");
-  frame.launch("PersistentLaunch" +
-               designated({{"kernel", frame.place()},
-                           {"tiling", tiling},
-                           {"sizes", problem.sizes_text()},
-                           {"left", problem.sources ? "nullptr" : source.address(problem.left)},
-                           {"left_stride", source.host().scalar(problem.left_stride)},
-                           {"weights", source.address(problem.weights)}}), "launch_gemm");
+  frame.launch(
+      "PersistentLaunch" + designated({{"kernel", frame.place()},
+                                       {"tiling", tiling},
+                                       {"sizes", problem.sizes_text()},
+                                       {"left", problem.sources ? "nullptr" : source.address(problem.left)},
+                                       {"left_stride", source.host().scalar(problem.left_stride)},
+                                       {"weights", source.address(problem.weights)}}),
+      "launch_gemm");
 }
 
 }  // namespace ingot::codegen::cuda

@@ -80,7 +80,8 @@ void print_streaming(const GemmProblem& problem, StreamTiling tiling) {
   frame.launch("StreamingLaunch" + designated({{"kernel", frame.place()},
                                                {"tiling", text_of(tiling)},
                                                {"sizes", problem.sizes_text()},
-                                               {"shared_bytes", std::to_string(shared_bytes)}}), "launch_gemm");
+                                               {"shared_bytes", std::to_string(shared_bytes)}}),
+               "launch_gemm");
 }
 
 }  // namespace ingot::codegen::cuda
