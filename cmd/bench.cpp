@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "cmd/caller.h"
-#include "cmd/tensors/made_up_inputs.h"
 #include "cmd/paths.h"
 #include "cmd/profile.h"
+#include "cmd/tensors/made_up_inputs.h"
 #include "compiler/support/files.h"
 
 namespace ingot::cmd {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "cmd/tensors/buffer.h"
 #include "cmd/commands.h"
+#include "cmd/tensors/buffer.h"
 #include "cmd/tensors/tensors.h"
 #include "runtime/include/ingot.hpp"
 

@@ -5,8 +5,8 @@
 
 #include "cmd/caller.h"
 #include "cmd/log.h"
-#include "cmd/tensors/made_up_inputs.h"
 #include "cmd/paths.h"
+#include "cmd/tensors/made_up_inputs.h"
 #include "cmd/tensors/tensor_files.h"
 #include "compiler/support/error.h"
 

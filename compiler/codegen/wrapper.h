@@ -66,7 +66,7 @@ class Wrapper {
 };
 
 // Prints the functions `run` and `output_sizes` of one entry point.
-std::vector<StepDescription> print_host_functions(const EntryPoint& entry, RoutineTable& routines,
+std::vector<StepDescription> print_host_functions(const EntryPoint& entry, RoutineTable& table,
                                                   SourceText& out);
 
 DType type_of(const GraphOutput& output, const Graph& graph);

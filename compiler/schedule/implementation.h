@@ -27,11 +27,12 @@ struct Demand {
 struct Contract {
   std::vector<Demand> operands = {};  // Those past the end are dense.
   std::vector<int> result_order =
-      {};                       // The first result's axes in memory, outermost first; empty for row-major.
-  bool takes_epilogue = false;  // It runs pointwise work on finished blocks of its first result.
-  bool has_batch_axes = false;  // The axes before an operand's last two. One of size 1 gets stride 0.
-  bool pairs_columns = false;   // Its epilogue may take both halves of the columns at once, as a gate does.
-  bool takes_prologue = false;  // Its first operand is one row, which it may compute itself.
+      {};                         // The first result's axes in memory, outermost first; empty for row-major.
+  bool writes_any_order = false;  // Then that one only suits the usual readers, and an output is row-major.
+  bool takes_epilogue = false;    // It runs pointwise work on finished blocks of its first result.
+  bool has_batch_axes = false;    // The axes before an operand's last two. One of size 1 gets stride 0.
+  bool pairs_columns = false;     // Its epilogue may take both halves of the columns at once, as a gate does.
+  bool takes_prologue = false;    // Its first operand is one row, which it may compute itself.
 
   Demand demand(size_t operand) const {
     return operand < operands.size() ? operands[operand] : Demand{.is_dense = true};

@@ -22,6 +22,14 @@ double points_of(const Node& node) {
   return estimate_product(node.shape) * (reduce == nullptr ? 1 : estimate_product(reduce->extents));
 }
 
+bool only_widens(const Node& node) {
+  const auto* map = node.as<prim::Map>();
+  if (map == nullptr || map->is_stored || map->value.op() != Op::cast) return false;
+  const Expr source = map->value.operand(0);
+  return source.op() == Op::load && same(source.subscripts(), axes_of(node.shape)) &&
+         source.mask().is_true() && byte_size(source.dtype()) < byte_size(node.dtype);
+}
+
 class Inliner {
  public:
   Inliner(Graph& graph, const Copies& copies, const ScheduleOptions& options)
@@ -38,19 +46,25 @@ class Inliner {
     for (const NodeId id : order) note_overwritten(id);
     for (const NodeId id : order) {
       Node& node = graph_.nodes[id];
-      const bool was_view = is_view(node);
+      const bool was_free = is_free(id);
       substitute_producers(node);
-      is_inlined_[id] = (was_view || should_inline(node, usage_[id])) && !outlives_its_source(id);
+      is_inlined_[id] = (was_free || should_inline(node, usage_[id])) && !outlives_its_source(id);
     }
     drop_inlined(graph_.body);
   }
 
  private:
+  // Whether its readers may as well read its source. If either must be stored, the narrower one is.
+  bool is_free(NodeId id) const {
+    return is_view(graph_[id]) ||
+           (options_.fuses && only_widens(graph_[id]) && !usage_[id].is_library_operand);
+  }
+
   void count_reads(NodeId id) {
     const Node& node = graph_[id];
     const auto copy = copies_.find(id);
     const bool is_operand = copy != copies_.end() && copy->second.role == Copy::Role::operand;
-    const Usage added = is_view(node) ? usage_[id] : Usage{1, points_of(node), is_operand};
+    const Usage added = is_free(id) ? usage_[id] : Usage{1, points_of(node), is_operand};
     for (const Expr expr : expressions_of(node)) {
       for (const Expr read : collect(expr, Op::load)) {
         Usage& usage = usage_[read.source()];

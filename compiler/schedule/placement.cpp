@@ -61,6 +61,7 @@ class Placer {
     for (const NodeId id : nodes) note_broadcasts(graph[id]);
     for (const auto& [id, copy] : copies) {
       if (copy.role == Role::update) updated_.push_back(copy.partner);
+      if (copy.role == Role::output) note_returned(graph[id]);
     }
   }
 
@@ -83,6 +84,12 @@ class Placer {
         if (!stride.is_null() && stride.is(1)) wanted_innermost_.emplace(read.source(), axis);
       }
     }
+  }
+
+  void note_returned(const Node& copy) {
+    const Expr value = std::get<prim::Map>(copy.primitive).value;
+    if (value.op() == Op::load && same(value.subscripts(), axes_of(copy.shape)))
+      returned_.insert(value.source());
   }
 
   void place_in(NodeId id, BufferId buffer, const Axes& order) {
@@ -178,12 +185,31 @@ class Placer {
            is_dense(view, identity_order(view.sizes.size()));
   }
 
+  // What a hand-written kernel or a scatter fills can be an output's own memory. Other work fuses with the
+  // copy.
+  bool becomes_output(const Operand& view, int position) {
+    Buffer& buffer = result_.buffers[view.buffer];
+    if (buffer.kind != Kind::workspace || !filled_in_body_.contains(view.buffer) || !view.offset.is(0) ||
+        !is_dense(view, identity_order(view.sizes.size())) ||
+        !same(product(view.sizes), product(buffer.shape)))
+      return false;
+    buffer = {.kind = Kind::output, .dtype = buffer.dtype, .shape = view.sizes, .position = position};
+    return true;
+  }
+
+  // Notes the buffers from `first` on, which belong to the node.
+  void note_filled(NodeId id, size_t first) {
+    if (owners_.at(id) != &graph_.body) return;
+    for (size_t i = first; i < result_.buffers.size(); ++i) filled_in_body_.insert(static_cast<BufferId>(i));
+  }
+
   bool can_share(Operand& view, NodeId id, const Copy& copy) {
     switch (copy.role) {
       case Role::operand: return meets(view, graph_[id].dtype, copy.demand);
       case Role::scatter_target: return can_scatter_into(view, id, copy.partner);
       case Role::next_value: return is_already_in(view, copy.partner) || !is_updated(view.buffer);
       case Role::update: return is_already_in(view, copy.partner);
+      case Role::output: return becomes_output(view, copy.position);
       default: return false;
     }
   }
@@ -201,6 +227,7 @@ class Placer {
       const bool is_row_major = copy.demand.is_dense || copy.role == Role::next_value;
       const Axes order = is_row_major ? identity_order(node.shape.size()) : natural_order(node);
       place_in_new(id, {}, with_innermost(order, copy.demand.innermost_axis));
+      if (copy.role == Role::scatter_target) note_filled(id, result_.buffers.size() - 1);
     }
   }
 
@@ -219,14 +246,18 @@ class Placer {
 
   // A kernel writes all its results, also those that nothing reads.
   void place_results(NodeId id) {
-    const Axes order = contract_of(graph_[id]).result_order;
-    place_in_new(id, {}, order.empty() ? std::nullopt : std::optional(order));
+    const Contract contract = contract_of(graph_[id]);
+    const bool is_row_major =
+        contract.result_order.empty() || (contract.writes_any_order && returned_.contains(id));
+    const size_t first = result_.buffers.size();
+    place_in_new(id, {}, is_row_major ? std::nullopt : std::optional(contract.result_order));
     std::vector<Operand>& further = result_.further_results[id];
     for (const auto& [shape, dtype] : std::get<prim::Composite>(graph_[id].primitive).further_results) {
       const auto buffer = static_cast<BufferId>(result_.buffers.size());
       further.push_back({buffer, 0, shape, dense_strides(shape, identity_order(shape.size()))});
       result_.buffers.push_back({.dtype = dtype, .shape = shape});
     }
+    note_filled(id, first);
   }
 
   void place_node(NodeId id) {
@@ -273,6 +304,8 @@ class Placer {
   Placement result_;
   Timeline timeline_;
   std::vector<NodeId> updated_;
+  std::set<NodeId> returned_;  // As they are, without a view between.
+  std::set<BufferId> filled_in_body_;
   std::map<NodeId, const Block*> owners_;
   std::map<NodeId, int> wanted_innermost_;
 };

@@ -120,6 +120,10 @@ std::string describe(std::string_view dtype, const Exprs& sizes) {
   return fmt::format("{}[{}]", dtype, text);
 }
 
+bool is_misrecorded_state(const ExportedNode& node, const TensorMeta& meta, Tensor result) {
+  return node.target == "torch.ops.aten.lstm.input" && std::ssize(meta.sizes) == result.rank() + 1;
+}
+
 }  // namespace
 
 Slots Interpreter::run(const Slots& inputs) {
@@ -310,7 +314,13 @@ void Interpreter::bind_results(const ExportedNode& node, const Slots& results) {
     const Slot result = i < results.size() ? results[i] : Slot();
     const TensorMeta* meta = graph_.meta_of(*outputs[i]);
     if (const auto* alias = std::get_if<Alias>(&result); alias != nullptr && meta != nullptr) {
-      check_result(*meta, alias->read());
+      if (!is_misrecorded_state(node, *meta, alias->read())) {
+        check_result(*meta, alias->read());
+      } else if (survey_.of(graph_).operand_names.contains(output->name)) {
+        throw UserError(
+            "this PyTorch traced the LSTM's final state with an axis too many, so what the model does with "
+            "it is not to be trusted. Export with PyTorch 2.13 or later");
+      }
       if (noted_ != nullptr) {
         noted_->push_back(
             {fmt::format("{:05}/{}/{}", noted_->size(), builder_.origin()->module, printable(output->name)),

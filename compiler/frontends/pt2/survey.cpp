@@ -200,6 +200,7 @@ void Survey::find_live_nodes(const ExportedGraph& graph, GraphSurvey& result) co
     if (!is_live) continue;
     result.live_nodes.push_back(&*node);
     for_each_name(node->inputs, use);
+    for_each_name(node->inputs, [&](std::string_view name) { result.operand_names.insert(name); });
   }
   std::ranges::reverse(result.live_nodes);
 }

@@ -34,6 +34,7 @@ std::vector<const Argument*> operands_of(const ExportedNode& node);  // What its
 struct GraphSurvey {
   std::vector<const ExportedNode*> live_nodes;  // Those with an effect or a used result, in order.
   std::unordered_set<std::string_view> used_names;
+  std::unordered_set<std::string_view> operand_names;  // Those that a node uses, and not just the outputs.
   std::set<size_t> written_inputs;
   std::map<size_t, size_t> input_behind_output;  // For outputs that are views of inputs.
   bool has_effect = false;

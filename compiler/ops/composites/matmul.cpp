@@ -67,6 +67,7 @@ Tensor finish_matmul(const Application& product, Tensor sums) {
 
 bool has_tiny_matrices(const Application& product, int64_t most) {
   const Tensor left = product.operand(Matmul::left);
+  if (left.size(-1).is(1)) return true;
   return left.rank() > 2 && (left.size(-2) * left.size(-1) * product.result().size(-1) <= most).is_true();
 }
 

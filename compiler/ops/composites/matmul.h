@@ -33,7 +33,7 @@ Tensor matmul_with_bias(Tensor left, Tensor right, Tensor bias);
 // A kernel's unrounded `sums` of the product `application`, with its bias and rounding.
 Tensor finish_matmul(const Application& product, Tensor sums);
 
-// Whether it is a batch of products of at most `most` multiply-adds each.
+// Whether it is an outer product, or a batch of products of at most `most` multiply-adds each.
 bool has_tiny_matrices(const Application& product, int64_t most);
 
 }  // namespace ingot

@@ -197,7 +197,7 @@ std::optional<Declined> finish_formulas(AttentionProblem& problem) {
 }
 
 Contract attention_contract(const Node& node, const Demand& rows, const Demand& mask) {
-  Contract contract{.operands = {rows, rows, rows}, .result_order = {0, 2, 1, 3}};
+  Contract contract{.operands = {rows, rows, rows}, .result_order = {0, 2, 1, 3}, .writes_any_order = true};
   if (operation_of<Attention>(node)->has_mask()) contract.operands.push_back(mask);
   contract.operands.resize(whole_operands_of(node).size());  // A formula reads any layout.
   return contract;

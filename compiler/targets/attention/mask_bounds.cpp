@@ -130,7 +130,7 @@ class Bounder {
             max(max(corners[0], corners[1]), max(corners[2], corners[3]))};
   }
 
-  // From the values themselves. The last block repeats its last.
+  // From the values themselves.
   Bounds folded(Expr value) const {
     Shape blocks;
     Shape extents;
@@ -139,14 +139,17 @@ class Bounder {
       blocks.push_back(space_.varies(value, each) ? ceil_div(space_.shape()[each], side) : 1);
       if (each >= query) extents.emplace_back(side);
     }
-    const auto term = [&](const Index& block, const Index& within) {
-      const auto position = [&](ScoreSpace::Axis each) {
-        return min(block[each] * mask_block + within[each - query], space_.shape()[each] - 1);
-      };
-      return substitute(value, space_.axes(),
-                        Index{block[batch], block[head], position(query), position(key)});
-    };
     const auto fold = [&](Reducer reducer) {
+      const auto term = [&](const Index& block, const Index& within) {
+        Index point = block;
+        Expr exists = boolean(true);
+        for (const auto each : {query, key}) {
+          if (!space_.varies(value, each)) continue;
+          point[each] = block[each] * mask_block + within[each - query];
+          exists = exists && point[each] < space_.shape()[each];
+        }
+        return when(exists, substitute(value, space_.axes(), point), identity_of(reducer, value.dtype()));
+      };
       return space_.element_of(space_.builder().reduce(reducer, blocks, extents, term));
     };
     return {fold(Reducer::min), fold(Reducer::max)};

@@ -23,6 +23,11 @@ int architecture_named(const std::string& name) {
 constexpr Costs gpu_costs() {
   constexpr int64_t mma_depth = 16;
   Costs costs;
+  // A sweep on an H200 found none of these better when larger or smaller: see docs/gpu.md.
+  costs.recomputed_work = 8;
+  costs.recomputed_loads = 2;
+  costs.row_chunk = 16384;
+  costs.column_chunk = 64;
   costs.gemm_channels = mma_depth;
   // An H100's, in bfloat16. Choices rest on their ratios, which other cards share more closely.
   costs.multiprocessors = 132;

@@ -302,7 +302,7 @@ class HopperFlashAttention {
       if constexpr (form.masking != Masking::none) {
         if (step.has(Step::is_masked)) {
           mask.shown[0] = lane_at(step, 0).shown(formulas);
-          mask.shown[1] = lane_at(step, 1).shown(formulas);
+          mask.shown[1] = form.masks_by_key ? mask.shown[0] : lane_at(step, 1).shown(formulas);
         }
       }
       if constexpr (form.has_bias) {

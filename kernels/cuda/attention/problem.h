@@ -17,6 +17,7 @@ struct Form {
   int features, value_features;
   int packed_heads;  // Query heads with the same keys, whose queries the tiled kernel takes as one matrix.
   Masking masking;
+  bool masks_by_key;  // The mask is the same for all rows of a tile, as padding is.
   bool is_causal;
   bool has_bias;
   bool has_score_formula;

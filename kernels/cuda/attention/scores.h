@@ -63,14 +63,27 @@ struct LaneScores {
   static constexpr int count = 2 * groups;
   static constexpr int offset_of(int i) { return i / 2 * spacing + i % 2; }
 
-  // A bit for each score.
+  // A bit for each score. The whole warp must come here.
   template <class Formulas>
   INGOT_INLINE u32 shown(const Formulas& formulas) const {
     static_assert(count <= 32);
     u32 bits = 0;
+    if constexpr (form.masks_by_key) {
+      // The quads agree, so each lane looks at one key for each member.
+      constexpr int member_spacing = spacing == 2 ? count : 2;
+      const int own = threadIdx.x % 4,
+                key = first_key - own * member_spacing + offset_of(threadIdx.x % warp_size % count);
 #pragma unroll
-    for (int i = 0; i < count; ++i) {
-      if (formulas.shows(batch, head, query, first_key + offset_of(i))) bits |= 1U << i;
+      for (int member = 0; member < 4; ++member) {
+        const u32 votes =
+            __ballot_sync(~0U, formulas.shows(batch, head, query, key + member * member_spacing));
+        if (member == own) bits = votes & ~0U >> (32 - count);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        if (formulas.shows(batch, head, query, first_key + offset_of(i))) bits |= 1U << i;
+      }
     }
     return bits;
   }

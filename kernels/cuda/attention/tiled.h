@@ -168,7 +168,11 @@ class TiledFlashAttention {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const Lane lane = lane_at(tiles.first_key_of(step.number), half);
-      step.shown[half] = step.is_masked ? lane.shown(formulas_) : ~0U;
+      if (form.masks_by_key && half == 1) {
+        step.shown[1] = step.shown[0];
+      } else {
+        step.shown[half] = step.is_masked ? lane.shown(formulas_) : ~0U;
+      }
       if constexpr (form.has_bias) {
         const T* row = row_of<T>(problem_.bias, batch_, lane.head, lane.query);
         step.biases[half] = load_first<lane_keys>(row + lane.first_key, tiles.keys() - lane.first_key);

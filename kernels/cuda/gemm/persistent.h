@@ -2,8 +2,9 @@
 //
 // One block for each multiprocessor walks over the tiles, with its warps in three roles. One warp loads the
 // operands into a ring, by TMA, or by plain copies where it gathers rows. Two warp groups multiply, and leave
-// each tile in shared memory, with its bias and rounded. The three other warps run the epilogue on it. All
-// warps share the last tile's epilogue, which nothing would hide.
+// each tile in shared memory, with its bias and rounded. The three other warps run the epilogue on it, or on
+// what the multiplying warps leave of a costly one. All warps share the last tile's epilogue, which nothing
+// would hide.
 #pragma once
 
 #include "kernels/cuda/gemm/operands.h"
@@ -42,7 +43,7 @@ class PersistentGemm {
     if (count == 0) return;
     const u32 warp = __shfl_sync(~0U, threadIdx.x / warp_size, 0);
     if (warp < multipliers) {
-      multiply_tiles(count, warp);
+      multiply_tiles(count, warp, finish);
     } else if (warp == loader) {
       load_tiles(count, row_tiles);
     }
@@ -52,6 +53,8 @@ class PersistentGemm {
  private:
   static constexpr int tile_rows = PersistentTiling::rows, tile_depth = PersistentTiling::depth;
   static constexpr int tile_columns = tiling.columns, part_columns = tile_columns / parts;
+  static constexpr int unit_rows = iterations * PersistentTiling::rows_at_once, own_slabs = tiling.own_slabs;
+  static_assert(own_slabs < part_columns / 64 && (own_slabs == 0 || unit_rows <= 16));
   static constexpr int stages = tiling.stages();
   static constexpr int warps = PersistentTiling::threads / warp_size;
   static constexpr int multipliers = 8, loader = multipliers, finishers = warps - multipliers - 1;
@@ -253,7 +256,8 @@ class PersistentGemm {
     if (lane() == 0) shared().has_sums.arrive();
   }
 
-  INGOT_INLINE void multiply_tiles(u32 count, u32 warp) const {
+  template <class Finish>
+  INGOT_INLINE void multiply_tiles(u32 count, u32 warp, const Finish& finish) const {
     const u32 first_row = warp / 4 * 64;
     Cursor next;
 #pragma unroll 1
@@ -269,30 +273,35 @@ class PersistentGemm {
       }
       shared().has_room.wait(turn % 2 ^ 1);
       hand_over(sums, bias, warp);
+#pragma unroll 1
+      for (int unit = 0; unit < 16 / unit_rows * own_slabs; ++unit)
+        finish_unit(tile, 16 * warp + unit * unit_rows % 16, unit * unit_rows / 16, finish);
     }
   }
 
   // The epilogue.
 
   template <class Finish>
+  INGOT_INLINE void finish_unit(const Tile& tile, u32 first_row, u32 slab, const Finish& finish) const {
+    if (tile.rows.first + first_row >= tile.rows.end || tile.column + slab * 64 >= width()) return;
+    const u32 row = first_row + lane() / 8, column = slab * 64 + lane() % 8 * 8;
+    Sums sums;
+#pragma unroll
+    for (int vector = 0; vector < parts * iterations; ++vector) {
+      const T* from = shared().sums.at(row + vector % iterations * PersistentTiling::rows_at_once,
+                                       column + vector / iterations * part_columns);
+      sums[vector / iterations][vector % iterations] = load<8, aligned>(from, Whole{true});
+    }
+    finish(tile.rows.first + row, tile.rows.end, tile.column + column, sums);
+  }
+
+  template <class Finish>
   INGOT_INLINE void finish_tile(u32 turn, u32 worker, u32 workers, const Finish& finish) const {
-    constexpr int unit_rows = iterations * PersistentTiling::rows_at_once, slabs = part_columns / 64;
+    constexpr int slabs = part_columns / 64 - own_slabs;
     const Tile tile = shared().tiles[turn % known_tiles];
 #pragma unroll 1
-    for (u32 unit = worker; unit < tile_rows / unit_rows * slabs; unit += workers) {
-      if (tile.rows.first + unit / slabs * unit_rows >= tile.rows.end) break;
-      if (tile.column + unit % slabs * 64 >= width()) continue;
-      const u32 row = unit / slabs * unit_rows + lane() / 8;
-      const u32 column = unit % slabs * 64 + lane() % 8 * 8;
-      Sums sums;
-#pragma unroll
-      for (int vector = 0; vector < parts * iterations; ++vector) {
-        const T* from = shared().sums.at(row + vector % iterations * PersistentTiling::rows_at_once,
-                                         column + vector / iterations * part_columns);
-        sums[vector / iterations][vector % iterations] = load<8, aligned>(from, Whole{true});
-      }
-      finish(tile.rows.first + row, tile.rows.end, tile.column + column, sums);
-    }
+    for (u32 unit = worker; unit < tile_rows / unit_rows * slabs; unit += workers)
+      finish_unit(tile, unit / slabs * unit_rows, own_slabs + unit % slabs, finish);
   }
 
   template <class Finish>

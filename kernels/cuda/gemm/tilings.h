@@ -61,6 +61,8 @@ struct PersistentTiling {
   static constexpr int rows_at_once = 4;  // For a warp in the epilogue, where a thread takes 8 columns.
   int columns;
   int iterations = 1;  // Of a thread in the epilogue, whose loads are in flight together.
+  int own_slabs =
+      0;  // Of 64 columns. The multiplying warps run their epilogue, where it would keep them waiting.
 
   [[nodiscard]] constexpr int stages() const { return columns > 128 ? 3 : 6; }
   [[nodiscard]] constexpr int shared_bytes() const {

@@ -43,12 +43,13 @@ i64 splits_for(rt::Call* call, const Form& form, const Problem& problem) {
   const Tiling tiling = portable_tiling(form);
   constexpr i64 shared_bytes = 224 << 10;  // Of a multiprocessor, at most.
   const i64 resident_blocks = min(shared_bytes / tiling.operand_bytes(form), 4);
-  // A split's results cost little if it has few rows.
-  const i64 fewest_tiles = problem.queries * form.packed_heads <= 16 ? 2 : 8;
   const i64 key_tiles = ceil_div<i64>(reach(form, problem), tiling.keys);
-  return max(
-      min(resident_blocks * multiprocessors(call) / tiled_blocks(form, problem), key_tiles / fewest_tiles),
-      1);
+  const auto splits = [&](i64 blocks_each, i64 fewest_tiles) {
+    return min(blocks_each * multiprocessors(call) / tiled_blocks(form, problem), key_tiles / fewest_tiles);
+  };
+  // With few rows, even short splits repay their merging, as long as they go to idle multiprocessors.
+  const bool has_few_rows = problem.queries * form.packed_heads <= 16;
+  return max(splits(resident_blocks, 8), has_few_rows ? max(splits(1, 2), 1) : 1);
 }
 
 bool launch_tiled(rt::Call* call, const Kernels& kernels, const Problem& problem) {

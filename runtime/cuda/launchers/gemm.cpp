@@ -23,12 +23,14 @@ bool launch_with(rt::Call* call, const Launch& shape, const void* parameters, in
   return launch(call, shape, all, bytes + static_cast<int>(sizeof last));
 }
 
-// Two blocks for each multiprocessor keep memory busy, if each reads enough to repay adding up their sums.
+// Enough blocks to keep memory busy, if each reads enough to repay adding up their sums. A single row leaves
+// room on each multiprocessor for the next product to fetch its weights.
 i64 blocks_for_each_tile(rt::Call* call, const StreamingLaunch& gemm, i64 tiles) {
   constexpr i64 worthwhile_elements = 64 << 10;
   if (gemm.sizes.groups > 0 || tiles > Signals::most_split_tiles) return 1;
   const i64 elements = (gemm.tiling.rows + gemm.tiling.columns) * gemm.sizes.depth;
-  const i64 blocks = least(2L * multiprocessors(call) / tiles, elements / worthwhile_elements);
+  const i64 blocks = least((gemm.tiling.rows == 1 ? 1L : 2L) * multiprocessors(call) / tiles,
+                           elements / worthwhile_elements);
   return blocks < 1 ? 1 : blocks;
 }
 

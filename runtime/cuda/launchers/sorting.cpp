@@ -66,7 +66,7 @@ class Sorter {
       if (!choose_groups(select) || !select_by_radix(select)) return false;
     }
     if (sort.length <= longest_network) return sort_by_network(sort);
-    return sort.length <= longest_tile(job_.key_bytes) ? sort_in_block(sort) : sort_in_passes(sort);
+    return i64{sort.length} <= longest_tile(job_.key_bytes) ? sort_in_block(sort) : sort_in_passes(sort);
   }
 
   bool sort_by_network(Sort sort) const {

@@ -165,6 +165,24 @@ def test_recurrent_layers_follow_float64(name, dtype, tmp_path):
         )
 
 
+@torch.no_grad()
+def test_a_state_that_export_misrecords_may_be_returned_but_not_used(tmp_path, monkeypatch):
+    def as_in_pytorch_2_11(*args, **options):
+        outputs, state = torch._decomp.decompositions.one_layer_lstm(*args, **options)
+        return outputs, tuple(part.reshape(1, *part.shape[-2:]) for part in state)
+
+    class CountsRows(Recurrent):
+        def forward(self, x, start):
+            hidden = super().forward(x, start)[1][0]
+            return hidden / hidden.shape[1]
+
+    monkeypatch.setattr(torch._decomp.decompositions, "select_one_layer_lstm_function", lambda *_: as_in_pytorch_2_11)
+    layer, args = nn.LSTM(24, 8), (torch.randn(6, 3, 24), torch.randn(1, 3, 8))
+    torch.testing.assert_close(run(Recurrent(layer), args, [[], []], tmp_path)(*args), Recurrent(layer)(*args))
+    with pytest.raises(ingot.Error, match="an axis too many"):
+        run(CountsRows(layer), args, [[], []], tmp_path)
+
+
 @pytest.mark.parametrize("dynamic", [(0,), (0, 2, 3)])
 def test_antialiased_resizing_with_short_and_long_runs(dynamic, tmp_path):
     rows = {

@@ -72,7 +72,7 @@ class Gemm final : public GemmBase {
   Lowered lower(const Application& product, const Selection& selection) const override {
     if (!computes_in_float32(product.result())) return not_float32;
     if (has_tiny_matrices(product, selection.machines.costs().tiny_gemm))
-      return Declined{"its matrices are tiny"};
+      return Declined{"its matrices are tiny, or one term deep"};
     return multiply(product, with_two_batch_axes(product.operand(Matmul::right)));
   }
 

@@ -135,6 +135,8 @@ class AttentionPrinter {
                                                   : static_cast<int>(std::max<int64_t>(
                                                         heads_per_key().as_int().value_or(1), 1)),
             .masking = formulas.shows.is_true() ? kernels::Masking::none : masking,
+            .masks_by_key = !contains(formulas.shows, formulas.axes[query]) &&
+                            !contains(formulas.shows, formulas.axes[head]),
             .is_causal = rules.is_causal,
             .has_bias = operation_.has_mask(),
             .has_score_formula = formulas.changes_score(),
@@ -150,6 +152,7 @@ class AttentionPrinter {
                        {"value_features", text(form_.value_features)},
                        {"packed_heads", text(form_.packed_heads)},
                        {"masking", format("attention::Masking({})", static_cast<int>(form_.masking))},
+                       {"masks_by_key", text(form_.masks_by_key)},
                        {"is_causal", text(form_.is_causal)},
                        {"has_bias", text(form_.has_bias)},
                        {"has_score_formula", text(form_.has_score_formula)},

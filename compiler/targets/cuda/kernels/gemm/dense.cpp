@@ -120,7 +120,7 @@ class Gemm final : public MatrixKernel {
       return Declined{
           "one row reads each weight once, which a generated reduction does as fast, and with fusion"};
     if (has_tiny_matrices(product, selection.machines.costs().tiny_gemm))
-      return Declined{"its matrices are tiny"};
+      return Declined{"its matrices are tiny, or one term deep"};
     return call_with_packed_weights(product, selection);
   }
 
@@ -145,9 +145,9 @@ class Gemm final : public MatrixKernel {
     add_streaming(ways, problem);
     // It multiplies as fast as the library, so it gains only by saving a second kernel.
     if (!library_does_all && suits_persistent(problem)) {
-      const int columns = times.best_tile_columns();
-      ways.add_for_warp_groups(fits && times.persistent(columns) < min(library, tiled),
-                               [&] { print_persistent(problem, columns); });
+      const PersistentTiling tiling = times.best_tiling();
+      ways.add_for_warp_groups(fits && times.persistent(tiling) < min(library, tiled),
+                               [&] { print_persistent(problem, tiling); });
     }
     ways.add(fits && tiled < library, [&] {
       if (problem.epilogue.parts() > 1) return print_streaming(problem, stream_64);

@@ -104,7 +104,7 @@ class GroupedGemm final : public LibraryKernel {
     // Then most groups fit in one tile, and so read their weights once.
     ways.add(2 * problem.rows <= problem.groups * few_rows.rows, [&] { print_streaming(problem, few_rows); });
     ways.add_for_warp_groups(boolean(suits_persistent(problem)),
-                             [&] { print_persistent(problem, GemmTimes(problem).best_tile_columns()); });
+                             [&] { print_persistent(problem, GemmTimes(problem).best_tiling()); });
     ways.otherwise([&] { print_streaming(problem, many_rows); });
   }
 };

@@ -7,9 +7,9 @@ namespace {
 using fmt::format;
 
 // Loads want many in flight, but much unrolled arithmetic outgrows the instruction cache.
-int iterations_for(const Epilogue& epilogue) {
+int iterations_for(const Epilogue& epilogue, const PersistentTiling& tiling) {
   constexpr int cheap = 12;
-  return (epilogue.cost() <= cheap ? 8 : 4) / epilogue.parts();
+  return (epilogue.cost() <= cheap && tiling.own_slabs == 0 ? 8 : 4) / epilogue.parts();
 }
 
 }  // namespace
@@ -21,12 +21,12 @@ bool suits_persistent(const GemmProblem& problem) {
          (problem.columns / problem.epilogue.parts() % 8).is(0);
 }
 
-void print_persistent(const GemmProblem& problem, int tile_columns) {
+void print_persistent(const GemmProblem& problem, const PersistentTiling& chosen) {
   RoutineSource& source = problem.source;
   const Epilogue& epilogue = problem.epilogue;
-  const int iterations = iterations_for(epilogue);
-  const std::string tiling =
-      format("PersistentTiling{{.columns = {}, .iterations = {}}}", tile_columns, iterations);
+  const int iterations = iterations_for(epilogue, chosen);
+  const std::string tiling = format("PersistentTiling{{.columns = {}, .iterations = {}, .own_slabs = {}}}",
+                                    chosen.columns, iterations, chosen.own_slabs);
   const KernelJob job{source, epilogue.with_parts_apart(epilogue.as_scheduled()), {}};
   source.include("kernels/cuda/gemm/persistent.h");
   source.include_on_host("runtime/cuda/launchers/gemm.h");

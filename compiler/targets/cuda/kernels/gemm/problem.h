@@ -41,7 +41,7 @@ void print_streaming(const GemmProblem& problem, StreamTiling tiling);
 
 bool suits_persistent(const GemmProblem& problem);
 // It runs only where the host's `runs_warp_groups` holds.
-void print_persistent(const GemmProblem& problem, int tile_columns);
+void print_persistent(const GemmProblem& problem, const PersistentTiling& chosen);
 
 // Prints one of several ways, as a chain of the host's conditions. Those that can never hold are left out.
 class Alternatives {

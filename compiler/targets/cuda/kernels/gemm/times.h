@@ -13,15 +13,16 @@ class GemmTimes {
 
   Expr library(bool does_epilogue) const;
   Expr tiled() const;
-  Expr persistent(int tile_columns) const;
+  Expr persistent(const PersistentTiling& tiling) const;
 
-  // The better width of the persistent kernel's tiles, for the most rows that there may be.
-  int best_tile_columns() const;
+  // The persistent kernel's best tiling, for the most rows that there may be.
+  PersistentTiling best_tiling() const;
 
  private:
-  Expr multiply_adds() const;
+  Expr results() const;
+  Expr epilogue_by_all_warps() const;
   Expr reading() const;  // Of the operands.
-  Expr persistent_at(Expr rows, int tile_columns) const;
+  Expr persistent_at(Expr rows, const PersistentTiling& tiling) const;
 
   const GemmProblem& problem_;
   const Costs& costs_;
