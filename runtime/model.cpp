@@ -79,6 +79,10 @@ bool set_up(Model& model, const IngotModelOptions* options, Report& report) {
   model.weights_bytes = ingot_weights.size;
   // Makes what is not in the page cache yet arrive in huge pages. A refusal only costs speed.
   madvise(const_cast<char*>(model.weights), model.weights_bytes, MADV_HUGEPAGE);
+  if (ingot_weights.is_sealed != 0 &&
+      memcmp(model.weights + model.weights_bytes, weights_seal, sizeof weights_seal) != 0)
+    return report.fail(INGOT_REFUSED,
+                       "the end of the library is damaged or cut short; copy or compile it again");
   model.device = ingot_program.device != nullptr ? ingot_program.device : &host_device;
   return choose_code(model, report) && bind_operators(model, report) &&
          (model.device->open_model == nullptr || model.device->open_model(model, report)) &&

@@ -178,7 +178,11 @@ struct Program {
 struct WeightsLocation {
   i64 offset;
   i64 size;
+  i64 is_sealed = 0;  // Whether `weights_seal` follows them.
 };
+
+// It ends a library's file, so it is missing where a copy has stopped early and left zeros.
+constexpr char weights_seal[] = "ingot end";
 
 }  // namespace ingot::rt
 

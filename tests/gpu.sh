@@ -26,6 +26,7 @@ INGOT_TEST_TARGET=cuda "$python" -m pytest -q tests/python/operators/test_{{math
 "$python" tests/random_programs/run.py --target cuda || status=1
 accept check models symbolic field exact tilings
 for dtype in bfloat16 float16; do accept check models tilings --dtype "$dtype"; done
+accept check production blocks layers --dtype bfloat16
 accept sanitize kernels symbolic
 accept sanitize kernels tilings --dtype bfloat16
 wait "$kernels" || status=1

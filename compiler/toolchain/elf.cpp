@@ -108,8 +108,7 @@ FileRange add_weights_segment(std::string& library, uint64_t size) {
   // Large weights can be mapped with huge pages, if their address and their offset agree on the boundaries.
   const uint64_t alignment = size >= 8 * huge_page_size ? huge_page_size : page_size;
   const auto aligned = [&](uint64_t position) { return (position + alignment - 1) / alignment * alignment; };
-  // An empty segment is an error to some loaders.
-  const FileRange range{aligned(library.size()), std::max<uint64_t>(size, 1)};
+  const FileRange range{aligned(library.size()), size + sizeof rt::weights_seal};
   segment.value.p_vaddr = segment.value.p_paddr = section->value.sh_addr = aligned(section->value.sh_addr);
   segment.value.p_align = alignment;
   segment.value.p_offset = section->value.sh_offset = range.offset;
@@ -117,7 +116,8 @@ FileRange add_weights_segment(std::string& library, uint64_t size) {
   segment.store(library);
   section->store(library);
   const auto distance = static_cast<i64>(section->value.sh_addr - location->value.sh_addr);
-  Placed<rt::WeightsLocation>{location->value.sh_offset, {distance, static_cast<i64>(size)}}.store(library);
+  Placed<rt::WeightsLocation>{location->value.sh_offset, {distance, static_cast<i64>(size), 1}}.store(
+      library);
   return range;
 }
 

@@ -27,7 +27,7 @@ struct FileRange {
 };
 
 // Edits a freshly linked library so that it maps `size` more bytes of its file, read-only, and finds them
-// through `ingot_weights`. Returns the part of the file that the caller must write.
+// through `ingot_weights`. Returns the part of the file that the caller must write: they and the seal.
 FileRange add_weights_segment(std::string& library, uint64_t size);
 
 }  // namespace ingot::toolchain

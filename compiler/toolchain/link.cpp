@@ -13,6 +13,7 @@
 #include "compiler/toolchain/elf.h"
 #include "compiler/toolchain/embedded.h"
 #include "compiler/toolchain/llvm_setup.h"
+#include "runtime/program.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -161,7 +162,8 @@ void link_library(const Code& code, const Weights& weights, const std::string& p
     writer.pad_to(segment.offset + piece.offset);
     writer.append(piece.bytes.view());
   }
-  writer.pad_to(segment.offset + segment.size);
+  writer.pad_to(segment.offset + weights.size);
+  writer.append({rt::weights_seal, sizeof rt::weights_seal});
   writer.flush();
   file.commit();
 }

@@ -51,6 +51,17 @@ def test_a_host_of_version_1_is_served(accumulate, tmp_path):
     output_of(tmp_path / "host", accumulate, tmp_path / "weights")
 
 
+def test_a_library_of_the_first_release_is_read_and_run(tmp_path):
+    """Release 0.1.0 compiled it from Accumulate, as the fixture does, for x86-64-v3."""
+    library, weights = ROOT / "tests/abi/version_1/accumulate.so", tmp_path / "weights"
+    save_file(Accumulate().state_dict(), weights)
+    model = ingot.load(library, weights=weights, operators={"frozen::twice": twice})
+    eager, x = Accumulate(), torch.tensor([1.0, -4.0])
+    for _ in range(2):
+        torch.testing.assert_close(model(x), eager(x))
+    assert "frozen::twice" in output_of("ingot", "inspect", library)
+
+
 def known_part(actual, frozen):
     """`actual` without the keys that were added since. A type in `frozen` stands for any value of that type."""
     if isinstance(frozen, type) and type(actual) is frozen:

@@ -26,7 +26,7 @@ class Squares(torch.nn.Module):
     def forward(self, x):
         self.calls += 1
         x = x.double().sin()
-        return (x @ x).float().cumsum(2)
+        return (x @ x).cumsum(2).float()
 
 
 @pytest.fixture(scope="module")

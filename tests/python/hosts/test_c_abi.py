@@ -94,7 +94,7 @@ def link_again(model, name, compiler, runtime):
     sources = *model.glob("*.cpp"), model / "weights.s", runtime, ROOT / "build/libingot_kernels_v3.a"
     run(*compiler, "-march=x86-64-v3", "-DINGOT_LEVEL=v3", "-shared", "-fuse-ld=lld", *sources, "-o", library)
     address = {name: int(value, 16) for value, name in re.findall(r"(\w+) \w (\w*weights)\n", run("nm", library))}
-    location.write_bytes(struct.pack("qq", address["weights"] - address["ingot_weights"], weights.stat().st_size))
+    location.write_bytes(struct.pack("qqq", address["weights"] - address["ingot_weights"], weights.stat().st_size, 0))
     run("objcopy", f"--update-section=.ingot.weights_location={location}", library)
 
 
@@ -104,7 +104,7 @@ def test_sanitizers_find_nothing_in_a_busy_host(models, tmp_path, sanitizer):
     flags = f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"
     language = "-std=c++20", "-w", "-fwrapv", "-fno-strict-aliasing", "-fno-exceptions", "-fno-rtti"
     compiler = "clang++-19", *language, "-O1", "-fPIC", "-fvisibility=hidden", f"-I{ROOT}", *flags
-    sources = sorted((ROOT / "runtime").glob("*.cpp"))
+    sources = sorted([*ROOT.glob("runtime/*.cpp"), *ROOT.glob("runtime/threads/*.cpp")])
     (tmp_path / "runtime.cpp").write_text("".join(f'#include "{path}"\n' for path in sources))
     run(*compiler, "-O0", "-c", tmp_path / "runtime.cpp", "-o", tmp_path / "runtime.o")
     for model in models:
