@@ -123,7 +123,10 @@ class Scheduler {
         if (sequence.steps[position].join(nest)) return note_nest(sequence, position, nest);
       }
     }
-    sequence.steps.push_back({.step = {}, .group = Group(nest), .is_open = !overwrites});
+    Pending* last = sequence.steps.empty() ? nullptr : &sequence.steps.back();
+    const bool follows_its_like = overwrites && last != nullptr && !last->step && !last->is_open;
+    if (!options_.fuses || !follows_its_like || !last->group->join_unrelated(nest))
+      sequence.steps.push_back({.step = {}, .group = Group(nest), .is_open = !overwrites});
     note_nest(sequence, sequence.steps.size() - 1, nest);
     if (overwrites) pinned_.insert(nest.statement.buffer);
   }

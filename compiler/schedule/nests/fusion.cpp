@@ -119,6 +119,19 @@ bool Group::join(const Nest& nest) {
   return columns.range().high >= 16 && refit({Form::across, kernel_.row.extent * runs, columns}, nest);
 }
 
+bool Group::join_unrelated(const Nest& nest) {
+  const auto touches = [](const Nest& one, const Nest& other) {
+    const BufferId written = other.statement.buffer;
+    return one.statement.buffer == written || std::ranges::count(one.loads(), written, &Expr::source) > 0;
+  };
+  const auto is_unrelated = [&](const Nest& member) {
+    return member.is_serial == nest.is_serial && same(extents_of(member.loops), extents_of(nest.loops)) &&
+           !touches(member, nest) && !touches(nest, member);
+  };
+  return kernel_.form == Form::across && Group(nest).kernel_.form == Form::across && !nest.is_reduction &&
+         has_room_for(nest) && std::ranges::all_of(members_, is_unrelated) && add(nest);
+}
+
 // A kernel along rows gives each thread whole rows, so a few short rows must not take on a lot of work.
 bool Group::keeps_threads_busy(const Nest& nest) const {
   double longest = 8192;

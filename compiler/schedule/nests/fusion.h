@@ -19,6 +19,9 @@ class Group {
 
   // Adds the nest if that is correct and likely to pay.
   bool join(const Nest& nest);
+  // The same for nests that overwrite, such as those of a cache's keys and values. They must touch nothing of
+  // each other's.
+  bool join_unrelated(const Nest& nest);
 
   const std::vector<Nest>& members() const { return members_; }
 
