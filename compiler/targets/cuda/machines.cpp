@@ -37,7 +37,7 @@ constexpr Costs gpu_costs() {
   costs.tiled_gemm_rate = 145'000;
   costs.epilogue_rate = 7'700;
   costs.memory_rate = 3'000;
-  costs.streamed_gemv_weights = 1 << 18;
+  costs.streamed_gemv_weights = 1 << 20;
   costs.streamed_weights = 1 << 20;
   costs.padded_gemm_columns = 512;
   return costs;
