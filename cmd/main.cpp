@@ -74,6 +74,12 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, cons
       ->transform(spelled_with("sm_"))
       ->capture_default_str();
   command.add_flag("--tf32", options.target.allows_tf32, "Let a GPU multiply float32 matrices in TF32");
+  command
+      .add_option_function<std::string>(
+          "--quantise,--quantize",
+          [&](const std::string& type) { options.quantised_bits = type == "int4" ? 4 : 8; },
+          "Round the weights of linear layers and embeddings, by groups of 32. This changes the outputs")
+      ->transform(CLI::IsMember({"int8", "int4"}, CLI::ignore_case));
   command.add_flag("--trust-unguarded", options.trusts_unguarded,
                    "Take dynamic sizes from a file of PyTorch before 2.9, which has no guards");
   add_repeatable(command, "--rename-state", options.state_renamings, "ENTRY:OLD=NEW",
@@ -143,7 +149,7 @@ void warn_of_idle_options(const CLI::App& command, const ModelArguments& model) 
   };
   if (command.get_name() != "compile" && is_library(model.paths)) {
     warn({"--device", "--cpu", "--cuda-arch", "--tf32", "--weights", "--custom-op", "--emit-source",
-          "--no-fuse", "--no-reuse", "--cost", "--trust-unguarded", "--rename-state"},
+          "--no-fuse", "--no-reuse", "--cost", "--quantise", "--trust-unguarded", "--rename-state"},
          "on a library that is compiled already");
   } else if (model.compile.target.device == "cuda") {
     warn({"--cpu"}, "with --device cuda");

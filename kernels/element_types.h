@@ -15,6 +15,9 @@ enum class DType : unsigned char {
   u16,
   u32,
   u64,
+  f8e4m3,
+  f8e5m2,
+  f8e8m0,
   f16,
   bf16,
   f32,
@@ -28,7 +31,10 @@ enum class Encoding : unsigned char {
   unsigned_integer = 1,
   ieee_float = 2,
   brain_float = 4,
-  boolean = 6
+  boolean = 6,
+  float8_e4m3 = 10,
+  float8_e5m2 = 12,
+  float8_e8m0 = 14
 };
 
 struct ElementType {
@@ -52,6 +58,9 @@ inline constexpr ElementType element_types[] = {
     {DType::u16,     Encoding::unsigned_integer, 16, DType::u16,     "uint16",   "u16",  "U16"},
     {DType::u32,     Encoding::unsigned_integer, 32, DType::u32,     "uint32",   "u32",  "U32"},
     {DType::u64,     Encoding::unsigned_integer, 64, DType::u64,     "uint64",   "u64",  "U64"},
+    {DType::f8e4m3,  Encoding::float8_e4m3,       8, DType::f32,     "float8_e4m3fn",  "f8e4m3", "F8_E4M3"},
+    {DType::f8e5m2,  Encoding::float8_e5m2,       8, DType::f32,     "float8_e5m2",    "f8e5m2", "F8_E5M2"},
+    {DType::f8e8m0,  Encoding::float8_e8m0,       8, DType::f32,     "float8_e8m0fnu", "f8e8m0", "F8_E8M0"},
     {DType::f16,     Encoding::ieee_float,       16, DType::f32,     "float16",  "f16",  "F16"},
     {DType::bf16,    Encoding::brain_float,      16, DType::f32,     "bfloat16", "bf16", "BF16"},
     {DType::f32,     Encoding::ieee_float,       32, DType::f32,     "float32",  "f32",  "F32"},
@@ -72,8 +81,7 @@ static_assert(
     "the rows follow DType's order");
 
 constexpr bool is_float(DType type) {
-  const Encoding encoding = element_type(type).encoding;
-  return encoding == Encoding::ieee_float || encoding == Encoding::brain_float;
+  return element_type(element_type(type).computed_in).encoding == Encoding::ieee_float;
 }
 constexpr bool is_unsigned(DType type) { return element_type(type).encoding == Encoding::unsigned_integer; }
 constexpr bool is_integer(DType type) {
@@ -81,6 +89,8 @@ constexpr bool is_integer(DType type) {
 }
 constexpr int bit_width(DType type) { return element_type(type).bits; }
 constexpr bool is_half(DType type) { return is_float(type) && bit_width(type) == 16; }
+constexpr bool is_float8(DType type) { return is_float(type) && bit_width(type) == 8; }
+constexpr bool is_narrow_float(DType type) { return is_half(type) || is_float8(type); }
 constexpr DType compute_type(DType type) { return element_type(type).computed_in; }
 
 }  // namespace ingot

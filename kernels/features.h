@@ -12,6 +12,12 @@ constexpr Features avx2 = 1 << 0;            // With the rest of x86-64-v3, such
 constexpr Features avx512 = 1 << 1;          // The subsets in x86-64-v4: F, BW, CD, DQ and VL.
 constexpr Features warp_group_mma = 1 << 2;  // wgmma and the other instructions of sm_90a.
 
+// The library's kernels look for these while they run.
+constexpr Features avx_vnni = 1 << 3;
+constexpr Features avx512_vnni = 1 << 4;
+constexpr Features avx512_bf16 = 1 << 5;
+constexpr Features amx = 1 << 6;  // For int8 and bfloat16. See rt::may_use_amx.
+
 }  // namespace feature
 
 constexpr bool includes(Features present, Features needed) { return (present & needed) == needed; }

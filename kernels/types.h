@@ -14,12 +14,24 @@ using i64 = long;
 using f32 = float;
 using f64 = double;
 
-// The 16-bit floats exist only in memory: a load widens them to f32 and a store rounds.
+// The narrow floats exist only in memory: a load widens them to f32 and a store rounds.
 struct f16 {
   u16 bits;
 };
 struct bf16 {
   u16 bits;
+};
+struct f8e4m3 {  // It has no infinity.
+  static constexpr int mantissa_bits = 3;
+  u8 bits;
+};
+struct f8e5m2 {
+  static constexpr int mantissa_bits = 2;
+  u8 bits;
+};
+struct f8e8m0 {  // A power of two, with no sign.
+  static constexpr int mantissa_bits = 0;
+  u8 bits;
 };
 
 }  // namespace ingot

@@ -42,6 +42,7 @@ bool set_up(Context& context, const IngotContextOptions* given) {
   const Model& model = *context.model;
   context.weights = model.weights;
   context.threads = model.options.threads;
+  context.features = model.features;
   return model.device->open_context == nullptr || model.device->open_context(context);
 }
 

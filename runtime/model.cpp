@@ -49,6 +49,7 @@ bool resolve_options(IngotModelOptions& options, Report& report) {
 bool choose_code(Model& model, Report& report) {
   const Features supported = processor_features();
   const Features usable = supported & features_up_to_level(model.options.max_cpu_level);
+  model.features = usable;
   for (int index = 0; index < all_entry_count(); ++index) {
     const Entry& entry = ingot_program.entries[index];
     const Variant* variant = entry.variants;

@@ -22,7 +22,8 @@ struct Model {
   char* own_weights;         // What `weights` points to, if they are external.
   IngotOperator* operators;  // For each of Program::operators.
   const char* target;        // The name of the chosen Variant.
-  RunFunction* runs;         // The chosen variant of each entry.
+  Features features;
+  RunFunction* runs;  // The chosen variant of each entry.
   ThreadPool pool;
 };
 

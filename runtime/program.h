@@ -20,6 +20,7 @@ struct Call {
   const char* weights;  // Aligned to 64 bytes, on the model's device.
   void* const* state;   // One dense buffer for each of Program::state.
   int threads;          // Workers of parallel_for are numbered below this.
+  Features features;    // Of the processor, as far as the model may use them.
   bool has_written;     // Generated code sets it before it first changes state or an input.
   bool is_profiled;     // Whether generated code calls `mark`.
 };
@@ -59,6 +60,9 @@ bool keep_going_in_kernel(Call* call);
 // call is cancelled midway.
 using Task = void (*)(const void* closure, i64 begin, i64 end, int worker);
 bool parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure);
+
+// Whether the call has AMX and Linux lets this process use it. The first use asks.
+bool may_use_amx(const Call* call);
 
 // With a profile attached, charges the time since the previous mark to Entry step `step`.
 void mark(Call* call, int step, f64 flops, f64 bytes);

@@ -1,12 +1,19 @@
 #include "runtime/tensors.h"
 
+#include "kernels/element_types.h"
+
 namespace ingot::rt {
 namespace {
 
 void append_type(Report& report, IngotDataType type) {
   const char* const families[] = {"int", "uint", "float", "handle", "bfloat", "complex"};
-  if (type.code == INGOT_TYPE_BOOL && type.bits == 8) {
-    report.append("bool");
+  const char* name = nullptr;
+  for (const ElementType& row : element_types) {
+    if (name == nullptr && static_cast<int>(row.encoding) == type.code && row.bits == type.bits)
+      name = row.name;
+  }
+  if (name != nullptr) {
+    report.append("%s", name);
   } else if (type.bits == 0) {
     report.append("of a type that no model takes");
   } else if (type.code < INGOT_TYPE_BOOL) {

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "compiler/support/error.h"
+#include "kernels/float8.h"
 
 namespace ingot::cmd {
 namespace {
@@ -79,6 +80,9 @@ uint64_t make_up_element(DType dtype, std::minstd_rand& random) {
     case DType::f32: return std::bit_cast<uint32_t>(value);
     case DType::bf16: return std::bit_cast<uint32_t>(value) >> 16;
     case DType::f16: return 0x3000 + random() % 0xc00 + (value < 0 ? 0x8000 : 0);  // From 1/8 to 1 in size.
+    case DType::f8e4m3: return to_float8<f8e4m3, u32>(value);
+    case DType::f8e5m2: return to_float8<f8e5m2, u32>(value);
+    case DType::f8e8m0: return to_float8<f8e8m0, u32>(value);
     default: return 1;
   }
 }

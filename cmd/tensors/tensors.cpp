@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/float8.h"
 #include "runtime/include/ingot.h"
 
 namespace ingot::cmd {
@@ -62,6 +63,9 @@ long double element_at(const DenseTensor& tensor, size_t index) {
     case DType::u16: return load<uint16_t>(tensor, index);
     case DType::u32: return load<uint32_t>(tensor, index);
     case DType::u64: return load<uint64_t>(tensor, index);
+    case DType::f8e4m3: return from_float8<f8e4m3, f32, u32>(load<uint8_t>(tensor, index));
+    case DType::f8e5m2: return from_float8<f8e5m2, f32, u32>(load<uint8_t>(tensor, index));
+    case DType::f8e8m0: return from_float8<f8e8m0, f32, u32>(load<uint8_t>(tensor, index));
     case DType::f16: return widen_half(load<uint16_t>(tensor, index));
     case DType::bf16: return std::bit_cast<float>(uint32_t{load<uint16_t>(tensor, index)} << 16);
     case DType::f32: return load<float>(tensor, index);

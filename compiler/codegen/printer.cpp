@@ -50,14 +50,15 @@ std::string_view function_name(Expr expr) {
 }
 
 std::string cast_text(DType from, DType to, const std::string& value) {
-  if (is_half(to)) return format("round_to<{}>({})", source_name_of(to), value);
+  if (is_narrow_float(to)) return format("round_to<{}>({})", source_name_of(to), value);
   if (register_type(from) == register_type(to)) return value;
   return format("{}<{}>({})", from == DType::boolean ? "from_bool" : "convert", register_type(to), value);
 }
 
 std::string bit_cast_text(DType from, DType to, std::string value) {
-  if (is_half(from)) value = format("to_bits<{}>({})", source_name_of(from), value);
-  if (is_half(to)) return format("from_bits<{}>(bit_cast<u16>({}))", source_name_of(to), value);
+  if (is_narrow_float(from)) value = format("to_bits<{}>({})", source_name_of(from), value);
+  if (is_narrow_float(to))
+    return format("from_bits<{}>(bit_cast<u{}>({}))", source_name_of(to), bit_width(to), value);
   return format("bit_cast<{}>({})", source_name_of(to), value);
 }
 
@@ -298,7 +299,8 @@ void Printer::store(const Statement& statement) {
                     value);
   }
   // A store rounds by itself.
-  if (value.op() == Op::cast && is_half(value.dtype()) && !statement.combine) value = value.operand(0);
+  if (value.op() == Op::cast && is_narrow_float(value.dtype()) && !statement.combine)
+    value = value.operand(0);
   const std::string stored = lane_axis_ ? vector(value) : scalar(value);
 
   if (!is_contiguous) {

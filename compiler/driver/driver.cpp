@@ -53,6 +53,7 @@ void lower(Graph& graph, const Target& target, const CompileOptions& options) {
   target.before_selection(graph);
   for (const auto find_exempt : {find_static_nodes, find_prepared_nodes})
     select_kernels(graph, target.implementations(), target.machines(), find_exempt, options.explain);
+  pack_small_codes(graph);
   target.after_selection(graph);
 }
 
@@ -64,6 +65,7 @@ ScheduledEntry schedule_entry(const std::string& name, Graph graph, const std::s
   remove_dead_code(graph);
   stages.end("imported", graph);
   const auto row_dependence = find_row_dependence(graph);
+  if (options.quantised_bits != 0) quantise_weights(graph, options.quantised_bits);
   recognise_attention(graph);
   share_repeated_heads(graph);
   check_before_writing(graph);
@@ -155,6 +157,11 @@ LoadedProgram::~LoadedProgram() = default;
 
 void* LoadedProgram::api_address() const { return parts_->code.api(); }
 
-std::vector<std::string> supported_operators() { return aten::registry().names(); }
+std::vector<std::string> supported_operators() {
+  std::vector<std::string> names = aten::registry().names();
+  std::erase_if(names,
+                [](const std::string& name) { return name.starts_with("ingot::"); });  // The importer's own.
+  return names;
+}
 
 }  // namespace ingot

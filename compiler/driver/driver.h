@@ -21,6 +21,7 @@ struct CompileOptions {
   std::string source_folder;  // Where to keep the generated source and the IR, if not empty.
   bool fuse = true;
   bool reuses_memory = true;
+  int quantised_bits = 0;                     // 4 or 8 to quantise the weights.
   bool has_external_weights = false;          // The host gives the state dict when it creates a model.
   std::vector<std::string> custom_operators;  // "mylib::shrink": the host gives a function for each.
   bool returns_intermediates = false;         // Every exported node's tensors become further outputs.

@@ -23,7 +23,7 @@ bool accepts(Op op, DType type) {
 // Whether every value of `from` survives a cast to `to`.
 bool is_lossless(DType from, DType to) {
   if (from == DType::boolean) return true;
-  if (is_float(from)) return is_float(to) && byte_size(to) > byte_size(from);
+  if (is_float(from)) return is_float(to) && !is_narrow_float(to) && byte_size(to) > byte_size(from);
   if (!is_integer(to) || from == DType::u64 || to == DType::u64) return false;
   return range_of(to).low <= range_of(from).low && range_of(from).high <= range_of(to).high;
 }
@@ -171,7 +171,7 @@ Expr apply(Op op, std::span<const Expr> operands) {
   }
   if (!accepts(op, type)) throw UserError("'{}' is not defined for {}", name_of(op), name_of(type));
 
-  if (is_half(type)) return apply_in(DType::f32, op, operands);
+  if (is_narrow_float(type)) return apply_in(DType::f32, op, operands);
   if (op == Op::fma && !is_float(type)) return a * operands[1] + b;
   if (type == DType::index) return apply_to_indices(op, operands);
   if (std::ranges::all_of(operands, &Expr::is_constant)) return fold(op, operands);
@@ -186,13 +186,14 @@ Expr cast(Expr value, DType type) {
   const DType from = value.dtype();
   if (from == type) return value;
   if (value.is_constant()) return fold_cast(value, type);
-  // A 16-bit float converts only to and from float32.
-  if ((is_half(from) && type != DType::f32) || (is_half(type) && from != DType::f32)) {
+  // A narrow float converts only to and from float32.
+  if ((is_narrow_float(from) && type != DType::f32) || (is_narrow_float(type) && from != DType::f32)) {
     return cast(cast(value, DType::f32), type);
   }
   if (value.op() == Op::cast && is_lossless(value.operand(0).dtype(), from)) {
     const DType original = value.operand(0).dtype();
-    if (original == type || !(is_half(original) || is_half(type))) return cast(value.operand(0), type);
+    if (original == type || !(is_narrow_float(original) || is_narrow_float(type)))
+      return cast(value.operand(0), type);
   }
   if (type == DType::boolean) return value != 0;
   return make(Op::cast, type, {value});

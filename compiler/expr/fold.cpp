@@ -5,6 +5,7 @@
 #include "compiler/expr/interval.h"
 #include "compiler/expr/node.h"
 #include "compiler/support/error.h"
+#include "kernels/float8.h"
 
 namespace ingot {
 namespace {
@@ -22,6 +23,9 @@ double round_to_format(double value, int digits, int lowest_exponent, int highes
 double round_to(double value, DType type) {
   if (type == DType::f64) return value;
   const double single = round_to_format(value, 24, -125, 128);  // Eager reaches 16 bits through float32.
+  if (type == DType::f8e4m3) return round_to_float8<f8e4m3>(static_cast<float>(single));
+  if (type == DType::f8e5m2) return round_to_float8<f8e5m2>(static_cast<float>(single));
+  if (type == DType::f8e8m0) return round_to_float8<f8e8m0>(static_cast<float>(single));
   if (type == DType::f16) return round_to_format(single, 11, -13, 16);
   return type == DType::bf16 ? round_to_format(single, 8, -125, 128) : single;
 }

@@ -59,6 +59,14 @@ std::optional<WideInterval> exact_range(Op op, std::span<const Expr> operands) {
     case Op::mod: return remainder(a, b);
     case Op::min: return WideInterval{std::min(a.low, b.low), std::min(a.high, b.high)};
     case Op::max: return WideInterval{std::max(a.low, b.low), std::max(a.high, b.high)};
+    case Op::bit_and:
+      if (a.low < 0 && b.low < 0) return std::nullopt;
+      return WideInterval{0, std::min(a.low < 0 ? b.high : a.high, b.low < 0 ? a.high : b.high)};
+    case Op::shift_right:
+      if (a.low < 0 || b.low < 0 || b.high >= bit_width(operands[0].dtype()) ||
+          bit_width(operands[0].dtype()) == 64)
+        return std::nullopt;
+      return WideInterval{0, a.high >> static_cast<int>(b.low)};
     case Op::select: {
       const WideInterval chosen = widen(operands[1].range());
       return WideInterval{std::min(chosen.low, b.low), std::max(chosen.high, b.high)};

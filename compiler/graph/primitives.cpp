@@ -102,6 +102,10 @@ void Builder::check(const Shape& domain, const Element& condition, const Element
 
 Tensors Builder::composite(prim::Composite composite, const Shape& shape, DType type) {
   const Operation& operation = *composite.operation;
+  for (const NodeId operand : composite.operands) {
+    if (is_float8(graph_[operand].dtype) && operation.is_pure() && composite.implementation == nullptr)
+      throw UserError("{} is not defined for {}", operation.name(), name_of(graph_[operand].dtype));
+  }
   std::vector<uint32_t> key{static_cast<uint32_t>(type), composite.implementation == nullptr ? 0U : 1U};
   for (const char c : fmt::format("{}({})", operation.name(), operation.attributes()))
     key.push_back(static_cast<unsigned char>(c));

@@ -11,6 +11,9 @@ void remove_dead_code(Graph& graph);
 // Offers each tensor, in order, to `replace`, which may build an equal one to stand in its place.
 void replace_nodes(Graph& graph, const std::function<std::optional<Tensor>(Tensor)>& replace);
 
+// Up to this many elements, work on weights is done ahead even if its result is larger than they are.
+constexpr int64_t small_table = 1 << 16;
+
 // By NodeId, whether a node depends on nothing but constants.
 std::vector<bool> find_static_nodes(const Graph& graph);
 // Those of them that no call would compute, once the preparation is split off.
@@ -27,6 +30,14 @@ void share_repeated_heads(Graph& graph);
 
 // Makes one product of those that multiply the same matrix with different weights.
 void join_sibling_products(Graph& graph);
+
+// Replaces the weights of linear layers and embeddings by their nearest in `bits`, with a scale for each
+// group.
+constexpr int64_t quantised_group = 32;
+void quantise_weights(Graph& graph, int bits);
+
+// Stores in 4 bits the bytes that need no more, where no kernel has packed them.
+void pack_small_codes(Graph& graph);
 
 // Moves the checks that read only inputs before all other work.
 void check_inputs_first(Graph& graph);

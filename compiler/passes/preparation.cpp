@@ -23,13 +23,19 @@ double count_of(const Shape& shape) {
 }
 
 double element_count(const Node& node) { return count_of(node.shape); }
+double byte_count(const Node& node) { return element_count(node) * bit_width(node.dtype) / 8; }
+
+// Integers may hold a code in each 4 bits.
+double most_weights_in(const Node& node) {
+  return is_integer(node.dtype) ? 2 * byte_count(node) : element_count(node);
+}
 
 // Bounds the time and memory that a small file can take from the compiler. Work beyond it is left to run
 // time.
 class Allowance {
  public:
   explicit Allowance(const Graph& graph) : graph_(graph) {
-    for (const Node& node : graph.nodes) weights_ += node.is<prim::Constant>() ? element_count(node) : 0;
+    for (const Node& node : graph.nodes) weights_ += node.is<prim::Constant>() ? most_weights_in(node) : 0;
   }
 
   bool covers(const Node& node) {
@@ -77,32 +83,31 @@ void mark_static(const Graph& graph, const Block& block, std::vector<bool>& is_s
   }
 }
 
-// By NodeId, the number of elements of weights behind each static node.
-std::vector<double> count_source_elements(const Graph& graph, const std::vector<NodeId>& static_nodes) {
+// By NodeId, the bytes of weights behind each static node.
+std::vector<double> count_source_bytes(const Graph& graph, const std::vector<NodeId>& static_nodes) {
   std::vector<double> counts(graph.nodes.size());
   for (const NodeId id : static_nodes) {
     double behind = 0;
     for (const NodeId operand : operands_of(graph[id])) behind += counts[operand];
-    counts[id] = graph[id].is<prim::Constant>() ? element_count(graph[id])
-                                                : std::min(behind, element_count(graph[id]));
+    counts[id] =
+        graph[id].is<prim::Constant>() ? byte_count(graph[id]) : std::min(behind, byte_count(graph[id]));
   }
   return counts;
 }
 
-bool is_worth_storing(const Graph& graph, const Node& node, const std::vector<double>& source_elements) {
+bool is_worth_storing(const Graph& graph, const Node& node, const std::vector<double>& source_bytes) {
   // A composite's results are stored or computed together.
   if (const auto* result = node.as<prim::Result>())
-    return is_worth_storing(graph, graph[result->composite], source_elements);
+    return is_worth_storing(graph, graph[result->composite], source_bytes);
   if (node.is<prim::Constant>() || is_view(node)) return false;
   const auto* map = node.as<prim::Map>();
   if (map != nullptr && map->is_stored) return true;
   if (map != nullptr && !map->value.has_load()) return false;  // Fills and ramps are better left as formulas.
   double behind = 0;
-  for (const NodeId operand : operands_of(node)) behind += source_elements[operand];
+  for (const NodeId operand : operands_of(node)) behind += source_bytes[operand];
   // Positions computed from ramps stay formulas too, which keeps gathers through them contiguous.
   if (map != nullptr && behind == 0 && !is_float(node.dtype)) return false;
-  constexpr double small_table = 1 << 16;
-  return element_count(node) <= std::max(behind, small_table);
+  return byte_count(node) <= behind || element_count(node) <= small_table;
 }
 
 std::vector<NodeId> nodes_where(const Graph& graph, const std::vector<bool>& is_chosen) {
@@ -117,7 +122,7 @@ struct Split {
 };
 
 Split choose_split(const Graph& graph, const std::vector<bool>& is_static) {
-  const std::vector<double> source_elements = count_source_elements(graph, nodes_where(graph, is_static));
+  const std::vector<double> source_bytes = count_source_bytes(graph, nodes_where(graph, is_static));
   std::vector<bool> is_needed(graph.nodes.size());
   for (const GraphOutput& output : graph.outputs) {
     if (output.scalar.is_null()) is_needed[output.node] = true;
@@ -128,7 +133,7 @@ Split choose_split(const Graph& graph, const std::vector<bool>& is_static) {
   Split split{{}, is_static};
   for (const NodeId id : order) {
     if (is_static[id] && !is_needed[id]) continue;
-    if (is_static[id] && is_worth_storing(graph, graph[id], source_elements)) {
+    if (is_static[id] && is_worth_storing(graph, graph[id], source_bytes)) {
       split.results.push_back(id);
     } else {
       split.is_prepared[id] = false;

@@ -5,6 +5,7 @@
 #include "compiler/graph/compose.h"
 #include "compiler/ops/composites/matmul.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/quantised/coding.h"
 
 namespace ingot {
 namespace {
@@ -42,7 +43,7 @@ bool is_constant_load(const Graph& graph, Expr read) {
 
 class Joiner {
  public:
-  explicit Joiner(Graph& graph) : graph_(graph) {
+  Joiner(Graph& graph, const std::vector<bool>& is_static) : graph_(graph), is_static_(is_static) {
     for (const NodeId id : graph.body.nodes) {
       note_product(id);
       note_sum(id);
@@ -52,10 +53,10 @@ class Joiner {
   std::optional<Tensor> operator()(Tensor x) {
     const auto member = members_.find(x.id());
     if (member == members_.end()) return std::nullopt;
-    const auto [left, position] = member->second;
-    Joined& joined = joins_.at(left);
+    const auto& [family, position] = member->second;
+    Joined& joined = joins_.at(family);
     if (joined.siblings.size() < 2) return std::nullopt;
-    if (!joined.product) join(x.builder().tensor(left), joined);
+    if (!joined.product) join(x.builder().tensor(family.first), joined);
     const Sibling& sibling = joined.siblings[position];
     if (x.id() == sibling.product)
       return slice(sibling.sum < 0 ? *joined.sum : *joined.product, 1, sibling.first_column, x.size(1));
@@ -66,6 +67,25 @@ class Joiner {
   }
 
  private:
+  using Format = std::vector<int64_t>;
+  using Family = std::pair<NodeId, Format>;  // Of the products of one left operand.
+
+  // Only weights of one format can be joined without widening them.
+  std::optional<Format> format_of(NodeId weights) const {
+    Block unused;
+    Builder builder(graph_);
+    std::optional<Format> format;
+    builder.build_into(unused, [&] {
+      const Coding coding = read_coding(builder.tensor(weights));
+      if (coding.order || coding.table) return;
+      Format parts{coding.bits, coding.group};
+      for (const Expr part : {coding.code, coding.zero, coding.scale, coding.offset, coding.column_scale})
+        parts.push_back(part.is_null() ? -1 : static_cast<int64_t>(part.dtype()));
+      format = parts;
+    });
+    return format;
+  }
+
   void note_product(NodeId id) {
     const Node& node = graph_[id];
     if (operation_of<Matmul>(node) == nullptr || node.shape.size() != 2) return;
@@ -76,11 +96,14 @@ class Joiner {
     const Node& right = graph_[operands[Matmul::right]];
     const Expr weight = element_of(operands[Matmul::right]);
     const Expr bias = operands.size() > Matmul::bias ? element_of(operands[Matmul::bias]) : Expr();
-    if (node.dtype != right.dtype || !std::ranges::all_of(right.shape, &Expr::is_constant) ||
-        !is_constant_load(graph_, weight) || (!bias.is_null() && !is_constant_load(graph_, bias)))
+    if (node.dtype != right.dtype || !is_static_[operands[Matmul::right]] || product(right.shape).is(0) ||
+        (!bias.is_null() && !is_constant_load(graph_, bias)))
       return;
-    std::vector<Sibling>& siblings = joins_[operands[Matmul::left]].siblings;
-    members_[id] = {operands[Matmul::left], siblings.size()};
+    const auto format = format_of(operands[Matmul::right]);
+    if (!format) return;
+    const Family family{operands[Matmul::left], *format};
+    std::vector<Sibling>& siblings = joins_[family].siblings;
+    members_[id] = {family, siblings.size()};
     siblings.push_back({id, weight, bias});
   }
 
@@ -96,15 +119,15 @@ class Joiner {
           !is_constant_load(graph_, bias))
         continue;
       if (read.dtype() != graph_[id].dtype || bias.dtype() != read.dtype()) continue;
-      const auto [left, position] = members_.at(read.source());
-      Sibling& sibling = joins_.at(left).siblings[position];
+      const auto [family, position] = members_.at(read.source());
+      Sibling& sibling = joins_.at(family).siblings[position];
       if (sibling.product != read.source() || sibling.sum >= 0 ||
           !same(bias.subscripts(), read.subscripts().subspan(1)))
         continue;
       sibling.sum = id;
       sibling.read.assign(read.subscripts().begin(), read.subscripts().end());
       sibling.bias = bias.source();
-      members_[id] = {left, position};
+      members_[id] = {family, position};
     }
   }
 
@@ -136,22 +159,19 @@ class Joiner {
     joined.sum = has_bias ? *joined.product + concatenate(biases, 0) : *joined.product;
   }
 
-  const Graph& graph_;
-  std::map<NodeId, Joined> joins_;                       // By the left operand.
-  std::map<NodeId, std::pair<NodeId, size_t>> members_;  // The joined and place of each product and sum.
+  Graph& graph_;
+  const std::vector<bool>& is_static_;
+  std::map<Family, Joined> joins_;
+  std::map<NodeId, std::pair<Family, size_t>> members_;  // Of each product and sum, with its place.
 };
 
 }  // namespace
 
 void join_sibling_products(Graph& graph) {
-  // The joined product stands where the first did, and needs the later ones' constants there.
-  std::vector<NodeId> constants;
-  std::vector<NodeId> others;
-  for (const NodeId id : graph.body.nodes)
-    (graph[id].is<prim::Constant>() ? constants : others).push_back(id);
-  constants.insert(constants.end(), others.begin(), others.end());
-  graph.body.nodes = std::move(constants);
-  replace_nodes(graph, Joiner(graph));
+  // The joined product stands where the first did, and needs the later ones' weights there.
+  const std::vector<bool> is_static = find_static_nodes(graph);
+  std::ranges::stable_partition(graph.body.nodes, [&](NodeId id) { return is_static[id]; });
+  replace_nodes(graph, Joiner(graph, is_static));
   remove_dead_code(graph);
 }
 

@@ -22,6 +22,12 @@ class Bytes {
   const char* data() const { return view_.data(); }
   size_t size() const { return view_.size(); }
   std::string_view view() const { return view_; }
+  template <class Numbers>
+  static Bytes of(const Numbers& numbers) {
+    return Bytes(
+        std::string(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof numbers[0]));
+  }
+
   Bytes slice(size_t offset, size_t count) const { return {owner_, view_.substr(offset, count)}; }
 
  private:

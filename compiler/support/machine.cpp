@@ -29,6 +29,8 @@ void Costs::set(std::string_view name, int64_t value) {
                                                     {"memory_rate", &memory_rate},
                                                     {"streamed_gemv_weights", &streamed_gemv_weights},
                                                     {"streamed_weights", &streamed_weights},
+                                                    {"narrow_gemm_columns", &narrow_gemm_columns},
+                                                    {"narrow_gemm_stages", &narrow_gemm_stages},
                                                     {"padded_gemm_columns", &padded_gemm_columns}};
   const auto found = fields.find(name);
   if (found == fields.end()) {
@@ -40,6 +42,8 @@ void Costs::set(std::string_view name, int64_t value) {
   if (value < 0 || value > largest) throw UserError("the cost {} must be from 0 to 2^48", name);
   *found->second = value;
 }
+
+int host_vector_bytes() { return __builtin_cpu_supports("x86-64-v4") ? 64 : 32; }
 
 bool Machines::all_have(Features features) const {
   return std::ranges::all_of(all, [&](const Machine& each) { return includes(each.features, features); });

@@ -44,11 +44,18 @@ struct Costs {
   // From these numbers of weights, the streaming GEMM takes a single row, and more than 8 rows.
   int64_t streamed_gemv_weights = 0;
   int64_t streamed_weights = 0;
+  // For up to 8 rows, a block takes this many columns of quantised weights, and loads them this many steps
+  // ahead.
+  int64_t narrow_gemm_columns = 0;
+  int64_t narrow_gemm_stages = 0;
   // From this many columns, aligning a product's rows gains more than it costs to copy the result out.
   int64_t padded_gemm_columns = 0;
 
   void set(std::string_view name, int64_t value);  // A UserError lists the names.
 };
+
+// Of the processor that the compiler runs on.
+int host_vector_bytes();
 
 struct Machine {
   std::string name;    // As the command line and the machine's compiler spell it.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/lanes.h"
+#include "kernels/float8.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
@@ -92,10 +93,12 @@ INGOT_INLINE Vec<T> from_bool(Mask x) {
   return select(x, Vec<T>(1), Vec<T>(0));
 }
 
-// The f32 that the bits of an f16 or bf16 stand for.
-template <class Half, class V>
+// The f32 that the bits of a narrow float stand for.
+template <class Narrow, class V>
 INGOT_INLINE Like<f32, V> from_bits(V bits) {
-  if constexpr (__is_same(Half, f16)) {
+  if constexpr (sizeof(Narrow) == 1) {
+    return from_float8<Narrow, Like<f32, V>>(plain_cast<u32>(bits));
+  } else if constexpr (__is_same(Narrow, f16)) {
     return plain_cast<f32>(bit_cast<_Float16>(bits));
   } else {
     return bit_cast<f32>(plain_cast<u32>(bits) << 16);
@@ -109,20 +112,22 @@ INGOT_INLINE Like<u32, V> bf16_rounding(V x) {
   return select(eq(x, x), bits + 0x7fffU + (bits >> 16 & 1U), Like<u32, V>(0x7fc00000U));
 }
 
-// The bits of the f16 or bf16 nearest to an f32, with ties to even.
-template <class Half, class V>
-INGOT_INLINE Like<u16, V> to_bits(V x) {
-  if constexpr (__is_same(Half, f16)) {
+// The bits of the narrow float nearest to an f32, with ties to even.
+template <class Narrow, class V>
+INGOT_INLINE Like<UnsignedOfSize<sizeof(Narrow)>, V> to_bits(V x) {
+  if constexpr (sizeof(Narrow) == 1) {
+    return plain_cast<u8>(to_float8<Narrow, Like<u32, V>>(x));
+  } else if constexpr (__is_same(Narrow, f16)) {
     return bit_cast<u16>(plain_cast<_Float16>(x));
   } else {
     return plain_cast<u16>(bf16_rounding(x) >> 16);
   }
 }
 
-template <class Half, class V>
+template <class Narrow, class V>
 INGOT_INLINE V round_to(V x) {
-  if constexpr (__is_same(Half, f16)) {
-    return from_bits<f16>(to_bits<f16>(x));
+  if constexpr (!__is_same(Narrow, bf16)) {
+    return from_bits<Narrow>(to_bits<Narrow>(x));
   } else {
     return bit_cast<f32>(bf16_rounding(x) & 0xffff0000U);
   }

@@ -1,9 +1,10 @@
-// The hand-written float32 kernels. They are compiled once for each CPU level when ingot is built, so a
+// The hand-written kernels. They are compiled once for each CPU level when ingot is built, so a
 // model pays no compile time for them. Strides count elements. Each returns false if the call has failed.
 #pragma once
 
 #include "kernels/cpu/agreed_sizes.h"
 #include "kernels/cpu/packing.h"
+#include "kernels/element_types.h"
 #include "runtime/program.h"
 
 // INGOT_LEVEL names the CPU level, so that one level's code cannot replace another's.
@@ -70,7 +71,52 @@ struct Convolution {
 };
 bool convolution(rt::Call* call, const Convolution& problem);
 
-// The same with one filter for each channel, in groups of 1, 2, 4 or 8 `neighbours`, and dense `weights`
+// One number for each group and column, in panels. A stride is 0 where they are all alike.
+struct Factors {
+  const void* data;
+  DType type;
+  i64 panel_stride, group_stride;
+};
+
+// How codes become floats. Integers count from 0. Only the `offset` kinds have offsets, or fractional zeros.
+struct Codec;
+extern const Codec f16_codec, bf16_codec, f8e4m3_codec, f8e5m2_codec, int8_codec, int4_codec,
+    offset_int8_codec, offset_int4_codec, table_codec;
+
+// A weight is (code - zero) * scale + offset.
+struct NarrowWeights {
+  const Codec* codec;  // Null for signed bytes, which multiply bytes.
+  const void* codes;
+  i64 groups = 1;  // Along the depth.
+  Factors scales = {}, zeros = {}, offsets = {};
+  const f32* table = nullptr;  // Of 16.
+};
+
+// What each 32 bits of a left operand hold. Its sizes and strides count these words. Unsigned bytes give sums
+// in int32, whose bits the result passes on.
+enum class Words : u8 { floats, bf16_pairs, byte_quads };
+
+struct NarrowGemm {
+  View<const f32> left;
+  Words words;
+  NarrowWeights weights;
+  i64 columns;
+  Result result;
+};
+bool narrow_matmul(rt::Call* call, const NarrowGemm& problem);
+
+struct NarrowConvolution {
+  View<const f32> input;
+  Words words;
+  u32 padding;  // The word that stands for zeros.
+  NarrowWeights weights;
+  i64 filters, groups;
+  Window window;
+  Result result;
+};
+bool narrow_convolution(rt::Call* call, const NarrowConvolution& problem);
+
+// A convolution with one filter for each channel, in groups of 1, 2, 4 or 8 `neighbours`, and dense `weights`
 // [neighbour, window row, window column, channel].
 struct DepthwiseConvolution {
   View<const f32> input;

@@ -28,24 +28,30 @@ struct Storage {
 template <class T>
 struct Storage<const T> : Storage<T> {};
 
-template <class Half>
-struct HalfStorage {
-  using Raw = u16;
+template <class Narrow>
+struct NarrowStorage {
+  using Raw = UnsignedOfSize<sizeof(Narrow)>;
   using Value = f32;
   using Vector = Vec<f32>;
   template <class V>
   INGOT_INLINE static auto decode(V raw) {
-    return from_bits<Half>(raw);
+    return from_bits<Narrow>(raw);
   }
   template <class V>
   INGOT_INLINE static auto encode(V value) {
-    return to_bits<Half>(value);
+    return to_bits<Narrow>(value);
   }
 };
 template <>
-struct Storage<f16> : HalfStorage<f16> {};
+struct Storage<f16> : NarrowStorage<f16> {};
 template <>
-struct Storage<bf16> : HalfStorage<bf16> {};
+struct Storage<bf16> : NarrowStorage<bf16> {};
+template <>
+struct Storage<f8e4m3> : NarrowStorage<f8e4m3> {};
+template <>
+struct Storage<f8e5m2> : NarrowStorage<f8e5m2> {};
+template <>
+struct Storage<f8e8m0> : NarrowStorage<f8e8m0> {};
 
 template <>
 struct Storage<bool> {

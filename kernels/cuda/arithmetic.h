@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/ptx.h"
+#include "kernels/float8.h"
 
 namespace ingot::cuda {
 
@@ -9,6 +10,10 @@ template <class T>
 constexpr bool is_real = is_same<T, f32> || is_same<T, f64>;
 template <class T>
 constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
+template <class T>
+constexpr bool is_float8 = is_same<T, f8e4m3> || is_same<T, f8e5m2> || is_same<T, f8e8m0>;
+template <class T>
+constexpr bool is_narrow_float = is_half<T> || is_float8<T>;
 template <class T>
 constexpr bool is_signed = T(-1) < T(0);
 
@@ -58,19 +63,28 @@ template <class T>
 INGOT_INLINE T from_bool(bool x) {
   return x;
 }
-template <class Half>
+template <class Narrow>
 INGOT_INLINE f32 from_bits(u16 bits) {
-  return unpack_half<Half>(bits, 0);
+  if constexpr (is_float8<Narrow>) {
+    return from_float8<Narrow, f32, u32>(bits);
+  } else {
+    return unpack_half<Narrow>(bits, 0);
+  }
 }
-template <class Half>
-INGOT_INLINE u16 to_bits(f32 x) {
-  return pack_halves<Half>(x, 0);
+template <class Narrow>
+INGOT_INLINE decltype(Narrow::bits) to_bits(f32 x) {
+  if constexpr (is_float8<Narrow>) {
+    return to_float8<Narrow, u32>(x);
+  } else {
+    return pack_halves<Narrow>(x, 0);
+  }
 }
 
 // The lower half of the pair is zero, so for bf16 the pair is already the f32.
-template <class Half>
+template <class Narrow>
 INGOT_INLINE f32 round_to(f32 x) {
-  return is_same<Half, bf16> ? __uint_as_float(pack_halves<bf16>(0, x)) : from_bits<f16>(to_bits<f16>(x));
+  return is_same<Narrow, bf16> ? __uint_as_float(pack_halves<bf16>(0, x))
+                               : from_bits<Narrow>(to_bits<Narrow>(x));
 }
 
 // NVRTC assumes that signed integers never overflow, and has no option against that. Unsigned ones wrap.

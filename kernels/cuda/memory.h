@@ -16,11 +16,11 @@ struct Choice<false, A, B> {
 
 // What an element is in a register.
 template <class T>
-using Value = typename Choice<is_half<T>, f32, T>::Type;
+using Value = typename Choice<is_narrow_float<T>, f32, T>::Type;
 
 template <class T>
 INGOT_INLINE Value<T> read(const T* from) {
-  if constexpr (is_half<T>) {
+  if constexpr (is_narrow_float<T>) {
     return from_bits<T>(from->bits);
   } else if constexpr (is_same<T, bool>) {
     return *reinterpret_cast<const u8*>(from) != 0;
@@ -36,7 +36,7 @@ INGOT_INLINE Value<T> read(const T* from, bool mask) {
 
 template <class T>
 INGOT_INLINE void write(T* to, Value<T> value) {
-  if constexpr (is_half<T>) {
+  if constexpr (is_narrow_float<T>) {
     to->bits = to_bits<T>(value);
   } else {
     *to = value;
@@ -77,6 +77,8 @@ struct Pack {
   INGOT_INLINE Value<T> operator[](int lane) const {
     if constexpr (is_half<T>) {
       return unpack_half<T>(words[lane / 2], lane % 2);
+    } else if constexpr (is_float8<T>) {
+      return from_bits<T>(words[lane / 4] >> lane % 4 * 8 & 0xff);
     } else if constexpr (sizeof(T) == 8) {
       return bit_cast<T>(words[2 * lane] | u64{words[2 * lane + 1]} << 32);
     } else if constexpr (sizeof(T) == 4) {
@@ -158,7 +160,9 @@ INGOT_INLINE void store(T* to, const Value<T> (&values)[lanes], Span span) {
     P pack{};
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
-      if constexpr (!is_half<T>) {
+      if constexpr (is_float8<T>) {
+        pack.put(lane, {to_bits<T>(values[lane])});
+      } else if constexpr (!is_half<T>) {
         pack.put(lane, values[lane]);
       } else if (lane % 2 == 1) {
         pack.words[lane / 2] = pack_halves<T>(values[lane - 1], values[lane]);

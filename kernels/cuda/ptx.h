@@ -74,6 +74,38 @@ INGOT_INLINE f32 unpack_half(u32 pair, int which) {
   }
 }
 
+// a * b + c on pairs of 16-bit floats, rounded once.
+template <class Half>
+INGOT_INLINE u32 fma_halves(u32 a, u32 b, u32 c) {
+  if constexpr (is_same<Half, f16>) {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
+}
+
+// a & mask | bits in one instruction, which the compiler does not find for two constants.
+INGOT_INLINE u32 mask_and_set(u32 a, u32 mask, u32 bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(mask), "r"(bits));
+  return a;
+}
+
+// Loads 1, 2 or 4 words of weights that are read once. The load stays where it is written.
+template <int count>
+INGOT_INLINE void load_once(u32* to, const u32* from) {
+  const u64 address = __cvta_generic_to_global(from);
+  if constexpr (count == 4) {
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "l"(address));
+  } else if constexpr (count == 2) {
+    asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(address));
+  } else if constexpr (count == 1) {
+    asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(to[0]) : "l"(address));
+  }
+}
+
 // The compiler would split a plain assignment where it loses track of the alignment.
 INGOT_INLINE void store_global(void* to, u32 a, u32 b, u32 c, u32 d) {
   asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "r"(a), "r"(b),

@@ -54,7 +54,10 @@ enum {
   INGOT_TYPE_UINT = 1,
   INGOT_TYPE_FLOAT = 2,
   INGOT_TYPE_BFLOAT = 4,
-  INGOT_TYPE_BOOL = 6
+  INGOT_TYPE_BOOL = 6,
+  INGOT_TYPE_FLOAT8_E4M3FN = 10,
+  INGOT_TYPE_FLOAT8_E5M2 = 12,
+  INGOT_TYPE_FLOAT8_E8M0FNU = 14
 };
 
 /* A context still works after any of these. */

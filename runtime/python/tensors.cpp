@@ -167,13 +167,15 @@ void View::of_torch(const Framework& framework, PyObject* value, const std::stri
 
 void View::of_array(const Framework& framework, PyObject* value, const std::string& name,
                     IngotTensor& tensor) {
+  IngotDataType type{};
   if (PyObject_GetBuffer(value, &buffer_, PyBUF_RECORDS_RO) != 0) {
-    PyErr_Clear();  // The buffer protocol cannot describe bfloat16.
+    PyErr_Clear();  // The buffer protocol cannot describe bfloat16 or float8.
     kept_ = own(PyObject_CallMethod(framework.adapter, "export", "O", value));
     if (kept_.get() == Py_None) refuse(name + " has a dtype that no model takes");
-    if (PyObject_GetBuffer(kept_.get(), &buffer_, PyBUF_RECORDS_RO) != 0) throw Raised{};
+    if (PyObject_GetBuffer(PyTuple_GetItem(kept_.get(), 0), &buffer_, PyBUF_RECORDS_RO) != 0) throw Raised{};
+    type = {static_cast<uint8_t>(PyLong_AsLong(PyTuple_GetItem(kept_.get(), 1))),
+            static_cast<uint8_t>(8 * buffer_.itemsize), 1};
   }
-  IngotDataType type{INGOT_TYPE_BFLOAT, 16, 1};
   if (!kept_ && !read_format(buffer_, type)) {
     refuse(name + " has a dtype or byte order that no model takes: '" + buffer_.format + "'");
   }

@@ -27,6 +27,7 @@ void add_math_operators(Registry& registry) {
                                 add_bessel_functions,
                                 add_class_losses,
                                 add_contractions,
+                                add_dynamic_quantisation,
                                 add_logic,
                                 add_losses,
                                 add_matrix_products,
@@ -35,11 +36,13 @@ void add_math_operators(Registry& registry) {
                                 add_orthogonal_polynomials,
                                 add_prims_arithmetic,
                                 add_quantisation,
+                                add_quantised_products,
                                 add_recurrent_layers,
                                 add_reductions,
                                 add_scans,
                                 add_special_functions,
                                 add_statistics,
+                                add_torchao,
                                 add_unary_functions}) {
     add_family(registry);
   }

@@ -14,6 +14,7 @@ void add_attention(Registry& registry);
 void add_bessel_functions(Registry& registry);
 void add_class_losses(Registry& registry);
 void add_contractions(Registry& registry);
+void add_dynamic_quantisation(Registry& registry);
 void add_logic(Registry& registry);
 void add_losses(Registry& registry);
 void add_matrix_products(Registry& registry);
@@ -22,11 +23,13 @@ void add_norms(Registry& registry);
 void add_orthogonal_polynomials(Registry& registry);
 void add_prims_arithmetic(Registry& registry);
 void add_quantisation(Registry& registry);
+void add_quantised_products(Registry& registry);
 void add_recurrent_layers(Registry& registry);
 void add_reductions(Registry& registry);
 void add_scans(Registry& registry);
 void add_special_functions(Registry& registry);
 void add_statistics(Registry& registry);
+void add_torchao(Registry& registry);
 void add_unary_functions(Registry& registry);
 
 // Registration.

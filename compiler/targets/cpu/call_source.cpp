@@ -10,7 +10,8 @@ namespace {
 
 using fmt::format;
 
-void print_epilogue(const Routine& routine, const Kernel& kernel, BufferId block, SourceText& out) {
+void print_epilogue(const Routine& routine, const Kernel& kernel, BufferId block, DType type,
+                    SourceText& out) {
   Printer printer(out);
   printer.open(
       "static void epilogue(const void* shared, const f32* block, i64 stride, i64 row_begin, i64 row_end, "
@@ -19,7 +20,8 @@ void print_epilogue(const Routine& routine, const Kernel& kernel, BufferId block
   unpack_arguments(routine, printer);
   printer.open("for (i64 row = row_begin; row < row_end; ++row)");
   printer.name(kernel.row.axis, "row");
-  out.line("const f32* const products = block + (row - row_begin) * stride - column_begin;");
+  out.line("const auto* const products = (const {}*)block + (row - row_begin) * stride - column_begin;",
+           source_name_of(type));
   printer.name_buffer(block, "products");
   StagePrinter stages(kernel, printer);
   if (kernel.column.extent.is(1)) {
@@ -60,6 +62,11 @@ std::string CallSource::array(const Exprs& values) {
   return format("{{{}}}", listed(printer_.scalars(values)));
 }
 
+std::string CallSource::as_words(const Operand& operand) {
+  const bool has_own_view = type_of(operand) == DType::f32 || type_of(operand) == DType::boolean;
+  return has_own_view ? address(operand) : format("(f32*)({})", address(operand));
+}
+
 std::string CallSource::view(const Operand& operand, std::initializer_list<int> order) {
   Exprs sizes;
   Exprs strides;
@@ -67,11 +74,11 @@ std::string CallSource::view(const Operand& operand, std::initializer_list<int> 
     sizes.push_back(operand.sizes.at(axis));
     strides.push_back(operand.strides.at(axis));
   }
-  return designated({{"data", address(operand)}, {"sizes", array(sizes)}, {"strides", array(strides)}});
+  return designated({{"data", as_words(operand)}, {"sizes", array(sizes)}, {"strides", array(strides)}});
 }
 
 std::string CallSource::result() {
-  if (!call_.epilogue) return designated({{"data", address(call_.result())}});
+  if (!call_.epilogue) return designated({{"data", as_words(call_.result())}});
   std::vector<std::string> streams;
   for (const BufferId buffer : streams_of(*call_.epilogue, routine_))
     streams.push_back(printer_.pointer(buffer));
@@ -87,7 +94,9 @@ void CallSource::invoke(std::string header, std::string_view function, const Fie
 
 std::string print_library_call(const Routine& routine, SourceText& out) {
   const auto& call = std::get<step::LibraryCall>(routine.step.action);
-  if (call.epilogue) print_epilogue(routine, *call.epilogue, call.result().buffer, out);
+  if (call.epilogue)
+    print_epilogue(routine, *call.epilogue, call.result().buffer,
+                   routine.buffers.at(call.result().buffer).dtype, out);
   Printer printer(out);
   printer.open(routine_header);
   unpack_arguments(routine, printer);

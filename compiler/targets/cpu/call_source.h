@@ -28,6 +28,8 @@ class CallSource {
   const std::string& header() const { return header_; }
 
  private:
+  std::string as_words(const Operand& operand);  // The library moves any 32 bits as a float.
+
   const Routine& routine_;
   const step::LibraryCall& call_;
   Printer& printer_;

@@ -14,7 +14,7 @@ class CpuTarget final : public Target {
       : Target(std::move(machines)), runs_(runs), bodies_(runs == Runs::once) {}
 
   Implementations implementations() const override { return all_implementations(); }
-  void after_selection(Graph& graph) const override { read_tied_weights_packed(graph); }
+  void before_selection(Graph& graph) const override { read_tied_weights_packed(graph); }
   ScheduleOptions schedule_options() const override { return {.transposes = runs_ == Runs::often}; }
 
   int add(const Routine& routine) override { return bodies_.add(routine); }

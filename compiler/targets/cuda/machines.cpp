@@ -39,6 +39,8 @@ constexpr Costs gpu_costs() {
   costs.memory_rate = 3'000;
   costs.streamed_gemv_weights = 1 << 20;
   costs.streamed_weights = 1 << 20;
+  costs.narrow_gemm_columns = 32;
+  costs.narrow_gemm_stages = 4;
   costs.padded_gemm_columns = 512;
   return costs;
 }

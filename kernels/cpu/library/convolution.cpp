@@ -1,4 +1,5 @@
 // Convolution as a matrix product whose left operand is gathered one cache-sized block at a time.
+#include "kernels/cpu/library/narrow/product.h"
 #include "kernels/cpu/library/product.h"
 
 namespace ingot::cpu {
@@ -17,8 +18,8 @@ namespace {
 // The windows of one group's channels, as the rows of a matrix.
 class Patches {
  public:
-  Patches(const View<const f32>& input, i64 channels, const Window& window)
-      : input_(input), window_(window), channels_(channels) {
+  Patches(const View<const f32>& input, i64 channels, const Window& window, f32 padding = 0)
+      : input_(input), window_(window), channels_(channels), padding_(padding) {
     const bool taps_adjoin = window.dilation[1] * input.strides[2] == channels;
     run_taps_ = taps_adjoin ? window.size[1] : 1;
   }
@@ -46,7 +47,7 @@ class Patches {
           y * window_.stride[0] - window_.padding[0] + tap / window_.size[1] * window_.dilation[0];
       f32* first = to + k - depth.begin;
       if (row < 0 || row >= input_.sizes[1]) {
-        for (i64 i = 0; i < xs.size(); ++i) fill_floats(0, part.size(), first + i * stride);
+        for (i64 i = 0; i < xs.size(); ++i) fill_floats(padding_, part.size(), first + i * stride);
       } else {
         gather_runs(image + row * input_.strides[1], tap % window_.size[1], xs, part, first, stride);
       }
@@ -68,7 +69,7 @@ class Patches {
       }
       const i64 begin = greater(part.begin, ceil_div(greater(0, -column), dilation) * channels_);
       const i64 end = lesser(part.end, ceil_div(greater(0, width - column), dilation) * channels_);
-      fill_floats(0, part.size(), to);
+      fill_floats(padding_, part.size(), to);
       if (begin < end) copy_floats(from + begin, end - begin, to + begin - part.begin);
     }
   }
@@ -76,6 +77,7 @@ class Patches {
   View<const f32> input_;
   Window window_;
   i64 channels_;
+  f32 padding_;
   i64 run_taps_;  // How many taps of a window's row lie side by side in memory.
 };
 
@@ -87,21 +89,25 @@ bool is_pointwise(const View<const f32>& input, const Window& window) {
   return true;
 }
 
+View<const f32> pixels_of(const View<const f32>& input, const Window& window) {
+  return {input.data,
+          {input.sizes[0], window.output[0], window.output[1], input.sizes[3]},
+          {input.strides[0], input.strides[1] * window.stride[0], input.strides[2] * window.stride[1], 1}};
+}
+
+Products products_of(const View<const f32>& input, const Window& window, i64 filters, i64 groups) {
+  return {groups, input.sizes[0] * window.output[0] * window.output[1],
+          window.size[0] * window.size[1] * (input.sizes[3] / groups), filters / groups, true};
+}
+
 }  // namespace
 
 bool convolution(rt::Call* call, const Convolution& problem) {
   const auto& [input, packed, filters, groups, window, result] = problem;
-  if (groups == 1 && is_pointwise(input, window)) {
-    const View<const f32> pixels{
-        input.data,
-        {input.sizes[0], window.output[0], window.output[1], input.sizes[3]},
-        {input.strides[0], input.strides[1] * window.stride[0], input.strides[2] * window.stride[1], 1}};
-    return matmul_packed(call, {pixels, packed, filters, result});
-  }
-  const i64 channels = input.sizes[3] / groups;
-  const Products products{groups, input.sizes[0] * window.output[0] * window.output[1],
-                          window.size[0] * window.size[1] * channels, filters / groups, true};
-  const Patches patches(input, channels, window);
+  if (groups == 1 && is_pointwise(input, window))
+    return matmul_packed(call, {pixels_of(input, window), packed, filters, result});
+  const Products products = products_of(input, window, filters, groups);
+  const Patches patches(input, input.sizes[3] / groups, window);
   const auto left = [&](i64 group, Range rows, Range depth, f32* buffer) {
     return patches.gather(group, rows, depth, buffer);
   };
@@ -110,6 +116,18 @@ bool convolution(rt::Call* call, const Convolution& problem) {
     return packed_part(packed + group * group_floats, products.depth, depth, columns);
   };
   return multiply(call, products, {left, right, true, false}, result);
+}
+
+bool narrow_convolution(rt::Call* call, const NarrowConvolution& problem) {
+  const auto& [input, words, padding, weights, filters, groups, window, result] = problem;
+  if (groups == 1 && is_pointwise(input, window))
+    return narrow_matmul(call, {pixels_of(input, window), words, weights, filters, result});
+  const Patches patches(input, input.sizes[3] / groups, window, bit_cast<f32>(padding));
+  const auto left = [&](i64 group, Range rows, Range depth, f32* buffer) {
+    return patches.gather(group, rows, depth, buffer);
+  };
+  return multiply_narrow(call, products_of(input, window, filters, groups), {left, true, words}, weights,
+                         result);
 }
 
 }  // namespace INGOT_LEVEL

@@ -1,4 +1,5 @@
 // Matrix products of strided views: finds the operands' blocks and picks the kernel for the shape.
+#include "kernels/cpu/library/narrow/product.h"
 #include "kernels/cpu/library/product.h"
 #include "kernels/cpu/library/thin.h"
 
@@ -168,6 +169,16 @@ bool matmul_packed(rt::Call* call, const PackedGemm& problem) {
   Products products{1, left_part.rows, depth, columns};
   if (!left_part.is_buffered) products.whole_left = {rows.data, rows.strides[2]};
   return multiply(call, products, {left_part, right_part, left_part.is_buffered, false}, result);
+}
+
+bool narrow_matmul(rt::Call* call, const NarrowGemm& problem) {
+  const auto& [left, words, weights, columns, result] = problem;
+  if (batch_of(left) == 0 || left.sizes[2] == 0) return true;
+  const Input rows = with_merged_rows(left);
+  const LeftRows left_part(rows, 1);
+  Products products{1, left_part.rows, left.sizes[3], columns};
+  if (!left_part.is_buffered) products.whole_left = {rows.data, rows.strides[2]};
+  return multiply_narrow(call, products, {left_part, left_part.is_buffered, words}, weights, result);
 }
 
 }  // namespace INGOT_LEVEL

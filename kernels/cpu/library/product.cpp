@@ -33,7 +33,9 @@ struct Blocking {
 };
 
 Blocking choose_blocking(const rt::Call* call, const Products& products, bool buffers_right) {
-  const Split rows = Split::at_most(most_block_rows, products.rows, tile_rows);
+  const Split rows =
+      Split::at_most(most_block_rows, products.rows,
+                     products.arithmetic == nullptr ? tile_rows : products.arithmetic->row_unit);
   const i64 height = lesser(rows.longest(), products.rows);
   const i64 deepest =
       buffers_right ? least_block_depth : greater(least_block_depth, left_block_floats / height);
@@ -160,8 +162,8 @@ Lookahead lookahead_for(const Products& products, const CacheBlock& block, const
   return lookahead;
 }
 
-void multiply_block(Operand left, Operand right, Depth depth, const CacheBlock& block, bool accumulates,
-                    const f32* upcoming) {
+void multiply_strips(void (*multiply_strip)(const Strip&), const BlockProduct& product) {
+  const auto& [left, right, depth, block, accumulates, upcoming] = product;
   const i64 rows = block.rows.size();
   const i64 widest = i64{widest_tile(rows)} * lanes;
   Strip strip{.left_stride = left.stride,
@@ -184,7 +186,7 @@ void multiply_block(Operand left, Operand right, Depth depth, const CacheBlock& 
       strip.upcoming = rest > strip.columns ? next : upcoming;
       if (done < depth.steps) strip.upcoming = panels + done * panel_width;
       if (rows <= tile_rows) strip.upcoming = strip.right + stream_distance;
-      multiply_strip<Operands::packed>(strip);
+      multiply_strip(strip);
     } while (done < depth.steps);
     panels = next;
     strip.out += strip.columns;
@@ -211,8 +213,11 @@ bool multiply(rt::Call* call, const Products& products, const Sources& sources, 
       const Depth sliced = sliced_for_cache(steps.size(), products);
       lookahead.spread_over(block.rows.size() / tile_rows * (block.columns.size() / tile_columns) *
                             sliced.slices());
-      multiply_block(left, right, sliced, block.with(lookahead), part > 0,
-                     sources.buffers_right ? right.data : right.data + onward);
+      const BlockProduct product{left,     right,
+                                 sliced,   block.with(lookahead),
+                                 part > 0, sources.buffers_right ? right.data : right.data + onward};
+      products.arithmetic == nullptr ? multiply_strips(multiply_strip<Operands::packed>, product)
+                                     : products.arithmetic->multiply_block(product);
     }
   };
   return compute_blocks(call, products, grid, left_floats + right_floats, result, compute);

@@ -13,12 +13,15 @@ struct Operand {
   i64 stride;
 };
 
+struct Arithmetic;
+
 // `count` products of the same sizes. Their results lie one below the other, or side by side.
 struct Products {
   i64 count, rows, depth, columns;
   bool side_by_side = false;
   Operand whole_left{};  // For prefetching, if there is one product and its left lies in dense rows.
-  i64 kept_floats = 0;   // At the start of the scratch block, which their blocks leave alone.
+  const Arithmetic* arithmetic = nullptr;  // Null for float32.
+  i64 kept_floats = 0;  // At the start of the scratch block, which their blocks leave alone.
 
   // The multiply-adds that take as long, at the full rate.
   [[nodiscard]] f64 work() const {
@@ -84,9 +87,22 @@ struct Depth {
 };
 
 // out = left[rows, depth] x right[depth, columns], or += with `accumulates`, for a left that fits the cache.
-// `upcoming` is the first panel that the next call will need.
-void multiply_block(Operand left, Operand right, Depth depth, const CacheBlock& block, bool accumulates,
-                    const f32* upcoming);
+struct BlockProduct {
+  Operand left, right;
+  Depth depth;
+  CacheBlock block;
+  bool accumulates;
+  const f32* upcoming;  // The first panel that the next block will need.
+};
+
+struct Strip;
+void multiply_strips(void (*multiply_strip)(const Strip&), const BlockProduct& product);
+
+// How to multiply words that are not floats.
+struct Arithmetic {
+  void (*multiply_block)(const BlockProduct& product);
+  i64 row_unit;  // Blocks are a multiple of this high.
+};
 
 bool multiply(rt::Call* call, const Products& products, const Sources& sources, const Result& result);
 

@@ -38,35 +38,47 @@ enum class Operands : u8 {
   transposed_left,  // Likewise, and `left_stride` is the step in depth between dense columns.
 };
 
+// The arithmetic on words. Others are in words.cpp, and may take a word's parts in several passes.
+struct FloatDot {
+  static constexpr int passes = 1;
+  INGOT_INLINE static Floats left(Floats words, int /*pass*/) { return words; }
+  INGOT_INLINE static Floats right(Floats words, int /*pass*/) { return words; }
+  INGOT_INLINE static Floats add_products(Floats a, Floats b, Floats sums) { return fma(a, b, sums); }
+  INGOT_INLINE static Floats add(Floats a, Floats b) { return a + b; }
+};
+
 template <int rows, int vectors>
 struct Sums {
   Floats at[rows][vectors];
 };
 
 // Writes a tile of which some rows or lanes are not wanted.
-[[gnu::noinline]] inline void store_partial_tile(const Floats* sums, i64 rows, i64 vectors,
-                                                 const Strip& strip, f32* out) {
+template <class Dot>
+[[gnu::noinline]] void store_partial_tile(const Floats* sums, i64 rows, i64 vectors, const Strip& strip,
+                                          f32* out) {
   for (i64 row = 0; row < rows; ++row, out += strip.out_stride, sums += vectors) {
     for_each_vector(strip.columns, [&](i64 i, auto span) {
-      store(out + i, strip.accumulates ? sums[i / lanes] + load(out + i, span) : sums[i / lanes], span);
+      store(out + i, strip.accumulates ? Dot::add(sums[i / lanes], load(out + i, span)) : sums[i / lanes],
+            span);
     });
   }
 }
 
-template <int rows, int vectors>
+template <class Dot = FloatDot, int rows, int vectors>
 [[gnu::always_inline]] inline void store_tile(Sums<rows, vectors> sums, const Strip& strip, f32* out,
                                               i64 live_rows = rows) {
   const i64 stride = strip.out_stride;
   if (strip.columns != i64{vectors} * lanes || live_rows != rows) {
     const Sums<rows, vectors> spilled = sums;
-    store_partial_tile(&spilled.at[0][0], live_rows, vectors, strip, out);
+    store_partial_tile<Dot>(&spilled.at[0][0], live_rows, vectors, strip, out);
     return;
   }
   if (strip.accumulates) {
 #pragma unroll
     for (i64 i = 0; i < rows; ++i) {
 #pragma unroll
-      for (i64 j = 0; j < vectors; ++j) sums.at[i][j] += load(out + i * stride + j * lanes, Full{});
+      for (i64 j = 0; j < vectors; ++j)
+        sums.at[i][j] = Dot::add(sums.at[i][j], load(out + i * stride + j * lanes, Full{}));
     }
   }
 #pragma unroll
@@ -89,7 +101,7 @@ constexpr i64 panel_offset(i64 vector, i64 panel_stride) {
 }
 
 // The state of one tile on its way through the depth.
-template <Operands operands, int rows, int vectors>
+template <Operands operands, class Dot, int rows, int vectors>
 struct TileWalk {
   static constexpr bool is_packed = operands == Operands::packed;
   static constexpr i64 right_step = is_packed ? panel_width : tile_columns;
@@ -109,21 +121,27 @@ struct TileWalk {
     const f32* lower = left + 3 * row_stride;
     if (operands != Operands::transposed_left) asm("" : "+r"(lower));
 #pragma unroll
-    for (i64 k = 0; k < steps; ++k) {
+    for (i64 turn = 0; turn < i64{steps} * Dot::passes; ++turn) {
+      const i64 k = turn / Dot::passes;
+      const int pass = turn % Dot::passes;
       Floats factors[vectors];
 #pragma unroll
       for (i64 j = 0; j < vectors; ++j)
-        factors[j] = load(right + k * right_step + panel_offset(j, panel_stride), Full{});
+        factors[j] = Dot::right(load(right + k * right_step + panel_offset(j, panel_stride), Full{}), pass);
 #pragma unroll
-      for (i64 panel = k % period; is_packed && panel * panel_width < i64{vectors} * lanes; panel += period)
+      for (i64 panel = k % period; is_packed && pass == 0 && panel * panel_width < i64{vectors} * lanes;
+           panel += period)
         __builtin_prefetch(prefetch + panel * panel_stride * sizeof(f32), 0, 2);
-      if (k % period == period - 1) prefetch += period * prefetch_step;
+      if (pass == 0 && k % period == period - 1) prefetch += period * prefetch_step;
 #pragma unroll
       for (i64 i = 0; i < rows; ++i) {
-        const Floats factor = (i < 3 ? left : lower)[i % 3 * row_stride + k * left_step];
+        const Floats factor = Dot::left((i < 3 ? left : lower)[i % 3 * row_stride + k * left_step], pass);
 #pragma unroll
-        for (i64 j = 0; j < vectors; ++j) sums.at[i][j] = fma(factor, factors[j], sums.at[i][j]);
+        for (i64 j = 0; j < vectors; ++j)
+          sums.at[i][j] = Dot::add_products(factor, factors[j], sums.at[i][j]);
       }
+      // Keeping the words for the next pass would spill the sums.
+      if (Dot::passes > 1) asm volatile("" ::: "memory");
     }
     left += steps * left_step;
     right += steps * right_step;
@@ -132,11 +150,11 @@ struct TileWalk {
 
 // A core that issues four operations a cycle has few to spare beside its FMAs. So the loop is unrolled, and
 // where several tiles share a line's prefetch, it is issued less often.
-template <Operands operands, int rows, int vectors>
+template <Operands operands, class Dot, int rows, int vectors>
 void multiply_tiles(const Strip& strip, const TileRun& run) {
-  using Walk = TileWalk<operands, rows, vectors>;
+  using Walk = TileWalk<operands, Dot, rows, vectors>;
   constexpr int unrolled = 4;
-  constexpr bool is_unrolled = rows * vectors >= least_sums && vectors == tile_vectors;
+  constexpr bool is_unrolled = rows * vectors >= least_sums && vectors == tile_vectors && Dot::passes == 1;
   constexpr bool may_be_sparse = is_unrolled && Walk::is_packed && rows >= tile_rows - 1;
   const bool is_sparse = may_be_sparse && run.prefetch_step * unrolled <= line_floats * i64{sizeof(f32)};
   const i64 row_stride = operands == Operands::transposed_left ? 1 : strip.left_stride;
@@ -158,32 +176,32 @@ void multiply_tiles(const Strip& strip, const TileRun& run) {
 #pragma nounroll
     for (; rest > 0; --rest) walk.template advance<1, 1>();
     prefetch = walk.prefetch;
-    store_tile(walk.sums, strip, strip.out + row * strip.out_stride);
+    store_tile<Dot>(walk.sums, strip, strip.out + row * strip.out_stride);
     if (strip.lookahead != nullptr) strip.lookahead->step();
   }
 }
 
 // Finds the instance of `multiply_tiles` for a shape that is known at run time.
-template <Operands operands, int most_rows = tile_rows, int most_vectors = tile_vectors>
+template <Operands operands, class Dot, int most_rows = tile_rows, int most_vectors = tile_vectors>
 [[gnu::always_inline]] inline void multiply_tiles_of(i64 rows, i64 vectors, const Strip& strip,
                                                      const TileRun& run) {
   if constexpr (most_rows > 1 && most_vectors == tile_vectors) {
-    if (rows < most_rows) return multiply_tiles_of<operands, most_rows - 1>(rows, vectors, strip, run);
+    if (rows < most_rows) return multiply_tiles_of<operands, Dot, most_rows - 1>(rows, vectors, strip, run);
   }
   if constexpr (most_vectors > 1) {
     if (vectors < most_vectors) {
-      return multiply_tiles_of<operands, most_rows, most_vectors - 1>(rows, vectors, strip, run);
+      return multiply_tiles_of<operands, Dot, most_rows, most_vectors - 1>(rows, vectors, strip, run);
     }
   }
   if constexpr (operands == Operands::packed && most_vectors == tile_vectors) {
     if (vectors > tile_vectors)
-      return multiply_tiles<operands, most_rows, widest_tile(most_rows)>(strip, run);
+      return multiply_tiles<operands, Dot, most_rows, widest_tile(most_rows)>(strip, run);
   }
-  multiply_tiles<operands, most_rows, most_vectors>(strip, run);
+  multiply_tiles<operands, Dot, most_rows, most_vectors>(strip, run);
 }
 
 // `strip.columns` is at most `tile_columns`, or with packed operands exactly the width of `widest_tile`.
-template <Operands operands>
+template <Operands operands, class Dot = FloatDot>
 [[gnu::noinline]] void multiply_strip(const Strip& strip) {
   // The last few tiles are each one row lower, so that none is very low.
   const i64 tiles = ceil_div(strip.rows, tile_rows);
@@ -199,7 +217,7 @@ template <Operands operands>
       {full_tiles * height, lower_tiles, prefetch + full_tiles * strip.depth * step, step}};
 #pragma nounroll
   for (i64 i = 0; i < (lower_tiles > 0 ? 2 : 1); ++i)
-    multiply_tiles_of<operands>(height - i, vectors, strip, runs[i]);
+    multiply_tiles_of<operands, Dot>(height - i, vectors, strip, runs[i]);
 }
 
 }  // namespace INGOT_LEVEL

@@ -20,10 +20,11 @@ struct StreamTiling {
   static constexpr int threads = 256;
   int rows, columns, depth;
   int stages;
-  int slices;  // Of a step's depth, each for warps of its own.
+  int slices;            // Of a step's depth, each for warps of its own.
+  bool has_ring = true;  // Otherwise its stages are in registers.
 
   [[nodiscard]] constexpr int shared_bytes() const {
-    const int operands = stages * (rows + columns) * depth * 2;
+    const int operands = has_ring ? stages * (rows + columns) * depth * 2 : 0;
     const int sums = slices * (rows < 8 ? 8 : rows) * (columns + 4) * 4;
     return operands > sums ? operands : sums;
   }
@@ -44,6 +45,26 @@ struct StreamTiling {
   [[nodiscard]] constexpr int rows_at_once(int parts) const {
     return threads * lanes(parts) * parts / columns;
   }
+};
+
+// Quantised weights lie in tiles of 16 columns by 64 steps, as a warp's lanes take them. Lane 4 c + t has
+// steps 16 t to 16 t + 15 of column c and then of column c + 8, in words whose lower half holds the even
+// steps. They are [tiles of columns][tiles of steps][16-byte vectors of a lane][lanes]. The factors are pairs
+// of 16-bit floats for those two columns: [tiles of columns][groups][c][the scale, and the negated zero point
+// or the offset].
+struct WeightFormat {
+  static constexpr int tile_columns = 16, tile_depth = 64;
+  enum Codes : u8 { int4, table4, int8, e4m3, e5m2 };  // Integers count from 0.
+  enum Second : u8 { none, zeros, offsets };
+
+  Codes codes;
+  int group;  // 0 for the whole depth.
+  int zero;   // Unless there are `zeros`.
+  bool has_scales;
+  Second second;
+
+  [[nodiscard]] constexpr int bits() const { return codes == int4 || codes == table4 ? 4 : 8; }
+  [[nodiscard]] constexpr int factors() const { return second != none ? 2 : (has_scales ? 1 : 0); }
 };
 
 // How the blocks of the streaming kernel share one tile's depth.

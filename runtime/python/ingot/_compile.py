@@ -66,6 +66,7 @@ def compile(
     cpu: Sequence[str] = (),
     cuda_arch: Sequence[str] = (),
     tf32: bool = False,
+    quantise: str | None = None,
     emit_source: str | os.PathLike[str] | None = None,
     fuse: bool = True,
     weights: str = "embedded",
@@ -80,6 +81,8 @@ def compile(
             options.append(f"{flag}={values if isinstance(values, str) else ','.join(values)}")
     if emit_source is not None:
         options.append(f"--emit-source={os.fspath(emit_source)}")
+    if quantise is not None:
+        options.append(f"--quantise={quantise}")
     if tf32:
         options.append("--tf32")
     if not fuse:
@@ -97,4 +100,5 @@ def compile(
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         raise Error(done.stderr.strip() or f"ingot compile ended with status {done.returncode}")
+    sys.stdout.write(done.stdout)
     sys.stderr.write(done.stderr)

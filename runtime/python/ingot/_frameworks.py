@@ -10,15 +10,21 @@ from typing import Any, Protocol
 Place = tuple[int, int, int]
 
 TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+FLOAT8_CODES = {"float8_e4m3fn": 10, "float8_e5m2": 12, "float8_e8m0fnu": 14}
+FLOAT8_NAMES = {code: name for name, code in FLOAT8_CODES.items()}
 FAMILIES = {code: family for family, code in TYPE_CODES.items()}
 
 
 def place_of(dtype: str, device: int) -> Place:
+    if dtype in FLOAT8_CODES:
+        return FLOAT8_CODES[dtype], 8, device
     family = dtype.rstrip("0123456789")
     return TYPE_CODES[family], int(dtype.removeprefix(family) or 8), device
 
 
 def dtype_name(place: Place) -> str:
+    if place[0] in FLOAT8_NAMES:
+        return FLOAT8_NAMES[place[0]]
     family = FAMILIES[place[0]]
     return family if family == "bool" else f"{family}{place[1]}"
 
@@ -80,12 +86,16 @@ class NumPy:
         self.dtypes: dict[Place, Any] = {}
 
     def export(self, tensor: Any) -> Any:
-        return tensor.view("uint16") if tensor.dtype.name == "bfloat16" else None
+        """The bits of a type that the buffer protocol cannot describe, and its DLPack code."""
+        if tensor.dtype.name != "bfloat16" and tensor.dtype.name not in FLOAT8_CODES:
+            return None
+        code, bits, _ = place_of(tensor.dtype.name, -1)
+        return tensor.view(f"uint{bits}"), code
 
     def maker(self, shape: tuple[int, ...], place: Place) -> Callable[[], Any]:
         dtype = self.dtypes.get(place)
         if dtype is None:
-            if dtype_name(place) == "bfloat16":
+            if dtype_name(place) in ("bfloat16", *FLOAT8_CODES):
                 importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
             dtype = self.dtypes[place] = self.numpy.dtype(dtype_name(place))
         return functools.partial(self.numpy.empty, shape, dtype)

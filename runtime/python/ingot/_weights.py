@@ -39,10 +39,24 @@ def dense_weight(name: str, value: Any, adapter: _frameworks.Adapter) -> Any:
         raise Error(f"cannot read the weight {name}: {error}") from error
 
 
+def flattened(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """With the fields of each tensor subclass in its place: "0._weight_scale" for the scale of "0.weight"."""
+    flat: dict[str, Any] = {}
+    for name, value in weights.items():
+        if hasattr(value, "__tensor_flatten__"):
+            module, dot, leaf = name.rpartition(".")
+            fields = value.__tensor_flatten__()[0]
+            flat |= flattened({f"{module}{dot}_{leaf}_{field}": getattr(value, field) for field in fields})
+        else:
+            flat[name] = value
+    return flat
+
+
 def native_weights(weights: Weights) -> bytes | dict[str, Any] | None:
     if isinstance(weights, str | os.PathLike) and is_torch_file(weights):
         weights = read_state_dict(weights)
     if not isinstance(weights, Mapping):
         return None if weights is None else os.fsencode(weights)
+    weights = flattened(weights)
     adapters = {name: _frameworks.adapter_of(type(value)) for name, value in weights.items()}
     return {name: dense_weight(name, weights[name], adapter) for name, adapter in adapters.items() if adapter}

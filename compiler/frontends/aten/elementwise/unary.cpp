@@ -35,6 +35,8 @@ Value round_to_decimals(const Call& call) {
 
 double largest_finite(DType type) {
   switch (type) {
+    case DType::f8e4m3: return 448;
+    case DType::f8e5m2: return 57344;
     case DType::f16: return 0x1.ffcp15;
     case DType::bf16: return 0x1.fep127;
     case DType::f32: return FLT_MAX;

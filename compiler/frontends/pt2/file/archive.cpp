@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "compiler/frontends/pt2/subclasses.h"
 #include "compiler/support/error.h"
 
 namespace ingot::pt2 {
@@ -116,7 +117,33 @@ std::unique_ptr<Archive> Archive::alternative(size_t number) {
   return archive;
 }
 
-ExportedProgram Archive::program() { return parse_program(zip_.read(program_entry_).view()); }
+ExportedProgram Archive::program() {
+  ExportedProgram program = parse_program(zip_.read(program_entry_).view());
+  flatten_subclasses(program, *this);
+  return program;
+}
+
+// As torchao names them in a safetensors file: "0._weight_scale".
+std::string Archive::field_name(const std::string& weight, std::string_view field) {
+  const size_t leaf = weight.rfind('.') + 1;
+  return fmt::format("{}_{}_{}", weight.substr(0, leaf), weight.substr(leaf), field);
+}
+
+std::optional<Wrapper> Archive::wrapper(const std::string& name) {
+  if (first_ != nullptr && !own_weights_.contains(name)) return first_->wrapper(name);
+  index_weights();
+  const auto found = pickled_.find(name);
+  if (found == pickled_.end()) return std::nullopt;
+  const PickledWeight whole = found->second();
+  const auto wrapper = unpickle_wrapper(*whole.object);
+  for (size_t i = 1; wrapper && i < wrapper->fields->items.size(); i += 2) {
+    const std::string field = field_name(name, wrapper->fields->items[i - 1]->text);
+    own_weights_.insert(field);
+    add_pickled(field,
+                [part = PickledWeight{whole.file, whole.entry, wrapper->fields->items[i]}] { return part; });
+  }
+  return wrapper;
+}
 
 StoredTensor Archive::weight(const std::string& name) {
   if (first_ != nullptr && !own_weights_.contains(name)) {
@@ -154,9 +181,14 @@ void Archive::index_raw(const std::string& stem) {
       const std::string entry = folder + raw.entry;
       storages_[entry] = [this, entry] { return zip_.read(entry); };
       weights_[raw.name] = [raw, entry] {
-        if (!raw.meta) throw UserError("it is a tensor subclass or a custom object, which are not supported");
+        if (!raw.meta) throw UserError("it is a custom object, which is not supported");
         return StoredTensor{entry, raw.meta->supported_dtype(), raw.meta->static_layout()};
       };
+      if (raw.meta || !zip_.has(entry) || !zip_.read(entry).view().starts_with("PK")) continue;
+      add_pickled(raw.name, [this, entry, file = std::shared_ptr<TorchFile>()]() mutable {
+        if (!file) file = std::make_shared<TorchFile>(zip_.read(entry));
+        return PickledWeight{file, entry, &file->root()};
+      });
     }
   }
 }
@@ -165,14 +197,19 @@ void Archive::index_pickled(const std::string& entry) {
   if (!zip_.has(entry) || zip_.read(entry).size() == 0) return;
   const auto file = std::make_shared<TorchFile>(zip_.read(entry));
   const std::vector<const Pickled*>& items = file->root().items;
-  for (size_t i = 0; i + 1 < items.size(); i += 2) {
-    weights_[items[i]->text] = [this, file, entry, object = items[i + 1]] {
-      StoredTensor tensor = unpickle_tensor(*object);
-      const std::string key = std::exchange(tensor.storage, entry + "/" + tensor.storage);
-      storages_[tensor.storage] = [file, key] { return file->storage(key); };
-      return tensor;
-    };
-  }
+  for (size_t i = 0; i + 1 < items.size(); i += 2)
+    add_pickled(items[i]->text, [weight = PickledWeight{file, entry, items[i + 1]}] { return weight; });
+}
+
+void Archive::add_pickled(const std::string& name, std::function<PickledWeight()> read) {
+  pickled_[name] = std::move(read);
+  weights_[name] = [this, name] {
+    const PickledWeight weight = pickled_.at(name)();
+    StoredTensor tensor = unpickle_tensor(*weight.object);
+    const std::string key = std::exchange(tensor.storage, weight.entry + "/" + tensor.storage);
+    storages_[tensor.storage] = [file = weight.file, key] { return file->storage(key); };
+    return tensor;
+  };
 }
 
 }  // namespace ingot::pt2

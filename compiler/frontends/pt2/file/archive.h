@@ -13,7 +13,7 @@ class Archive {
   // Anything but an exported program is a UserError that says what the file is.
   explicit Archive(const Bytes& file);
 
-  ExportedProgram program();
+  ExportedProgram program();  // With the fields of tensor subclasses as weights of their own.
   const Manifest& manifest() const { return manifest_; }
 
   // One of the manifest's. It must not outlive this archive, whose weights it shares.
@@ -23,10 +23,21 @@ class Archive {
   StoredTensor weight(const std::string& name);
   Bytes storage(const std::string& name);
 
+  // Nothing unless that weight is a tensor subclass. Its fields are then weights too, by `field_name`.
+  std::optional<Wrapper> wrapper(const std::string& name);
+  static std::string field_name(const std::string& weight, std::string_view field);
+
   // The pickled (args, kwargs) of the export example, or null.
   std::unique_ptr<TorchFile> samples();
 
  private:
+  struct PickledWeight {
+    std::shared_ptr<TorchFile> file;
+    std::string entry;
+    const Pickled* object;
+  };
+
+  void add_pickled(const std::string& name, std::function<PickledWeight()> read);
   void locate_package(const std::string& root);
   void index_weights();
   void index_raw(const std::string& stem);
@@ -43,6 +54,7 @@ class Archive {
 
   bool is_indexed_ = false;
   std::map<std::string, std::function<StoredTensor()>> weights_;  // One that is never used may be unreadable.
+  std::map<std::string, std::function<PickledWeight()>> pickled_;
   std::map<std::string, std::function<Bytes()>> storages_;
 };
 

@@ -94,7 +94,9 @@ std::string_view dtype_name(int64_t code) {
                                                            "float16", "float32", "float64", "complex32",
                                                            "complex64", "complex128", "bool", "bfloat16"});
   if (code >= 1 && code <= std::ssize(common)) return common[code - 1];
-  if (code >= 29 && code <= 33) return "float8";
+  constexpr auto float8 = std::to_array<std::string_view>(
+      {"float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"});
+  if (code >= 29 && code <= 33) return float8[code - 29];
   if (code == 28) return "uint16";
   if (code == 34) return "uint32";
   return code == 35 ? "uint64" : "unknown";

@@ -114,7 +114,11 @@ class Machine {
       case Opcode::proto: input_.take(1); break;
       case Opcode::frame: input_.take(8); break;
       case Opcode::mark: marks_.push_back(stack_.size()); break;
-      case Opcode::build:  // Sets attributes, which nothing here needs.
+      case Opcode::build: {
+        const Pickled* state = pop(1)[0];
+        top()->state = state;
+        break;
+      }
       case Opcode::pop: pop(1); break;
       case Opcode::pop_mark: pop_to_mark(); break;
       case Opcode::put1: remember(input_.read<uint8_t>()); break;
@@ -209,6 +213,13 @@ const Pickled& Pickled::argument(size_t position) const {
 int64_t Pickled::as_integer() const {
   if (kind != Kind::integer) fail("has something else where an integer belongs");
   return integer;
+}
+
+const Pickled* Pickled::find(std::string_view key) const {
+  for (size_t i = 1; i < items.size(); i += 2) {
+    if (items[i - 1]->text == key) return items[i]->kind == Kind::none ? nullptr : items[i];
+  }
+  return nullptr;
 }
 
 bool Pickled::is_call_of(std::string_view global) const {

@@ -19,6 +19,7 @@ struct Pickled {
   std::string text = {};                   // Of text or bytes; of a global, "module.name".
   const Pickled* callee = nullptr;         // Of a call.
   const Pickled* arguments = nullptr;      // Of a call or a persistent id.
+  const Pickled* state = nullptr;          // Of a call: what its result is given afterwards.
   std::vector<const Pickled*> items = {};  // For a dict, or a call that makes one: key, value, key...
 
   // These throw a UserError where the object is something else.
@@ -26,6 +27,7 @@ struct Pickled {
   const Pickled& argument(size_t position) const;
   int64_t as_integer() const;
 
+  const Pickled* find(std::string_view key) const;  // In a dict. Null if it is absent or None.
   bool is_call_of(std::string_view global) const;
 };
 

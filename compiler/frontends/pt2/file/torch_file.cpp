@@ -56,6 +56,12 @@ StoredTensor rebuild(std::string_view function, const Pickled& arguments) {
           .layout = {integers(arguments.at(2)), integers(arguments.at(3)), arguments.at(1).as_integer()}};
 }
 
+const Pickled& without_parameter(const Pickled& object) {
+  const bool is_parameter = object.is_call_of("torch._utils._rebuild_parameter") ||
+                            object.is_call_of("torch._utils._rebuild_parameter_with_state");
+  return is_parameter ? object.argument(0) : object;
+}
+
 }  // namespace
 
 // `torch.save` does not compress, and a second inflation would multiply what the outer archive may hold.
@@ -64,17 +70,23 @@ TorchFile::TorchFile(const Bytes& file)
       folder_(zip_.folder_with("data.pkl").value_or("")),
       pickle_(zip_.read(folder_ + "data.pkl").view()) {}
 
+std::optional<Wrapper> unpickle_wrapper(const Pickled& object) {
+  const Pickled& tensor = without_parameter(object);
+  if (!tensor.is_call_of("torch._tensor._rebuild_from_type_v2") ||
+      tensor.argument(0).text != "torch._utils._rebuild_wrapper_subclass")
+    return std::nullopt;
+  return Wrapper{tensor.argument(1).text, &tensor.argument(3)};
+}
+
 StoredTensor unpickle_tensor(const Pickled& object) {
-  const bool is_parameter = object.is_call_of("torch._utils._rebuild_parameter") ||
-                            object.is_call_of("torch._utils._rebuild_parameter_with_state");
-  const Pickled& tensor = is_parameter ? object.argument(0) : object;
+  const Pickled& tensor = without_parameter(object);
   if (tensor.kind != Pickled::Kind::call) throw UserError("it is not a tensor");
   if (!tensor.is_call_of("torch._tensor._rebuild_from_type_v2")) {
     return rebuild(tensor.callee->text, *tensor.arguments);
   }
   const std::string& type = tensor.argument(1).text;
   if (type != "torch.Tensor" && type != "torch.nn.parameter.Parameter") {
-    throw UserError("it is a {}, and tensor subclasses are not supported", type);
+    throw UserError("it is a {}, a tensor subclass that ingot does not know in this use", type);
   }
   return rebuild(tensor.argument(0).text, tensor.argument(2));
 }

@@ -21,6 +21,13 @@ class TorchFile {
   Pickle pickle_;
 };
 
+// A tensor subclass that has no elements of its own, but tensors among its fields.
+struct Wrapper {
+  std::string_view type;  // "torchao.quantization.Int8Tensor"
+  const Pickled* fields;  // A dict.
+};
+std::optional<Wrapper> unpickle_wrapper(const Pickled& object);
+
 // Throws a UserError unless `object` is a plain tensor or parameter of a supported type.
 StoredTensor unpickle_tensor(const Pickled& object);
 

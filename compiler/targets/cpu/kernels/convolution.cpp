@@ -3,6 +3,7 @@
 
 #include "compiler/graph/compose.h"
 #include "compiler/targets/cpu/kernels/packing.h"
+#include "compiler/targets/cpu/kernels/panels.h"
 
 namespace ingot::codegen::cpu {
 namespace {
@@ -33,6 +34,12 @@ ConvolutionProblem planes_of(const ConvolutionProblem& volume) {
           .groups = groups};
 }
 
+std::optional<Declined> unfit_for_gemm(const ConvolutionProblem& problem, const Selection& selection) {
+  if (!computes_in_float32(problem.input)) return not_float32;
+  if (problem.groups > 1 && problem.weight.size(1).is(1)) return Declined{"each group has one channel"};
+  return is_thin(problem, selection.machines.costs()) ? std::optional(too_thin) : std::nullopt;
+}
+
 class PlanarConvolution : public LibraryKernel {
  public:
   Contract contract(const Node& /*node*/) const override {
@@ -42,29 +49,32 @@ class PlanarConvolution : public LibraryKernel {
  protected:
   explicit PlanarConvolution(std::string_view name) : LibraryKernel(name, Convolution::kind) {}
 
-  // Puts the input and the weight into the kernel's form.
-  virtual void arrange(ConvolutionProblem& planar) const = 0;
+  // Calls the kernel, with the input and the weight in its form. The input is float32.
+  using Convolve = std::function<Lowered(ConvolutionProblem planar, const Shape& result)>;
 
-  Tensors convolve_planes(const Application& convolution) const {
+  Tensor sums_of(const ConvolutionProblem& planar, const Shape& result) const {
+    return call(planar.input.builder(), planar.composite(), result, DType::f32)[0];
+  }
+
+  static Lowered convolve_planes(const Application& convolution, const Convolve& convolve) {
     auto problem = ConvolutionProblem::of(convolution);
     const auto bias = std::exchange(problem.bias, {});
     problem.input = cast(problem.input, DType::f32);
     const Shape& shape = convolution.result().shape();
     const bool is_volume = shape.size() == 5;
     problem = is_volume ? planes_of(problem) : problem.with_two_axes();
-    const Shape planar = problem.result_shape();
-    arrange(problem);
-    Tensor sums = call(convolution.builder(), problem.composite(), planar, DType::f32)[0];
+    Lowered lowered = convolve(problem, problem.result_shape());
+    if (std::holds_alternative<Declined>(lowered)) return lowered;
+    Tensor sums = std::get<Tensors>(lowered)[0];
     if (is_volume) sums = transpose(reshape(sums, {shape[0], shape[2], shape[1], shape[3], shape[4]}), 1, 2);
-    return {with_filter_bias(reshape(sums, shape), bias, convolution.result().dtype())};
+    return Tensors{with_filter_bias(reshape(sums, shape), bias, convolution.result().dtype())};
   }
 
-  // A cpu::Window. The weight's axes from `first_tap` on are the window's.
-  static std::string window_text(CallSource& source, size_t first_tap) {
+  // A cpu::Window. Its size is in `taps`, from `first_tap` on.
+  static std::string window_text(CallSource& source, const Exprs& taps, size_t first_tap) {
     const step::LibraryCall& call = source.call();
     const Window window = call.operation<Convolution>().window(call.composite);
-    const Shape& weight = source.operand(Convolution::weight).sizes;
-    return designated({{"size", source.array({weight[first_tap], weight[first_tap + 1]})},
+    return designated({{"size", source.array({taps[first_tap], taps[first_tap + 1]})},
                        {"stride", source.array({window.stride[0], window.stride[1]})},
                        {"padding", source.array(window.padding_before)},
                        {"dilation", source.array({window.dilation[0], window.dilation[1]})},
@@ -92,7 +102,10 @@ class DepthwiseConvolution final : public PlanarConvolution {
       return Declined{"it has no groups of 1, 2, 4 or 8 channels"};
     if (problem.input.rank() > 4) return Declined{"it has three axes of space"};
     if (is_thin(problem, selection.machines.costs())) return too_thin;
-    return convolve_planes(convolution);
+    return convolve_planes(convolution, [&](ConvolutionProblem planar, const Shape& result) {
+      arrange(planar);
+      return Tensors{sums_of(planar, result)};
+    });
   }
 
   Expr work(const Operation& /*operation*/, const std::vector<Shape>& operands,
@@ -105,13 +118,13 @@ class DepthwiseConvolution final : public PlanarConvolution {
     source.invoke(library_header, "depthwise_convolution",
                   {{"input", input_text(source)},
                    {"weights", source.address(weight)},
-                   {"window", window_text(source, 1)},
+                   {"window", window_text(source, weight.sizes, 1)},
                    {"result", source.result()},
                    {"neighbours", source.scalar(weight.sizes[0])}});
   }
 
  private:
-  void arrange(ConvolutionProblem& planar) const override {
+  static void arrange(ConvolutionProblem& planar) {
     if (planar.weight.size(1).is(1)) {  // Each of a channel's filters gets a copy of it.
       const Expr filters = planar.weight.size(0);
       planar.input = view(planar.input, with(planar.input.shape(), 1, filters),
@@ -128,10 +141,11 @@ class GemmConvolution final : public PlanarConvolution {
 
   Lowered lower(const Application& convolution, const Selection& selection) const override {
     const auto problem = ConvolutionProblem::of(convolution);
-    if (!computes_in_float32(problem.input)) return not_float32;
-    if (problem.groups > 1 && problem.weight.size(1).is(1)) return Declined{"each group has one channel"};
-    if (is_thin(problem, selection.machines.costs())) return too_thin;
-    return convolve_planes(convolution);
+    if (const auto declined = unfit_for_gemm(problem, selection)) return *declined;
+    return convolve_planes(convolution, [&](ConvolutionProblem planar, const Shape& result) {
+      arrange(planar);
+      return Tensors{sums_of(planar, result)};
+    });
   }
 
   Expr work(const Operation& /*operation*/, const std::vector<Shape>& operands,
@@ -146,20 +160,125 @@ class GemmConvolution final : public PlanarConvolution {
                    {"packed", source.address(source.operand(Convolution::weight))},
                    {"filters", source.scalar(source.call().result().sizes[1])},
                    {"groups", source.scalar(source.call().operation<Convolution>().groups())},
-                   {"window", window_text(source, 2)},
+                   {"window", window_text(source, source.operand(Convolution::weight).sizes, 2)},
                    {"result", source.result()}});
   }
 
  private:
-  void arrange(ConvolutionProblem& planar) const override {
+  static void arrange(ConvolutionProblem& planar) {
     const Shape& shape = planar.weight.shape();
     planar.weight = packed(reshape(move_axis(planar.weight, 1, 3),
                                    {planar.groups, shape[0] / planar.groups, shape[2], shape[3], shape[1]}));
   }
 };
 
+// After the paddings, the node's scalars are these, and then the panels' own.
+enum NarrowScalar : uint8_t { first_tap = 4, padding_word = 6 };
+
+class NarrowConvolutionBase : public PlanarConvolution {
+ public:
+  Lowered lower(const Application& convolution, const Selection& selection) const override {
+    const auto problem = ConvolutionProblem::of(convolution);
+    if (const auto declined = unfit_for_gemm(problem, selection)) return *declined;
+    if (!selection.is_static(problem.weight) || problem.weight.numel().is(0))
+      return Declined{"it has no constant weights"};
+    return convolve_planes(convolution, [&](const ConvolutionProblem& planar, const Shape& result) {
+      const Tensor filters = move_axis(planar.weight, 1, 3);
+      const Tensor matrix =
+          transpose(reshape(filters, {filters.size(0), product(without(filters.shape(), 0))}), 0, 1);
+      prim::Composite node = planar.composite();
+      node.scalars.insert(node.scalars.end(), {filters.size(1), filters.size(2)});
+      return multiply({planar, read_coding(matrix), node, result, problem.input.dtype()});
+    });
+  }
+
+  Contract contract(const Node& node) const override {
+    Contract contract = PlanarConvolution::contract(node);
+    contract.operands = {word_demand(1)};
+    return contract;
+  }
+
+  // It counts a word of weights as one step.
+  Expr work(const Operation& /*operation*/, const std::vector<Shape>& operands,
+            const Shape& result) const override {
+    return approximate_count(joined(result, {operands[Convolution::weight][2]}));
+  }
+
+  void emit(CallSource& source) const override {
+    const Exprs& scalars = source.call().composite.scalars;
+    source.invoke(library_header, "narrow_convolution",
+                  {{"input", word_view(source, {0, 2, 3, 1})},
+                   {"words", words_text(source)},
+                   {"padding", fmt::format("u32({})", source.scalar(scalars[padding_word]))},
+                   {"weights", weights_text(source)},
+                   {"filters", source.scalar(source.call().result().sizes[1])},
+                   {"groups", source.scalar(source.call().operation<Convolution>().groups())},
+                   {"window", window_text(source, scalars, first_tap)},
+                   {"result", source.result()}});
+  }
+
+ protected:
+  using PlanarConvolution::PlanarConvolution;
+
+  struct Job {
+    const ConvolutionProblem& planar;
+    Coding weights;
+    prim::Composite node;
+    const Shape& result;
+    DType type;  // Of the input, before it was widened.
+  };
+  virtual Lowered multiply(Job job) const = 0;
+};
+
+class IntegerConvolution final : public NarrowConvolutionBase {
+ public:
+  IntegerConvolution() : NarrowConvolutionBase("integer convolution") {}
+
+ private:
+  Lowered multiply(Job job) const override {
+    const ConvolutionProblem& planar = job.planar;
+    const auto bytes = ByteProduct::of(job.weights, DType::f32);
+    if (!bytes) return Declined{"its weights are not int8, without groups or zero points"};
+    const auto input = read_quantised(planar.input, axes_of(planar.input.shape()));
+    const int64_t zero = input ? input->zero.as_int().value_or(-1) : -1;
+    if (!input || zero < 0 || zero > 255)
+      return Declined{"its input is not quantised to bytes, with one fixed zero point"};
+    const int64_t channels = planar.weight.size(1).range().low, extra = -channels & 3,
+                  padded = channels + extra;
+    if (extra != 0 && planar.groups > 1) return Declined{"its groups are not of whole words"};
+    const Tensor codes =
+        extra == 0 ? input->codes : pad(input->codes, {0, 0, 0, 0}, {0, extra, 0, 0}, integer(0, DType::u8));
+    job.node.operands[Convolution::input] = codes.id();
+    job.node.scalars.emplace_back(zero * 0x01010101);
+    bytes->pass_to(
+        job.node, codes.builder(), planar.groups, job.weights.depth / channels * padded,
+        [&](Expr k) { return select(k % padded < channels, k / padded * channels + k % padded, -1); });
+    const Tensor sums = call(codes.builder(), job.node, job.result, DType::i32)[0];
+    return Tensors{bytes->finish(sums, 1, input->zero, input->scale, DType::f32)};
+  }
+};
+
+class NarrowConvolution final : public NarrowConvolutionBase {
+ public:
+  NarrowConvolution() : NarrowConvolutionBase("narrow convolution") {}
+
+ private:
+  Lowered multiply(Job job) const override {
+    if (job.weights.bits == 32 || job.weights.order) return Declined{"its weights are float32"};
+    Builder& builder = job.planar.input.builder();
+    const Panels panels(builder, job.weights, job.planar.groups);
+    job.node.operands[Convolution::input] =
+        cast(job.planar.input, word_type(job.type, job.planar.weight.size(1))).id();
+    job.node.scalars.emplace_back(0);
+    panels.pass_to(job.node);
+    return Tensors{panels.finish(call(builder, job.node, job.result, DType::f32)[0], 1)};
+  }
+};
+
 }  // namespace
 
+const Implementation& integer_convolution() { return instance_of<IntegerConvolution>(); }
+const Implementation& narrow_convolution() { return instance_of<NarrowConvolution>(); }
 const Implementation& depthwise_convolution() { return instance_of<DepthwiseConvolution>(); }
 const Implementation& gemm_convolution() { return instance_of<GemmConvolution>(); }
 

@@ -2,29 +2,23 @@
 #include "compiler/graph/compose.h"
 #include "compiler/ops/composites/matmul.h"
 #include "compiler/targets/cpu/kernels/packing.h"
+#include "compiler/targets/cpu/kernels/panels.h"
 
 namespace ingot::codegen::cpu {
 namespace {
 
-Tensor with_two_batch_axes(Tensor x) {
-  x = cast(x, DType::f32);
+Tensor with_two_batch_axes(Tensor x, DType type = DType::f32) {
+  x = cast(x, type);
   while (x.rank() < 4) x = unsqueeze(x, 0);
   const Shape& shape = x.shape();
   return reshape(x, {product({shape.begin(), shape.end() - 3}), x.size(-3), x.size(-2), x.size(-1)});
 }
 
-// The constant matrix that `right` is, or repeats along its batch axes.
-std::optional<Tensor> shared_weight(Tensor right, const Selection& selection) {
-  if (!right.size(-2).is_constant() || !right.size(-1).is_constant()) return std::nullopt;
-  const Index axes = axes_of(right.shape());
-  const Tensor base = base_of(right);
-  if (!selection.is_static(base)) return std::nullopt;
-  const Expr element = base.at(index_in(base, right, axes).value_or(Index()));
-  const Index matrix_axes(axes.end() - 2, axes.end());
-  const Expr first = substitute(element, matrix_axes, Index(2, 0));
-  if (first.has_axis() || !collect(element, Op::symbol).empty()) return std::nullopt;
-  return right.builder().map({right.size(-2), right.size(-1)},
-                             [&](const Index& i) { return substitute(element, matrix_axes, i); });
+constexpr Declined no_weights{"its right operand is not one constant matrix"};
+
+std::optional<Coding> weights_of(const Application& product, const Selection& selection) {
+  const auto matrix = shared_matrix(product.operand(Matmul::right), selection.is_static);
+  return matrix ? std::optional(read_coding(*matrix)) : std::nullopt;
 }
 
 class GemmBase : public LibraryKernel {
@@ -40,6 +34,83 @@ class GemmBase : public LibraryKernel {
   }
 };
 
+class NarrowGemmBase : public LibraryKernel {
+ public:
+  Contract contract(const Node& /*node*/) const override {
+    return {.operands = {word_demand(3)}, .takes_epilogue = true, .has_batch_axes = true};
+  }
+
+  void emit(CallSource& source) const override {
+    source.invoke(library_header, "narrow_matmul",
+                  {{"left", word_view(source, {0, 1, 2, 3})},
+                   {"words", words_text(source)},
+                   {"weights", weights_text(source)},
+                   {"columns", source.scalar(source.call().result().sizes.back())},
+                   {"result", source.result()}});
+  }
+
+ protected:
+  explicit NarrowGemmBase(std::string_view name) : LibraryKernel(name, Matmul::kind) {}
+
+  Tensor sums_of(const Application& product, const prim::Composite& node, DType type) const {
+    const Shape& shape = product.result().shape();
+    const Shape& left = product.builder().tensor(node.operands[Matmul::left]).shape();
+    return reshape(call(product.builder(), node, with(left, 3, shape.back()), type)[0], shape);
+  }
+};
+
+class IntegerGemm final : public NarrowGemmBase {
+ public:
+  IntegerGemm() : NarrowGemmBase("integer GEMM") {}
+
+  Lowered lower(const Application& product, const Selection& selection) const override {
+    const Tensor left = product.operand(Matmul::left);
+    const DType type = compute_type(left.dtype());
+    if (type != DType::f32 && type != DType::i32) return Declined{"it computes in neither float32 nor int32"};
+    const int last = left.rank() - 1;
+    const auto rows = read_quantised(left, {axes_of(left.shape()).back()});
+    if (!rows) return Declined{"its left operand is not quantised to bytes"};
+    const auto weights = weights_of(product, selection);
+    const auto bytes = weights ? ByteProduct::of(*weights, type) : std::nullopt;
+    if (!weights || !bytes)
+      return Declined{"its right operand is not weights of int8, without groups or zero points"};
+    const int64_t extra = -weights->depth & 3;
+    const Exprs none(left.rank(), 0);
+    const Tensor codes =
+        extra == 0 ? rows->codes : pad(rows->codes, none, with(none, last, extra), integer(0, DType::u8));
+    prim::Composite node{product.composite().operation, {with_two_batch_axes(codes, DType::u8).id()}};
+    bytes->pass_to(node, product.builder(), 1, weights->depth + extra,
+                   [&](Expr k) { return select(k < weights->depth, k, -1); });
+    const Tensor sums = sums_of(product, node, DType::i32);
+    const auto at_sums = [&](Expr part) {
+      return part.is_null() ? part
+                            : substitute(part, without(axes_of(left.shape()), last),
+                                         without(axes_of(sums.shape()), last));
+    };
+    return Tensors{
+        finish_matmul(product, bytes->finish(sums, last, at_sums(rows->zero), at_sums(rows->scale), type))};
+  }
+};
+
+class NarrowGemm final : public NarrowGemmBase {
+ public:
+  NarrowGemm() : NarrowGemmBase("narrow GEMM") {}
+
+  Lowered lower(const Application& product, const Selection& selection) const override {
+    if (!computes_in_float32(product.result())) return not_float32;
+    const auto weights = weights_of(product, selection);
+    if (!weights) return no_weights;
+    if (weights->bits == 32) return Declined{"its weights are float32"};
+    const Tensor left = in_order(product.operand(Matmul::left), *weights);
+    const Panels panels(product.builder(), *weights);
+    prim::Composite node{product.composite().operation,
+                         {with_two_batch_axes(left, word_type(left.dtype(), left.size(-1))).id()}};
+    panels.pass_to(node);
+    return Tensors{
+        finish_matmul(product, panels.finish(sums_of(product, node, DType::f32), left.rank() - 1))};
+  }
+};
+
 // The right operand is [1, panels, depth, panel_width].
 class PackedGemm final : public GemmBase {
  public:
@@ -47,9 +118,9 @@ class PackedGemm final : public GemmBase {
 
   Lowered lower(const Application& product, const Selection& selection) const override {
     if (!computes_in_float32(product.result())) return not_float32;
-    const auto weight = shared_weight(product.operand(Matmul::right), selection);
-    if (!weight) return Declined{"its right operand is not one constant matrix"};
-    return multiply(product, packed(unsqueeze(transpose(*weight, 0, 1), 0)));
+    const auto weights = weights_of(product, selection);
+    if (!weights) return no_weights;
+    return multiply(product, Panels(product.builder(), *weights).codes());
   }
 
   Contract contract(const Node& /*node*/) const override {
@@ -90,6 +161,8 @@ class Gemm final : public GemmBase {
 
 }  // namespace
 
+const Implementation& integer_gemm() { return instance_of<IntegerGemm>(); }
+const Implementation& narrow_gemm() { return instance_of<NarrowGemm>(); }
 const Implementation& packed_gemm() { return instance_of<PackedGemm>(); }
 const Implementation& gemm() { return instance_of<Gemm>(); }
 

@@ -5,9 +5,22 @@
 namespace ingot::codegen::cpu {
 
 // For each operation, fastest first.
-#define INGOT_KERNELS(each)                                                                             \
-  each(packed_gemm) each(gemm) each(depthwise_convolution) each(gemm_convolution) each(flash_attention) \
-      each(row_scan) each(compaction) each(row_sort) each(host_function)
+// clang-format off
+#define INGOT_KERNELS(each) \
+  each(integer_gemm) \
+  each(narrow_gemm) \
+  each(packed_gemm) \
+  each(gemm) \
+  each(depthwise_convolution) \
+  each(integer_convolution) \
+  each(narrow_convolution) \
+  each(gemm_convolution) \
+  each(flash_attention) \
+  each(row_scan) \
+  each(compaction) \
+  each(row_sort) \
+  each(host_function)
+// clang-format on
 
 INGOT_KERNELS(INGOT_DECLARE_KERNEL)
 

@@ -12,6 +12,4 @@ Tensor packed(Tensor x);
 inline bool computes_in_float32(Tensor x) { return compute_type(x.dtype()) == DType::f32; }
 constexpr Declined not_float32{"it does not compute in float32"};
 
-const Implementation& packed_gemm();
-
 }  // namespace ingot::codegen::cpu

@@ -31,7 +31,9 @@ BufferId Epilogue::block() const { return call_.epilogue ? call_.result().buffer
 
 std::optional<Operand> Epilogue::bias() const {
   if (call_.composite.operation->name() == GroupedMatmul::kind) return std::nullopt;
-  return call_.operands.size() > Matmul::bias ? std::optional(call_.operands[Matmul::bias]) : std::nullopt;
+  const bool has_bias =
+      call_.operands.size() > Matmul::bias && call_.operands[Matmul::bias].sizes.size() == 1;
+  return has_bias ? std::optional(call_.operands[Matmul::bias]) : std::nullopt;
 }
 
 int Epilogue::cost() const {

@@ -6,7 +6,7 @@
 namespace ingot::codegen::cuda {
 
 // The call's operands are the left, the weights and perhaps a bias, as in both Matmul and Convolution. A
-// GroupedMatmul has no bias.
+// GroupedMatmul has no bias, and any further operands are not vectors.
 class Epilogue {
  public:
   Epilogue(const RoutineSource& source, Expr rows, Expr columns);

@@ -22,7 +22,7 @@ Expr is_lane_live(const ThreadTile& thread_tile) {
 
 // A store rounds by itself.
 Expr unrounded(Expr value) {
-  return value.op() == Op::cast && is_half(value.dtype()) && is_float(value.operand(0).dtype()) &&
+  return value.op() == Op::cast && is_narrow_float(value.dtype()) && is_float(value.operand(0).dtype()) &&
                  value.operand(0).dtype() != DType::f64
              ? value.operand(0)
              : value;
@@ -169,7 +169,7 @@ void StagePrinter::print_in_lane(const Statement& statement, Expr original_mask,
   if (statement.kind == Kind::accumulate) {
     const std::string& total = provided_.at(statement.buffer).text;
     const bool is_dot = statement.combine == Reducer::sum && value.op() == Op::mul &&
-                        is_float(value.dtype()) && !is_half(value.dtype());
+                        is_float(value.dtype()) && !is_narrow_float(value.dtype());
     const std::string next =
         is_dot ? format("fma({}, {})", listed(printer_.scalars(value.operands())), total)
                : format("{}::combine({}, {})", reducer_name(statement.combine.value_or(Reducer::sum)), total,

@@ -1,5 +1,7 @@
 // Matrix products of floats. Each call picks by its size between ingot's own kernels and cuBLASLt.
 #include "compiler/ops/composites/matmul.h"
+#include "compiler/passes/passes.h"
+#include "compiler/passes/quantised/coding.h"
 #include "compiler/targets/cuda/kernels/alignment.h"
 #include "compiler/targets/cuda/kernels/gemm/times.h"
 #include "compiler/targets/cuda/kernels/gemm_printer.h"
@@ -37,6 +39,11 @@ bool suits_own_kernel(const RoutineSource& source) {
          (right.sizes[2].is(1) || same(right.strides[2], depth));
 }
 
+// Such weights stay as they are, and each call widens them.
+bool would_widen(Tensor weights) {
+  return weights.numel().range().low > small_table && read_coding(weights).bits < bit_width(weights.dtype());
+}
+
 // The lowered operands have one batch axis.
 class MatrixKernel : public LibraryKernel {
  protected:
@@ -45,7 +52,7 @@ class MatrixKernel : public LibraryKernel {
   Tensors call_with_packed_weights(const Application& product, const Selection& selection) const {
     Tensor left = product.operand(Matmul::left), right = product.operand(Matmul::right);
     auto bias = product.optional_operand(Matmul::bias);
-    if (right.rank() == 2 && selection.is_static(right)) {
+    if (right.rank() == 2 && selection.is_static(right) && !would_widen(right)) {
       if (is_half(left.dtype())) {
         left = padded_to_vectors(left, 1);
         right = padded_to_vectors(right, 0);
@@ -81,7 +88,8 @@ class Gemv final : public MatrixKernel {
     const Tensor left = product.operand(Matmul::left), right = product.operand(Matmul::right);
     if (left.rank() != 2 || !left.size(0).is(1)) return Declined{"it has more than one row"};
     if (!is_half(left.dtype())) return Declined{"it is not of 16-bit floats"};
-    if (!selection.is_static(right)) return Declined{"its right operand is not made of weights"};
+    if (!selection.is_static(right) || would_widen(right))
+      return Declined{"its right operand is not weights of its type"};
     const int64_t fewest = std::max<int64_t>(selection.machines.costs().streamed_gemv_weights, 1);
     if (!right.size(0).is_constant() || right.numel().range().low < fewest)
       return Declined{"it has few weights"};
@@ -134,30 +142,34 @@ class Gemm final : public MatrixKernel {
 
   void emit(RoutineSource& source) const override {
     const GemmProblem problem = problem_of(source);
-    GemmPrinter printer(source, problem.rows, problem.columns);
-    if (!suits_own_kernel(source)) return printer.print_by_library();
-
-    const GemmTimes times(problem);
-    const bool library_does_all = printer.library_does_all();
-    const Expr library = times.library(library_does_all), tiled = times.tiled();
-    const Expr fits = problem.rows <= INT32_MAX;
+    if (!suits_own_kernel(source))
+      return GemmPrinter(source, problem.rows, problem.columns).print_by_library();
     Alternatives ways(source);
     add_streaming(ways, problem);
-    // It multiplies as fast as the library, so it gains only by saving a second kernel.
-    if (!library_does_all && suits_persistent(problem)) {
-      const PersistentTiling tiling = times.best_tiling();
-      ways.add_for_warp_groups(fits && times.persistent(tiling) < min(library, tiled),
-                               [&] { print_persistent(problem, tiling); });
-    }
-    ways.add(fits && tiled < library, [&] {
-      if (problem.epilogue.parts() > 1) return print_streaming(problem, stream_64);
-      printer.print_fused({small_tiles, medium_tiles}, {problem.depth});
-    });
-    ways.otherwise([&] { printer.print_by_library(); });
+    add_ways_for_many_rows(ways, problem);
   }
 };
 
 }  // namespace
+
+void add_ways_for_many_rows(Alternatives& ways, const GemmProblem& problem) {
+  GemmPrinter printer(problem.source, problem.rows, problem.columns);
+  const GemmTimes times(problem);
+  const bool library_does_all = printer.library_does_all();
+  const Expr library = times.library(library_does_all), tiled = times.tiled();
+  const Expr fits = problem.rows <= INT32_MAX;
+  // It multiplies as fast as the library, so it gains only by saving a second kernel.
+  if (!library_does_all && suits_persistent(problem)) {
+    const PersistentTiling tiling = times.best_tiling();
+    ways.add_for_warp_groups(fits && times.persistent(tiling) < min(library, tiled),
+                             [&] { print_persistent(problem, tiling); });
+  }
+  ways.add(fits && tiled < library, [&] {
+    if (problem.epilogue.parts() > 1) return print_streaming(problem, stream_64);
+    printer.print_fused({small_tiles, medium_tiles}, {problem.depth});
+  });
+  ways.otherwise([&] { printer.print_by_library(); });
+}
 
 const Implementation& gemv() { return instance_of<Gemv>(); }
 const Implementation& gemm() { return instance_of<Gemm>(); }

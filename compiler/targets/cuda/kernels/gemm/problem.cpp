@@ -31,7 +31,7 @@ std::string GemmProblem::operands_text(bool adds_bias) const {
   const auto count = [&](Expr value) { return format("u32({})", device.scalar(value)); };
   Fields fields{{"left", source.library_call().prologue ? "nullptr" : address(left)},
                 {"left_stride", device.scalar(left_stride)},
-                {"weights", address(weights)},
+                {"weights", source.type_of(weights) == source.type_of(left) ? address(weights) : "nullptr"},
                 {"rows", count(rows)},
                 {"columns", count(columns)},
                 {"depth", count(depth)}};

@@ -37,7 +37,13 @@ constexpr StreamTiling stream_8{.rows = 8, .columns = 16, .depth = 256, .stages 
 constexpr StreamTiling stream_32{.rows = 32, .columns = 32, .depth = 256, .stages = 3, .slices = 4};
 constexpr StreamTiling stream_64{.rows = 64, .columns = 64, .depth = 128, .stages = 3, .slices = 4};
 
-void print_streaming(const GemmProblem& problem, StreamTiling tiling);
+// Source for a WeightFormat and for its NarrowWeights, on the device.
+struct NarrowText {
+  std::string format;
+  std::function<std::string()> weights;
+};
+void print_streaming(const GemmProblem& problem, StreamTiling tiling,
+                     const std::optional<NarrowText>& narrow = {});
 
 bool suits_persistent(const GemmProblem& problem);
 // It runs only where the host's `runs_warp_groups` holds.
@@ -58,5 +64,8 @@ class Alternatives {
   int open_blocks_ = 0;
   bool is_settled_ = false;
 };
+
+// The ways to multiply more rows than are worth streaming weights for, down to the last resort.
+void add_ways_for_many_rows(Alternatives& ways, const GemmProblem& problem);
 
 }  // namespace ingot::codegen::cuda

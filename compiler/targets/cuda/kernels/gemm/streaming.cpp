@@ -11,7 +11,8 @@ std::string text_of(const StreamTiling& tiling) {
                                       {"columns", std::to_string(tiling.columns)},
                                       {"depth", std::to_string(tiling.depth)},
                                       {"stages", std::to_string(tiling.stages)},
-                                      {"slices", std::to_string(tiling.slices)}});
+                                      {"slices", std::to_string(tiling.slices)},
+                                      {"has_ring", format("{}", tiling.has_ring)}});
 }
 
 // The whole block is one team, which keeps the row in registers from stage to stage.
@@ -44,24 +45,32 @@ void print_prologue(const GemmProblem& problem, const Kernel& prologue, KernelFr
 
 }  // namespace
 
-void print_streaming(const GemmProblem& problem, StreamTiling tiling) {
+void print_streaming(const GemmProblem& problem, StreamTiling tiling,
+                     const std::optional<NarrowText>& narrow) {
   RoutineSource& source = problem.source;
   const std::optional<Kernel>& prologue = source.library_call().prologue;
   const int depth = static_cast<int>(problem.depth.range().high);
   // A prologue's row takes a stage's room, so that a block fits the GPUs with the least shared memory.
-  tiling.stages = std::min(tiling.stages - (prologue ? 1 : 0), (depth + tiling.depth - 1) / tiling.depth);
+  tiling.stages = std::min(tiling.stages - (prologue && tiling.has_ring ? 1 : 0),
+                           (depth + tiling.depth - 1) / tiling.depth);
   const int parts = problem.epilogue.parts();
 
   const KernelJob job{source, problem.epilogue.with_parts_apart(problem.epilogue.of_sums()), {}};
-  source.include("kernels/cuda/gemm/streaming.h");
+  source.include(narrow ? "kernels/cuda/gemm/narrow.h" : "kernels/cuda/gemm/streaming.h");
   source.include_on_host("runtime/cuda/launchers/gemm.h");
-  KernelFrame frame(job, format("{}, {}", StreamTiling::threads, tiling.rows <= 8 ? 3 : 2),
+  const int resident_blocks = narrow ? (tiling.rows <= 16 ? 2 : 1) : (tiling.rows <= 8 ? 3 : 2);
+  KernelFrame frame(job, format("{}, {}", StreamTiling::threads, resident_blocks),
                     {{"const DepthSplit", "split", ""}});
   if (problem.ends || !frame.is_weight(problem.weights.buffer)) frame.await_inputs();
   SourceText& out = source.device().out();
   const std::string operands = problem.operands_text(/*adds_bias=*/false);
-  out.line("StreamingGemm<{}, {}, {}> gemm({}, split);", source_name_of(source.type_of(problem.left)),
-           text_of(tiling), problem.form_text(/*adds_bias=*/false), operands);
+  const std::string form = format("{}, {}, {}", source_name_of(source.type_of(problem.left)), text_of(tiling),
+                                  problem.form_text(/*adds_bias=*/false));
+  if (narrow) {
+    out.line("NarrowGemm<{}, {}> gemm({}, {}, split);", form, narrow->format, operands, narrow->weights());
+  } else {
+    out.line("StreamingGemm<{}> gemm({}, split);", form, operands);
+  }
   out.line("const u32 row = gemm.row(), end_row = gemm.end_row(), column = gemm.column();");
   if (prologue) print_prologue(problem, *prologue, frame);
 

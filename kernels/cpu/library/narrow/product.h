@@ -1,0 +1,37 @@
+// Products with weights of fewer than 32 bits.
+#pragma once
+
+#include "kernels/cpu/library/product.h"
+
+namespace ingot::cpu {
+inline namespace INGOT_LEVEL {
+
+struct NarrowLeft {
+  Source source;
+  bool is_buffered;
+  Words words;
+};
+
+// The depth of `products` counts the left's words.
+bool multiply_narrow(rt::Call* call, Products products, const NarrowLeft& left, const NarrowWeights& weights,
+                     const Result& result);
+
+// The fastest that the processor has for so many rows. For pairs there may be none.
+const Arithmetic* arithmetic_for(const rt::Call* call, Words words, i64 rows);
+
+// [steps][panel_width] floats, rounded, as [steps / 2][panel_width] pairs. Only where pairs have an
+// arithmetic.
+void round_to_pairs(const f32* floats, i64 steps, f32* pairs);
+
+constexpr int most_streamed_rows = 4;
+
+struct Codec {
+  // Writes `steps` of one panel as floats. They start at a whole run.
+  void (*unpack)(const NarrowWeights& weights, i64 depth, i64 panel, Range steps, f32* to);
+  // Multiplies the block's few rows, which are padded with zeros to whole runs, with the panels from `panel`
+  // on.
+  void (*stream)(const NarrowWeights& weights, i64 depth, i64 panel, Operand left, const CacheBlock& block);
+};
+
+}  // namespace INGOT_LEVEL
+}  // namespace ingot::cpu
