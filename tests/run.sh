@@ -38,7 +38,7 @@ for program in build/bin/ingot_*tests*; do run "$program"; done
 
 # pytest uses one core, so the acceptance suites run beside it.
 "$INGOT_PYTHON" tests/acceptance/check.py --jobs "$((jobs > 1 ? jobs - 1 : 1))" \
-  symbolic field exact kernels models.mlp models.minilm >"$suites_log" 2>&1 &
+  symbolic field exact kernels quantised models.mlp models.minilm >"$suites_log" 2>&1 &
 suites=$! suites_status=0
 run "$INGOT_PYTHON" -m pytest -q
 wait "$suites" || suites_status=$?

@@ -44,7 +44,7 @@ struct Costs {
   // From these numbers of weights, the streaming GEMM takes a single row, and more than 8 rows.
   int64_t streamed_gemv_weights = 0;
   int64_t streamed_weights = 0;
-  // For up to 8 rows, a block takes this many columns of quantised weights, and loads them this many steps
+  // For up to 16 rows, a block takes this many columns of quantised weights, and loads them this many steps
   // ahead.
   int64_t narrow_gemm_columns = 0;
   int64_t narrow_gemm_stages = 0;

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import cached_file
 
 import ingot
 
@@ -35,12 +35,11 @@ def compile_widths(source: str, folder: Path) -> None:
         if not archives["decode"].exists():
             module = NextTokenScores(AutoModelForCausalLM.from_pretrained(source, dtype=dtype).eval(), CONTEXT)
             length = torch.export.Dim("length", min=2, max=CONTEXT - 1)
-            prefill = torch.export.export(module, example(8), dynamic_shapes=({1: length}, {0: length}))
-            torch.export.save(prefill, archives["prefill"])
-            torch.export.save(torch.export.export(module, example(1)), archives["decode"])
+            ingot.export(module, example(8), dynamic_shapes=({1: length}, {0: length})).save(archives["prefill"])
+            ingot.export(module, example(1)).save(archives["decode"])
         for name, (each, quantise) in WIDTHS.items():
             if each == dtype:
-                ingot.compile(archives, folder / f"{name}.so", quantise=quantise)
+                ingot.compile(archives, folder / f"{name}.so", quantise=quantise, rename_state="decode:decoder=decoder")
 
 
 def ingot_rates(model: ingot.Model) -> tuple[float, float]:
@@ -74,7 +73,7 @@ class LlamaCpp:
         self.programs, self.folder, self.threads = tree / "build/bin", folder, threads
         if (folder / "Q4_0.gguf").exists():
             return
-        weights = source if Path(source).is_dir() else snapshot_download(source, local_files_only=True)
+        weights = Path(cached_file(source, "config.json")).parent
         self.run(
             sys.executable, tree / "convert_hf_to_gguf.py", weights, "--outtype=f16", f"--outfile={folder}/F16.gguf"
         )

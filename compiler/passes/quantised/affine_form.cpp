@@ -126,10 +126,10 @@ class Reader {
     if (const auto number = term.as_float();
         number && std::abs(*number) <= exact && *number == std::round(*number))
       return integer(std::lround(*number), DType::i64);
-    const Expr source = narrowest(term, precision_);
-    return source.op() == Op::cast && is_integer(source.operand(0).dtype())
-               ? cast(source.operand(0), DType::i64)
-               : single(term);
+    Expr source = term;
+    while (source.op() == Op::cast && is_float(source.dtype()) && (!is_narrow_float(source.dtype()) || source.dtype() == precision_))
+      source = source.operand(0);
+    return is_integer(source.dtype()) ? cast(source, DType::i64) : single(term);
   }
 
   const Graph& graph_;

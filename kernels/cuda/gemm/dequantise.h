@@ -6,8 +6,8 @@
 
 namespace ingot::cuda {
 
-// For one column and one group.
-template <class T, WeightFormat format>
+// For one column and one group. Unless it `scales`, the caller does.
+template <class T, WeightFormat format, bool scales>
 class Dequantiser {
  public:
   // `factors` hold it in half `which`. Each lane's `table` is the bits of entry lane % 16.
@@ -25,7 +25,7 @@ class Dequantiser {
   // Steps 2 `pair` and the next, of those in `word`.
   INGOT_INLINE u32 operator()(u32 word, int pair) const {
     const u32 values = unscaled(word >> pair * format.bits());
-    return format.factors() > 0 ? fma_halves<T>(values, scale_, offset_) : values;
+    return scales && format.factors() > 0 ? fma_halves<T>(values, scale_, offset_) : values;
   }
 
  private:

@@ -1,6 +1,5 @@
 """Float8 is a type like any other: in inputs, outputs, constants and conversions."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -30,6 +29,8 @@ def test_conversions_round_as_eager_does(tmp_path, dtype):
 
 
 def test_numpy_arrays_go_in_and_come_out(tmp_path):
+    import ml_dtypes
+
     model = compiled(tmp_path, lambda x: (x.float() * 2).to(torch.float8_e5m2), (torch.ones(3).to(TYPES[0]),))
     result = model(np.array([1, -3, 0.5], ml_dtypes.float8_e4m3fn))
     assert result.dtype == ml_dtypes.float8_e5m2

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops.out_dtype import out_dtype
 from torch.export import Dim
 from torch.nn import functional as F
 
@@ -28,7 +29,7 @@ class Weights(nn.Module):
 
 def formats(columns, depth, dtype):
     """For each format, its bits for a weight, a function that gives the matrix, and that function's tensors."""
-    group = 32 if depth % 32 == 0 else depth
+    group = next((size for size in (128, 96, 32) if depth % size == 0), depth)
 
     def codes(low, high, each=1):
         return torch.randint(low, high, (columns, depth // each), dtype=torch.int8)
@@ -103,7 +104,7 @@ def check_layers(model, layers, inputs):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, *([torch.float16] if ON_GPU else [])], ids=str)
-@pytest.mark.parametrize(("columns", "depth"), [(200, 1120), (19, 70), (1, 3)])
+@pytest.mark.parametrize(("columns", "depth"), [(200, 1120), (32, 5248), (16, 864), (19, 70), (1, 3)])
 def test_products(tmp_path, target, dtype, columns, depth):
     torch.manual_seed(0)
     layers = EachFormat(F.linear, columns, depth, dtype)
@@ -147,8 +148,40 @@ def test_a_library_is_about_as_large_as_its_weights(tmp_path, use, name):
     assert (tmp_path / "model.so").stat().st_size < 1.05 * own + 400_000
 
 
+def gptq(x, words, zeros, scales, groups):
+    shifts = torch.arange(0, 32, 4, dtype=torch.int32)
+    codes = ((words[:, None] >> shifts[:, None]) & 15).flatten(0, 1)
+    return x @ ((codes - (((zeros[..., None] >> shifts) & 15).flatten(1) + 1)[groups]) * scales[groups])
+
+
+def awq(x, words, zeros, scales):
+    shifts = 4 * torch.tensor([0, 4, 1, 5, 2, 6, 3, 7], dtype=torch.int32)
+    codes, points = (((each[..., None] >> shifts) & 15).flatten(1) for each in (words, zeros))
+    return x @ ((codes - points.repeat_interleave(128, 0)) * scales.repeat_interleave(128, 0))
+
+
+@pytest.mark.parametrize("unpack", [gptq, awq])
+def test_weights_that_the_model_unpacks_stay_packed(tmp_path, unpack):
+    def words(*shape):
+        return torch.randint(-(2**31), 2**31, shape, dtype=torch.int32)
+
+    tensors = {"words": words(2048, 256), "zeros": words(16, 256), "scales": torch.rand(16, 2048) / 100}
+    if unpack is gptq:
+        tensors |= {"words": words(256, 2048), "groups": torch.randperm(2048) // 128}
+    module, x = Weights(unpack, **tensors), torch.randn(3, 2048)
+    model = load(saved(tmp_path, module, (x,), ROWS), tmp_path, "x86-64-v3")
+    torch.testing.assert_close(model(x), module(x), rtol=1e-4, atol=1e-4)
+    assert (tmp_path / "model.so").stat().st_size < 1.05 * sum(each.nbytes for each in tensors.values()) + 400_000
+
+
 def integer_product(x, w):
     return torch._int_mm(x, w.t())
+
+
+def test_a_product_with_a_wider_result_is_an_integer_product(tmp_path):
+    x, weight = torch.randint(-128, 128, (2, 5, 40), dtype=torch.int8)
+    module = Weights(lambda x, w: out_dtype(torch.ops.aten.mm.default, torch.int32, x, w.t()), w=weight)
+    assert torch.equal(load(saved(tmp_path, module, (x,)), tmp_path, "x86-64-v3")(x), x.int() @ weight.int().t())
 
 
 @pytest.mark.parametrize("target", TARGETS)

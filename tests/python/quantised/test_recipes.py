@@ -105,6 +105,7 @@ PACKER = """
 import sys, torch, torchao.quantization as ao
 from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 module, x = torch.nn.Linear(128, 144), torch.randn(3, 128)
+torch.nn.init.normal_(module.weight)
 ao.quantize_(module, PrototypeInt4WeightOnlyConfig(32))
 with torch.no_grad():
     torch.export.save(torch.export.export(module, (x,)), sys.argv[1] + "/model.pt2")

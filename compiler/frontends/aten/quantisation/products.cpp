@@ -1,10 +1,7 @@
 // Products with packed 4-bit weights, and of 8-bit floats.
-#include <algorithm>
-#include <array>
-
 #include "compiler/frontends/aten/math_operators.h"
 #include "compiler/ops/quantisation/affine.h"
-#include "compiler/support/machine.h"
+#include "compiler/frontends/aten/quantisation/column_blocks.h"
 
 namespace ingot::aten {
 namespace {
@@ -26,60 +23,6 @@ Value multiply_int4(const Call& call, Tensor codes) {
   return linear(x, cast(levels * factor(0) + factor(1), x.dtype()), {});
 }
 
-// The CPU's weights lie in blocks of columns, each [depth][bytes]. A byte of a whole block holds a column
-// from each of its halves if the packing machine had wide vectors, and any other byte two neighbours.
-struct ColumnBlocks {
-  int64_t width;
-  bool pairs_halves;
-
-  // The byte of a column's code, and which half of it.
-  template <class Number>
-  std::pair<Number, Number> place(Number column, Number k, int64_t columns, int64_t depth,
-                                  bool is_whole) const {
-    const int64_t bytes = (is_whole ? width : columns % width) / 2;
-    const Number start = column / width * (width / 2 * depth) + k * bytes, within = column % width;
-    if (is_whole && pairs_halves) return {start + within % bytes, within / bytes};
-    return {start + within / 2, within % 2};
-  }
-};
-
-// A group's smallest and largest weight get the codes 0 and 15, which a wrong order would often part.
-double share_of_full_groups(std::string_view bytes, ColumnBlocks blocks, int64_t columns, int64_t depth,
-                            int64_t group) {
-  constexpr int64_t most_columns = 256;
-  const int64_t sampled = std::min(columns, most_columns);
-  double full = 0;
-  for (int64_t column = 0; column < sampled; ++column) {
-    for (int64_t first = 0; first < depth; first += group) {
-      unsigned seen = 0;
-      for (int64_t k = first; k < first + group; ++k) {
-        const auto [byte, half] =
-            blocks.place(column, k, columns, depth, column < columns - columns % blocks.width);
-        seen |= 1U << (static_cast<uint8_t>(bytes[byte]) >> 4 * half & 15);
-      }
-      full += (seen & 0x8001) == 0x8001 ? 1 : 0;
-    }
-  }
-  return full * static_cast<double>(group) / static_cast<double>(sampled * depth);
-}
-
-// The file does not say what machine packed them. Where the codes do not tell either, eager assumes this one.
-ColumnBlocks find_blocks(Tensor packed, int64_t columns, int64_t depth, int64_t group) {
-  constexpr std::array<ColumnBlocks, 3> known{{{64, true}, {32, true}, {32, false}}};
-  ColumnBlocks best = known[host_vector_bytes() >= 64 ? 0 : 1];
-  const auto* constant = base_of(packed).node().as<prim::Constant>();
-  if (constant == nullptr || std::ssize(constant->data.view()) != columns * depth / 2 || columns * depth == 0)
-    return best;
-  const auto share = [&](ColumnBlocks blocks) {
-    return share_of_full_groups(constant->data.view(), blocks, columns, depth, group);
-  };
-  constexpr double convincing = 0.99;
-  if (share(best) >= convincing) return best;
-  const auto* const found =
-      std::ranges::find_if(known, [&](ColumnBlocks blocks) { return share(blocks) >= convincing; });
-  return found == known.end() ? best : *found;
-}
-
 Value int4_for_cpu(const Call& call) {
   const Tensor packed = call.tensor("mat2");
   expect(packed.dtype() == DType::u8 && packed.rank() == 2, "mat2 must be a matrix of uint8");
@@ -88,7 +31,7 @@ Value int4_for_cpu(const Call& call) {
   const int64_t depth = 2 * builder.require_static(packed.size(1), "the weight's depth");
   const int64_t group = call.integer("qGroupSize");
   expect(columns % 2 == 0 && group > 0 && depth % group == 0, "the weight's sizes do not suit its groups");
-  const ColumnBlocks blocks = find_blocks(packed, columns, depth, group);
+  const ColumnBlocks blocks = find_column_blocks(packed, call.tensor("qScaleAndZeros"), columns, depth, group);
   const Tensor bytes = flattened(packed);
   return multiply_int4(call, builder.map({columns, depth}, [&](const Index& i) {
     const Expr is_whole = i[0] < columns - columns % blocks.width;

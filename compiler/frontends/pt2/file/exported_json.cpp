@@ -117,6 +117,14 @@ Argument read_memory_format(const Json& value) {
 
 std::string read_device(const Json& value) { return text_of(value.at("type")); }
 
+// torchao spells _int_mm so on a GPU.
+bool is_integer_product(const ExportedNode& node) {
+  if (node.target != "torch.ops.higher_order.out_dtype" || node.inputs.size() != 4) return false;
+  const auto* wrapped = node.inputs[0].as<Unsupported>();
+  const auto* type = node.inputs[1].as<DType>();
+  return wrapped != nullptr && wrapped->what.ends_with("aten.mm.default") && type != nullptr && *type == DType::i32;
+}
+
 bool is_ordering(std::string_view target) {
   return target == "_operator.le" || target == "_operator.lt" || target == "_operator.ge" ||
          target == "_operator.gt";
@@ -201,6 +209,11 @@ ExportedNode GraphReader::read_node(const Json& json) {
     if (is_ordering(node.target) && bound.is_number() && node.inputs.back().as<Unsupported>() != nullptr) {
       node.inputs.back() = real_of(bound);
     }
+  }
+  if (is_integer_product(node)) {
+    node.target = "torch.ops.aten._int_mm.default";
+    node.inputs = {node.inputs[2], node.inputs[3]};
+    node.input_names = {"self", "mat2"};
   }
   node.outputs = read_arguments(json.at("outputs"));
   node.stack_trace = optional_text(optional_field(json, "metadata"), "stack_trace");

@@ -1,5 +1,8 @@
 // Products of 16-bit floats with quantised weights. Few rows go to kernels/cuda/gemm/narrow.h. For many, the
 // weights are first dequantised into workspace, which then is the right operand of an ordinary product.
+#include <algorithm>
+#include <bit>
+
 #include "compiler/graph/compose.h"
 #include "compiler/ops/composites/matmul.h"
 #include "compiler/targets/cuda/kernels/alignment.h"
@@ -13,14 +16,19 @@ namespace {
 // weight.
 constexpr int most_streamed_rows = 128;
 
+// Warps that lie side by side share the left operand's loads, but wide tiles are fewer and so split their depth.
 StreamTiling tiling_for(int rows, int bits, const Costs& costs) {
-  const int columns = rows <= 8 && costs.narrow_gemm_columns <= 32 ? 32 : 64;
-  const int64_t stages = rows <= 8 ? std::clamp<int64_t>(costs.narrow_gemm_stages, 1, 8) : 2;
+  constexpr int warps = StreamTiling::threads / 32;
+  const int warp_columns = rows > 16 && bits == 4 ? 64 : 32;
+  const int64_t wanted = rows > 16 ? warp_columns : costs.narrow_gemm_columns;
+  const int columns = static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(wanted, 32, 128)));
+  const int slices = warps * warp_columns / columns;
+  const int64_t most_stages = (rows > 16 ? 2 : (rows > 8 ? 3 : 4)) - (bits == 8 && rows <= 16 ? 1 : 0);
   return {.rows = rows,
-          .columns = bits == 8 ? 32 : columns,
-          .depth = 8 * WeightFormat::tile_depth,
-          .stages = static_cast<int>(bits == 8 ? std::min<int64_t>(stages, 3) : stages),
-          .slices = 8,
+          .columns = columns,
+          .depth = slices * WeightFormat::tile_depth,
+          .stages = static_cast<int>(std::clamp<int64_t>(costs.narrow_gemm_stages, 1, most_stages)),
+          .slices = slices,
           .has_ring = false};
 }
 
