@@ -96,11 +96,12 @@ class Joiner {
     const Node& right = graph_[operands[Matmul::right]];
     const Expr weight = element_of(operands[Matmul::right]);
     const Expr bias = operands.size() > Matmul::bias ? element_of(operands[Matmul::bias]) : Expr();
-    if (node.dtype != right.dtype || !is_static_[operands[Matmul::right]] || product(right.shape).is(0) ||
+    if (!is_static_[operands[Matmul::right]] || product(right.shape).is(0) ||
         (!bias.is_null() && !is_constant_load(graph_, bias)))
       return;
-    const auto format = format_of(operands[Matmul::right]);
+    auto format = format_of(operands[Matmul::right]);
     if (!format) return;
+    format->push_back(static_cast<int64_t>(rounding_of(node, right.dtype)));
     const Family family{operands[Matmul::left], *format};
     std::vector<Sibling>& siblings = joins_[family].siblings;
     members_[id] = {family, siblings.size()};
@@ -135,6 +136,8 @@ class Joiner {
     Builder& builder = left.builder();
     Tensors weights;
     Tensors own_biases, biases;
+    const Tensor first = builder.tensor(joined.siblings[0].product);
+    const Rounding rounding = rounding_of(first.node(), left.dtype());
     Expr columns = 0;
     for (Sibling& sibling : joined.siblings) {
       const Shape shape{left.size(1), builder.tensor(sibling.product).size(1)};
@@ -144,7 +147,7 @@ class Joiner {
         return sibling.own_bias.is_null() ? integer(0, left.dtype()) : sibling.own_bias;
       }));
       biases.push_back(builder.map({shape[1]}, [&](const Index& i) {
-        return sibling.sum < 0 ? integer(0, left.dtype()) : builder.tensor(sibling.bias).at(i);
+        return sibling.sum < 0 ? integer(0, first.dtype()) : builder.tensor(sibling.bias).at(i);
       }));
       sibling.first_column = columns;
       columns = columns + shape[1];
@@ -153,7 +156,7 @@ class Joiner {
     const bool has_own_bias = std::ranges::any_of(
         joined.siblings, [](const Sibling& sibling) { return !sibling.own_bias.is_null(); });
     joined.product = has_own_bias ? matmul_with_bias(left, right, concatenate(own_biases, 0))
-                                  : batched_matmul(left, right);
+                                  : batched_matmul(left, right, rounding);
     const bool has_bias =
         std::ranges::any_of(joined.siblings, [](const Sibling& sibling) { return sibling.sum >= 0; });
     joined.sum = has_bias ? *joined.product + concatenate(biases, 0) : *joined.product;

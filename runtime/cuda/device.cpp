@@ -38,6 +38,7 @@ bool load_kernels(Gpu& gpu, Report& report) {
   }
   gpu.overlaps_launches = image->architecture >= 90;
   gpu.has_warp_groups = image->architecture == 90 && !image->is_ptx;
+  gpu.multiplies_float8 = architecture >= 89;
   gpu.multiprocessors = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   gpu.kernels = rt::allocate_zeroed<CUfunction>(module.kernel_count);
   gpu.parts = rt::allocate_zeroed<CUmodule>(module.part_count);

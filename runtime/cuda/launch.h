@@ -77,7 +77,8 @@ struct Matrices {
   i64 batch_stride, row_stride, column_stride;
 };
 
-// [batch, rows, depth] x [batch, depth, columns] + bias[columns] + residual, through cuBLASLt.
+// [batch, rows, depth] x [batch, depth, columns] + bias[columns] + residual, through cuBLASLt. Bytes lie
+// along the depth on both sides, and the depth and the columns are then multiples of 16.
 struct MatrixProduct {
   Matrices left, right;
   const void* bias;      // Or null.
@@ -88,6 +89,7 @@ struct MatrixProduct {
   i64 type, result_type;
 };
 bool matmul(rt::Call* call, const MatrixProduct& product);
+bool multiplies_float8(rt::Call* call);
 
 // How a kernel's threads share `items` reductions of `length` steps each. See kernels/cuda/team.h.
 struct Teams {

@@ -73,9 +73,25 @@ Element element_of(i64 type) {
   switch (static_cast<DType>(type)) {
     case DType::f16: return {CUDA_R_16F, 2};
     case DType::bf16: return {CUDA_R_16BF, 2};
+    case DType::f8e4m3: return {CUDA_R_8F_E4M3, 1};
+    case DType::i8: return {CUDA_R_8I, 1};
+    case DType::i32: return {CUDA_R_32I, 4};
     case DType::f32: return {CUDA_R_32F, 4};
     default: return {CUDA_R_64F, 8};
   }
+}
+
+struct Arithmetic {
+  cublasComputeType_t compute;
+  cudaDataType scale;
+  u64 one;  // In its first bytes, of the type `scale`.
+};
+
+Arithmetic arithmetic_of(cudaDataType operands) {
+  if (operands == CUDA_R_64F) return {CUBLAS_COMPUTE_64F, CUDA_R_64F, __builtin_bit_cast(u64, 1.0)};
+  if (operands == CUDA_R_8I) return {CUBLAS_COMPUTE_32I, CUDA_R_32I, 1};
+  const bool is_tf32 = operands == CUDA_R_32F && module.allows_tf32;
+  return {is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F, __builtin_bit_cast(u32, 1.0F)};
 }
 
 u32 alignment_of(const void* address, i64 stride_bytes = 0) {
@@ -102,14 +118,8 @@ cublasOperation_t describe(const Blas& blas, const MatrixProduct& product, const
 
 bool make_plan(const Blas& blas, const MatrixProduct& product, Plan& plan, rt::Report& report) {
   const Element element = element_of(product.type);
-  const bool is_double = element.type == CUDA_R_64F;
-  const cublasComputeType_t single =
-      element.type == CUDA_R_32F && module.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-  if (!blas.check(blas.cublasLtMatmulDescCreate(&plan.operation, is_double ? CUBLAS_COMPUTE_64F : single,
-                                                is_double ? CUDA_R_64F : CUDA_R_32F),
-                  report)) {
-    return false;
-  }
+  const Arithmetic arithmetic = arithmetic_of(element.type);
+  if (!blas.check(blas.cublasLtMatmulDescCreate(&plan.operation, arithmetic.compute, arithmetic.scale), report)) return false;
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
     blas.cublasLtMatmulDescSetAttribute(plan.operation, attribute, static_cast<const void*>(&value),
                                         sizeof value);
@@ -199,15 +209,11 @@ bool multiply(Session& session, const u64* words, CUstream stream) {
     blas.cublasLtMatmulDescSetAttribute(plan->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
                                         static_cast<const void*>(&product.bias), sizeof product.bias);
   }
-  const f64 double_one = 1;
-  const f32 single_one = 1;
-  const f64 zero = 0;
+  const u64 one = arithmetic_of(element_of(product.type).type).one, zero = 0;
   const bool has_residual = product.residual != nullptr;
-  const void* one =
-      element_of(product.type).type == CUDA_R_64F ? static_cast<const void*>(&double_one) : &single_one;
   return blas.check(
-      blas.cublasLtMatmul(blas.handle, plan->operation, one, product.right.data, plan->right,
-                          product.left.data, plan->left, has_residual ? one : &zero,
+      blas.cublasLtMatmul(blas.handle, plan->operation, &one, product.right.data, plan->right,
+                          product.left.data, plan->left, has_residual ? &one : &zero,
                           has_residual ? product.residual : product.result, plan->result, product.result,
                           plan->result, &plan->algorithm, job.workspace, plan->workspace_bytes, stream),
       session.context->report);
@@ -301,6 +307,8 @@ void destroy_plans(Session& session) {
   session.plans->~Plans();
   free(session.plans);
 }
+
+bool multiplies_float8(rt::Call* call) { return session_of(call).gpu->multiplies_float8; }
 
 bool matmul(rt::Call* call, const MatrixProduct& product) {
   Session& session = session_of(call);

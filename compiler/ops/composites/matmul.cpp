@@ -19,9 +19,9 @@ Shape checked_product_shape(Tensor left, Tensor right) {
   return shape;
 }
 
-Tensor build(const Tensors& operands, DType type) {
+Tensor build(const Tensors& operands, DType type, const Exprs& scalars = {}) {
   const Shape shape = checked_product_shape(operands[Matmul::left], operands[Matmul::right]);
-  return operands[0].builder().composite({std::make_shared<Matmul>(), ids_of(operands)}, shape, type)[0];
+  return operands[0].builder().composite({std::make_shared<Matmul>(), ids_of(operands), scalars}, shape, type)[0];
 }
 
 }  // namespace
@@ -49,7 +49,12 @@ Expr Matmul::work(const std::vector<Shape>& operands, const Shape& result) const
 }
 
 Tensor batched_matmul(Tensor left, Tensor right, Rounding rounding) {
-  return build({left, right}, sum_type(left.dtype(), rounding));
+  return build({left, right}, sum_type(left.dtype(), rounding), rounding == Rounding::later ? Exprs{1} : Exprs());
+}
+
+Rounding rounding_of(const Node& product, DType operands) {
+  if (product.dtype == operands) return Rounding::to_operands;
+  return product.as<prim::Composite>()->scalars.empty() ? Rounding::none : Rounding::later;
 }
 
 Tensor matmul_with_bias(Tensor left, Tensor right, Tensor bias) {

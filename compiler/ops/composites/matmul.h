@@ -18,14 +18,17 @@ class Matmul final : public Operation {
   Expr work(const std::vector<Shape>& operands, const Shape& result) const override;
 };
 
-// Whether a sum of 16-bit floats is rounded to their type, or left in float32 for more arithmetic.
-enum class Rounding : uint8_t { to_operands, none };
+// Whether a sum of 16-bit floats is rounded to their type, or left in float32 for more arithmetic. With
+// `later`, the caller scales it and then keeps at most 11 bits, so a kernel may add with 13.
+enum class Rounding : uint8_t { to_operands, none, later };
 inline DType sum_type(DType operands, Rounding rounding) {
-  return rounding == Rounding::none ? compute_type(operands) : operands;
+  return rounding == Rounding::to_operands ? operands : compute_type(operands);
 }
 
 // Equal ranks of 2 or more, and equal batch sizes.
 Tensor batched_matmul(Tensor left, Tensor right, Rounding rounding = Rounding::to_operands);
+
+Rounding rounding_of(const Node& product, DType operands);
 
 // Of two matrices and a vector, all of one type. The bias is added before the sum is rounded.
 Tensor matmul_with_bias(Tensor left, Tensor right, Tensor bias);

@@ -6,6 +6,19 @@
 
 namespace ingot::cuda {
 
+// The even bytes of `codes`: their bits under a wider exponent, times the difference of the biases. Infinity and
+// NaN fill that exponent.
+template <class T, int mantissa_bits>
+INGOT_INLINE u32 widened_float8(u32 codes) {
+  constexpr u32 both = 0x10001, signs = 0x8000 * both;
+  constexpr u32 digits = is_same<T, f16> ? 10 : 7, bias = is_same<T, f16> ? 15 : 127;
+  constexpr u32 own_bias = (1U << (6 - mantissa_bits)) - 1, full_exponent = 0x7fff >> digits << digits;
+  const u32 magnitudes = codes & 0x7f * both;
+  const u32 are_special = (magnitudes + (mantissa_bits == 3 ? 1 : 4) * both) & 0x80 * both;
+  const u32 bits = (codes << 8 & signs) | magnitudes << (digits - mantissa_bits) | are_special * (full_exponent / 0x80);
+  return fma_halves<T>(bits, ((2 * bias - own_bias) << digits) * both, signs);
+}
+
 // For one column and one group. Unless it `scales`, the caller does.
 template <class T, WeightFormat format, bool scales>
 class Dequantiser {
@@ -36,6 +49,7 @@ class Dequantiser {
   // A code in the mantissa of this power of two is that power plus the code.
   static constexpr u32 power = ((bias + digits) << digits) * both;
   static constexpr bool splits_bytes = format.codes == WeightFormat::int8 && !is_f16;
+  static constexpr int mantissa_bits = format.codes == WeightFormat::e4m3 ? 3 : 2;
   static constexpr int surplus = splits_bytes ? -128 : 1 << digits;
 
   INGOT_INLINE u32 unscaled(u32 codes) const {
@@ -51,19 +65,8 @@ class Dequantiser {
     } else if constexpr (format.codes == WeightFormat::int4 || format.codes == WeightFormat::int8) {
       return fma_halves<T>(mask_and_set(codes, ((1U << format.bits()) - 1) * both, power), one, shift_);
     } else {
-      return widened < format.codes == WeightFormat::e4m3 ? 3 : 2 > (codes);
+      return widened_float8<T, mantissa_bits>(codes);
     }
-  }
-
-  // Its bits under a wider exponent, times the difference of the biases. Infinity and NaN fill that exponent.
-  template <int mantissa_bits>
-  INGOT_INLINE static u32 widened(u32 codes) {
-    constexpr u32 own_bias = (1U << (6 - mantissa_bits)) - 1, full_exponent = 0x7fff >> digits << digits;
-    const u32 magnitudes = codes & 0x7f * both;
-    const u32 are_special = (magnitudes + (mantissa_bits == 3 ? 1 : 4) * both) & 0x80 * both;
-    const u32 bits = (codes << 8 & minus_zero) | magnitudes << (digits - mantissa_bits) |
-                     are_special * (full_exponent / 0x80);
-    return fma_halves<T>(bits, ((2 * bias - own_bias) << digits) * both, minus_zero);
   }
 
   u32 scale_ = one, offset_ = minus_zero, shift_, table_;

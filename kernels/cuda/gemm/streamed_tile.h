@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/cuda/gemm/operands.h"
+#include "kernels/cuda/gemm/bytes.h"
 
 namespace ingot::cuda {
 
@@ -11,10 +12,11 @@ template <class T, StreamTiling tiling, GemmForm form>
 class StreamedTile {
  protected:
   static constexpr int parts = form.parts, lanes = tiling.lanes(parts), iterations = tiling.iterations(parts);
+  using Sum = typename SumOf<T>::Type;
 
  public:
   struct Sums {
-    f32 values[parts][iterations][lanes];
+    Sum values[parts][iterations][lanes];
     INGOT_INLINE const auto& operator[](int part) const { return values[part]; }
   };
 
@@ -34,8 +36,8 @@ class StreamedTile {
                        warp_columns = tile_columns / column_warps;
   static constexpr int row_fragments = (tile_rows + 7) / 8;
 
-  using Fragments = f32[warp_columns / 16][row_fragments][4];
-  using Slice = f32[row_fragments * 8][tile_columns + 4];
+  using Fragments = Sum[warp_columns / 16][row_fragments][4];
+  using Slice = Sum[row_fragments * 8][tile_columns + 4];
 
   INGOT_INLINE StreamedTile(const GemmOperands<T>& operands, const DepthSplit& split)
       : operands_(operands),
@@ -86,7 +88,7 @@ class StreamedTile {
 #pragma unroll
     for (int vector = 0; vector < parts * iterations; ++vector) {
       const u32 row = (own_row() + vector % iterations * tiling.rows_at_once(parts)) % tile_rows;
-      f32(&sum)[lanes] = sums.values[vector / iterations][vector % iterations];
+      Sum(&sum)[lanes] = sums.values[vector / iterations][vector % iterations];
 #pragma unroll
       for (int slice = 0; slice < slices; ++slice) {
         const auto part = load<lanes, aligned>(
@@ -99,11 +101,11 @@ class StreamedTile {
 
   INGOT_INLINE bool add_splits(Sums& sums) const {
     constexpr int count = tiling.sums_per_thread(parts);
-    const auto sum = [&](int i) -> f32& {
+    const auto sum = [&](int i) -> Sum& {
       return sums.values[i / lanes / iterations][i / lanes % iterations][i % lanes];
     };
     const auto partial = [&](u32 block, int i) {
-      return split_.partials + (block * count + i) * threads + threadIdx.x;
+      return static_cast<Sum*>(split_.partials) + (block * count + i) * threads + threadIdx.x;
     };
     const bool has_rows = row() < end_row();
 #pragma unroll

@@ -1,4 +1,4 @@
-// A GEMM of 16-bit floats with few rows, whose time is that of reading its weights.
+// A GEMM of 16-bit floats or pairs of bytes with few rows, whose time is that of reading its weights.
 //
 // The weights are the tensor cores' left operand, so that as few as 8 rows fill an instruction. A block takes
 // a narrow tile of columns, which keeps many blocks busy, and its warps share out the depth. Weights need no
@@ -134,7 +134,7 @@ class StreamingGemm : public StreamedTile<T, tiling, form> {
                                 : stage.left.at((8 * i + lane % 8) % tile_rows, k + lane / 8 * 8));
 #pragma unroll
         for (int j = 0; j < warp_columns / 8; ++j)
-          multiply_add<T>(fragments[j / 2][i], weights[j / 2][j % 2], left + j % 2 * 2);
+          multiply_elements<T>(fragments[j / 2][i], weights[j / 2][j % 2], left + j % 2 * 2);
       }
     }
   }

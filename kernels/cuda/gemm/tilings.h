@@ -71,7 +71,7 @@ struct WeightFormat {
 struct DepthSplit {
   u32 blocks;
   u32 steps;      // For each of them.
-  f32* partials;  // StreamTiling::sums_per_thread for each thread of each block.
+  void* partials;  // StreamTiling::sums_per_thread words for each thread of each block.
   u32* arrivals;  // A zero for each tile, and left so.
 };
 

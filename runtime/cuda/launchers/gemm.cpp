@@ -59,7 +59,7 @@ bool launch_gemm(rt::Call* call, const StreamingLaunch& gemm, const void* parame
   const i64 blocks = tiles * split.blocks;
   if (split.blocks > 1) {
     const i64 sums = blocks * StreamTiling::threads * tiling.sums_per_thread(gemm.sizes.parts);
-    split.partials = reinterpret_cast<f32*>(rt::scratch(call, sums * static_cast<i64>(sizeof(f32))));
+    split.partials = rt::scratch(call, sums * static_cast<i64>(sizeof(f32)));
     if (split.partials == nullptr) return false;
   }
   return launch_with(call, {gemm.kernel, StreamTiling::threads, blocks, gemm.shared_bytes}, parameters, bytes,

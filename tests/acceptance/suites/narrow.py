@@ -31,14 +31,23 @@ class Linear(nn.Module):
         return F.linear(x, (groups * self.scales).flatten(1))
 
 
+class Float8Linear(Linear):
+    """It quantises each row of its input too."""
+
+    def forward(self, x):
+        step = x.abs().amax(1, keepdim=True).float() / torch.finfo(self.kind).max
+        weight, scales = self.codes.view(self.kind).t(), self.scales.float().view(1, -1)
+        return torch._scaled_mm((x / step).to(self.kind), weight, step, scales, out_dtype=x.dtype)
+
+
 class Layer(nn.Module):
-    def __init__(self, *form) -> None:
+    def __init__(self, linear: type[Linear], *form) -> None:
         super().__init__()
         self.before, self.after = nn.RMSNorm(WIDTH, 1e-5), nn.RMSNorm(WIDTH, 1e-5)
-        self.query, self.out = Linear(WIDTH, WIDTH, *form), Linear(WIDTH, WIDTH, *form)
-        self.key, self.value = Linear(WIDTH, KEYS, *form), Linear(WIDTH, KEYS, *form)
-        self.gate, self.up = Linear(WIDTH, HIDDEN, *form), Linear(WIDTH, HIDDEN, *form)
-        self.down = Linear(HIDDEN, WIDTH, *form)
+        self.query, self.out = linear(WIDTH, WIDTH, *form), linear(WIDTH, WIDTH, *form)
+        self.key, self.value = linear(WIDTH, KEYS, *form), linear(WIDTH, KEYS, *form)
+        self.gate, self.up = linear(WIDTH, HIDDEN, *form), linear(WIDTH, HIDDEN, *form)
+        self.down = linear(HIDDEN, WIDTH, *form)
 
     def forward(self, x):
         normed = self.before(x)
@@ -55,19 +64,24 @@ def layers(*form) -> Case:
 
 @case
 def unquantised() -> Case:
-    return layers(None, 0, 0)
+    return layers(Linear, None, 0, 0)
 
 
 @case
 def int4() -> Case:
-    return layers(torch.int8, 8, 128)
+    return layers(Linear, torch.int8, 8, 128)
 
 
 @case
 def int8() -> Case:
-    return layers(torch.int8, 128, 0)
+    return layers(Linear, torch.int8, 128, 0)
 
 
 @case
 def float8() -> Case:
-    return layers(torch.float8_e4m3fn, 16, 0)
+    return layers(Linear, torch.float8_e4m3fn, 16, 0)
+
+
+@case
+def float8_dynamic() -> Case:
+    return layers(Float8Linear, torch.float8_e4m3fn, 16, 0)

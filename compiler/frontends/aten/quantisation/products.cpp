@@ -69,12 +69,14 @@ Value scaled_mm(const Call& call) {
   expect(is_float8(left.dtype()) && is_float8(right.dtype()) && left.rank() == 2 && right.rank() == 2,
          "the operands must be matrices of float8");
   expect(!call.has("scale_result"), "scale_result is not supported");
+  const DType type = call.dtype_or("out_dtype", left.dtype());
+  const Rounding rounding = bit_width(type) <= 16 ? Rounding::later : Rounding::none;
   // bfloat16 holds every float8.
-  Tensor sums = matmul(cast(left, DType::bf16), cast(right, DType::bf16), Rounding::none) *
+  Tensor sums = matmul(cast(left, DType::bf16), cast(right, DType::bf16), rounding) *
                 scale_along(call, "scale_a", {left.size(0), 1}) *
                 scale_along(call, "scale_b", {1, right.size(1)});
   if (const auto bias = call.optional_tensor("bias")) sums = sums + cast(*bias, DType::f32);
-  return cast(sums, call.dtype_or("out_dtype", left.dtype()));
+  return cast(sums, type);
 }
 
 }  // namespace

@@ -79,16 +79,11 @@ class IntegerGemm final : public NarrowGemmBase {
     const Tensor codes =
         extra == 0 ? rows->codes : pad(rows->codes, none, with(none, last, extra), integer(0, DType::u8));
     prim::Composite node{product.composite().operation, {with_two_batch_axes(codes, DType::u8).id()}};
-    bytes->pass_to(node, product.builder(), 1, weights->depth + extra,
+    pass_bytes_to(node, *bytes, product.builder(), 1, weights->depth + extra,
                    [&](Expr k) { return select(k < weights->depth, k, -1); });
     const Tensor sums = sums_of(product, node, DType::i32);
-    const auto at_sums = [&](Expr part) {
-      return part.is_null() ? part
-                            : substitute(part, without(axes_of(left.shape()), last),
-                                         without(axes_of(sums.shape()), last));
-    };
     return Tensors{
-        finish_matmul(product, bytes->finish(sums, last, at_sums(rows->zero), at_sums(rows->scale), type))};
+        finish_matmul(product, bytes->finish(sums, last, *rows, type))};
   }
 };
 

@@ -188,45 +188,12 @@ Demand word_demand(int depth_axis) {
   return {.innermost_axis = depth_axis, .only_if = has_whole_words};
 }
 
-std::optional<ByteProduct> ByteProduct::of(const Coding& weights, DType result) {
-  constexpr int64_t most_depth = 1 << 16;  // The sums stay within int32.
-  if (weights.code.dtype() != DType::u8 || weights.table || weights.order || !weights.scale.is_null() ||
-      !weights.offset.is_null() || !weights.zero.is(int64_t{1} << (weights.bits - 1)) ||
-      (is_float(result) && weights.bits < 8) || weights.depth > most_depth)
-    return std::nullopt;
-  Coding coding = weights;
-  coding.code = cast(weights.code, DType::i8) - (1 << (weights.bits - 1));
-  coding.bits = 8;
-  coding.zero = {};
-  return ByteProduct(coding);
-}
-
-void ByteProduct::pass_to(prim::Composite& node, Builder& builder, int64_t parts, int64_t depth,
-                          const std::function<Expr(Expr)>& step) const {
-  Coding padded{depth, coding_.columns, axes_of({depth, coding_.columns}), {}, 8};
+void pass_bytes_to(prim::Composite& node, const ByteProduct& bytes, Builder& builder, int64_t parts, int64_t depth, const std::function<Expr(Expr)>& step) {
+  Coding padded{depth, bytes.columns(), axes_of({depth, bytes.columns()}), {}, 8};
   const Expr k = step(padded.axes[0]);
-  padded.code = select(k >= 0, coding_.at(coding_.code, max(k, 0), padded.axes[1]), integer(0, DType::i8));
+  padded.code = select(k >= 0, bytes.weight(max(k, 0), padded.axes[1]), integer(0, DType::i8));
   node.operands = {node.operands[0], Panels(builder, padded, parts).codes().id()};
   node.scalars.emplace_back(0);
-}
-
-Tensor ByteProduct::finish(Tensor sums, int column_axis, Expr zero, Expr scale, DType type) const {
-  Builder& builder = sums.builder();
-  const Tensor totals = builder.reduce(
-      Reducer::sum, {coding_.columns}, {coding_.depth},
-      [&](const Index& i, const Index& k) { return cast(coding_.at(coding_.code, k[0], i[0]), DType::i32); });
-  const Tensor scales = builder.map({coding_.columns}, [&](const Index& i) {
-    return coding_.column_scale.is_null() ? real(1, DType::f32) : coding_.at(coding_.column_scale, 0, i[0]);
-  });
-  const Interval zeros = range_by_value(builder.graph(), zero);
-  const DType exact = !is_float(type) || (zeros.low >= 0 && zeros.high < 256) ? DType::i32 : DType::f64;
-  return builder.map(sums.shape(), [&](const Index& i) {
-    const Expr column = i[column_axis];
-    const Expr sum =
-        cast(cast(sums.at(i), exact) - cast(zero, exact) * cast(totals.at({column}), exact), type);
-    if (!is_float(type)) return sum;
-    return (scale.is_null() ? sum : sum * scale) * scales.at({column});
-  });
 }
 
 }  // namespace ingot::codegen::cpu

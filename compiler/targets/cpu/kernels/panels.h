@@ -3,6 +3,7 @@
 
 #include "compiler/passes/quantised/coding.h"
 #include "compiler/targets/cpu/call_source.h"
+#include "compiler/passes/quantised/byte_product.h"
 
 namespace ingot::codegen::cpu {
 
@@ -49,23 +50,7 @@ inline DType word_type(DType type, Expr depth) {
   return type == DType::bf16 && (depth % 2).is(0) ? type : DType::f32;
 }
 
-// A product of bytes, whose sums are exact.
-class ByteProduct {
- public:
-  // Nothing unless the weights are signed bytes with at most a scale for each column.
-  static std::optional<ByteProduct> of(const Coding& weights, DType result);
-
-  // With `step` giving the weights' own step, or -1, for each of `depth` padded ones.
-  void pass_to(prim::Composite& node, Builder& builder, int64_t parts, int64_t depth,
-               const std::function<Expr(Expr)>& step) const;
-
-  // From the int32 `sums` over the codes. The left's zero and scale are at the axes of `sums`.
-  Tensor finish(Tensor sums, int column_axis, Expr zero, Expr scale, DType type) const;
-
- private:
-  explicit ByteProduct(Coding signed_bytes) : coding_(std::move(signed_bytes)) {}
-
-  Coding coding_;
-};
+// With `step` giving the weights' own step, or -1, for each of `depth` padded ones.
+void pass_bytes_to(prim::Composite& node, const ByteProduct& bytes, Builder& builder, int64_t parts, int64_t depth, const std::function<Expr(Expr)>& step);
 
 }  // namespace ingot::codegen::cpu

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/passes/passes.h"
+#include "compiler/passes/quantised/coding.h"
+
 namespace ingot::codegen::cuda {
 namespace {
 
@@ -27,6 +30,12 @@ Tensor stored_in_order(Tensor x, const Axes& order) {
   Axes inverse(order.size());
   for (int i = 0; i < std::ssize(order); ++i) inverse[order[i]] = i;
   return permute(stored(arranged), inverse);
+}
+
+bool would_widen(Tensor x) {
+  if (!x.numel().is_constant() || x.numel().range().low <= small_table) return false;
+  const Tensor matrix = x.rank() == 2 ? x : transpose(reshape(x, {x.size(0), x.numel() / x.size(0)}), 0, 1);
+  return read_coding(matrix).bits < bit_width(x.dtype());
 }
 
 bool starts_aligned(const Operand& view, DType type) { return is_aligned(view.offset, type); }

@@ -15,6 +15,9 @@ Tensor padded_to_vectors(Tensor x, int axis);
 // Equal to `x`, and in memory with its axes in `order`. A constant that lies so already is not copied.
 Tensor stored_in_order(Tensor x, const Axes& order);
 
+// Whether `x` is many weights that take fewer bits than its type. They stay so, and each call widens them.
+bool would_widen(Tensor x);
+
 // For a Demand: every run along the dense axis starts a vector.
 bool has_aligned_runs(const Operand& view, DType type);
 bool starts_aligned(const Operand& view, DType type);

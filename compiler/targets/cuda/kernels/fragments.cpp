@@ -13,7 +13,7 @@ Tensor as_fragments(Tensor matrices, int lanes) {
                     lanes,
                     quads * members,
                     vector};
-  return stored(matrices.builder().map(shape, [&](const Index& i) {
+  return matrices.builder().map(shape, [&](const Index& i) {
     Expr lane = i[3], term = i[5];
     if (is_half(matrices.dtype())) {  // Two vectors are the left operands of two instructions, for two lanes.
       lane = i[3] / 2 * 2 + i[5] / 2 % 2;
@@ -23,7 +23,7 @@ Tensor as_fragments(Tensor matrices, int lanes) {
     const Expr k = (i[2] * members + i[4] % members) * vector + term;
     return when(column < matrices.size(1) && k < matrices.size(2), matrices.at({i[0], column, k}),
                 real(0, matrices.dtype()));
-  }));
+  });
 }
 
 }  // namespace ingot::codegen::cuda

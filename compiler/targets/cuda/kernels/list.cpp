@@ -7,6 +7,8 @@ namespace ingot::codegen::cuda {
 // For each operation, fastest first.
 // clang-format off
 #define INGOT_KERNELS(each) \
+  each(integer_gemm) \
+  each(float8_gemm) \
   each(narrow_gemv) \
   each(narrow_gemm) \
   each(gemv) \

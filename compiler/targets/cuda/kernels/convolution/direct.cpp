@@ -123,7 +123,8 @@ class DirectConvolution final : public LibraryKernel {
     if (const auto unfit = unless_fastest(problem, selection.machines.costs())) return *unfit;
     Axes order = identity_order(problem.weight.rank());
     std::ranges::rotate(order, order.begin() + 1);
-    problem.weight = stored_in_order(cast(problem.weight, DType::f32), order);
+    const Tensor wide = cast(problem.weight, DType::f32);
+    problem.weight = would_widen(problem.weight) ? wide : stored_in_order(wide, order);
     return call(convolution.builder(), problem.composite(), convolution.result().shape(),
                 convolution.result().dtype());
   }

@@ -33,12 +33,14 @@ class NarrowConvolution final : public LibraryKernel {
     if (problem.groups == 1 && problem.input.rank() < 5)
       return Declined{"its windows are small enough for a block to share"};
 
+    const bool stays_narrow = would_widen(problem.weight);
     problem = with_aligned_groups(problem);
     const Shape weight = problem.weight.shape();
     const Tensor matrices = reshape(permute(problem.weight, channels_last_order(weight.size())),
                                     {problem.groups, filters, product(without(weight, 0))});
     problem.weight =
         as_fragments(matrices, filters <= 16 ? 2 : (filters <= 32 || (filters - 1) % 64 < 32 ? 4 : 8));
+    if (!stays_narrow) problem.weight = stored(problem.weight);
     prim::Composite node = problem.composite();
     node.scalars.insert(node.scalars.end(), weight.begin() + 2, weight.end());
     return call(convolution.builder(), node, convolution.result().shape(), convolution.result().dtype());

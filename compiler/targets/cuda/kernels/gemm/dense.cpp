@@ -1,7 +1,5 @@
 // Matrix products of floats. Each call picks by its size between ingot's own kernels and cuBLASLt.
 #include "compiler/ops/composites/matmul.h"
-#include "compiler/passes/passes.h"
-#include "compiler/passes/quantised/coding.h"
 #include "compiler/targets/cuda/kernels/alignment.h"
 #include "compiler/targets/cuda/kernels/gemm/times.h"
 #include "compiler/targets/cuda/kernels/gemm_printer.h"
@@ -37,11 +35,6 @@ bool suits_own_kernel(const RoutineSource& source) {
   return is_half(source.type_of(left)) && left.sizes[0].is(1) && depth.is_constant() && !depth.is(0) &&
          has_aligned_rows(sizes, left, 2) && has_aligned_rows(sizes, right, 1) &&
          (right.sizes[2].is(1) || same(right.strides[2], depth));
-}
-
-// Such weights stay as they are, and each call widens them.
-bool would_widen(Tensor weights) {
-  return weights.numel().range().low > small_table && read_coding(weights).bits < bit_width(weights.dtype());
 }
 
 // The lowered operands have one batch axis.
@@ -108,15 +101,6 @@ class Gemv final : public MatrixKernel {
   void emit(RoutineSource& source) const override { print_streaming(problem_of(source), stream_1); }
 };
 
-void add_streaming(Alternatives& ways, const GemmProblem& problem) {
-  const bool has_many_weights =
-      (problem.columns * problem.depth >= problem.source.machines().costs().streamed_weights).is_true();
-  for (const StreamTiling& tiling : {stream_8, stream_32, stream_64}) {
-    ways.add(problem.rows <= tiling.rows, [&] { print_streaming(problem, tiling); });
-    if (!has_many_weights) return;
-  }
-}
-
 class Gemm final : public MatrixKernel {
  public:
   Gemm() : MatrixKernel("GEMM") {}
@@ -151,6 +135,15 @@ class Gemm final : public MatrixKernel {
 };
 
 }  // namespace
+
+void add_streaming(Alternatives& ways, const GemmProblem& problem) {
+  const bool has_many_weights =
+      (problem.columns * problem.depth >= problem.source.machines().costs().streamed_weights).is_true();
+  for (const StreamTiling& tiling : {stream_8, stream_32, stream_64}) {
+    ways.add(problem.rows <= tiling.rows, [&] { print_streaming(problem, tiling); });
+    if (!has_many_weights) return;
+  }
+}
 
 void add_ways_for_many_rows(Alternatives& ways, const GemmProblem& problem) {
   GemmPrinter printer(problem.source, problem.rows, problem.columns);

@@ -10,11 +10,17 @@ GemmProblem::GemmProblem(RoutineSource& routine, Expr row_count, Expr column_cou
     : source(routine),
       left(source.operand(Matmul::left)),
       weights(source.operand(Matmul::right)),
-      left_stride(row_stride),
+      left_stride(row_stride * byte_size(source.type_of(left)) / 2),
       rows(row_count),
       columns(column_count),
-      depth(left.sizes.back()),
+      depth(left.sizes.back() * byte_size(source.type_of(left)) / 2),
       epilogue(source, rows, columns) {}
+
+std::string GemmProblem::element_text() const {
+  const DType type = source.type_of(left);
+  if (is_half(type)) return std::string(source_name_of(type));
+  return type == DType::i8 ? "Int8Pair" : "Float8Pair";
+}
 
 std::string GemmProblem::form_text(bool adds_bias) const {
   const auto text = [](auto value) { return format("{}", value); };
@@ -29,9 +35,12 @@ std::string GemmProblem::operands_text(bool adds_bias) const {
   Printer& device = source.device();
   const auto address = [&](const Operand& operand) { return device.address(operand.buffer, operand.offset); };
   const auto count = [&](Expr value) { return format("u32({})", device.scalar(value)); };
-  Fields fields{{"left", source.library_call().prologue ? "nullptr" : address(left)},
+  const auto elements = [&](const Operand& operand) {
+    return format("(const {}*)({})", element_text(), address(operand));
+  };
+  Fields fields{{"left", source.library_call().prologue ? "nullptr" : elements(left)},
                 {"left_stride", device.scalar(left_stride)},
-                {"weights", source.type_of(weights) == source.type_of(left) ? address(weights) : "nullptr"},
+                {"weights", source.type_of(weights) == source.type_of(left) ? elements(weights) : "nullptr"},
                 {"rows", count(rows)},
                 {"columns", count(columns)},
                 {"depth", count(depth)}};
@@ -79,6 +88,10 @@ void Alternatives::add(Expr condition, const std::function<void()>& print) {
 void Alternatives::add_for_warp_groups(Expr condition, const std::function<void()>& print) {
   if (is_settled_ || condition.is_false() || !source_.machines().any_has(feature::warp_group_mma)) return;
   add_branch(format("runs_warp_groups(call) && {}", source_.host().scalar(condition)), print);
+}
+
+void Alternatives::add_for_float8(const std::function<void()>& print) {
+  if (!is_settled_) add_branch("multiplies_float8(call)", print);
 }
 
 void Alternatives::otherwise(const std::function<void()>& print) {

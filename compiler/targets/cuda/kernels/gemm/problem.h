@@ -1,4 +1,4 @@
-// A product of 16-bit floats as the streaming and the persistent kernel take it, and their printers.
+// A product as the streaming and the persistent kernel take it, and their printers.
 #pragma once
 
 #include "compiler/targets/cuda/kernels/epilogue.h"
@@ -9,7 +9,7 @@ namespace ingot::codegen::cuda {
 using ingot::cuda::PersistentTiling;
 using ingot::cuda::StreamTiling;
 
-// As cuda::GemmOperands.
+// As cuda::GemmOperands. The depth and the stride count 16 bits, which is a pair where the operands are bytes.
 struct GemmProblem {
   GemmProblem(RoutineSource& routine, Expr row_count, Expr column_count, Expr row_stride);
 
@@ -21,6 +21,7 @@ struct GemmProblem {
   Expr groups = 0;  // 0 if it is not grouped.
   std::optional<Operand> ends = {}, sources = {};
 
+  std::string element_text() const;
   // Each is the source of a struct's value.
   std::string form_text(bool adds_bias) const;      // GemmForm
   std::string operands_text(bool adds_bias) const;  // GemmOperands, on the device
@@ -55,6 +56,7 @@ class Alternatives {
   explicit Alternatives(RoutineSource& source) : source_(source) {}
   void add(Expr condition, const std::function<void()>& print);
   void add_for_warp_groups(Expr condition, const std::function<void()>& print);
+  void add_for_float8(const std::function<void()>& print);
   void otherwise(const std::function<void()>& print);
 
  private:
@@ -64,6 +66,9 @@ class Alternatives {
   int open_blocks_ = 0;
   bool is_settled_ = false;
 };
+
+// The ways to multiply few enough rows to stream the weights for.
+void add_streaming(Alternatives& ways, const GemmProblem& problem);
 
 // The ways to multiply more rows than are worth streaming weights for, down to the last resort.
 void add_ways_for_many_rows(Alternatives& ways, const GemmProblem& problem);
