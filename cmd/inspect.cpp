@@ -52,7 +52,7 @@ Sourced describe_dimension(const Dimension& dimension) {
           dimension.example ? fmt::format("{}, exported at {}", range, *dimension.example) : range};
 }
 
-void print_entry(const Entry& entry) {
+void print_entry(const Entry& entry, bool has_state) {
   fmt::print("\nentry {}\n", entry.name);
   print_section("inputs", entry.inputs, describe_leaf);
   print_section("outputs", entry.outputs, describe_leaf);
@@ -65,6 +65,8 @@ void print_entry(const Entry& entry) {
   print_section("steps", entry.steps, std::identity());
   fmt::print("  independent rows: {}\n",
              entry.row_dependence ? "not proved; " + *entry.row_dependence : "proved");
+  if (has_state)
+    fmt::print("  many states: {}\n", entry.why_unbatched ? "row by row; " + *entry.why_unbatched : "batched");
   fmt::print("  distinct kernels: {}\n  workspace bytes: {}\n", entry.kernel_count, entry.workspace);
 }
 
@@ -84,7 +86,7 @@ void inspect(const ModelArguments& model, bool json) {
   print_section("custom operators", signature.custom_operators,
                 [](const std::string& name) { return Sourced{name, ""}; });
   print_section("state", signature.state, describe_leaf);
-  for (const Entry& entry : signature.entries) print_entry(entry);
+  for (const Entry& entry : signature.entries) print_entry(entry, !signature.state.empty());
 }
 
 }  // namespace ingot::cmd

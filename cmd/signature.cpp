@@ -67,6 +67,11 @@ std::optional<std::string> read_row_dependence(const Json& entry) {
   return read_text(entry.value("row_dependence", Json("the library is older than the proof")));
 }
 
+std::optional<std::string> read_why_unbatched(const Json& entry) {
+  if (entry.value("batches_states", false)) return std::nullopt;
+  return read_text(entry.value("why_unbatched", Json("the library is older than batches")));
+}
+
 Alternative read_alternative(const Json& alternative) {
   return {read_list(alternative, "outputs", read_leaf),
           read_list(alternative, "guards", sourced_reader("rule"))};
@@ -82,7 +87,8 @@ Entry read_entry(const Json& entry) {
           read_integer(entry.at("kernel_count")),
           read_formula(entry.at("workspace")),
           read_row_dependence(entry),
-          read_list(entry, "alternatives", read_alternative)};
+          read_list(entry, "alternatives", read_alternative),
+ read_why_unbatched(entry)};
 }
 
 }  // namespace

@@ -48,6 +48,7 @@ struct Entry {
   std::string workspace;
   std::optional<std::string> row_dependence;  // Why requests may not be joined.
   std::vector<Alternative> alternatives;
+  std::optional<std::string> why_unbatched;  // Why many states take turns.
 };
 
 struct Signature {

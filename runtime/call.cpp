@@ -6,20 +6,15 @@
 namespace ingot::rt {
 namespace {
 
-// `storage` holds the request if the host's struct has another size than ours.
-bool begin_call(Context& context, const IngotCall* request, IngotCall& storage) {
-  if (request == nullptr) return context.report.fail(INGOT_REFUSED, "the IngotCall is null");
-  if (request->size != sizeof(IngotCall)) {
-    if (!read_sized(request, &storage, sizeof storage, "IngotCall", context.report)) return false;
-    request = &storage;
-  }
-  if (request->reserved != 0) return context.report.fail(INGOT_REFUSED, "IngotCall.reserved must be 0");
-  if (!context.is_preparing && (request->entry < 0 || request->entry >= ingot_program.entry_count)) {
-    return context.report.fail(INGOT_REFUSED, "there is no entry point %d: the library has %d",
-                               request->entry, ingot_program.entry_count);
-  }
+bool begin_call(Context& context, const IngotCall* given, IngotCall& storage) {
+  const IngotCall* request = read_request(context, given, storage);
+  if (request == nullptr) return false;
   context.request = request;
   context.entry = &ingot_program.entries[request->entry];
+  if (context.rows.count > 0) {
+    context.entry = &ingot_program.entries[context.entry->batched];
+    context.arguments[context.entry->input_count] = {nullptr, &context.rows.count};
+  }
   context.is_profiled = request->on_step != nullptr;
   context.output_bytes = 0;
   context.poll_count = 0;
@@ -27,6 +22,7 @@ bool begin_call(Context& context, const IngotCall* request, IngotCall& storage) 
 }
 
 bool bind_state(Context& context) {
+  if (context.rows.count > 0) return bind_rows(context);
   const State* state = object_of(context.request->state);
   if (state == nullptr && (ingot_program.state_count == 0 || context.is_preparing)) return true;
   if (!use_state(context, state)) return false;
@@ -37,10 +33,37 @@ bool bind_state(Context& context) {
 bool run_entry(Context& context) {
   if (context.is_profiled) context.last_mark_ns = monotonic_ns();
   return context.model->runs[context.entry - ingot_program.entries](&context) ||
-         context.report.fail(INGOT_REFUSED, "%s failed and gave no reason", context.entry->name);
+         (!context.only_checks && context.report.fail(INGOT_REFUSED, "%s failed and gave no reason", context.entry->name));
 }
 
 }  // namespace
+
+const IngotCall* read_request(Context& context, const IngotCall* request, IngotCall& storage) {
+  Report& report = context.report;
+  if (request == nullptr) {
+    report.fail(INGOT_REFUSED, "the IngotCall is null");
+    return nullptr;
+  }
+  if (request->size != sizeof(IngotCall)) {
+    if (!read_sized(request, &storage, sizeof storage, "IngotCall", report)) return nullptr;
+    request = &storage;
+  }
+  if (request->reserved != 0) {
+    report.fail(INGOT_REFUSED, "IngotCall.reserved must be 0");
+  } else if (!context.is_preparing && (request->entry < 0 || request->entry >= ingot_program.entry_count)) {
+    report.fail(INGOT_REFUSED, "there is no entry point %d: the library has %d", request->entry, ingot_program.entry_count);
+  } else {
+    return request;
+  }
+  return nullptr;
+}
+
+bool passes_guards(Context& context, const IngotCall* request) {
+  const DefaultFloatEnvironment environment;
+  IngotCall storage;
+  return begin_call(context, request, storage) && check_inputs(context, Reads::scalars_only) &&
+         context.entry->output_sizes(&context, context.checked_sizes);
+}
 
 IngotStatus run_call(Context& context, const IngotCall* request) {
   const DefaultFloatEnvironment environment;
@@ -50,7 +73,7 @@ IngotStatus run_call(Context& context, const IngotCall* request) {
   const IngotStatus status = on_device(context, [&] {
     release_idle_blocks(context);
     return begin_call(context, request, storage) && check_inputs(context, Reads::all_data) &&
-           check_output_buffers(context) && bind_state(context) && keep_going(&context) &&
+           check_output_buffers(context, *context.request) && bind_state(context) && keep_going(&context) &&
            stage_inputs(context) && run_entry(context) && write_back_inputs(context);
   });
   if (status == INGOT_OUT_OF_MEMORY) release_workspace(context);

@@ -21,14 +21,19 @@ bool set_up(Context& context, const IngotContextOptions* given) {
   context.defers_checks = options.defer_checks != 0;
 
   int input_count = 0;
+  int output_count = 0;
   int output_sizes = 0;
   for (int index = 0; index < all_entry_count(); ++index) {
     const Entry& entry = ingot_program.entries[index];
     if (entry.input_count > input_count) input_count = entry.input_count;
+    if (entry.output_count > output_count) output_count = entry.output_count;
     if (entry.block_count > context.scratch_block) context.scratch_block = entry.block_count;
     for (int output = 0; output < entry.output_count; ++output) output_sizes += entry.outputs[output].rank;
   }
-  context.block_count = context.scratch_block + 1 + input_count + 1;
+  const bool has_state = ingot_program.state_count > 0;
+  if (has_state) ++input_count;
+  context.first_row_block = context.scratch_block + 1 + input_count;
+  context.block_count = context.first_row_block + (has_state ? output_count : 0) + 1;
   context.patience = least_patience;
   context.workspace.blocks = allocate_zeroed<Allocation>(context.block_count);
   context.inputs = context.arguments = allocate_zeroed<Argument>(input_count);

@@ -30,24 +30,6 @@ bool check_input(Context& context, int index, Reads reads) {
   return true;
 }
 
-// The compiled program takes its inputs to be distinct, which shows only if one is written.
-bool check_mutated_input(Context& context, int index) {
-  const Leaf* leaves = context.entry->inputs;
-  const IngotTensor* tensors = context.request->inputs;
-  if (may_overlap_itself(tensors[index])) {
-    return context.report.fail(INGOT_REFUSED, "input %s is written, so its elements must not share memory",
-                               leaves[index].name);
-  }
-  for (int other = 0; other < context.entry->input_count; ++other) {
-    if (other != index && may_overlap(tensors[index], tensors[other])) {
-      return context.report.fail(INGOT_REFUSED,
-                                 "input %s is written, so it must not share memory with input %s",
-                                 leaves[index].name, leaves[other].name);
-    }
-  }
-  return true;
-}
-
 // Takes the first program whose guards hold. If there is none, the entry point's own guards say why.
 bool choose_alternative(Context& context) {
   const Entry* entry = context.entry;
@@ -70,6 +52,23 @@ bool needs_dense_copy(const Model& model, const Leaf& leaf, const IngotTensor& t
 
 }  // namespace
 
+// The compiled program takes its inputs to be distinct, which shows only if one is written.
+bool check_mutated_input(Context& context, const IngotTensor* tensors, int index) {
+  const Leaf* leaves = context.entry->inputs;
+  if (may_overlap_itself(tensors[index])) {
+    return context.report.fail(INGOT_REFUSED, "input %s is written, so its elements must not share memory",
+                               leaves[index].name);
+  }
+  for (int other = 0; other < context.entry->input_count; ++other) {
+    if (other != index && may_overlap(tensors[index], tensors[other])) {
+      return context.report.fail(INGOT_REFUSED,
+                                 "input %s is written, so it must not share memory with input %s",
+                                 leaves[index].name, leaves[other].name);
+    }
+  }
+  return true;
+}
+
 bool check_inputs(Context& context, Reads reads) {
   const Entry& entry = *context.entry;
   const int count = context.request->inputs == nullptr ? 0 : context.request->input_count;
@@ -82,7 +81,7 @@ bool check_inputs(Context& context, Reads reads) {
   }
   if (!choose_alternative(context)) return false;
   for (int index = 0; reads == Reads::all_data && index < count; ++index) {
-    if (context.entry->inputs[index].is_mutated && !check_mutated_input(context, index)) return false;
+    if (context.entry->inputs[index].is_mutated && !check_mutated_input(context, context.request->inputs, index)) return false;
   }
   return true;
 }

@@ -85,7 +85,7 @@ bool set_up(Model& model, const IngotModelOptions* options, Report& report) {
     return report.fail(INGOT_REFUSED,
                        "the end of the library is damaged or cut short; copy or compile it again");
   model.device = ingot_program.device != nullptr ? ingot_program.device : &host_device;
-  return choose_code(model, report) && bind_operators(model, report) &&
+  return choose_code(model, report) && lay_out_state(model, report) && bind_operators(model, report) &&
          (model.device->open_model == nullptr || model.device->open_model(model, report)) &&
          load_external_weights(model, report);
 }
@@ -109,6 +109,7 @@ void destroy_model(Model* model) {
   if (model->device_data != nullptr) model->device->close_model(*model);
   model->pool.close();
   free(model->operators);
+  free(static_cast<void*>(model->state_offsets));
   free(static_cast<void*>(model->runs));
   free(model);
 }

@@ -24,13 +24,22 @@ struct Model {
   const char* target;        // The name of the chosen Variant.
   Features features;
   RunFunction* runs;  // The chosen variant of each entry.
+  void** state_offsets;  // Where each buffer lies in a state, as if that began at address 0.
+  i64 state_bytes;
   ThreadPool pool;
 };
 
 struct State {
   const Model* model;
+  char* memory;
   void** buffers;
   void* device_data;  // The device's own.
+};
+
+// The states of a batch.
+struct Rows {
+  IngotState* const* states;
+  i64 count;
 };
 
 // Device memory that stays with a context between calls.
@@ -43,8 +52,8 @@ struct Allocation {
 };
 
 struct Workspace {
-  // The program's blocks, the scratch block, one for each input that may need a dense copy, and one for the
-  // device's libraries.
+  // The program's blocks, the scratch block, one for each input that may need a dense copy or is a batch's addresses, one
+  // for each output of a batch's row, and one for the device's libraries.
   Allocation* blocks;
   i64 bytes;
 };
@@ -62,6 +71,7 @@ struct Context : Call {
   const IngotCall* request;
   const Entry* entry;
   bool is_preparing;  // The call is the runtime's own, of the entry that prepares external weights.
+  Rows rows;  // Set while the call is of a batched program.
   u64 serial;
   i64 output_bytes;
   i64 last_mark_ns;
@@ -71,6 +81,7 @@ struct Context : Call {
   Workspace workspace;
   int block_count;
   int scratch_block;
+  int first_row_block;
   u64 patience;  // For how many calls an idle block is kept.
   i64 memory_limit;
 
@@ -149,20 +160,32 @@ void release_idle_blocks(Context& context);
 bool fits_memory_limit(Context& context, i64 more_bytes);
 
 // call.cpp
+// `storage` holds the request if the host's struct has another size than ours. Null if it is refused.
+const IngotCall* read_request(Context& context, const IngotCall* request, IngotCall& storage);
 IngotStatus run_call(Context& context, const IngotCall* request);
 IngotStatus describe_outputs(Context& context, const IngotCall* request, IngotTensor* outputs, int count);
+
+bool passes_guards(Context& context, const IngotCall* request);
+
+// batch.cpp
+IngotStatus run_batch(Context& context, const IngotCall* request, Rows rows);
+bool bind_rows(Context& context);
 
 // inputs.cpp
 enum class Reads : u8 { scalars_only, all_data };
 bool check_inputs(Context& context, Reads reads);
+bool check_mutated_input(Context& context, const IngotTensor* tensors, int index);
 bool stage_inputs(Context& context);
 bool write_back_inputs(Context& context);
 
 // outputs.cpp
-bool check_output_buffers(Context& context);
+// With `more_axes` than the entry's leaves have.
+bool check_output_buffers(Context& context, const IngotCall& request, int more_axes = 0);
+void* find_output(Context& context, const IngotCall& request, int index, const IngotTensor& description);
 IngotTensor describe_leaf(const Model& model, const Leaf& leaf, const i64* sizes);
 
 // state.cpp
+bool lay_out_state(Model& model, Report& report);
 State* create_state(Context& context);  // It enters the device itself.
 void destroy_state(State* state);
 bool use_state(Context& context, const State* state);  // Once for each state that work will touch.

@@ -5,8 +5,7 @@
 namespace ingot::rt {
 namespace {
 
-bool check_apart(Context& context, int index) {
-  const IngotCall& request = *context.request;
+bool check_apart(Context& context, const IngotCall& request, int index) {
   const Entry& entry = *context.entry;
   const auto refuse_overlap = [&](const char* role, const Leaf& other) {
     return context.report.fail(INGOT_REFUSED, "output %s must not share memory with %s %s",
@@ -25,8 +24,7 @@ bool check_apart(Context& context, int index) {
   return true;
 }
 
-void* allocate_output(Context& context, int index, const IngotTensor& description, i64 bytes) {
-  const IngotCall& request = *context.request;
+void* allocate_output(Context& context, const IngotCall& request, int index, const IngotTensor& description, i64 bytes) {
   const char* name = context.entry->outputs[index].name;
   if (!fits_memory_limit(context, bytes)) return nullptr;
   context.output_bytes += bytes;
@@ -55,8 +53,7 @@ IngotTensor describe_leaf(const Model& model, const Leaf& leaf, const i64* sizes
           .byte_offset = 0};
 }
 
-bool check_output_buffers(Context& context) {
-  const IngotCall& request = *context.request;
+bool check_output_buffers(Context& context, const IngotCall& request, int more_axes) {
   const Entry& entry = *context.entry;
   if (request.outputs == nullptr) return true;
   if (request.output_count != entry.output_count) {
@@ -67,36 +64,39 @@ bool check_output_buffers(Context& context) {
     const Leaf& leaf = entry.outputs[index];
     const IngotTensor& tensor = request.outputs[index];
     if (tensor.data == nullptr) continue;
-    if (!check_tensor(tensor, leaf.type, leaf.rank, "output", leaf.name, context.report) ||
+    if (!check_tensor(tensor, leaf.type, leaf.rank + more_axes, "output", leaf.name, context.report) ||
         !check_device(tensor, device_of(*context.model, leaf), "output", leaf.name, context.report) ||
-        !check_apart(context, index)) {
+        !check_apart(context, request, index)) {
       return false;
     }
   }
   return true;
 }
 
-void* output(Call* call, int index, const i64* sizes) {
-  Context& context = *static_cast<Context*>(call);
+void* find_output(Context& context, const IngotCall& request, int index, const IngotTensor& description) {
   const Leaf& leaf = context.entry->outputs[index];
-  const IngotTensor description = describe_leaf(*context.model, leaf, sizes);
   const i64 bytes = dense_bytes(description);
   if (bytes < 0) {
     context.report.fail(INGOT_OUT_OF_MEMORY, "the size of output %s overflows: ", leaf.name);
-    context.report.append_shape(sizes, leaf.rank);
+    context.report.append_shape(description.shape, description.ndim);
     return nullptr;
   }
-  const IngotTensor* buffers = context.request->outputs;
+  const IngotTensor* buffers = request.outputs;
   void* data = nullptr;
   if (buffers == nullptr || buffers[index].data == nullptr) {
-    data = allocate_output(context, index, description, bytes);
-  } else if (check_buffer(buffers[index], sizes, "output", leaf.name, context.report)) {
+    data = allocate_output(context, request, index, description, bytes);
+  } else if (check_buffer(buffers[index], description.shape, "output", leaf.name, context.report)) {
     data = address_of(buffers[index]);
   }
   const int alignment = alignment_of(*context.model, leaf, element_bytes(description));
   if (bytes == 0 || is_aligned(data, alignment)) return data;
   context.report.fail(INGOT_REFUSED, "output %s must be aligned to %d bytes", leaf.name, alignment);
   return nullptr;
+}
+
+void* output(Call* call, int index, const i64* sizes) {
+  Context& context = *static_cast<Context*>(call);
+  return find_output(context, *context.request, index, describe_leaf(*context.model, context.entry->outputs[index], sizes));
 }
 
 }  // namespace ingot::rt

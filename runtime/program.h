@@ -23,6 +23,7 @@ struct Call {
   Features features;    // Of the processor, as far as the model may use them.
   bool has_written;     // Generated code sets it before it first changes state or an input.
   bool is_profiled;     // Whether generated code calls `mark`.
+  bool only_checks;     // Then it returns false, with no failure, after the checks that precede its first write.
 };
 
 // A number inside a message.
@@ -89,6 +90,7 @@ struct StateBuffer {
   int rank;
   const i64* sizes;
   i64 initial_offset;  // Where the weights hold its first value.
+  bool starts_zero = false;
 };
 
 // The code of one entry point for one machine.
@@ -115,6 +117,9 @@ struct Entry {
   // leaves, but for the outputs' ranks and which inputs it writes.
   int next_alternative = 0;
   int first_step = 0;  // An alternative's steps follow its entry point's in the signature.
+  // The place of its program for many states, or 0. That takes the addresses of the states after its inputs, and
+  // the buffers' places within a state as Call::state.
+  int batched = 0;
 };
 
 // A name in the state dict of one input of the preparation. Tied weights have several.
@@ -175,7 +180,7 @@ struct Program {
   const ExternalWeights* external_weights = nullptr;
   const char* const* operators = nullptr;  // The custom ones, which the host supplies.
   int operator_count = 0;
-  int alternative_count = 0;  // They end `entries`.
+  int alternative_count = 0;  // With the batched programs. They end `entries`.
 };
 
 // Where the weights are, counted in bytes from this object. It is filled in after linking.

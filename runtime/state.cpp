@@ -3,6 +3,8 @@
 
 #include "runtime/objects.h"
 #include "runtime/tensors.h"
+#include "runtime/sparse_memory.h"
+#include "kernels/states.h"
 
 namespace ingot::rt {
 namespace {
@@ -12,8 +14,11 @@ i64 bytes_of(int index) {
   return dense_bytes(buffer.sizes, buffer.rank, data_type_of(buffer.type).bits / 8);
 }
 
-// An empty buffer has an address too.
-i64 capacity_of(int index) { return bytes_of(index) > 0 ? bytes_of(index) : 1; }
+// Such a state takes memory only for what has been written to it.
+bool is_sparse(const Model& model) {
+  constexpr i64 least_bytes = 256 << 10;
+  return model.device->type == INGOT_DEVICE_CPU && model.options.allocate == nullptr && model.state_bytes >= least_bytes;
+}
 
 bool transfer(Context& context, int index, void* to, const void* from) {
   return bytes_of(index) == 0 || context.model->device->copy(context, to, from, bytes_of(index));
@@ -46,16 +51,29 @@ int find_buffer(Context& context, const State* state, const char* name, const In
 bool allocate_buffers(State& state) {
   const auto open = state.model->device->open_state;
   if (open != nullptr && !open(state)) return false;
+  const Model& model = *state.model;
   state.buffers = allocate_zeroed<void*>(ingot_program.state_count);
-  if (state.buffers == nullptr) return false;
-  for (int index = 0; index < ingot_program.state_count; ++index) {
-    state.buffers[index] = allocate(*state.model, capacity_of(index));
-    if (state.buffers[index] == nullptr) return false;
-  }
+  if (state.buffers == nullptr || ingot_program.state_count == 0) return state.buffers != nullptr;
+  state.memory = static_cast<char*>(is_sparse(model) ? map_sparse(model.state_bytes) : allocate(model, model.state_bytes));
+  if (state.memory == nullptr) return false;
+  for (int index = 0; index < ingot_program.state_count; ++index)
+    state.buffers[index] = state.memory + reinterpret_cast<i64>(model.state_offsets[index]);
   return true;
 }
 
 }  // namespace
+
+bool lay_out_state(Model& model, Report& report) {
+  constexpr i64 alignment = 4 * i64{state_unit};
+  model.state_offsets = allocate_zeroed<void*>(ingot_program.state_count);
+  if (model.state_offsets == nullptr) return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
+  for (int index = 0; index < ingot_program.state_count; ++index) {
+    model.state_offsets[index] = reinterpret_cast<void*>(model.state_bytes);  // NOLINT(performance-no-int-to-ptr)
+    // An empty buffer has an address too, and equal caches do not share the processor's cache sets.
+    model.state_bytes += (bytes_of(index) / alignment + 1) * alignment;
+  }
+  return true;
+}
 
 State* create_state(Context& context) {
   auto* state = create_zeroed<State>();
@@ -72,8 +90,10 @@ State* create_state(Context& context) {
 void destroy_state(State* state) {
   if (state == nullptr) return;
   if (state->device_data != nullptr) state->model->device->close_state(*state);
-  for (int index = 0; state->buffers != nullptr && index < ingot_program.state_count; ++index) {
-    release(*state->model, state->buffers[index], capacity_of(index));
+  if (is_sparse(*state->model)) {
+    unmap_sparse(state->memory, state->model->state_bytes);
+  } else {
+    release(*state->model, state->memory, state->model->state_bytes);
   }
   free(static_cast<void*>(state->buffers));
   free(state);
@@ -90,7 +110,10 @@ bool use_state(Context& context, const State* state) {
 
 bool reset_state(Context& context, State* state) {
   if (!use_state(context, state)) return false;
+  const bool is_cleared = is_sparse(*context.model);
+  if (is_cleared) clear_sparse(state->memory, context.model->state_bytes);
   for (int index = 0; index < ingot_program.state_count; ++index) {
+    if (is_cleared && ingot_program.state[index].starts_zero) continue;
     const char* initial = context.weights + ingot_program.state[index].initial_offset;
     if (!transfer(context, index, state->buffers[index], initial)) return false;
   }
@@ -99,9 +122,10 @@ bool reset_state(Context& context, State* state) {
 
 bool copy_state(Context& context, State* to, const State* from) {
   if (!use_state(context, to) || !use_state(context, from)) return false;
-  for (int index = 0; to != from && index < ingot_program.state_count; ++index) {
-    if (!transfer(context, index, to->buffers[index], from->buffers[index])) return false;
-  }
+  const Model& model = *context.model;
+  if (to == from || model.state_bytes == 0) return true;
+  if (!is_sparse(model)) return model.device->copy(context, to->memory, from->memory, model.state_bytes);
+  copy_sparse(to->memory, from->memory, model.state_bytes);
   return true;
 }
 

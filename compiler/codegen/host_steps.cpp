@@ -30,12 +30,40 @@ class HostPrinter {
   std::vector<StepDescription> print_run() {
     print_entry();
     print_arena();
-    print(program_.body);
+    const std::span steps(program_.body);
+    const size_t checks = count_steps_that_only_check();
+    print(steps.first(checks));
+    out().line("if (call->only_checks) return false;");
+    print(steps.subspan(checks));
     return std::move(descriptions_);
   }
 
  private:
   SourceText& out() const { return code_.out(); }
+
+  bool writes_callers_memory(const Step& step) const {
+    return std::ranges::any_of(written_buffers_of(step), [&](BufferId id) {
+      return program_.buffers[id].kind == Kind::input || program_.buffers[id].kind == Kind::state;
+    });
+  }
+
+  // Up to the last that may refuse a call, of those that leave no trace.
+  size_t count_steps_that_only_check() const {
+    size_t count = 0;
+    for (size_t i = 0; i < program_.body.size(); ++i) {
+      bool has_effect = false, may_refuse = false;
+      for_each_step(std::span(program_.body).subspan(i, 1), [&](const Step& each) {
+        const auto* call = each.as<step::LibraryCall>();
+        const Kernel* kernel = kernel_of(each);
+        has_effect |= writes_callers_memory(each) || (call != nullptr && !call->composite.operation->is_pure());
+        may_refuse |= kernel != nullptr ? !statements_of(*kernel, Statement::Kind::check).empty()
+                                        : call == nullptr && each.as<step::Allocate>() == nullptr;
+      });
+      if (has_effect) break;
+      if (may_refuse) count = i + 1;
+    }
+    return count;
+  }
 
   void refuse_if(const std::string& condition, const Message& message) {
     code_.block(format("if ({})", condition), [&] {
@@ -108,10 +136,7 @@ class HostPrinter {
           format("{{.{} = {}({})}}", slot_member(argument.dtype()), type, code_.scalar(argument)));
     }
     for (const std::string& text : routine.texts) slots.push_back(format("{{{}}}", string_literal(text)));
-    const auto is_callers = [&](BufferId id) {
-      return program_.buffers[id].kind == Kind::input || program_.buffers[id].kind == Kind::state;
-    };
-    if (std::ranges::any_of(written_buffers_of(step), is_callers)) out().line("call->has_written = true;");
+    if (writes_callers_memory(step)) out().line("call->has_written = true;");
 
     const int place = table_.add(routine);
     out().open("");
@@ -178,7 +203,7 @@ class HostPrinter {
     });
   }
 
-  void print(const Steps& steps) {
+  void print(std::span<const Step> steps) {
     code_.each(steps.size(), [&](size_t i) { print(steps[i]); });
   }
 

@@ -93,6 +93,7 @@ std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
     inputs.push_back(
         leaf_text(input.name, node.dtype, node.shape.size(), is_mutated(input, graph), input.is_scalar));
   }
+  if (entry.links.is_batched) inputs.pop_back();
   for (const GraphOutput& output : graph.outputs) {
     outputs.push_back(leaf_text(output.name, type_of(output, graph), shape_of(output, graph).size(), false,
                                 !output.scalar.is_null()));
@@ -106,10 +107,10 @@ std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
   const std::vector<std::string> tables{print_table(functions_, "rt::Leaf", "inputs", inputs),
                                         print_table(functions_, "rt::Leaf", "outputs", outputs),
                                         print_table(functions_, "rt::Variant", "variants", variants)};
-  functions_.line("constexpr rt::Entry entry{{{}, {}, {}, {}, output_sizes, {}, {}}};",
+  functions_.line("constexpr rt::Entry entry{{{}, {}, {}, {}, output_sizes, {}, {}, {}}};",
                   string_literal(entry.name), listed(tables), entry.program->block_count, steps.size(),
-                  entry.next_alternative, entry.first_step.value_or(0));
-  if (entry.first_step) ++alternative_count_;
+                  entry.links.next_alternative, entry.links.first_step.value_or(0), entry.links.batched);
+  if (entry.links.first_step) ++alternative_count_;
   functions_.line("\n}}  // namespace {}", scope);
   entries_.push_back(scope + "::entry");
   return steps;
@@ -127,9 +128,9 @@ std::string Wrapper::source(const std::vector<StateBuffer>& state, const std::st
   std::vector<std::string> buffers;
   for (const StateBuffer& buffer : state) {
     const std::string sizes = print_sizes(out, fmt::format("state_sizes_{}", buffers.size()), buffer.shape);
-    buffers.push_back(fmt::format("{{{}, {}, {}, {}, {}}}", string_literal(buffer.name),
+    buffers.push_back(fmt::format("{{{}, {}, {}, {}, {}, {}}}", string_literal(buffer.name),
                                   runtime_type(buffer.dtype), buffer.shape.size(), sizes,
-                                  buffer.initial_offset));
+                                  buffer.initial_offset, buffer.starts_zero));
   }
   std::vector<std::string> operators;
   for (const std::string& name : supplied.operators) operators.push_back(string_literal(name));

@@ -13,6 +13,7 @@ struct StateBuffer {
   DType dtype;
   Shape shape;
   uint64_t initial_offset;  // In the weights.
+  bool starts_zero;
 };
 
 // What the entry point that prepares external weights takes, and where its outputs go.
@@ -34,13 +35,18 @@ struct HostSupplied {
   std::set<std::string> operators;
 };
 
+struct EntryLinks {
+  size_t next_alternative = 0, batched = 0;  // As in rt::Entry.
+  std::optional<size_t> first_step = {};     // Only of alternatives and batched programs. Those are added last.
+  bool is_batched = false;                   // Its last input is the runtime's.
+};
+
 struct EntryPoint {
   std::string name;
   const Graph* graph;  // For its inputs, outputs and mutations.
   const Program* program;
   std::map<BufferId, uint64_t> places;    // A weight's offset, or a state's place among the library's.
-  size_t next_alternative = 0;            // As in rt::Entry.
-  std::optional<size_t> first_step = {};  // Only of an alternative. Those are added last.
+  EntryLinks links = {};
 };
 
 struct StepDescription {

@@ -13,6 +13,7 @@
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
 #include "compiler/toolchain/jit.h"
+#include "compiler/passes/batched_states.h"
 
 namespace ingot {
 namespace {
@@ -57,33 +58,74 @@ void lower(Graph& graph, const Target& target, const CompileOptions& options) {
   target.after_selection(graph);
 }
 
-// `label` names its files among the emitted source.
-ScheduledEntry schedule_entry(const std::string& name, Graph graph, const std::string& label,
-                              const Target& target, SharedPreparation& preparation,
-                              const CompileOptions& options) {
-  Stages stages(options, label);
-  remove_dead_code(graph);
-  stages.end("imported", graph);
-  const auto row_dependence = find_row_dependence(graph);
-  if (options.quantised_bits != 0) quantise_weights(graph, options.quantised_bits);
-  recognise_attention(graph);
-  share_repeated_heads(graph);
-  check_before_writing(graph);
-  stages.end("rewritten", graph);
-  lower(graph, target, options);
-  stages.end("lowered", graph);
-  preparation.take_over(graph);
-  stages.end("prepared", graph);
-  options.begin_stage("scheduling");
-  ScheduleOptions scheduling = target.schedule_options();
-  scheduling.fuses = options.fuse;
-  scheduling.reuses_memory = options.reuses_memory;
-  Program program = schedule(graph, scheduling);
-  stages.keep("scheduled", program);
-  ScheduledEntry entry{name, std::move(graph), std::move(program)};
-  entry.row_dependence = row_dependence;
-  return entry;
-}
+class EntryScheduler {
+ public:
+  EntryScheduler(const Target& target, SharedPreparation& preparation, const CompileOptions& options)
+      : target_(target), preparation_(preparation), options_(options) {}
+
+  // The first graph is the entry point's own, and the others its alternatives. `label` names their files among
+  // the emitted source.
+  ScheduledEntry run(const std::string& name, std::vector<Graph> graphs, const std::string& label) const {
+    ScheduledEntry entry = schedule_one(name, std::move(graphs[0]), label, /*tries_batching=*/true);
+    for (size_t i = 1; i < graphs.size(); ++i) {
+      entry.alternatives.push_back(schedule_one(name, std::move(graphs[i]), fmt::format("{}_{}", label, i), false));
+      entry.row_dependence = "the model does something else at some small sizes";
+    }
+    return entry;
+  }
+
+ private:
+  ScheduledEntry schedule_one(const std::string& name, Graph graph, const std::string& label, bool tries_batching) const {
+    Stages stages(options_, label);
+    remove_dead_code(graph);
+    stages.end("imported", graph);
+    const auto row_dependence = find_row_dependence(graph);
+    if (options_.quantised_bits != 0) quantise_weights(graph, options_.quantised_bits);
+    recognise_attention(graph);
+    share_repeated_heads(graph);
+    const bool has_state = std::ranges::any_of(graph.body.nodes, [&](NodeId id) { return graph[id].is<prim::State>(); });
+    const auto original = tries_batching && has_state ? std::optional(graph) : std::nullopt;
+    ScheduledEntry entry = finish(name, std::move(graph), stages);
+    entry.row_dependence = row_dependence;
+    if (original) add_batched(entry, *original, label + "_batched");
+    return entry;
+  }
+
+  void add_batched(ScheduledEntry& entry, const Graph& one, const std::string& label) const {
+    Stages stages(options_, label);
+    const auto copies_states = [](const Buffer& buffer) {
+      return buffer.kind != Buffer::Kind::state && spans_all_states(buffer.shape);
+    };
+    try {
+      ScheduledEntry batched = finish(entry.name, with_batched_states(one), stages);
+      if (std::ranges::any_of(batched.program.buffers, copies_states))
+        throw UserError("it reads a buffer's old value after it has written the new one");
+      entry.batched.push_back(std::move(batched));
+    } catch (const UserError& error) {
+      entry.why_unbatched = error.what();
+    }
+  }
+
+  ScheduledEntry finish(const std::string& name, Graph graph, Stages& stages) const {
+    check_before_writing(graph);
+    stages.end("rewritten", graph);
+    lower(graph, target_, options_);
+    stages.end("lowered", graph);
+    preparation_.take_over(graph);
+    stages.end("prepared", graph);
+    options_.begin_stage("scheduling");
+    ScheduleOptions scheduling = target_.schedule_options();
+    scheduling.fuses = options_.fuse;
+    scheduling.reuses_memory = options_.reuses_memory;
+    Program program = schedule(graph, scheduling);
+    stages.keep("scheduled", program);
+    return {name, std::move(graph), std::move(program)};
+  }
+
+  const Target& target_;
+  SharedPreparation& preparation_;
+  const CompileOptions& options_;
+};
 
 Library build(const std::vector<Source>& sources, Target& target, const CompileOptions& options,
               Wanted wanted) {
@@ -95,15 +137,7 @@ Library build(const std::vector<Source>& sources, Target& target, const CompileO
     options.begin_stage("reading " + sources[i].path);
     pt2::ImportOptions importing = names.by_source[i];
     importing.costs = &target.machines().costs();
-    std::vector<Graph> graphs = pt2::import_programs(sources[i].path, options.warn, importing);
-    const auto scheduled = [&](Graph& graph, const std::string& label) {
-      return schedule_entry(sources[i].name, std::move(graph), label, target, preparation, options);
-    };
-    ScheduledEntry& entry = library.entries.emplace_back(scheduled(graphs[0], std::to_string(i)));
-    for (size_t j = 1; j < graphs.size(); ++j) {
-      entry.alternatives.push_back(scheduled(graphs[j], fmt::format("{}_{}", i, j)));
-      entry.row_dependence = "the model does something else at some small sizes";
-    }
+    library.entries.push_back(EntryScheduler(target, preparation, options).run(sources[i].name, pt2::import_programs(sources[i].path, options.warn, importing), std::to_string(i)));
   }
   if (options.has_external_weights) {
     library.entries.push_back(schedule_preparation(preparation, target));

@@ -5,6 +5,7 @@
 #include "compiler/ops/composites/host_call.h"
 #include "compiler/support/error.h"
 #include "compiler/support/hash.h"
+#include "compiler/passes/batched_states.h"
 
 namespace ingot {
 namespace {
@@ -44,8 +45,11 @@ class StateLayout {
   uint64_t position_of(const Buffer& buffer) {
     const auto known = std::ranges::find(state_, buffer.name, &codegen::StateBuffer::name);
     const auto position = static_cast<uint64_t>(known - state_.begin());
-    if (known == state_.end()) {
-      state_.push_back({buffer.name, buffer.dtype, buffer.shape, weights_.offset_of(buffer)});
+    if (spans_all_states(buffer.shape)) {
+      INGOT_ASSERT(known != state_.end());
+    } else if (known == state_.end()) {
+      const bool starts_zero = !buffer.prepared_at && buffer.data.view().find_first_not_of('\0') == std::string_view::npos;
+      state_.push_back({buffer.name, buffer.dtype, buffer.shape, weights_.offset_of(buffer), starts_zero});
       first_values_.push_back(buffer.data);
     } else if (known->dtype != buffer.dtype || !same(known->shape, buffer.shape)) {
       throw UserError(
@@ -75,8 +79,8 @@ void generate(Library& library, Target& target, const CompileOptions& options) {
   WeightLayout layout(library.weights, library.supplied.weights ? library.supplied.weights->bytes : 0);
   StateLayout state(library, layout);
   codegen::Wrapper wrapper(target);
-  const auto add = [&](ScheduledEntry& entry, size_t next_alternative, std::optional<size_t> first_step) {
-    codegen::EntryPoint point{entry.name, &entry.graph, &entry.program, {}, next_alternative, first_step};
+  const auto add = [&](ScheduledEntry& entry, const codegen::EntryLinks& links) {
+    codegen::EntryPoint point{entry.name, &entry.graph, &entry.program, {}, links};
     for (BufferId id = 0; id < std::ssize(entry.program.buffers); ++id) {
       const Buffer& buffer = entry.program.buffers[id];
       if (buffer.kind == Buffer::Kind::weight) point.places[id] = layout.offset_of(buffer);
@@ -88,18 +92,22 @@ void generate(Library& library, Target& target, const CompileOptions& options) {
     }
     entry.steps = wrapper.add(point);
   };
-  size_t place = library.entries.size();  // Alternatives follow all the entry points.
+  // After all the entry points come each one's alternatives and its batched program.
+  size_t place = library.entries.size();
   for (ScheduledEntry& entry : library.entries) {
-    add(entry, entry.alternatives.empty() ? 0 : place, std::nullopt);
-    place += entry.alternatives.size();
+    add(entry, {.next_alternative = entry.alternatives.empty() ? 0 : place,
+                .batched = entry.batched.empty() ? 0 : place + entry.alternatives.size()});
+    place += entry.alternatives.size() + entry.batched.size();
   }
   place = library.entries.size();
   for (ScheduledEntry& entry : library.entries) {
-    for (ScheduledEntry& alternative : entry.alternatives) {
+    const auto add_other = [&](ScheduledEntry& other, bool has_next, bool is_batched) {
       ++place;
-      add(alternative, &alternative == &entry.alternatives.back() ? 0 : place, entry.steps.size());
-      entry.steps.insert(entry.steps.end(), alternative.steps.begin(), alternative.steps.end());
-    }
+      add(other, {.next_alternative = has_next ? place : 0, .first_step = entry.steps.size(), .is_batched = is_batched});
+      entry.steps.insert(entry.steps.end(), other.steps.begin(), other.steps.end());
+    };
+    for (ScheduledEntry& each : entry.alternatives) add_other(each, &each != &entry.alternatives.back(), false);
+    for (ScheduledEntry& each : entry.batched) add_other(each, false, true);
   }
   library.signature = signature_json(library, target, options);
   library.wrapper = wrapper.source(library.state, library.signature, library.supplied);

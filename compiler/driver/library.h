@@ -20,6 +20,8 @@ struct ScheduledEntry {
   std::vector<codegen::StepDescription> steps = {};
   std::optional<std::string> row_dependence = "it is not proved";  // Why requests may not be joined.
   std::vector<ScheduledEntry> alternatives = {};  // For the sizes that its guards refuse, tried in order.
+  std::vector<ScheduledEntry> batched = {};       // For many states at once, if there is such a program.
+  std::string why_unbatched = "it has no state";
 };
 
 struct Library {

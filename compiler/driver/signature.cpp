@@ -133,6 +133,8 @@ Json entry_json(const ScheduledEntry& entry, size_t kernel_count) {
           {"guards", guards_json(entry.program)},
           {"independent_rows", !entry.row_dependence},
           {"row_dependence", entry.row_dependence ? Json(*entry.row_dependence) : Json()},
+          {"batches_states", !entry.batched.empty()},
+          {"why_unbatched", entry.batched.empty() ? Json(entry.why_unbatched) : Json()},
           {"alternatives", alternatives},
           {"steps", steps},
           {"kernel_count", kernel_count},

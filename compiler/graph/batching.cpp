@@ -3,6 +3,7 @@
 #include "compiler/graph/batching.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/graph/compose.h"
 #include "compiler/graph/operation.h"
@@ -16,6 +17,12 @@ Batch::Batch(Builder& builder, Expr size)
       position_(builder.bind(0, "row", {.low = 0})),
       first_(static_cast<NodeId>(builder.graph().nodes.size())) {
   builder.require(size > 0, {"a batch must not be empty"});
+}
+
+void Batch::define(NodeId id, Tensor rows) {
+  first_ = 0;
+  varies_[id] = true;
+  built_[id] = rows;
 }
 
 bool Batch::varies(NodeId id) {
@@ -66,17 +73,24 @@ Tensor Batch::build(Tensor row) {
                         [&](const Index& index) { return at(map->value, axes_of(node.shape), index); });
   }
   if (const auto* reduce = node.as<prim::Reduce>()) return build_reduce(node, *reduce);
-  if (const auto* scatter = node.as<prim::Scatter>()) return build_scatter(*scatter);
+  if (const auto* scatter = node.as<prim::Scatter>()) {
+    return scatter_into(all_rows(builder_.tensor(scatter->target)), node,
+                        [](Expr position, const Index& index) { return inserted(index, 0, position); });
+  }
   if (const auto* result = node.as<prim::Result>())
     return build_composite(builder_.tensor(result->composite), result->position);
   return build_composite(row, 0);
 }
 
 Tensor Batch::build_composite(Tensor first_result, int position) {
-  if (const auto* composite = first_result.node().as<prim::Composite>()) {
-    Tensors operands;
+  const auto* composite = first_result.node().as<prim::Composite>();
+  if (composite != nullptr && std::ranges::none_of(composite->scalars, [&](Expr each) { return contains(each, position_); })) {
+    Tensors operands, results;
     for (const NodeId id : composite->operands) operands.push_back(all_rows(builder_.tensor(id)));
-    const Tensors results = composite->operation->batched(Application(first_result), operands);
+    const Application one(first_result);
+    if (std::ranges::none_of(composite->operands | std::views::drop(1), [&](NodeId id) { return varies(id); }))
+      results = composite->operation->batched_with_shared_weights(one, operands.at(0));
+    if (results.empty()) results = composite->operation->batched(one, operands);
     if (!results.empty()) return results.at(position);
   }
   throw UserError("'{}' cannot be batched. Save `program.run_decompositions()` instead",
@@ -97,15 +111,15 @@ Tensor Batch::build_reduce(const Node& node, const prim::Reduce& reduce) {
   return builder_.reduce_ragged(reduce.reducer, inserted(node.shape, 0, size_), extents, term);
 }
 
-Tensor Batch::build_scatter(const prim::Scatter& scatter) {
+Tensor Batch::scatter_into(Tensor target, const Node& node, const Place& place) {
+  const auto& scatter = std::get<prim::Scatter>(node.primitive);
   const auto write = [&](const Index& point) {
     const auto at_point = [&](Expr expr) { return at(expr, axes_of(scatter.domain), point); };
-    Index place{point[0]};
-    for (const Expr subscript : scatter.index) place.push_back(at_point(subscript));
-    return Write{place, at_point(scatter.value), at_point(scatter.mask)};
+    Index index;
+    std::ranges::transform(scatter.index, std::back_inserter(index), at_point);
+    return Write{place(point[0], index), at_point(scatter.value), at_point(scatter.mask)};
   };
-  return builder_.scatter(all_rows(builder_.tensor(scatter.target)), inserted(scatter.domain, 0, size_),
-                          {scatter.combine, scatter.is_unique}, write);
+  return builder_.scatter(target, inserted(scatter.domain, 0, size_), {scatter.combine, scatter.is_unique}, write);
 }
 
 void Batch::check_all_rows() {
@@ -115,16 +129,22 @@ void Batch::check_all_rows() {
     if (!blocks_of(node).empty() || (node.is<prim::Item>() && varies(id))) {
       throw UserError("control flow and sizes from data cannot be batched");
     }
-    const auto* check = node.as<prim::Check>();
-    if (check == nullptr || !varies(id)) continue;
-    build_operands(node);
-    const auto batched = [&](Expr expr) -> Element {
-      if (expr.is_null()) return {};
-      return [&, expr](const Index& point) { return at(expr, axes_of(check->domain), point); };
-    };
-    builder_.check(inserted(check->domain, 0, size_), batched(check->condition), batched(check->shown),
-                   check->message);
+    if (node.is<prim::Check>() && varies(id)) check_all_rows(node);
   }
+}
+
+void Batch::check_all_rows(const Node& node) {
+  const auto& check = std::get<prim::Check>(node.primitive);
+  build_operands(node);
+  const auto batched = [&](Expr expr) -> Element {
+    if (expr.is_null()) return {};
+    return [&, expr](const Index& point) { return at(expr, axes_of(check.domain), point); };
+  };
+  builder_.check(inserted(check.domain, 0, size_), batched(check.condition), batched(check.shown), check.message);
+}
+
+Tensor with_joined_batches(Tensor x) {
+  return reshape(x, with(without(x.shape(), 0), 0, x.size(0) * x.size(1)));
 }
 
 }  // namespace ingot

@@ -93,6 +93,18 @@ Tensor Builder::state(Bytes initial, DType type, Shape shape, std::string name) 
   return append(prim::State{std::move(initial), std::move(name)}, std::move(shape), type);
 }
 
+Builder::Draw Builder::next_draw() {
+  if (draws_.number == 0) {
+    build_into(graph_.body, [&] {
+      const Bytes zero(std::string(sizeof(int64_t), '\0'));
+      draws_ = {state(zero, DType::i64, {}, "random:seed"), state(zero, DType::i64, {}, "random:calls"), 0};
+      graph_.mutations.push_back({draws_.calls.id(), elementwise(draws_.calls, [](Expr calls) { return calls + 1; }).id()});
+    });
+  }
+  ++draws_.number;
+  return draws_;
+}
+
 Expr Builder::item(Tensor input, std::string name, Interval range, Expr example) {
   require(input.numel() == 1,
           {"only a tensor of one element is a number, but this one has {}", {input.numel()}});
@@ -154,6 +166,7 @@ Tensors Builder::loop(const Tensors& initial, const std::function<Expr(const Ten
     return all;
   };
   const Tensors carried = placeholders();
+  const int earlier_draws = draw_count();
   prim::While loop;
   build_into(loop.test, [&] { loop.condition = test(carried); });
   build_into(loop.body, [&] {
@@ -167,6 +180,7 @@ Tensors Builder::loop(const Tensors& initial, const std::function<Expr(const Ten
       loop.body.results.push_back(view(next[i], carried[i].shape(), std::identity()).id());
     }
   });
+  if (draw_count() != earlier_draws) throw UserError("drawing random numbers inside a loop is not supported");
   Tensors results = placeholders();
   loop.initial = ids_of(initial);
   loop.carried = ids_of(carried);

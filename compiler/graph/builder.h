@@ -90,6 +90,14 @@ class Builder {
   Tensor constant(Bytes data, DType type, Shape shape, std::string name = {});
   Tensor state(Bytes initial, DType type, Shape shape, std::string name);
 
+  // What tells one use of random numbers from all others: two int64 states, and a number within the program.
+  struct Draw {
+    Tensor seed, calls;
+    int number;
+  };
+  Draw next_draw();
+  int draw_count() const { return draws_.number; }
+
   // Primitives. A value of type `index` gives an int64 tensor. Sizes are required to be nonnegative.
 
   Tensor map(const Shape& shape, const Element& element);
@@ -138,6 +146,7 @@ class Builder {
 
   Graph& graph_;
   std::deque<Scope> scopes_;
+  Draw draws_{};
   std::shared_ptr<const Origin> origin_ = std::make_shared<const Origin>();
 };
 

@@ -111,7 +111,7 @@ std::vector<BufferId> written_buffers_of(const Step& step) {
   return all;
 }
 
-void for_each_step(const Steps& steps, const std::function<void(const Step&)>& visitor) {
+void for_each_step(std::span<const Step> steps, const std::function<void(const Step&)>& visitor) {
   for (const Step& each : steps) {
     visitor(each);
     if (const auto* branch = each.as<step::Branch>()) {

@@ -195,7 +195,7 @@ std::vector<BufferId> buffers_of(const Step& step);
 std::vector<BufferId> written_buffers_of(const Step& step);
 
 // Each step, then the steps inside it.
-void for_each_step(const Steps& steps, const std::function<void(const Step&)>& visitor);
+void for_each_step(std::span<const Step> steps, const std::function<void(const Step&)>& visitor);
 
 // Whether `expr` can be computed once the program's entry steps have run.
 bool is_known_on_entry(const Program& program, Expr expr);

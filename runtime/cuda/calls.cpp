@@ -119,9 +119,8 @@ void leave(Context& context) {
   } else {
     discard_queue(session);
   }
-  for (Fence*& fence : session.state_fences) {
-    if (fence != nullptr) advance(session, *std::exchange(fence, nullptr));
-  }
+  for (Fence* fence : session.state_fences) advance(session, *fence);
+  session.state_fences.clear();
   if (session.is_caller_capturing()) {
     leave_host_graph(session);
   } else {
@@ -178,9 +177,7 @@ void close_state(rt::State& state) {
 
 bool use_state(Context& context, const rt::State& state) {
   Session& session = session_of(&context);
-  if (!follow(session, fence_of(state))) return false;
-  session.state_fences[session.state_fences[0] == nullptr ? 0 : 1] = &fence_of(state);
-  return true;
+  return follow(session, fence_of(state)) && (session.state_fences.append(&fence_of(state)) || session.lacks_memory());
 }
 
 }  // namespace ingot::cuda

@@ -138,7 +138,7 @@ struct Session {
   StreamId stream_id;     // Unless the caller is capturing.
   u64 capture;            // If it is: the capture's number, counted from 1.
   HostGraph* host_graph;  // If it is: the owner of the workspace and of `signals`.
-  Fence* state_fences[2];
+  List<Fence*> state_fences;
 
   List<Command> commands;
   List<u64> words;

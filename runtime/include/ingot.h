@@ -251,6 +251,10 @@ typedef struct IngotApi {
    * which the host has captured is apart from it. A deferred check stays pending. */
   uint64_t (*context_workspace_bytes)(const IngotContext* context);
   IngotStatus (*context_release_workspace)(IngotContext* context);
+
+  /* One call for each of `count` different states. Every input and output has one more axis in front, with a
+   * row for each state, and `call->state` is null. A refusal names its row and leaves all states as they were. */
+  IngotStatus (*call_batch)(IngotContext* context, const IngotCall* call, IngotState* const* states, int32_t count);
 } IngotApi;
 
 /* Whether a library, which may be older than this header, has a function. */

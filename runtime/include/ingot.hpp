@@ -254,6 +254,16 @@ class Context {
     check(model_.api().call(get(), &request));
   }
 
+  // Likewise for many states, with a row of each input and output for each.
+  void submit(IngotCall request, const std::vector<State>& states) {
+    if (!INGOT_API_HAS(&api(), call_batch)) throw Error(INGOT_REFUSED, "the library is older than batches: compile it again");
+    std::vector<IngotState*> handles;
+    handles.reserve(states.size());
+    for (const State& state : states) handles.push_back(state.get());
+    request.size = sizeof request;
+    check(api().call_batch(get(), &request, handles.data(), static_cast<int32_t>(handles.size())));
+  }
+
  private:
   Model model_;
   std::shared_ptr<IngotContext> context_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 #include <optional>
+#include <set>
 
 #include "runtime/python/model.h"
 
@@ -27,10 +28,13 @@ struct Entry {
   ResultForm result_form;
 };
 
+using States = std::vector<std::shared_ptr<State>>;
+
 class Invocation {
  public:
-  explicit Invocation(const Entry& entry)
-      : entry_(entry), model_(*entry.state->model), lease_(model_), workplace_(lease_.workplace()) {
+  // With `rows`, it is a call for all of those states.
+  explicit Invocation(const Entry& entry, const States* rows = nullptr)
+      : entry_(entry), rows_(rows), model_(*entry.state->model), lease_(model_), workplace_(lease_.workplace()) {
     workplace_.called_state = entry.state.get();
     workplace_.signals.begin_call();
   }
@@ -41,8 +45,8 @@ class Invocation {
     view_inputs(leaves);
     lease_.use_current_stream(framework_);
     const IngotCall call = make_call();
-    if (!are_tensors_plain()) allocate_known_outputs(call);
-    const IngotStatus status = call_without_gil(call);
+    if (!are_tensors_plain() && rows_ == nullptr) allocate_known_outputs(call);
+    const IngotStatus status = rows_ == nullptr ? call_without_gil(call) : call_batch_without_gil(call);
     note_writes(leaves, status);
     // From a custom operator or a signal handler.
     if (status != INGOT_OK && PyErr_Occurred() != nullptr) throw Raised{};
@@ -52,18 +56,21 @@ class Invocation {
   }
 
  private:
+  Kind kind_of(const Leaf& leaf) const { return rows_ == nullptr ? leaf.kind : Kind::tensor; }
+
   void view_inputs(PyObject* leaves) {
     for (size_t index = 0; index < entry_.inputs.size(); ++index) {
       const Leaf& leaf = entry_.inputs[index];
       PyObject* value = PyTuple_GetItem(leaves, static_cast<Py_ssize_t>(index));
       if (value == nullptr) throw Raised{};
       View& view = workplace_.views[index];
-      if (leaf.kind != Kind::tensor) {
+      if (kind_of(leaf) != Kind::tensor) {
         view.of_number(value, leaf.kind, leaf.name, workplace_.inputs[index]);
         continue;
       }
       const Framework& framework =
           view.of_tensor(value, leaf.name, leaf.is_mutated, workplace_.inputs[index]);
+      if (model_.is_cuda() && leaf.kind != Kind::tensor) continue;
       if (model_.is_cuda() && !framework.is_torch)
         refuse(leaf.name + " is a NumPy array, but a CUDA model takes torch tensors");
       if (framework_ == nullptr || framework.is_torch) framework_ = &framework;
@@ -76,7 +83,7 @@ class Invocation {
     call.entry = entry_.index;
     call.inputs = workplace_.inputs.data();
     call.input_count = static_cast<int32_t>(entry_.inputs.size());
-    call.state = entry_.state->state.get();
+    call.state = rows_ == nullptr ? entry_.state->state.get() : nullptr;
     call.allocate_output = [](void* self, int32_t index, const IngotTensor* description, size_t bytes) {
       return static_cast<Invocation*>(self)->allocate_output(index, *description, bytes);
     };
@@ -118,7 +125,7 @@ class Invocation {
 
   void* allocate_output(int32_t index, const IngotTensor& description, size_t bytes) {
     Result& result = workplace_.results[index];
-    if (are_tensors_plain() || entry_.outputs[index].kind != Kind::tensor) {
+    if (are_tensors_plain() || kind_of(entry_.outputs[index]) != Kind::tensor) {
       return result.allocate_plain(description, bytes);
     }
     if (result.has_object()) return result.object_data();
@@ -138,6 +145,24 @@ class Invocation {
     return workplace_.context.api().call(workplace_.context.get(), &call);
   }
 
+  IngotStatus call_batch_without_gil(const IngotCall& call) const {
+    const host::Context& context = workplace_.context;
+    if (!INGOT_API_HAS(&context.api(), call_batch)) refuse("the library is older than batches: compile it again");
+    std::vector<IngotState*> handles;
+    std::set<State*> distinct;  // In one order for all threads, so that none waits for another that waits for it.
+    for (const auto& state : *rows_) {
+      handles.push_back(state->state.get());
+      distinct.insert(state.get());
+    }
+    const WithoutGil unlocked;
+    std::vector<std::unique_lock<Turn>> turns;
+    for (State* state : distinct) {
+      turns.emplace_back(state->turn);
+      state->turn.refuse_if_torn();
+    }
+    return context.api().call_batch(context.get(), &call, handles.data(), static_cast<int32_t>(handles.size()));
+  }
+
   void note_writes(PyObject* leaves, IngotStatus status) const {
     const host::Context& context = workplace_.context;
     if (status != INGOT_OK && context.api().context_has_written(context.get()) == 0) return;
@@ -149,7 +174,7 @@ class Invocation {
 
   Object collect_results() {
     const auto finish = [&](size_t index) {
-      return workplace_.results[index].finish(entry_.outputs[index].kind, *framework_);
+      return workplace_.results[index].finish(kind_of(entry_.outputs[index]), *framework_);
     };
     if (entry_.result_form == ResultForm::leaf) return finish(0);
     Object results = own(PyTuple_New(static_cast<Py_ssize_t>(entry_.outputs.size())));
@@ -160,6 +185,7 @@ class Invocation {
   }
 
   const Entry& entry_;
+  const States* rows_;
   Model& model_;
   Lease lease_;
   Workplace& workplace_;
@@ -179,6 +205,23 @@ PyObject* call_entry(PyObject* self, PyObject* arguments, PyObject* keywords) {
     Object results = Invocation(entry).run(are_leaves ? arguments : leaves.get());
     if (entry.result_form != ResultForm::nested) return results;
     return own(PyObject_CallMethodObjArgs(self, unflatten, results.get(), nullptr));
+  });
+}
+
+// Takes a list of states and a tuple of leaves.
+PyObject* call_batch(PyObject* self, PyObject* arguments) {
+  return guarded([&] {
+    PyObject* list = nullptr;
+    PyObject* leaves = nullptr;
+    if (PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &list, &PyTuple_Type, &leaves) == 0) throw Raised{};
+    const Entry& entry = *Box<Entry>::open(self);
+    States states;
+    for (Py_ssize_t row = 0; row < PyList_Size(list); ++row) {
+      PyObject* state = nullptr;
+      if (PyArg_Parse(PyList_GetItem(list, row), "O!", Box<State>::type, &state) == 0) throw Raised{};
+      states.push_back(Box<State>::open(state));
+    }
+    return Invocation(entry, &states).run(leaves);
   });
 }
 
@@ -218,8 +261,8 @@ PyObject* new_entry(PyTypeObject* type, PyObject* arguments, PyObject* /*keyword
 }  // namespace
 
 Object create_entry_type() {
-  return Box<Entry>::create_type("ingot._native.Entry", new_entry,
-                                 {Py_tp_call, reinterpret_cast<void*>(call_entry)});
+  static PyMethodDef methods[] = {{"_call_batch", call_batch, METH_VARARGS, nullptr}, {}};
+  return Box<Entry>::create_type("ingot._native.Entry", new_entry, methods, call_entry);
 }
 
 }  // namespace ingot::python

@@ -171,7 +171,7 @@ Object create_model_type() {
                                   {"release_workspace", release_all_workspace, METH_NOARGS, nullptr},
                                   {"workspace_bytes", held_workspace, METH_NOARGS, nullptr},
                                   {}};
-  return Box<Model>::create_type("ingot._native.Model", new_model, {Py_tp_methods, methods});
+  return Box<Model>::create_type("ingot._native.Model", new_model, methods);
 }
 
 Object create_state_type() {
@@ -180,7 +180,7 @@ Object create_state_type() {
                                   {"copy_from", copy_from, METH_VARARGS, nullptr},
                                   {"transfer", transfer, METH_VARARGS, nullptr},
                                   {}};
-  return Box<State>::create_type("ingot._native.State", new_state, {Py_tp_methods, methods});
+  return Box<State>::create_type("ingot._native.State", new_state, methods);
 }
 
 }  // namespace ingot::python

@@ -105,3 +105,4 @@ AT(IngotApi, context_wait, 176);
 AT(IngotApi, context_set_cancel_check, 184);
 AT(IngotApi, context_workspace_bytes, 192);
 AT(IngotApi, context_release_workspace, 200);
+AT(IngotApi, call_batch, 208);

@@ -141,7 +141,7 @@ EDITS = {
     "cannot enforce the guard": replacing(GRAPH, '"guards_code": []', '"guards_code": ["open(1)"]'),
     "reaches byte": replacing(WEIGHTS, '"storage_offset": {"as_int": 0}', '"storage_offset": {"as_int": 1}'),
     "no entry": replacing(WEIGHTS, "weight_0", "../../../weight_0"),
-    "subclass": replacing(WEIGHTS, '"use_pickle": false', '"use_pickle": true'),
+    "custom object": replacing(WEIGHTS, '"use_pickle": false', '"use_pickle": true'),
     "fake or meta": lambda name, content: b"" if "weight_" in name else content,
     "big-endian": replacing("byteorder", "little", "big"),
 }

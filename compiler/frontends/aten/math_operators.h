@@ -24,6 +24,7 @@ void add_orthogonal_polynomials(Registry& registry);
 void add_prims_arithmetic(Registry& registry);
 void add_quantisation(Registry& registry);
 void add_quantised_products(Registry& registry);
+void add_random_numbers(Registry& registry);
 void add_recurrent_layers(Registry& registry);
 void add_reductions(Registry& registry);
 void add_scans(Registry& registry);

@@ -117,7 +117,7 @@ class Flattener {
 
   Argument field(const Subclass& subclass, std::string_view name) {
     const Role role = role_of(subclass, name);
-    const Reference input{"field " + role.target};  // No name of the file's has a space.
+    Reference input{"field " + role.target};  // No name of the file's has a space.
     if (!program_.graph.tensors.contains(input.name)) {
       program_.graph.tensors[input.name] = meta_of(archive_.weight(role.target), subclass.meta.device);
       program_.graph.inputs.emplace_back(input);
@@ -132,7 +132,7 @@ class Flattener {
 
   Argument insert_before(const ExportedNode& node, std::string_view target,
                          const std::map<std::string, Argument>& inputs, TensorMeta result) {
-    const Reference output{fmt::format("inserted {}", program_.graph.nodes.size())};
+    Reference output{fmt::format("inserted {}", program_.graph.nodes.size())};
     program_.graph.tensors[output.name] = std::move(result);
     ExportedNode& inserted = program_.graph.nodes.emplace_back(ExportedNode{
         fmt::format("torch.ops.{}.default", target), {}, {}, {output}, node.stack_trace, node.module_stack});

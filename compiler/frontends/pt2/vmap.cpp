@@ -26,7 +26,7 @@ VmapLevels::Level& VmapLevels::level_named(const aten::Call& call, std::string_v
 // The arguments have no names, and go by position here.
 Slots VmapLevels::run(VmapStep step, const aten::Call& call, const TensorMeta* result) {
   if (step == VmapStep::open) {  // (size, randomness)
-    levels_.push_back({Batch(call.builder(), call.size("0")), {}});
+    levels_.push_back({Batch(call.builder(), call.size("0")), {}, call.builder().draw_count()});
   } else if (step == VmapStep::take_row) {  // (tensor, dim, level)
     Level& level = level_named(call, "2");
     const Tensor whole = call.tensor("0");
@@ -44,6 +44,7 @@ Slots VmapLevels::run(VmapStep step, const aten::Call& call, const TensorMeta* r
       if (row.read().id() != original)
         throw UserError("a function under vmap may not write to its arguments");
     }
+    if (call.builder().draw_count() != levels_.back().earlier_draws) throw UserError("drawing random numbers under vmap is not supported");
     levels_.back().batch.check_all_rows();
     levels_.pop_back();
   }

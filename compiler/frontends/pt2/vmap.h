@@ -19,6 +19,7 @@ class VmapLevels {
   struct Level {
     Batch batch;
     std::vector<std::pair<Alias, NodeId>> rows;  // Each with the value that it began as.
+    int earlier_draws;
   };
 
   Level& level_named(const aten::Call& call, std::string_view argument);

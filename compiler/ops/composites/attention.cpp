@@ -6,6 +6,7 @@
 #include "compiler/graph/requirements.h"
 #include "compiler/ops/composites/matmul.h"
 #include "compiler/support/error.h"
+#include "compiler/graph/batching.h"
 
 namespace ingot {
 namespace {
@@ -74,6 +75,22 @@ Tensors Attention::compose(const Application& attention) const {
   const Tensor weights = softmax(problem.scores(), 3, rules_.is_zero_without_keys);
   const Tensor values = repeat_heads(widened(problem.value), problem.query.size(1));
   return {cast(batched_matmul(weights, values), attention.result().dtype())};
+}
+
+Tensors Attention::batched(const Application& one, const Tensors& operands) const {
+  AttentionProblem problem{.query = with_joined_batches(operands[query]),
+                           .key = with_joined_batches(operands[key]),
+                           .value = with_joined_batches(operands[value]),
+                           .mask = has_mask_ ? std::optional(with_joined_batches(operands[mask])) : std::nullopt,
+                           .scale = scale(one.composite()),
+                           .rules = rules_};
+  const Index axes = axes_of(problem.score_shape());
+  const Expr each = max(one.result().size(0), 1);
+  problem.formulas = formulas(one.composite(), with(axes, 0, axes[0] % each),
+                              [&](size_t operand, DType type, const Index& index, Expr is_read) {
+                                return load(operands[operand].id(), type, inserted(index, 0, axes[0] / each), is_read);
+                              });
+  return {reshape(attend(problem), inserted(one.result().shape(), 0, operands[query].size(0)))};
 }
 
 Expr Attention::work(const std::vector<Shape>& operands, const Shape& result) const {

@@ -55,6 +55,10 @@ class Attention final : public Operation {
   const AttentionRules& rules() const { return rules_; }
   bool has_mask() const { return has_mask_; }
   size_t first_capture() const { return has_mask_ ? mask + 1 : mask; }
+  // A kernel may have two more operands after those: see with_batch_offsets.
+  bool has_offsets(const prim::Composite& node) const {
+    return node.operands.size() > first_capture() + captures_.tensors.size();
+  }
   static Expr scale(const prim::Composite& node) { return node.scalars.at(0); }
 
   // The formulas at `axes`, with the scalars of `node`. `read` gives an element of an operand.
@@ -64,6 +68,7 @@ class Attention final : public Operation {
   std::string_view name() const override { return kind; }
   std::string attributes() const override;
   Tensors compose(const Application& attention) const override;
+  Tensors batched(const Application& one, const Tensors& operands) const override;
   Expr work(const std::vector<Shape>& operands, const Shape& result) const override;
 
  private:

@@ -8,6 +8,7 @@
 #include "compiler/graph/requirements.h"
 #include "compiler/support/error.h"
 #include "compiler/support/machine.h"
+#include "compiler/graph/batching.h"
 
 namespace ingot {
 namespace {
@@ -73,6 +74,14 @@ Tensors Convolution::compose(const Application& convolution) const {
   const Tensor result = convolution.result();
   return {with_filter_bias(result.builder().reduce(Reducer::sum, result.shape(), taps, term), problem.bias,
                            result.dtype())};
+}
+
+Tensors Convolution::batched_with_shared_weights(const Application& one, Tensor first) const {
+  const Tensor result = one.result(), images = with_joined_batches(first);
+  prim::Composite node = one.composite();
+  node.operands[input] = images.id();
+  const Tensor all = one.builder().composite(node, with(result.shape(), 0, images.size(0)), result.dtype())[0];
+  return {reshape(all, inserted(result.shape(), 0, first.size(0)))};
 }
 
 Expr Convolution::work(const std::vector<Shape>& operands, const Shape& result) const {

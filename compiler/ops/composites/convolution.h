@@ -29,6 +29,7 @@ class Convolution final : public Operation {
   std::string_view name() const override { return kind; }
   std::string attributes() const override;
   Tensors compose(const Application& convolution) const override;
+  Tensors batched_with_shared_weights(const Application& one, Tensor first) const override;
   Expr work(const std::vector<Shape>& operands, const Shape& result) const override;
   std::optional<int> contiguous_axis() const override { return 1; }
 

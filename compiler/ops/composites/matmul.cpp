@@ -3,6 +3,7 @@
 #include "compiler/graph/compose.h"
 #include "compiler/graph/requirements.h"
 #include "compiler/support/error.h"
+#include "compiler/graph/batching.h"
 
 namespace ingot {
 namespace {
@@ -42,6 +43,15 @@ Tensors Matmul::batched(const Application& one, const Tensors& operands) const {
   if (operands.size() <= bias) return {build(operands, type)};
   const Tensor sums = batched_matmul(operands[left], operands[right], Rounding::none);
   return {cast(sums + cast(unsqueeze(operands[bias], 1), sums.dtype()), type)};
+}
+
+Tensors Matmul::batched_with_shared_weights(const Application& one, Tensor first) const {
+  if (first.rank() != 3) return {};
+  const Tensor result = one.result(), rows = with_joined_batches(first);
+  prim::Composite node = one.composite();
+  node.operands[left] = rows.id();
+  const Tensor products = one.builder().composite(node, {rows.size(0), result.size(1)}, result.dtype())[0];
+  return {reshape(products, inserted(result.shape(), 0, first.size(0)))};
 }
 
 Expr Matmul::work(const std::vector<Shape>& operands, const Shape& result) const {

@@ -15,6 +15,7 @@ class Matmul final : public Operation {
   std::string_view name() const override { return kind; }
   Tensors compose(const Application& product) const override;
   Tensors batched(const Application& one, const Tensors& operands) const override;
+  Tensors batched_with_shared_weights(const Application& one, Tensor first) const override;
   Expr work(const std::vector<Shape>& operands, const Shape& result) const override;
 };
 

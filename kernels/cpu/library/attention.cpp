@@ -6,17 +6,58 @@
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
 
+namespace {
+
+template <class T>
+void widen_rows(const char* data, i64 stride, Range rows, i64 features, f32* to) {
+  for (i64 row = rows.begin; row < rows.end; ++row, to += features) {
+    const T* from = reinterpret_cast<const T*>(data) + row * stride;
+    for_each_vector(features, [&](i64 i, auto span) { store(to + i, load(from + i, span), span); });
+  }
+}
+
+void average_values(const Head& head, i64 keys, i64 features, f32* room, f32* result) {
+  fill_floats(0, features, result);
+  for (i64 key = 0; key < keys; ++key) {
+    const f32* row = head.value.floats({key, key + 1}, room).from(key, 0).data;
+    for_each_vector(features, [&](i64 i, auto span) { store(result + i, load(result + i, span) + load(row + i, span), span); });
+  }
+  for_each_vector(features, [&](i64 i, auto span) { store(result + i, load(result + i, span) / static_cast<f32>(keys), span); });
+}
+
+i64 key_head(const Attention& problem, i64 head) { return head / (problem.query.sizes[1] / problem.key.sizes[1]); }
+
+}  // namespace
+
+StoredRows::StoredRows(const View<const f32>& view, DType type, const i64* offsets, i64 batch, i64 head)
+    : data_(reinterpret_cast<const char*>(view.data) +
+            (batch * view.strides[0] + head * view.strides[1] + (offsets == nullptr ? 0 : offsets[batch])) * (bit_width(type) / 8)),
+      stride_(view.strides[2]),
+      features_(view.sizes[3]),
+      type_(type) {}
+
+Strided StoredRows::floats(Range rows, f32* room, bool is_dense) const {
+  if (type_ == DType::f32 && (!is_dense || stride_ == features_)) return {reinterpret_cast<const f32*>(data_), stride_, 1};
+  const auto widen = type_ == DType::f32 ? widen_rows<f32> : (type_ == DType::f16 ? widen_rows<f16> : widen_rows<bf16>);
+  widen(data_, stride_, rows, features_, room);
+  return {room - rows.begin * features_, features_, 1};
+}
+
+void StoredRows::look_ahead(Lookahead& lookahead, Range rows) const {
+  const i64 each = type_ == DType::f32 ? 1 : 2;  // In a float's bytes.
+  lookahead.add(reinterpret_cast<const f32*>(data_) + rows.begin * stride_ / each, stride_ / each, rows.size(), features_ / each);
+}
+
 Head::Head(const Attention& problem, i64 index)
     : batch(index / problem.query.sizes[1]),
       number(index % problem.query.sizes[1]),
+      query(matrix_at(problem.query, batch, number)),
+      key(problem.key, problem.key_type, problem.key_offsets, batch, key_head(problem, number)),
+      value(problem.value, problem.key_type, problem.value_offsets, batch, key_head(problem, number)),
       bias{},
       allowed(nullptr) {
-  const i64 heads = problem.query.sizes[1];
   const i64 head = number;
-  query = matrix_at(problem.query, batch, head);
-  key = matrix_at(problem.key, batch, head / (heads / problem.key.sizes[1]));
-  value = matrix_at(problem.value, batch, head / (heads / problem.value.sizes[1]));
-  query.column_stride = key.column_stride = value.column_stride = 1;  // A lone feature may have any stride.
+  query.column_stride = 1;  // A lone feature may have any stride.
   result = problem.result.data + batch * problem.result.strides[0] + head * problem.result.strides[1];
   if (problem.bias.data != nullptr) bias = matrix_at(problem.bias, batch, head);
   if (problem.allowed.data != nullptr) {
@@ -78,22 +119,20 @@ void Visibility::apply_mask(const Attention& problem, const Head& head, Range qu
 }
 
 void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries,
-                                 const f32* totals) {
+                                 const f32* totals, f32* room) {
   const i64 keys = problem.value.sizes[2], features = problem.value.sizes[3];
   if (problem.without_keys == WithoutKeys::zeros || keys == 0) return;
   const f32* first = nullptr;
   for (i64 query = queries.begin; query < queries.end; ++query) {
     if (totals[query - queries.begin] != 0) continue;
     f32* result = head.result + query * problem.result.strides[2];
-    for_each_vector(features, [&](i64 i, auto span) {
-      Floats mean = first != nullptr ? load(first + i, span) : Floats(__builtin_nanf(""));
-      if (first == nullptr && problem.without_keys == WithoutKeys::mean) {
-        Floats sum = 0;
-        for (i64 key = 0; key < keys; ++key) sum += load(head.value.from(key, i).data, span);
-        mean = sum / static_cast<f32>(keys);
-      }
-      store(result + i, mean, span);
-    });
+    if (first != nullptr) {
+      copy_floats(first, features, result);
+    } else if (problem.without_keys == WithoutKeys::nan) {
+      fill_floats(__builtin_nanf(""), features, result);
+    } else {
+      average_values(head, keys, features, room, result);
+    }
     first = result;
   }
 }

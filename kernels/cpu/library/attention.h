@@ -1,19 +1,35 @@
 // What the attention kernels for many queries and for one query share.
 #pragma once
 
-#include "kernels/cpu/library/blocks.h"
+#include "kernels/cpu/library/lookahead.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
 
 constexpr f32 minus_infinity = -__builtin_inff();
 
+// The keys or the values of one head, as they are stored.
+class StoredRows {
+ public:
+  StoredRows(const View<const f32>& view, DType type, const i64* offsets, i64 batch, i64 head);
+
+  // A matrix in which `rows` are valid. They are in `room` if they had to be widened, or are wanted dense.
+  [[nodiscard]] Strided floats(Range rows, f32* room, bool is_dense = false) const;
+  void look_ahead(Lookahead& lookahead, Range rows) const;
+
+ private:
+  const char* data_;
+  i64 stride_, features_;
+  DType type_;
+};
+
 // One query head of a problem, and the keys and values that it uses.
 struct Head {
   Head(const Attention& problem, i64 index);
 
   i64 batch, number;
-  Strided query, key, value;
+  Strided query;
+  StoredRows key, value;
   Strided bias;  // [queries, keys], or null data.
   const u8* allowed;
   f32* result;
@@ -59,9 +75,9 @@ INGOT_INLINE Floats softmax_weight(Floats x) {
 // The factor that turns weighted sums into means. A query that saw no key gives zeros.
 INGOT_INLINE Floats softmax_normaliser(Floats total) { return total == 0 ? Floats(0) : 1 / total; }
 
-// Replaces the zeros of the queries whose total is zero, as Attention::without_keys says.
+// Replaces the zeros of the queries whose total is zero, as Attention::without_keys says. `room` is for a row of values.
 void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries,
-                                 const f32* totals);
+                                 const f32* totals, f32* room);
 
 // Attends one query at a time, reading the keys and values where they lie.
 bool attend_singly(rt::Call* call, const Attention& problem);

@@ -8,10 +8,10 @@ namespace {
 
 // Writes the scores of the visible keys, padded with -inf to whole vectors.
 void score_keys(const Attention& problem, const Head& head, i64 query, const Visibility& visible,
-                f32* scores) {
+                f32* room, f32* scores) {
   const Range keys = visible.keys;
   fill_floats(0, round_up(keys.size(), lanes), scores);
-  add_vector_product(head.query.from(query, 0).data, head.key.from(keys.begin, 0).transposed(),
+  add_vector_product(head.query.from(query, 0).data, head.key.floats(keys, room).from(keys.begin, 0).transposed(),
                      problem.query.sizes[3], keys.size(), scores);
   for (i64 j = 0; j < keys.size(); j += lanes)
     store(scores + j, load(scores + j, Full{}) * problem.scale, Full{});
@@ -32,8 +32,21 @@ void score_keys(const Attention& problem, const Head& head, i64 query, const Vis
   });
 }
 
+// No later key is visible. A cache is mostly empty, and its step should cost only what it holds.
+i64 end_of_keys(const Attention& problem, const Head& head, i64 query) {
+  i64 end = problem.key.sizes[2];
+  if (head.allowed == nullptr || problem.allowed.strides[3] != 1) return end;
+  using Line [[gnu::aligned(1)]] = Lanes<u64, 16>;
+  constexpr i64 step = sizeof(Line);
+  const u8* row = head.allowed + query * problem.allowed.strides[2];
+  while (end >= step && __builtin_reduce_or(*reinterpret_cast<const Line*>(row + end - step)) == 0) end -= step;
+  return end;
+}
+
+// `sums` is followed by room for a block of keys or values.
 void attend(const Attention& problem, const Head& head, i64 query, f32* sums) {
-  const i64 key_count = problem.key.sizes[2], features = problem.value.sizes[3];
+  const i64 key_count = end_of_keys(problem, head, query), features = problem.value.sizes[3];
+  f32* const room = sums + whole_lines(features);
   const auto scale_sums = [&](Floats factor, f32* to) {
     for_each_vector(features, [&](i64 i, auto span) { store(to + i, load(sums + i, span) * factor, span); });
   };
@@ -45,7 +58,7 @@ void attend(const Attention& problem, const Head& head, i64 query, f32* sums) {
     const i64 count = visible.keys.size();
     if (count == 0) continue;
     alignas(Floats) f32 scores[Visibility::most_keys];
-    score_keys(problem, head, query, visible, scores);
+    score_keys(problem, head, query, visible, room, scores);
     const Floats old_peak = peak;
     for (i64 j = 0; j < count; j += lanes) peak = at_least(peak, load(scores + j, Full{}));
     peak = fold<Max>(peak);
@@ -58,11 +71,11 @@ void attend(const Attention& problem, const Head& head, i64 query, f32* sums) {
       store(scores + j, weights, Full{});
       totals += weights;
     }
-    add_vector_product(scores, head.value.from(visible.keys.begin, 0), count, features, sums);
+    add_vector_product(scores, head.value.floats(visible.keys, room).from(visible.keys.begin, 0), count, features, sums);
   }
   const f32 total = fold<Sum>(totals);
   scale_sums(softmax_normaliser(Floats(total)), head.result + query * problem.result.strides[2]);
-  finish_queries_without_keys(problem, head, {query, query + 1}, &total);
+  finish_queries_without_keys(problem, head, {query, query + 1}, &total, room);
 }
 
 }  // namespace
@@ -73,7 +86,8 @@ bool attend_singly(rt::Call* call, const Attention& problem) {
   const i64 count = problem.query.sizes[0] * problem.query.sizes[1] * queries;
   const i64 reads = problem.key.sizes[2] * (problem.query.sizes[3] + features);
   const i64 threads = useful_threads(call, static_cast<f64>(count) * static_cast<f64>(reads * cost_of_read));
-  return run_tasks(call, {count, threads, features}, [&](i64 task, f32* buffer) {
+  const i64 room = Visibility::most_keys * greater(problem.key.sizes[3], features);
+  return run_tasks(call, {count, threads, whole_lines(features) + room}, [&](i64 task, f32* buffer) {
     attend(problem, Head(problem, task / queries), task % queries, buffer);
   });
 }

@@ -77,15 +77,13 @@ class Attender {
     const Split blocks = Split::at_most(key_block, problem_.key.sizes[2], line_floats);
     for (i64 part = 0; part < blocks.parts && blocks[part].begin < key_count; ++part) {
       const Range block{blocks[part].begin, lesser(blocks[part].end, key_count)};
-      keys_ = head_.key;
-      values_ = head_.value;
       look_ahead(block, key_count);
-      bool wants_copies = groups > 1;
+      bool has_block = false;
       for (i64 i = 0; i < groups; ++i) {
         const Visibility visible(problem_, head_, group(i).queries, block);
         if (visible.keys.size() == 0) continue;
-        if (wants_copies) make_dense(block);
-        wants_copies = false;
+        if (!has_block) fetch(groups > 1 ? block : visible.keys, groups > 1);
+        has_block = true;
         absorb(group(i), visible);
       }
     }
@@ -118,22 +116,17 @@ class Attender {
       add(next.query, queries_, key_features_);
     }
     const Range keys = clipped(is_last ? 0 : block.end, key_block, key_count);
-    add(next.key, keys, key_features_);
-    add(next.value, keys, value_features_);
+    next.key.look_ahead(lookahead_, keys);
+    next.value.look_ahead(lookahead_, keys);
     // Half of the tiles, because a mask may leave no more.
     lookahead_.spread_over(ceil_div(queries_.size(), width) * (block.size() + value_features_) /
                            (2 * tile_rows));
   }
 
-  // Rows that lie far apart fall into few of the cache's sets.
-  void make_dense(Range block) {
-    const auto copy = [&](Strided& matrix, i64 features, f32* to) {
-      if (matrix.row_stride == features) return;
-      copy_matrix(matrix.from(block.begin, 0), block.size(), features, to, features);
-      matrix = {to - block.begin * features, features, 1};
-    };
-    copy(keys_, key_features_, copies_);
-    copy(values_, value_features_, copies_ + key_block * key_features_);
+  // Rows that lie far apart fall into few of the cache's sets, which matters if they are read again.
+  void fetch(Range keys, bool is_reread) {
+    keys_ = head_.key.floats(keys, copies_, is_reread);
+    values_ = head_.value.floats(keys, copies_ + key_block * key_features_, is_reread);
   }
 
   void start(const Group& group) const {
@@ -154,7 +147,7 @@ class Attender {
     const i64 stride = problem_.result.strides[2];
     copy_matrix({group.sums, 1, width}, group.queries.size(), value_features_,
                 head_.result + group.queries.begin * stride, stride);
-    finish_queries_without_keys(problem_, head_, group.queries, group.totals);
+    finish_queries_without_keys(problem_, head_, group.queries, group.totals, copies_);
   }
 
   void absorb(const Group& group, const Visibility& visible) {

@@ -22,6 +22,7 @@ struct Form {
   bool has_bias;
   bool has_score_formula;
   bool has_positive_scale;
+  bool has_offsets = false;
 
   // Whether products go to the softmax as they are, which folds the scale into the exponential's argument.
   [[nodiscard]] constexpr bool defers_scale() const {
@@ -40,6 +41,7 @@ constexpr int most_captures = 56;
 
 struct Problem {
   View query, key, value, result, bias;
+  const i64 *key_offsets, *value_offsets;  // With Form::has_offsets, where the keys and values of each batch lie.
   i64 batch, heads, heads_per_key, queries, keys;
   f32 scale;
   f32 hidden_score;

@@ -31,14 +31,15 @@ class SingleQueryAttention {
   INGOT_INLINE static int feature() { return threadIdx.x % group * lanes; }
 
   template <int width>
-  INGOT_INLINE Pack<T, lanes> vector_of(const View& view, int head, int row, bool is_present) const {
-    return load<lanes, aligned>(row_of<T>(view, batch_, head, row) + feature(),
+  INGOT_INLINE Pack<T, lanes> vector_of(const View& view, int head, int row, bool is_present, i64 offset = 0) const {
+    return load<lanes, aligned>(row_of<T>(view, batch_, head, row) + offset + feature(),
                                 Whole{is_present && feature() < width});
   }
 
   INGOT_INLINE void attend() {
     const int keys = keys_in_reach<form>(problem_, query_);
     begin_kernel();
+    if constexpr (form.has_offsets) key_offset_ = problem_.key_offsets[batch_], value_offset_ = problem_.value_offsets[batch_];
     const auto query = vector_of<form.features>(problem_.query, head_, query_, true);
     for (int first = 0; first < keys; first += single_keys_at_once * groups)
       add_keys(query, first + threadIdx.x / group, keys);
@@ -52,8 +53,8 @@ class SingleQueryAttention {
 #pragma unroll
     for (int i = 0; i < single_keys_at_once; ++i) {
       const int key = first + i * groups;
-      key_rows[i] = vector_of<form.features>(problem_.key, key_head_, key, key < keys);
-      value_rows[i] = vector_of<form.value_features>(problem_.value, key_head_, key, key < keys);
+      key_rows[i] = vector_of<form.features>(problem_.key, key_head_, key, key < keys, key_offset_);
+      value_rows[i] = vector_of<form.value_features>(problem_.value, key_head_, key, key < keys, value_offset_);
       scores[i] = read(row_of<T>(problem_.bias, batch_, head_, query_) + key, form.has_bias && key < keys);
       is_shown[i] = formulas_.shows(batch_, head_, query_, key);
     }
@@ -115,6 +116,7 @@ class SingleQueryAttention {
   const Problem& problem_;
   Formulas formulas_;
   int batch_, head_, key_head_, query_;
+  i64 key_offset_ = 0, value_offset_ = 0;
   f32 peak_ = minus_infinity();
   f32 total_[1] = {};
   f32 sums_[lanes] = {};

@@ -11,6 +11,8 @@ from ingot._operators import Operator
 from ingot._trees import Parameters, builder_of, is_flat_tuple
 from ingot._weights import Weights, native_weights
 
+SEED, DRAWING_CALLS = "random:seed", "random:calls"
+
 
 class Library:
     """What all users of one loaded file share."""
@@ -34,6 +36,15 @@ class State(Mapping[str, Any]):
     def reset(self) -> None:
         """Restores the exported values."""
         self._native.reset()
+
+    def seed(self, seed: int) -> None:
+        """Starts the random numbers that calls draw anew, from a seed of 64 bits."""
+        if SEED not in self:
+            raise Error("the model draws no random numbers")
+        for name, value in ((SEED, (seed + 2**63) % 2**64 - 2**63), (DRAWING_CALLS, 0)):
+            tensor = self[name]
+            tensor[...] = value
+            self[name] = tensor
 
     def copy(self) -> "State":
         other = State(self._library)
@@ -116,6 +127,14 @@ class Entry(_native.Entry):
         self._unflatten = builder_of(entry["results"])
         return self
 
+    def batch(self, states: Sequence[State], /, *args: Any, **kwargs: Any) -> Any:
+        """One call for each of `states`. Every tensor or number has one more axis in front, with a row for each."""
+        for row, state in enumerate(states):
+            if not isinstance(state, State):
+                raise Error(f"row {row}: expected a State, such as model.new_state(), not {type(state).__name__}")
+        results = self._call_batch([state._native for state in states], self._flatten(args, kwargs))
+        return self._unflatten(results if isinstance(results, tuple) else [results])
+
     def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> tuple[Any, ...]:
         if self._refusal:
             raise Error(self._refusal)
@@ -136,6 +155,10 @@ class Model(Entry):
         self.state = state
         self.entries = {name: Entry(state, index) for index, name in enumerate(names)}
         return self
+
+    def new_state(self) -> State:
+        """A state with the exported values."""
+        return State(self._library)
 
     def with_state(self, state: State | None = None) -> "Model":
         """A model that shares this one's weights and threads, with `state` or else a fresh one."""

@@ -5,6 +5,7 @@
 #include "compiler/graph/compose.h"
 #include "compiler/targets/attention/formulas.h"
 #include "compiler/targets/cpu/kernels/packing.h"
+#include "compiler/targets/attention/batch_offsets.h"
 
 namespace ingot::codegen::cpu {
 namespace {
@@ -107,12 +108,11 @@ class FlashAttention final : public LibraryKernel {
     extract_causality(problem);
     store_small_mask(problem);
     if (const auto declined = finish_formulas(problem)) return *declined;
-    for (Tensor* operand : {&problem.query, &problem.key, &problem.value})
-      *operand = cast(*operand, DType::f32);
+    problem.query = cast(problem.query, DType::f32);
     if (problem.mask && problem.mask->dtype() != DType::boolean)
       problem.mask = cast(*problem.mask, DType::f32);
     return Tensors{
-        cast(call(attention.builder(), problem.composite(), result.shape(), DType::f32)[0], result.dtype())};
+        cast(call(attention.builder(), with_batch_offsets(problem, 1), result.shape(), DType::f32)[0], result.dtype())};
   }
 
   Contract contract(const Node& node) const override {
@@ -138,6 +138,11 @@ class FlashAttention final : public LibraryKernel {
     fields.emplace_back("without_keys",
                         format("WithoutKeys::{}", std::isfinite(rules.hidden_score) ? "mean" : without_keys));
     fields.emplace_back("formulas", FormulaPrinter(source).print());
+    fields.emplace_back("key_type", runtime_type(source.type_of(source.operand(Attention::key))));
+    if (operation.has_offsets(call.composite)) {
+      fields.emplace_back("key_offsets", source.address(call.operands.end()[-2]));
+      fields.emplace_back("value_offsets", source.address(call.operands.back()));
+    }
     source.invoke(library_header, "attention", fields);
   }
 };

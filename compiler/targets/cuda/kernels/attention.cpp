@@ -8,6 +8,7 @@
 #include "compiler/targets/cuda/kernels/alignment.h"
 #include "compiler/targets/cuda/routines.h"
 #include "kernels/cuda/attention/problem.h"
+#include "compiler/targets/attention/batch_offsets.h"
 
 namespace ingot::codegen::cuda {
 namespace {
@@ -110,7 +111,7 @@ class AttentionPrinter {
           "single", add_kernel("single", "Problem", "", "SingleQueryAttention<T, form, Formulas>::run"));
     if (is_half(type_) && source_.machines().any_has(feature::warp_group_mma)) {
       source_.use(feature::warp_group_mma);
-      if (most_queries >= kernels::fewest_hopper_queries && most_keys >= kernels::fewest_hopper_keys) {
+      if (!form_.has_offsets && most_queries >= kernels::fewest_hopper_queries && most_keys >= kernels::fewest_hopper_keys) {
         places.emplace_back("hopper", add_hopper_kernel(2));
         if (kernels::suits_three_warp_groups(form_)) places.emplace_back("tall_hopper", add_hopper_kernel(3));
       }
@@ -140,7 +141,8 @@ class AttentionPrinter {
             .is_causal = rules.is_causal,
             .has_bias = operation_.has_mask(),
             .has_score_formula = formulas.changes_score(),
-            .has_positive_scale = scale > 0x1p-32 && scale < 0x1p32};
+            .has_positive_scale = scale > 0x1p-32 && scale < 0x1p32,
+.has_offsets = operation_.has_offsets(call_.composite)};
   }
 
   Expr heads_per_key() const { return queries_[1] / max(keys_[1], 1); }
@@ -156,7 +158,8 @@ class AttentionPrinter {
                        {"is_causal", text(form_.is_causal)},
                        {"has_bias", text(form_.has_bias)},
                        {"has_score_formula", text(form_.has_score_formula)},
-                       {"has_positive_scale", text(form_.has_positive_scale)}});
+                       {"has_positive_scale", text(form_.has_positive_scale)},
+{"has_offsets", text(form_.has_offsets)}});
   }
 
   std::string add_kernel(std::string_view file, std::string_view arguments, const std::string& bounds,
@@ -192,6 +195,8 @@ class AttentionPrinter {
                        {"value", view(source_.operand(Attention::value))},
                        {"result", view(call_.result())},
                        {"bias", form_.has_bias ? view(source_.operand(Attention::mask)) : "{}"},
+                       {"key_offsets", form_.has_offsets ? source_.address(call_.operands.end()[-2]) : "nullptr"},
+                       {"value_offsets", form_.has_offsets ? source_.address(call_.operands.back()) : "nullptr"},
                        {"batch", host.scalar(queries_[0])},
                        {"heads", host.scalar(queries_[1])},
                        {"heads_per_key", host.scalar(heads_per_key())},
@@ -240,7 +245,7 @@ class FlashAttention final : public LibraryKernel {
     for (Tensor* operand : {&problem.query, &problem.key, &problem.value})
       *operand = padded_to_vectors(*operand, 3);
     const Tensor padded =
-        call(attention.builder(), problem.composite(), problem.result_shape(), result.dtype())[0];
+        call(attention.builder(), with_batch_offsets(problem, vector_elements(result.dtype())), problem.result_shape(), result.dtype())[0];
     return Tensors{slice(padded, 3, 0, result.size(3))};
   }
 
