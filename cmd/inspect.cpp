@@ -66,7 +66,8 @@ void print_entry(const Entry& entry, bool has_state) {
   fmt::print("  independent rows: {}\n",
              entry.row_dependence ? "not proved; " + *entry.row_dependence : "proved");
   if (has_state)
-    fmt::print("  many states: {}\n", entry.why_unbatched ? "row by row; " + *entry.why_unbatched : "batched");
+    fmt::print("  many states: {}\n",
+               entry.why_unbatched ? "row by row; " + *entry.why_unbatched : "batched");
   fmt::print("  distinct kernels: {}\n  workspace bytes: {}\n", entry.kernel_count, entry.workspace);
 }
 

@@ -88,7 +88,7 @@ Entry read_entry(const Json& entry) {
           read_formula(entry.at("workspace")),
           read_row_dependence(entry),
           read_list(entry, "alternatives", read_alternative),
- read_why_unbatched(entry)};
+          read_why_unbatched(entry)};
 }
 
 }  // namespace

@@ -135,7 +135,8 @@ constinit const IngotApi api{
     },
     .context_release_workspace =
         [](IngotContext* handle) { return without_stream(handle, release_workspace); },
-    .call_batch = [](IngotContext* context, const IngotCall* call, IngotState* const* states, i32 count) -> IngotStatus {
+    .call_batch = [](IngotContext* context, const IngotCall* call, IngotState* const* states,
+                     i32 count) -> IngotStatus {
       return context != nullptr ? run_batch(*object_of(context), call, {states, count}) : INGOT_REFUSED;
     },
 };

@@ -1,4 +1,5 @@
-// A call for many states: by the entry's batched program if it has one that takes the call, and else row by row.
+// A call for many states: by the entry's batched program if it has one that takes the call, and else row by
+// row.
 #include <cstring>
 
 #include "kernels/states.h"
@@ -26,8 +27,10 @@ class Array {
 
 bool check_states(Context& context, Rows rows) {
   Report& report = context.report;
-  if (ingot_program.state_count == 0) return report.fail(INGOT_REFUSED, "the library has no state, so it takes no batch of states");
-  if (rows.states == nullptr || rows.count < 1) return report.fail(INGOT_REFUSED, "a batch needs at least one state");
+  if (ingot_program.state_count == 0)
+    return report.fail(INGOT_REFUSED, "the library has no state, so it takes no batch of states");
+  if (rows.states == nullptr || rows.count < 1)
+    return report.fail(INGOT_REFUSED, "a batch needs at least one state");
   struct Named {
     u64 address;
     i64 row;
@@ -37,10 +40,12 @@ bool check_states(Context& context, Rows rows) {
   for (i64 row = 0; row < rows.count; ++row) {
     const State* state = object_of(rows.states[row]);
     if (state == nullptr || state->model != context.model)
-      return report.fail(INGOT_REFUSED, "row %ld: the state %s", row, state == nullptr ? "is null" : "belongs to another model");
+      return report.fail(INGOT_REFUSED, "row %ld: the state %s", row,
+                         state == nullptr ? "is null" : "belongs to another model");
     sorted.get()[row] = {reinterpret_cast<u64>(state), row};
   }
-  qsort(sorted.get(), rows.count, sizeof(Named), [](const void* a, const void* b) { return memcmp(a, b, sizeof(u64)); });
+  qsort(sorted.get(), rows.count, sizeof(Named),
+        [](const void* a, const void* b) { return memcmp(a, b, sizeof(u64)); });
   for (const Named* each = sorted.get() + 1; each < sorted.get() + rows.count; ++each) {
     if (each[-1].address == each->address)
       return report.fail(INGOT_REFUSED, "rows %ld and %ld have the same state", each[-1].row, each->row);
@@ -60,12 +65,14 @@ bool check_request(Context& context, const IngotCall& request, i64 rows) {
     const IngotTensor& tensor = request.inputs[index];
     if (!check_tensor(tensor, leaf.type, leaf.rank + 1, "the batch's input", leaf.name, report)) return false;
     if (tensor.shape[0] != rows)
-      return report.fail(INGOT_REFUSED, "input %s has %ld rows, but there are %ld states", leaf.name, tensor.shape[0], rows);
+      return report.fail(INGOT_REFUSED, "input %s has %ld rows, but there are %ld states", leaf.name,
+                         tensor.shape[0], rows);
   }
   return true;
 }
 
-// Calls the entry point for one row at a time. A row's outputs go to workspace, and from there to their places.
+// Calls the entry point for one row at a time. A row's outputs go to workspace, and from there to their
+// places.
 class RowCalls {
  public:
   RowCalls(Context& context, const IngotCall& whole, Rows rows)
@@ -107,7 +114,8 @@ class RowCalls {
   };
 
   IngotTensor row_of(IngotTensor tensor) const {
-    const i64 stride = tensor.strides != nullptr ? tensor.strides[0] * element_bytes(tensor) : dense_bytes(tensor) / rows_.count;
+    const i64 stride = tensor.strides != nullptr ? tensor.strides[0] * element_bytes(tensor)
+                                                 : dense_bytes(tensor) / rows_.count;
     if (tensor.data != nullptr) tensor.data = static_cast<char*>(tensor.data) + row_ * stride;
     if (tensor.strides != nullptr) ++tensor.strides;
     ++tensor.shape, --tensor.ndim;
@@ -115,13 +123,15 @@ class RowCalls {
   }
 
   bool call_row() {
-    for (int index = 0; index < entry_.input_count; ++index) inputs_.get()[index] = row_of(whole_.inputs[index]);
+    for (int index = 0; index < entry_.input_count; ++index)
+      inputs_.get()[index] = row_of(whole_.inputs[index]);
     IngotCall request = whole_;
     request.size = sizeof request;
     request.inputs = inputs_.get();
     request.state = rows_.states[row_];
     request.outputs = nullptr;
-    request.allocate_output = [](void* self, i32 index, const IngotTensor* description, size_t bytes) -> void* {
+    request.allocate_output = [](void* self, i32 index, const IngotTensor* description,
+                                 size_t bytes) -> void* {
       return static_cast<RowCalls*>(self)->room_for(index, *description, static_cast<i64>(bytes));
     };
     request.allocate_output_user = this;
@@ -132,17 +142,21 @@ class RowCalls {
   // What only shows in all rows together, now that the first has chosen the program.
   bool check_whole() const {
     for (int index = 0; index < entry_.input_count; ++index) {
-      if (context_.entry->inputs[index].is_mutated && !check_mutated_input(context_, whole_.inputs, index)) return false;
+      if (context_.entry->inputs[index].is_mutated && !check_mutated_input(context_, whole_.inputs, index))
+        return false;
     }
     return check_output_buffers(context_, whole_, 1);
   }
 
   char* room_for(int index, const IngotTensor& description, i64 bytes) {
     Output& output = outputs_.get()[index];
-    if (!context_.only_checks && !(row_ == 0 ? find_whole(index, description) : check_shape(index, description))) return nullptr;
+    if (!context_.only_checks &&
+        !(row_ == 0 ? find_whole(index, description) : check_shape(index, description)))
+      return nullptr;
     output.row_bytes = bytes;
-    output.row = entry_.outputs[index].is_scalar ? reinterpret_cast<char*>(&output.number)
-                                                 : reserve(&context_, context_.first_row_block + index, bytes);
+    output.row = entry_.outputs[index].is_scalar
+                     ? reinterpret_cast<char*>(&output.number)
+                     : reserve(&context_, context_.first_row_block + index, bytes);
     return output.row;
   }
 
@@ -159,19 +173,23 @@ class RowCalls {
   bool check_shape(int index, const IngotTensor& description) const {
     const Output& output = outputs_.get()[index];
     bool is_same = description.ndim == output.rank;
-    for (int axis = 0; is_same && axis < output.rank; ++axis) is_same = description.shape[axis] == output.sizes[axis + 1];
-    return is_same || context_.report.fail(INGOT_REFUSED, "output %s has another shape than in row 0", entry_.outputs[index].name);
+    for (int axis = 0; is_same && axis < output.rank; ++axis)
+      is_same = description.shape[axis] == output.sizes[axis + 1];
+    return is_same || context_.report.fail(INGOT_REFUSED, "output %s has another shape than in row 0",
+                                           entry_.outputs[index].name);
   }
 
   bool deliver_outputs() {
     return on_device(context_, [&] {
-      for (int index = 0; index < entry_.output_count; ++index) {
-        const Output& output = outputs_.get()[index];
-        if (output.row_bytes == 0) continue;
-        const Device& device = entry_.outputs[index].is_scalar ? host_device : *context_.model->device;
-        if (!device.copy(context_, output.whole + row_ * output.row_bytes, output.row, output.row_bytes)) return;
-      }
-    }) == INGOT_OK;
+             for (int index = 0; index < entry_.output_count; ++index) {
+               const Output& output = outputs_.get()[index];
+               if (output.row_bytes == 0) continue;
+               const Device& device = entry_.outputs[index].is_scalar ? host_device : *context_.model->device;
+               if (!device.copy(context_, output.whole + row_ * output.row_bytes, output.row,
+                                output.row_bytes))
+                 return;
+             }
+           }) == INGOT_OK;
   }
 
   void name_row() const {
@@ -193,7 +211,8 @@ class RowCalls {
 bool try_batched_program(Context& context, const IngotCall& request, Rows rows) {
   if (rows.count == 1 || ingot_program.entries[request.entry].batched == 0) return false;
   for (i64 row = 0; row < rows.count; ++row) {
-    if (!is_aligned(object_of(rows.states[row])->memory, state_unit)) return false;  // From a careless allocator.
+    if (!is_aligned(object_of(rows.states[row])->memory, state_unit))
+      return false;  // From a careless allocator.
   }
   context.rows = rows;
   const bool takes_call = passes_guards(context, &request);
@@ -207,7 +226,8 @@ bool try_batched_program(Context& context, const IngotCall& request, Rows rows) 
 void name_refused_row(Context& context, const IngotCall& request, Rows rows) {
   const Report cause = context.report;
   context.report.clear();
-  if (RowCalls(context, request, rows).check() || context.report.status() != INGOT_REFUSED) context.report = cause;
+  if (RowCalls(context, request, rows).check() || context.report.status() != INGOT_REFUSED)
+    context.report = cause;
 }
 
 }  // namespace

@@ -33,7 +33,8 @@ bool bind_state(Context& context) {
 bool run_entry(Context& context) {
   if (context.is_profiled) context.last_mark_ns = monotonic_ns();
   return context.model->runs[context.entry - ingot_program.entries](&context) ||
-         (!context.only_checks && context.report.fail(INGOT_REFUSED, "%s failed and gave no reason", context.entry->name));
+         (!context.only_checks &&
+          context.report.fail(INGOT_REFUSED, "%s failed and gave no reason", context.entry->name));
 }
 
 }  // namespace
@@ -51,7 +52,8 @@ const IngotCall* read_request(Context& context, const IngotCall* request, IngotC
   if (request->reserved != 0) {
     report.fail(INGOT_REFUSED, "IngotCall.reserved must be 0");
   } else if (!context.is_preparing && (request->entry < 0 || request->entry >= ingot_program.entry_count)) {
-    report.fail(INGOT_REFUSED, "there is no entry point %d: the library has %d", request->entry, ingot_program.entry_count);
+    report.fail(INGOT_REFUSED, "there is no entry point %d: the library has %d", request->entry,
+                ingot_program.entry_count);
   } else {
     return request;
   }

@@ -81,7 +81,9 @@ bool check_inputs(Context& context, Reads reads) {
   }
   if (!choose_alternative(context)) return false;
   for (int index = 0; reads == Reads::all_data && index < count; ++index) {
-    if (context.entry->inputs[index].is_mutated && !check_mutated_input(context, context.request->inputs, index)) return false;
+    if (context.entry->inputs[index].is_mutated &&
+        !check_mutated_input(context, context.request->inputs, index))
+      return false;
   }
   return true;
 }

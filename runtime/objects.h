@@ -23,7 +23,7 @@ struct Model {
   IngotOperator* operators;  // For each of Program::operators.
   const char* target;        // The name of the chosen Variant.
   Features features;
-  RunFunction* runs;  // The chosen variant of each entry.
+  RunFunction* runs;     // The chosen variant of each entry.
   void** state_offsets;  // Where each buffer lies in a state, as if that began at address 0.
   i64 state_bytes;
   ThreadPool pool;
@@ -52,8 +52,8 @@ struct Allocation {
 };
 
 struct Workspace {
-  // The program's blocks, the scratch block, one for each input that may need a dense copy or is a batch's addresses, one
-  // for each output of a batch's row, and one for the device's libraries.
+  // The program's blocks, the scratch block, one for each input that may need a dense copy or is a batch's
+  // addresses, one for each output of a batch's row, and one for the device's libraries.
   Allocation* blocks;
   i64 bytes;
 };
@@ -71,7 +71,7 @@ struct Context : Call {
   const IngotCall* request;
   const Entry* entry;
   bool is_preparing;  // The call is the runtime's own, of the entry that prepares external weights.
-  Rows rows;  // Set while the call is of a batched program.
+  Rows rows;          // Set while the call is of a batched program.
   u64 serial;
   i64 output_bytes;
   i64 last_mark_ns;

@@ -24,7 +24,8 @@ bool check_apart(Context& context, const IngotCall& request, int index) {
   return true;
 }
 
-void* allocate_output(Context& context, const IngotCall& request, int index, const IngotTensor& description, i64 bytes) {
+void* allocate_output(Context& context, const IngotCall& request, int index, const IngotTensor& description,
+                      i64 bytes) {
   const char* name = context.entry->outputs[index].name;
   if (!fits_memory_limit(context, bytes)) return nullptr;
   context.output_bytes += bytes;
@@ -96,7 +97,8 @@ void* find_output(Context& context, const IngotCall& request, int index, const I
 
 void* output(Call* call, int index, const i64* sizes) {
   Context& context = *static_cast<Context*>(call);
-  return find_output(context, *context.request, index, describe_leaf(*context.model, context.entry->outputs[index], sizes));
+  return find_output(context, *context.request, index,
+                     describe_leaf(*context.model, context.entry->outputs[index], sizes));
 }
 
 }  // namespace ingot::rt

@@ -23,7 +23,7 @@ struct Call {
   Features features;    // Of the processor, as far as the model may use them.
   bool has_written;     // Generated code sets it before it first changes state or an input.
   bool is_profiled;     // Whether generated code calls `mark`.
-  bool only_checks;     // Then it returns false, with no failure, after the checks that precede its first write.
+  bool only_checks;  // Then it returns false, with no failure, after the checks that precede its first write.
 };
 
 // A number inside a message.
@@ -117,8 +117,8 @@ struct Entry {
   // leaves, but for the outputs' ranks and which inputs it writes.
   int next_alternative = 0;
   int first_step = 0;  // An alternative's steps follow its entry point's in the signature.
-  // The place of its program for many states, or 0. That takes the addresses of the states after its inputs, and
-  // the buffers' places within a state as Call::state.
+  // The place of its program for many states, or 0. That takes the addresses of the states after its inputs,
+  // and the buffers' places within a state as Call::state.
   int batched = 0;
 };
 

@@ -24,7 +24,8 @@ class PageMap {
     constexpr u64 present_or_swapped = u64{3} << 62;
     if (page >= first_ + batch) {
       first_ = page;
-      is_known_ = pread(file_, entries_, sizeof entries_, page * static_cast<i64>(sizeof(u64))) == sizeof entries_;
+      is_known_ =
+          pread(file_, entries_, sizeof entries_, page * static_cast<i64>(sizeof(u64))) == sizeof entries_;
     }
     return is_known_ && (entries_[page - first_] & present_or_swapped) == 0;
   }
@@ -37,12 +38,15 @@ class PageMap {
   u64 entries_[batch] = {};
 };
 
-bool is_zero(const char* bytes, i64 count) { return bytes[0] == 0 && memcmp(bytes, bytes + 1, count - 1) == 0; }
+bool is_zero(const char* bytes, i64 count) {
+  return bytes[0] == 0 && memcmp(bytes, bytes + 1, count - 1) == 0;
+}
 
 }  // namespace
 
 void* map_sparse(i64 bytes) {
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* memory =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) return nullptr;
   madvise(memory, bytes, MADV_NOHUGEPAGE);  // One position of a cache would fill a huge page for each head.
   return memory;

@@ -1,10 +1,10 @@
 // A state: one copy of the program's mutable buffers.
 #include <cstring>
 
-#include "runtime/objects.h"
-#include "runtime/tensors.h"
-#include "runtime/sparse_memory.h"
 #include "kernels/states.h"
+#include "runtime/objects.h"
+#include "runtime/sparse_memory.h"
+#include "runtime/tensors.h"
 
 namespace ingot::rt {
 namespace {
@@ -17,7 +17,8 @@ i64 bytes_of(int index) {
 // Such a state takes memory only for what has been written to it.
 bool is_sparse(const Model& model) {
   constexpr i64 least_bytes = 256 << 10;
-  return model.device->type == INGOT_DEVICE_CPU && model.options.allocate == nullptr && model.state_bytes >= least_bytes;
+  return model.device->type == INGOT_DEVICE_CPU && model.options.allocate == nullptr &&
+         model.state_bytes >= least_bytes;
 }
 
 bool transfer(Context& context, int index, void* to, const void* from) {
@@ -54,7 +55,8 @@ bool allocate_buffers(State& state) {
   const Model& model = *state.model;
   state.buffers = allocate_zeroed<void*>(ingot_program.state_count);
   if (state.buffers == nullptr || ingot_program.state_count == 0) return state.buffers != nullptr;
-  state.memory = static_cast<char*>(is_sparse(model) ? map_sparse(model.state_bytes) : allocate(model, model.state_bytes));
+  state.memory = static_cast<char*>(is_sparse(model) ? map_sparse(model.state_bytes)
+                                                     : allocate(model, model.state_bytes));
   if (state.memory == nullptr) return false;
   for (int index = 0; index < ingot_program.state_count; ++index)
     state.buffers[index] = state.memory + reinterpret_cast<i64>(model.state_offsets[index]);
@@ -66,9 +68,11 @@ bool allocate_buffers(State& state) {
 bool lay_out_state(Model& model, Report& report) {
   constexpr i64 alignment = 4 * i64{state_unit};
   model.state_offsets = allocate_zeroed<void*>(ingot_program.state_count);
-  if (model.state_offsets == nullptr) return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
+  if (model.state_offsets == nullptr)
+    return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
   for (int index = 0; index < ingot_program.state_count; ++index) {
-    model.state_offsets[index] = reinterpret_cast<void*>(model.state_bytes);  // NOLINT(performance-no-int-to-ptr)
+    model.state_offsets[index] =
+        reinterpret_cast<void*>(model.state_bytes);  // NOLINT(performance-no-int-to-ptr)
     // An empty buffer has an address too, and equal caches do not share the processor's cache sets.
     model.state_bytes += (bytes_of(index) / alignment + 1) * alignment;
   }

@@ -44,7 +44,9 @@ class NextToken(NextTokenScores):
         scores, order = super().forward(tokens, positions).float().sort(descending=True)
         ranks = torch.arange(scores.shape[-1])
         is_dropped = ((ranks >= top_k) & (top_k > 0)) | ((ranks > 0) & (temperature == 0))
-        chances = ((scores - scores[:, :1]) / temperature.clamp(min=1e-6)).masked_fill(is_dropped, -torch.inf).softmax(-1)
+        chances = (
+            ((scores - scores[:, :1]) / temperature.clamp(min=1e-6)).masked_fill(is_dropped, -torch.inf).softmax(-1)
+        )
         chances = chances.masked_fill((chances.cumsum(-1) - chances >= top_p) & (ranks > 0), 0)
         return order.gather(-1, torch.multinomial(chances, 1))
 
@@ -64,7 +66,9 @@ def compile_model(model: Any, context: int, library: Path, **options: Any) -> No
     ingot.compile(programs, library, **options)
 
 
-def generate(model: ingot.Model, prompts: list[list[int]], count: int, stops: list[int], sampling: list[float]) -> list[list[int]]:
+def generate(
+    model: ingot.Model, prompts: list[list[int]], count: int, stops: list[int], sampling: list[float]
+) -> list[list[int]]:
     tensor = partial(torch.tensor, device="cuda" if model.target == "cuda" else "cpu")
     states, answers = [model.new_state() for _ in prompts], []
     for seed, (state, prompt) in enumerate(zip(states, prompts, strict=True)):

@@ -35,7 +35,9 @@ class Memory(nn.Module):
 
     def __init__(self, attention: Any, length: int) -> None:
         super().__init__()
-        self.keys, self.values = (nn.Buffer(torch.zeros(1, attention.num_heads, length, attention.head_dim)) for _ in "kv")
+        self.keys, self.values = (
+            nn.Buffer(torch.zeros(1, attention.num_heads, length, attention.head_dim)) for _ in "kv"
+        )
 
     def write(self, attention: Any, x: torch.Tensor, positions: torch.Tensor) -> None:
         self.keys.index_copy_(2, positions, split_heads(attention, attention.k_proj(x)))
@@ -49,7 +51,7 @@ class Listen(nn.Module):
         size = extractor.n_fft
         angles = torch.outer(torch.arange(size // 2 + 1), torch.arange(size)).double() * (2 * math.pi / size)
         self.fourier = nn.Buffer((torch.cat([angles.cos(), angles.sin()]) * torch.hann_window(size)).float()[:, None])
-        self.mels = nn.Buffer(torch.tensor(extractor.mel_filters.T).float())
+        self.mels = nn.Buffer(torch.tensor(extractor.mel_filters).float().t().contiguous())
 
     def forward(self, waveform: torch.Tensor) -> None:
         padded = F.pad(waveform[None, None], [self.fourier.shape[-1] // 2] * 2, "reflect")

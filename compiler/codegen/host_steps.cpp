@@ -55,7 +55,8 @@ class HostPrinter {
       for_each_step(std::span(program_.body).subspan(i, 1), [&](const Step& each) {
         const auto* call = each.as<step::LibraryCall>();
         const Kernel* kernel = kernel_of(each);
-        has_effect |= writes_callers_memory(each) || (call != nullptr && !call->composite.operation->is_pure());
+        has_effect |=
+            writes_callers_memory(each) || (call != nullptr && !call->composite.operation->is_pure());
         may_refuse |= kernel != nullptr ? !statements_of(*kernel, Statement::Kind::check).empty()
                                         : call == nullptr && each.as<step::Allocate>() == nullptr;
       });

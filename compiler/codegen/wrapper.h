@@ -37,15 +37,15 @@ struct HostSupplied {
 
 struct EntryLinks {
   size_t next_alternative = 0, batched = 0;  // As in rt::Entry.
-  std::optional<size_t> first_step = {};     // Only of alternatives and batched programs. Those are added last.
-  bool is_batched = false;                   // Its last input is the runtime's.
+  std::optional<size_t> first_step = {};  // Only of alternatives and batched programs. Those are added last.
+  bool is_batched = false;                // Its last input is the runtime's.
 };
 
 struct EntryPoint {
   std::string name;
   const Graph* graph;  // For its inputs, outputs and mutations.
   const Program* program;
-  std::map<BufferId, uint64_t> places;    // A weight's offset, or a state's place among the library's.
+  std::map<BufferId, uint64_t> places;  // A weight's offset, or a state's place among the library's.
   EntryLinks links = {};
 };
 

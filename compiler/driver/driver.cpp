@@ -8,12 +8,12 @@
 #include "compiler/driver/state_names.h"
 #include "compiler/frontends/aten/registry.h"
 #include "compiler/frontends/pt2/importer.h"
+#include "compiler/passes/batched_states.h"
 #include "compiler/passes/independent_rows.h"
 #include "compiler/passes/passes.h"
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
 #include "compiler/toolchain/jit.h"
-#include "compiler/passes/batched_states.h"
 
 namespace ingot {
 namespace {
@@ -63,19 +63,21 @@ class EntryScheduler {
   EntryScheduler(const Target& target, SharedPreparation& preparation, const CompileOptions& options)
       : target_(target), preparation_(preparation), options_(options) {}
 
-  // The first graph is the entry point's own, and the others its alternatives. `label` names their files among
-  // the emitted source.
+  // The first graph is the entry point's own, and the others its alternatives. `label` names their files
+  // among the emitted source.
   ScheduledEntry run(const std::string& name, std::vector<Graph> graphs, const std::string& label) const {
     ScheduledEntry entry = schedule_one(name, std::move(graphs[0]), label, /*tries_batching=*/true);
     for (size_t i = 1; i < graphs.size(); ++i) {
-      entry.alternatives.push_back(schedule_one(name, std::move(graphs[i]), fmt::format("{}_{}", label, i), false));
+      entry.alternatives.push_back(
+          schedule_one(name, std::move(graphs[i]), fmt::format("{}_{}", label, i), false));
       entry.row_dependence = "the model does something else at some small sizes";
     }
     return entry;
   }
 
  private:
-  ScheduledEntry schedule_one(const std::string& name, Graph graph, const std::string& label, bool tries_batching) const {
+  ScheduledEntry schedule_one(const std::string& name, Graph graph, const std::string& label,
+                              bool tries_batching) const {
     Stages stages(options_, label);
     remove_dead_code(graph);
     stages.end("imported", graph);
@@ -83,7 +85,8 @@ class EntryScheduler {
     if (options_.quantised_bits != 0) quantise_weights(graph, options_.quantised_bits);
     recognise_attention(graph);
     share_repeated_heads(graph);
-    const bool has_state = std::ranges::any_of(graph.body.nodes, [&](NodeId id) { return graph[id].is<prim::State>(); });
+    const bool has_state =
+        std::ranges::any_of(graph.body.nodes, [&](NodeId id) { return graph[id].is<prim::State>(); });
     const auto original = tries_batching && has_state ? std::optional(graph) : std::nullopt;
     ScheduledEntry entry = finish(name, std::move(graph), stages);
     entry.row_dependence = row_dependence;
@@ -137,7 +140,10 @@ Library build(const std::vector<Source>& sources, Target& target, const CompileO
     options.begin_stage("reading " + sources[i].path);
     pt2::ImportOptions importing = names.by_source[i];
     importing.costs = &target.machines().costs();
-    library.entries.push_back(EntryScheduler(target, preparation, options).run(sources[i].name, pt2::import_programs(sources[i].path, options.warn, importing), std::to_string(i)));
+    library.entries.push_back(EntryScheduler(target, preparation, options)
+                                  .run(sources[i].name,
+                                       pt2::import_programs(sources[i].path, options.warn, importing),
+                                       std::to_string(i)));
   }
   if (options.has_external_weights) {
     library.entries.push_back(schedule_preparation(preparation, target));

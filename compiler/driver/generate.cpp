@@ -3,9 +3,9 @@
 
 #include "compiler/driver/library.h"
 #include "compiler/ops/composites/host_call.h"
+#include "compiler/passes/batched_states.h"
 #include "compiler/support/error.h"
 #include "compiler/support/hash.h"
-#include "compiler/passes/batched_states.h"
 
 namespace ingot {
 namespace {
@@ -48,7 +48,8 @@ class StateLayout {
     if (spans_all_states(buffer.shape)) {
       INGOT_ASSERT(known != state_.end());
     } else if (known == state_.end()) {
-      const bool starts_zero = !buffer.prepared_at && buffer.data.view().find_first_not_of('\0') == std::string_view::npos;
+      const bool starts_zero =
+          !buffer.prepared_at && buffer.data.view().find_first_not_of('\0') == std::string_view::npos;
       state_.push_back({buffer.name, buffer.dtype, buffer.shape, weights_.offset_of(buffer), starts_zero});
       first_values_.push_back(buffer.data);
     } else if (known->dtype != buffer.dtype || !same(known->shape, buffer.shape)) {
@@ -103,10 +104,13 @@ void generate(Library& library, Target& target, const CompileOptions& options) {
   for (ScheduledEntry& entry : library.entries) {
     const auto add_other = [&](ScheduledEntry& other, bool has_next, bool is_batched) {
       ++place;
-      add(other, {.next_alternative = has_next ? place : 0, .first_step = entry.steps.size(), .is_batched = is_batched});
+      add(other, {.next_alternative = has_next ? place : 0,
+                  .first_step = entry.steps.size(),
+                  .is_batched = is_batched});
       entry.steps.insert(entry.steps.end(), other.steps.begin(), other.steps.end());
     };
-    for (ScheduledEntry& each : entry.alternatives) add_other(each, &each != &entry.alternatives.back(), false);
+    for (ScheduledEntry& each : entry.alternatives)
+      add_other(each, &each != &entry.alternatives.back(), false);
     for (ScheduledEntry& each : entry.batched) add_other(each, false, true);
   }
   library.signature = signature_json(library, target, options);

@@ -84,11 +84,13 @@ Tensor Batch::build(Tensor row) {
 
 Tensor Batch::build_composite(Tensor first_result, int position) {
   const auto* composite = first_result.node().as<prim::Composite>();
-  if (composite != nullptr && std::ranges::none_of(composite->scalars, [&](Expr each) { return contains(each, position_); })) {
+  if (composite != nullptr &&
+      std::ranges::none_of(composite->scalars, [&](Expr each) { return contains(each, position_); })) {
     Tensors operands, results;
     for (const NodeId id : composite->operands) operands.push_back(all_rows(builder_.tensor(id)));
     const Application one(first_result);
-    if (std::ranges::none_of(composite->operands | std::views::drop(1), [&](NodeId id) { return varies(id); }))
+    if (std::ranges::none_of(composite->operands | std::views::drop(1),
+                             [&](NodeId id) { return varies(id); }))
       results = composite->operation->batched_with_shared_weights(one, operands.at(0));
     if (results.empty()) results = composite->operation->batched(one, operands);
     if (!results.empty()) return results.at(position);
@@ -119,7 +121,8 @@ Tensor Batch::scatter_into(Tensor target, const Node& node, const Place& place) 
     std::ranges::transform(scatter.index, std::back_inserter(index), at_point);
     return Write{place(point[0], index), at_point(scatter.value), at_point(scatter.mask)};
   };
-  return builder_.scatter(target, inserted(scatter.domain, 0, size_), {scatter.combine, scatter.is_unique}, write);
+  return builder_.scatter(target, inserted(scatter.domain, 0, size_), {scatter.combine, scatter.is_unique},
+                          write);
 }
 
 void Batch::check_all_rows() {
@@ -140,7 +143,8 @@ void Batch::check_all_rows(const Node& node) {
     if (expr.is_null()) return {};
     return [&, expr](const Index& point) { return at(expr, axes_of(check.domain), point); };
   };
-  builder_.check(inserted(check.domain, 0, size_), batched(check.condition), batched(check.shown), check.message);
+  builder_.check(inserted(check.domain, 0, size_), batched(check.condition), batched(check.shown),
+                 check.message);
 }
 
 Tensor with_joined_batches(Tensor x) {

@@ -10,8 +10,8 @@ class Batch {
  public:
   Batch(Builder& builder, Expr size);
 
-  // For a computation that is built already: `rows` has the tensor `id` at every position, which in turn makes
-  // all that is computed from it vary.
+  // For a computation that is built already: `rows` has the tensor `id` at every position, which in turn
+  // makes all that is computed from it vary.
   void define(NodeId id, Tensor rows);
   bool varies(NodeId id);
 

@@ -98,7 +98,8 @@ Builder::Draw Builder::next_draw() {
     build_into(graph_.body, [&] {
       const Bytes zero(std::string(sizeof(int64_t), '\0'));
       draws_ = {state(zero, DType::i64, {}, "random:seed"), state(zero, DType::i64, {}, "random:calls"), 0};
-      graph_.mutations.push_back({draws_.calls.id(), elementwise(draws_.calls, [](Expr calls) { return calls + 1; }).id()});
+      graph_.mutations.push_back(
+          {draws_.calls.id(), elementwise(draws_.calls, [](Expr calls) { return calls + 1; }).id()});
     });
   }
   ++draws_.number;

@@ -52,7 +52,9 @@ class Operation {
   virtual Tensors batched(const Application& /*one*/, const Tensors& /*operands*/) const { return {}; }
 
   // Likewise where only the first operand differs from row to row, so that the others are read once.
-  virtual Tensors batched_with_shared_weights(const Application& /*one*/, Tensor /*first*/) const { return {}; }
+  virtual Tensors batched_with_shared_weights(const Application& /*one*/, Tensor /*first*/) const {
+    return {};
+  }
 
   // The multiply-adds, or like steps, for all of it (float64).
   virtual Expr work(const std::vector<Shape>& /*operands*/, const Shape& result) const;

@@ -34,23 +34,28 @@ int digits_of(DType type) {
 
 // The word's first `bits` after the point.
 Expr fraction_of(Expr word, int bits, DType type) {
-  return cast(cast(shifted(word, 64 - bits), bits < 32 ? DType::i32 : DType::i64), type) * std::ldexp(1.0, -bits);
+  return cast(cast(shifted(word, 64 - bits), bits < 32 ? DType::i32 : DType::i64), type) *
+         std::ldexp(1.0, -bits);
 }
 
 // The small ones decide a race, so they get all the bits that a float has room for.
 Expr exponential_of(Expr word, DType type) {
-  const Expr fraction = clamp(fraction_of(word, 63, type), real(0x1p-64, type), real(1 - std::ldexp(1.0, -digits_of(type)), type));
+  const Expr fraction = clamp(fraction_of(word, 63, type), real(0x1p-64, type),
+                              real(1 - std::ldexp(1.0, -digits_of(type)), type));
   return -apply(Op::log1p, {-fraction});
 }
 
 void check_weights(Tensor weights) {
   Builder& builder = weights.builder();
   const int last = weights.rank() - 1;
-  const Tensor lowest = reduce(Reducer::min, weights, {last}, KeepDim::no), highest = reduce(Reducer::max, weights, {last}, KeepDim::no);
-  builder.check(
-      lowest.shape(),
-      [&](const Index& i) { return lowest.at(i) >= 0 && highest.at(i) > 0 && highest.at(i) < highest_value(weights.dtype()); },
-      {}, {"probabilities must be finite, not negative and not all zero"});
+  const Tensor lowest = reduce(Reducer::min, weights, {last}, KeepDim::no),
+               highest = reduce(Reducer::max, weights, {last}, KeepDim::no);
+  builder.check(lowest.shape(),
+                [&](const Index& i) {
+                  return lowest.at(i) >= 0 && highest.at(i) > 0 &&
+                         highest.at(i) < highest_value(weights.dtype());
+                },
+                {}, {"probabilities must be finite, not negative and not all zero"});
 }
 
 Tensor draw_with_replacement(Tensor weights, Expr count) {
@@ -59,7 +64,8 @@ Tensor draw_with_replacement(Tensor weights, Expr count) {
   const Tensor marks = random_fractions(weights.builder(), with(weights.shape(), last, count), DType::f64) *
                        slice(totals, last, weights.size(last) - 1, 1);
   const Expr highest = cast(weights.size(last) - 1, DType::i64);
-  return elementwise(search_sorted(totals, marks, Ties::after), [&](Expr position) { return min(position, highest); });
+  return elementwise(search_sorted(totals, marks, Ties::after),
+                     [&](Expr position) { return min(position, highest); });
 }
 
 }  // namespace
@@ -74,11 +80,13 @@ Tensor random_bits(Builder& builder, const Shape& shape) {
 }
 
 Tensor random_fractions(Builder& builder, const Shape& shape, DType type) {
-  return elementwise(random_bits(builder, shape), [&](Expr word) { return fraction_of(word, digits_of(type), compute_type(type)); });
+  return elementwise(random_bits(builder, shape),
+                     [&](Expr word) { return fraction_of(word, digits_of(type), compute_type(type)); });
 }
 
 Tensor random_exponentials(Builder& builder, const Shape& shape, DType type) {
-  return elementwise(random_bits(builder, shape), [&](Expr word) { return exponential_of(word, compute_type(type)); });
+  return elementwise(random_bits(builder, shape),
+                     [&](Expr word) { return exponential_of(word, compute_type(type)); });
 }
 
 // Box and Muller's transform.
@@ -91,18 +99,23 @@ Tensor random_normals(Builder& builder, const Shape& shape, DType type) {
   });
 }
 
-// Without replacement it is a race: each position arrives after an exponential time, at the rate of its weight.
+// Without replacement it is a race: each position arrives after an exponential time, at the rate of its
+// weight.
 Tensor draw_positions(Tensor weights, Expr count, Replacement replacement) {
   Builder& builder = weights.builder();
   weights = widen(weights);
   const int last = weights.rank() - 1;
-  builder.require(count > 0 && weights.size(last) > 0, {"cannot draw {} from {} categories", {count, weights.size(last)}});
+  builder.require(count > 0 && weights.size(last) > 0,
+                  {"cannot draw {} from {} categories", {count, weights.size(last)}});
   check_weights(weights);
   if (replacement == Replacement::with && !count.is(1)) return draw_with_replacement(weights, count);
-  builder.require(count <= weights.size(last), {"cannot draw {} from {} categories without replacement", {count, weights.size(last)}});
-  const Tensor speeds = stored(elementwise(weights, random_exponentials(builder, weights.shape(), weights.dtype()),
-                                    [](Expr weight, Expr time) { return log(weight) - log(time); }));
-  return count.is(1) ? arg_reduce(Reducer::max, speeds, {last}, KeepDim::yes) : top_k(speeds, count, last, Direction::descending)[1];
+  builder.require(count <= weights.size(last),
+                  {"cannot draw {} from {} categories without replacement", {count, weights.size(last)}});
+  const Tensor speeds =
+      stored(elementwise(weights, random_exponentials(builder, weights.shape(), weights.dtype()),
+                         [](Expr weight, Expr time) { return log(weight) - log(time); }));
+  return count.is(1) ? arg_reduce(Reducer::max, speeds, {last}, KeepDim::yes)
+                     : top_k(speeds, count, last, Direction::descending)[1];
 }
 
 }  // namespace ingot

@@ -27,7 +27,8 @@ Tensor before_reshaping(Tensor x) {
 
 // Refuses, in words for `inspect`, what has no batched form.
 [[noreturn]] void refuse(const Node& node, std::string_view why) {
-  throw UserError("{} {}{}", node.origin->operation, why, node.origin->source.empty() ? "" : ", at " + node.origin->source);
+  throw UserError("{} {}{}", node.origin->operation, why,
+                  node.origin->source.empty() ? "" : ", at " + node.origin->source);
 }
 
 class Batcher {
@@ -64,8 +65,10 @@ class Batcher {
       if (input.is_scalar) throw UserError("its input {} is a Python number", input.name);
       const Node& node = graph_[input.node];
       builder_.set_origin(node.origin);
-      batch_.define(input.node, builder_.input(input.name, node.dtype, inserted(node.shape, 0, batch_.size()),
-                                               inserted(input.sizes, 0, symbol(input.name + ".rows", DType::index, {.low = 0}))));
+      batch_.define(
+          input.node,
+          builder_.input(input.name, node.dtype, inserted(node.shape, 0, batch_.size()),
+                         inserted(input.sizes, 0, symbol(input.name + ".rows", DType::index, {.low = 0}))));
     }
     addresses_ = builder_.input("states", DType::i64, {batch_.size()}, {batch_.size()});
   }
@@ -86,7 +89,8 @@ class Batcher {
 
   Index place_of(Expr row, const Index& index, Tensor one) const {
     const int64_t unit = state_unit / byte_size(one.dtype());
-    return {subscript(addresses_.at({row}), all_elements / state_unit, Negative::refused) * unit + flatten_index(index, one.shape())};
+    return {subscript(addresses_.at({row}), all_elements / state_unit, Negative::refused) * unit +
+            flatten_index(index, one.shape())};
   }
 
   void define_in(Tensor memory, Tensor one) {
@@ -102,12 +106,14 @@ class Batcher {
     if (!blocks_of(node).empty()) refuse(node, "is control flow");
     if (const auto* state = node.as<prim::State>()) {
       Memory& memory = memories_[x.id()];
-      memory.first = memory.latest = builder_.append(prim::State{{}, state->name}, {all_elements}, node.dtype);
+      memory.first = memory.latest =
+          builder_.append(prim::State{{}, state->name}, {all_elements}, node.dtype);
       return define_in(memory.first, x);
     }
     if (const auto written = written_states_.find(x.id()); written != written_states_.end()) {
       Tensor& memory = memories_.at(written->second).latest;
-      memory = batch_.scatter_into(memory, node, [&](Expr row, const Index& index) { return place_of(row, index, x); });
+      memory = batch_.scatter_into(memory, node,
+                                   [&](Expr row, const Index& index) { return place_of(row, index, x); });
       return define_in(memory, x);
     }
     const auto* composite = node.as<prim::Composite>();
@@ -123,8 +129,10 @@ class Batcher {
   }
 
   void finish(const Mutation& mutation) {
-    const Tensor target = builder_.tensor(mutation.target), value = batch_.all_rows(builder_.tensor(mutation.value));
-    if (target.node().is<prim::Input>()) return graph_.mutations.push_back({batch_.all_rows(target).id(), value.id()});
+    const Tensor target = builder_.tensor(mutation.target),
+                 value = batch_.all_rows(builder_.tensor(mutation.value));
+    if (target.node().is<prim::Input>())
+      return graph_.mutations.push_back({batch_.all_rows(target).id(), value.id()});
     Memory& memory = memories_.at(mutation.target);
     builder_.set_origin(graph_[mutation.value].origin);
     if (!memory.is_written_in_place) {
@@ -132,7 +140,8 @@ class Batcher {
         return Write{place_of(i[0], without(i, 0), target), value.at(i)};
       });
     }
-    if (memory.latest.id() != memory.first.id()) graph_.mutations.push_back({memory.first.id(), memory.latest.id()});
+    if (memory.latest.id() != memory.first.id())
+      graph_.mutations.push_back({memory.first.id(), memory.latest.id()});
   }
 
   Graph& graph_;
@@ -140,7 +149,7 @@ class Batcher {
   Builder builder_;
   Batch batch_;
   Tensor addresses_;
-  std::map<NodeId, Memory> memories_;         // By state.
+  std::map<NodeId, Memory> memories_;        // By state.
   std::map<NodeId, NodeId> written_states_;  // By scatter.
 };
 

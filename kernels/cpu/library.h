@@ -162,7 +162,8 @@ struct Attention {
   bool is_causal;  // Query i sees keys 0 to i.
   WithoutKeys without_keys = WithoutKeys::zeros;
   ScoreFormulas formulas = {};  // They come before the bias.
-  DType key_type = DType::f32;  // Or 16-bit floats, which the views of keys and values then point to and count.
+  DType key_type =
+      DType::f32;  // Or 16-bit floats, which the views of keys and values then point to and count.
   const i64 *key_offsets = nullptr, *value_offsets = nullptr;  // If set, each batch's lie this much further.
 };
 bool attention(rt::Call* call, const Attention& problem);

@@ -177,7 +177,8 @@ void close_state(rt::State& state) {
 
 bool use_state(Context& context, const rt::State& state) {
   Session& session = session_of(&context);
-  return follow(session, fence_of(state)) && (session.state_fences.append(&fence_of(state)) || session.lacks_memory());
+  return follow(session, fence_of(state)) &&
+         (session.state_fences.append(&fence_of(state)) || session.lacks_memory());
 }
 
 }  // namespace ingot::cuda

@@ -91,7 +91,8 @@ Arithmetic arithmetic_of(cudaDataType operands) {
   if (operands == CUDA_R_64F) return {CUBLAS_COMPUTE_64F, CUDA_R_64F, __builtin_bit_cast(u64, 1.0)};
   if (operands == CUDA_R_8I) return {CUBLAS_COMPUTE_32I, CUDA_R_32I, 1};
   const bool is_tf32 = operands == CUDA_R_32F && module.allows_tf32;
-  return {is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F, __builtin_bit_cast(u32, 1.0F)};
+  return {is_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F,
+          __builtin_bit_cast(u32, 1.0F)};
 }
 
 u32 alignment_of(const void* address, i64 stride_bytes = 0) {
@@ -119,7 +120,9 @@ cublasOperation_t describe(const Blas& blas, const MatrixProduct& product, const
 bool make_plan(const Blas& blas, const MatrixProduct& product, Plan& plan, rt::Report& report) {
   const Element element = element_of(product.type);
   const Arithmetic arithmetic = arithmetic_of(element.type);
-  if (!blas.check(blas.cublasLtMatmulDescCreate(&plan.operation, arithmetic.compute, arithmetic.scale), report)) return false;
+  if (!blas.check(blas.cublasLtMatmulDescCreate(&plan.operation, arithmetic.compute, arithmetic.scale),
+                  report))
+    return false;
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
     blas.cublasLtMatmulDescSetAttribute(plan.operation, attribute, static_cast<const void*>(&value),
                                         sizeof value);

@@ -253,8 +253,10 @@ typedef struct IngotApi {
   IngotStatus (*context_release_workspace)(IngotContext* context);
 
   /* One call for each of `count` different states. Every input and output has one more axis in front, with a
-   * row for each state, and `call->state` is null. A refusal names its row and leaves all states as they were. */
-  IngotStatus (*call_batch)(IngotContext* context, const IngotCall* call, IngotState* const* states, int32_t count);
+   * row for each state, and `call->state` is null. A refusal names its row and leaves all states as they
+   * were. */
+  IngotStatus (*call_batch)(IngotContext* context, const IngotCall* call, IngotState* const* states,
+                            int32_t count);
 } IngotApi;
 
 /* Whether a library, which may be older than this header, has a function. */

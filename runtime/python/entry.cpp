@@ -34,7 +34,11 @@ class Invocation {
  public:
   // With `rows`, it is a call for all of those states.
   explicit Invocation(const Entry& entry, const States* rows = nullptr)
-      : entry_(entry), rows_(rows), model_(*entry.state->model), lease_(model_), workplace_(lease_.workplace()) {
+      : entry_(entry),
+        rows_(rows),
+        model_(*entry.state->model),
+        lease_(model_),
+        workplace_(lease_.workplace()) {
     workplace_.called_state = entry.state.get();
     workplace_.signals.begin_call();
   }
@@ -147,9 +151,11 @@ class Invocation {
 
   IngotStatus call_batch_without_gil(const IngotCall& call) const {
     const host::Context& context = workplace_.context;
-    if (!INGOT_API_HAS(&context.api(), call_batch)) refuse("the library is older than batches: compile it again");
+    if (!INGOT_API_HAS(&context.api(), call_batch))
+      refuse("the library is older than batches: compile it again");
     std::vector<IngotState*> handles;
-    std::set<State*> distinct;  // In one order for all threads, so that none waits for another that waits for it.
+    std::set<State*>
+        distinct;  // In one order for all threads, so that none waits for another that waits for it.
     for (const auto& state : *rows_) {
       handles.push_back(state->state.get());
       distinct.insert(state.get());
@@ -160,7 +166,8 @@ class Invocation {
       turns.emplace_back(state->turn);
       state->turn.refuse_if_torn();
     }
-    return context.api().call_batch(context.get(), &call, handles.data(), static_cast<int32_t>(handles.size()));
+    return context.api().call_batch(context.get(), &call, handles.data(),
+                                    static_cast<int32_t>(handles.size()));
   }
 
   void note_writes(PyObject* leaves, IngotStatus status) const {

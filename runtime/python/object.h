@@ -86,11 +86,12 @@ struct Box {
   }
 
   // `behaviour` is one more slot: the methods, or the call.
-  static Object create_type(const char* name, newfunc create, PyMethodDef* methods, ternaryfunc call = nullptr) {
+  static Object create_type(const char* name, newfunc create, PyMethodDef* methods,
+                            ternaryfunc call = nullptr) {
     PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(create)},
                            {Py_tp_dealloc, reinterpret_cast<void*>(destroy)},
                            {Py_tp_methods, methods},
-{call == nullptr ? 0 : Py_tp_call, reinterpret_cast<void*>(call)},
+                           {call == nullptr ? 0 : Py_tp_call, reinterpret_cast<void*>(call)},
                            {0, nullptr}};
     PyType_Spec specification{name, sizeof(Box), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
     Object created = own(PyType_FromSpec(&specification));

@@ -12,9 +12,20 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
+from conversations import capacity_of
 from served_model import MEMORY_LIMIT_MIB, ServedModel
 
+import ingot
+
 MANAGEMENT_APIS = "shared-memory,model-repository,statistics,trace,logging"
+GENERATION_SETTINGS = {
+    "max_tokens": ("INT64", 1),
+    "temperature": ("FP32", 1),
+    "top_k": ("INT64", 1),
+    "top_p": ("FP32", 1),
+    "seed": ("INT64", 1),
+    "stops": ("INT64", -1),
+}
 
 
 def describe(role: str, leaf: dict[str, Any], is_batched: bool) -> str:
@@ -38,8 +49,23 @@ def configuration_of(model: ServedModel, options: argparse.Namespace) -> str:
             "dynamic_batching { max_queue_delay_microseconds: 200 }",
         ]
     lines += [describe(role, leaf, model.can_join) for role in ("input", "output") for leaf in entry[f"{role}s"]]
-    lines.append(f"instance_group {{ count: {options.instances} kind: KIND_CPU }}")
-    for key in ("threads", "memory_limit_mib"):
+    return with_instances(lines, options, "CPU", ["threads", "memory_limit_mib"])
+
+
+def generation_configuration(signature: dict[str, Any], options: argparse.Namespace) -> str:
+    capacity_of(signature)  # Fails here, not in the server.
+    lines = ['backend: "python"', "model_transaction_policy { decoupled: true }"]
+    lines.append('input { name: "prompt" data_type: TYPE_INT64 dims: [-1] }')
+    for name, (data_type, size) in GENERATION_SETTINGS.items():
+        lines.append(f'input {{ name: "{name}" data_type: TYPE_{data_type} dims: [{size}] optional: true }}')
+    lines.append('output { name: "token" data_type: TYPE_INT64 dims: [1] }')
+    kind = "GPU" if signature["device"] == "cuda" else "CPU"
+    return with_instances(lines, options, kind, ["threads", "memory_limit_mib", "batch_size"])
+
+
+def with_instances(lines: list[str], options: argparse.Namespace, kind: str, parameters: list[str]) -> str:
+    lines.append(f"instance_group {{ count: {options.instances} kind: KIND_{kind} }}")
+    for key in parameters:
         lines.append(f'parameters {{ key: "{key}" value {{ string_value: "{getattr(options, key)}" }} }}')
     return "\n".join(lines) + "\n"
 
@@ -60,12 +86,12 @@ def write_configuration(path: Path, configuration: str) -> None:
     path.write_text(f"{heading_of(configuration)}\n{configuration}")
 
 
-def write_model(folder: Path, library: Path, configuration: str) -> None:
+def write_model(folder: Path, library: Path, configuration: str, script: str, helper: str) -> None:
     here, version = Path(__file__).parent, folder / "1"
     version.mkdir(parents=True, exist_ok=True)
     write_configuration(folder / "config.pbtxt", configuration)
-    shutil.copy(here / "triton_model.py", version / "model.py")
-    shutil.copy(here / "served_model.py", version)
+    shutil.copy(here / script, version / "model.py")
+    shutil.copy(here / helper, version)
     shutil.copy(library, version / "library.so.new")
     (version / "library.so.new").replace(version / "library.so")  # A running server keeps the old file.
 
@@ -109,9 +135,18 @@ def main() -> None:
     parser.add_argument("--memory-limit-mib", type=int, default=MEMORY_LIMIT_MIB, help="for each instance's call")
     options = parser.parse_args()
 
-    model = ServedModel(str(options.library), options.threads or None, options.memory_limit_mib)
-    folder = options.repository.resolve() / options.library.stem
-    write_model(folder, options.library, configuration_of(model, options))
+    folder, signature = options.repository.resolve() / options.library.stem, ingot.signature(options.library)
+    if signature["state"]:
+        write_model(
+            folder,
+            options.library,
+            generation_configuration(signature, options),
+            "triton_generate.py",
+            "conversations.py",
+        )
+    else:
+        model = ServedModel(str(options.library), options.threads or None, options.memory_limit_mib)
+        write_model(folder, options.library, configuration_of(model, options), "triton_model.py", "served_model.py")
     if not options.write_only:
         serve(folder, options.port)
 

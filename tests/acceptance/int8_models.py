@@ -57,7 +57,9 @@ def by_onnx_runtime(subject: Case, is_dynamic: bool, folder: Path) -> Runner:
     if is_dynamic:
         ort.quantize_dynamic(wide, narrow, op_types_to_quantize=["MatMul"], per_channel=True)
     else:
-        ort.quantize_static(wide, narrow, Calibration(feed(subject.calls[0])), per_channel=True, activation_type=ort.QuantType.QUInt8)
+        ort.quantize_static(
+            wide, narrow, Calibration(feed(subject.calls[0])), per_channel=True, activation_type=ort.QuantType.QUInt8
+        )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(narrow, options, ["CPUExecutionProvider"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "samples/serving"))
 
-from ray_serve import prepare_private_ray, ray, serve  # The sample must be the first to import Ray.
+from ray_deployment import prepare_private_ray, ray, serve  # The sample must be the first to import Ray.
 
 with tempfile.TemporaryDirectory() as home:
     address = ray.init(**prepare_private_ray(home)).address_info["gcs_address"]

@@ -1,11 +1,8 @@
 """Ray Serve and Triton, on loopback, serving the committed MLP."""
 
-import contextlib
 import json
 import os
-import re
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -17,14 +14,12 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-import requests
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException
 
 import ingot
+from servers import ROOT, SAMPLES, ports_beyond_loopback, serving
 
-ROOT = Path(__file__).parents[2]
-SAMPLES = ROOT / "samples/serving"
 MLP = ROOT / "tests/data/pt2/torch-2.13/mlp"
 CALLS = [
     [np.array(call[side][0]["data"], "f").reshape(call[side][0]["shape"]) for side in ("inputs", "outputs")]
@@ -37,51 +32,6 @@ def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("library") / "mlp.so"
     ingot.compile(MLP.with_suffix(".pt2"), path)
     return path
-
-
-@pytest.fixture
-def port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-@pytest.fixture
-def client():
-    session = requests.Session()
-    session.trust_env = False  # No proxy.
-    session.headers["Connection"] = "close"  # Triton waits for open connections before it exits.
-    return session
-
-
-@contextlib.contextmanager
-def serving(script, arguments, is_ready, environment=None):
-    """Yields the server's process, which leads a session of its own."""
-    command = [sys.executable, SAMPLES / script, *map(str, arguments)]
-    server = subprocess.Popen(command, env=os.environ | (environment or {}), start_new_session=True)
-    try:
-        deadline = time.monotonic() + 180
-        while True:
-            assert server.poll() is None and time.monotonic() < deadline, "the server did not start"
-            with contextlib.suppress(requests.ConnectionError):
-                if is_ready():
-                    break
-            time.sleep(0.3)
-        yield server
-    finally:
-        server.send_signal(signal.SIGINT)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            server.wait(30)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-
-
-def ports_beyond_loopback(server):
-    """The process and the port of each, among the server's own."""
-    listed = subprocess.run(["ss", "-ltnpH"], capture_output=True, text=True, check=True).stdout
-    sockets = re.findall(r"^\S+\s+\S+\s+\S+\s+(\S+):(\d+)\s.*?pid=(\d+)", listed, re.MULTILINE)
-    own = [(host, int(port), int(pid)) for host, port, pid in sockets if os.getsid(int(pid)) == server.pid]
-    assert own
-    return [(pid, port) for host, port, pid in own if host not in ("127.0.0.1", "[::1]", "[::ffff:127.0.0.1]")]
 
 
 def check_concurrent_requests(ask, bad, message):

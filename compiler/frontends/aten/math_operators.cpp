@@ -37,7 +37,7 @@ void add_math_operators(Registry& registry) {
                                 add_prims_arithmetic,
                                 add_quantisation,
                                 add_quantised_products,
-add_random_numbers,
+                                add_random_numbers,
                                 add_recurrent_layers,
                                 add_reductions,
                                 add_scans,
@@ -92,7 +92,8 @@ Tensor float_tensor(const Call& call, std::string_view name) {
 
 void refuse_randomness(bool is_random) {
   if (is_random) {
-    throw UserError("it draws random numbers for training, which is not supported; call eval() before exporting");
+    throw UserError(
+        "it draws random numbers for training, which is not supported; call eval() before exporting");
   }
 }
 

@@ -44,7 +44,8 @@ Slots VmapLevels::run(VmapStep step, const aten::Call& call, const TensorMeta* r
       if (row.read().id() != original)
         throw UserError("a function under vmap may not write to its arguments");
     }
-    if (call.builder().draw_count() != levels_.back().earlier_draws) throw UserError("drawing random numbers under vmap is not supported");
+    if (call.builder().draw_count() != levels_.back().earlier_draws)
+      throw UserError("drawing random numbers under vmap is not supported");
     levels_.back().batch.check_all_rows();
     levels_.pop_back();
   }

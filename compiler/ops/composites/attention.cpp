@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "compiler/graph/batching.h"
 #include "compiler/graph/compose.h"
 #include "compiler/graph/requirements.h"
 #include "compiler/ops/composites/matmul.h"
 #include "compiler/support/error.h"
-#include "compiler/graph/batching.h"
 
 namespace ingot {
 namespace {
@@ -78,18 +78,20 @@ Tensors Attention::compose(const Application& attention) const {
 }
 
 Tensors Attention::batched(const Application& one, const Tensors& operands) const {
-  AttentionProblem problem{.query = with_joined_batches(operands[query]),
-                           .key = with_joined_batches(operands[key]),
-                           .value = with_joined_batches(operands[value]),
-                           .mask = has_mask_ ? std::optional(with_joined_batches(operands[mask])) : std::nullopt,
-                           .scale = scale(one.composite()),
-                           .rules = rules_};
+  AttentionProblem problem{
+      .query = with_joined_batches(operands[query]),
+      .key = with_joined_batches(operands[key]),
+      .value = with_joined_batches(operands[value]),
+      .mask = has_mask_ ? std::optional(with_joined_batches(operands[mask])) : std::nullopt,
+      .scale = scale(one.composite()),
+      .rules = rules_};
   const Index axes = axes_of(problem.score_shape());
   const Expr each = max(one.result().size(0), 1);
-  problem.formulas = formulas(one.composite(), with(axes, 0, axes[0] % each),
-                              [&](size_t operand, DType type, const Index& index, Expr is_read) {
-                                return load(operands[operand].id(), type, inserted(index, 0, axes[0] / each), is_read);
-                              });
+  problem.formulas =
+      formulas(one.composite(), with(axes, 0, axes[0] % each),
+               [&](size_t operand, DType type, const Index& index, Expr is_read) {
+                 return load(operands[operand].id(), type, inserted(index, 0, axes[0] / each), is_read);
+               });
   return {reshape(attend(problem), inserted(one.result().shape(), 0, operands[query].size(0)))};
 }
 

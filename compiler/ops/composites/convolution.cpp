@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "compiler/graph/batching.h"
 #include "compiler/graph/compose.h"
 #include "compiler/graph/requirements.h"
 #include "compiler/support/error.h"
 #include "compiler/support/machine.h"
-#include "compiler/graph/batching.h"
 
 namespace ingot {
 namespace {
@@ -80,7 +80,8 @@ Tensors Convolution::batched_with_shared_weights(const Application& one, Tensor 
   const Tensor result = one.result(), images = with_joined_batches(first);
   prim::Composite node = one.composite();
   node.operands[input] = images.id();
-  const Tensor all = one.builder().composite(node, with(result.shape(), 0, images.size(0)), result.dtype())[0];
+  const Tensor all =
+      one.builder().composite(node, with(result.shape(), 0, images.size(0)), result.dtype())[0];
   return {reshape(all, inserted(result.shape(), 0, first.size(0)))};
 }
 

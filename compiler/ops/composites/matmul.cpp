@@ -1,9 +1,9 @@
 #include "compiler/ops/composites/matmul.h"
 
+#include "compiler/graph/batching.h"
 #include "compiler/graph/compose.h"
 #include "compiler/graph/requirements.h"
 #include "compiler/support/error.h"
-#include "compiler/graph/batching.h"
 
 namespace ingot {
 namespace {
@@ -22,7 +22,8 @@ Shape checked_product_shape(Tensor left, Tensor right) {
 
 Tensor build(const Tensors& operands, DType type, const Exprs& scalars = {}) {
   const Shape shape = checked_product_shape(operands[Matmul::left], operands[Matmul::right]);
-  return operands[0].builder().composite({std::make_shared<Matmul>(), ids_of(operands), scalars}, shape, type)[0];
+  return operands[0].builder().composite({std::make_shared<Matmul>(), ids_of(operands), scalars}, shape,
+                                         type)[0];
 }
 
 }  // namespace
@@ -59,7 +60,8 @@ Expr Matmul::work(const std::vector<Shape>& operands, const Shape& result) const
 }
 
 Tensor batched_matmul(Tensor left, Tensor right, Rounding rounding) {
-  return build({left, right}, sum_type(left.dtype(), rounding), rounding == Rounding::later ? Exprs{1} : Exprs());
+  return build({left, right}, sum_type(left.dtype(), rounding),
+               rounding == Rounding::later ? Exprs{1} : Exprs());
 }
 
 Rounding rounding_of(const Node& product, DType operands) {

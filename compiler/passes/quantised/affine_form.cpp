@@ -127,7 +127,8 @@ class Reader {
         number && std::abs(*number) <= exact && *number == std::round(*number))
       return integer(std::lround(*number), DType::i64);
     Expr source = term;
-    while (source.op() == Op::cast && is_float(source.dtype()) && (!is_narrow_float(source.dtype()) || source.dtype() == precision_))
+    while (source.op() == Op::cast && is_float(source.dtype()) &&
+           (!is_narrow_float(source.dtype()) || source.dtype() == precision_))
       source = source.operand(0);
     return is_integer(source.dtype()) ? cast(source, DType::i64) : single(term);
   }

@@ -18,15 +18,18 @@ std::optional<ByteProduct> ByteProduct::of(const Coding& weights, DType result) 
   return ByteProduct(coding);
 }
 
-Tensor ByteProduct::finish(Tensor sums, int column_axis, const QuantisedOperand& input, DType type, int centre) const {
+Tensor ByteProduct::finish(Tensor sums, int column_axis, const QuantisedOperand& input, DType type,
+                           int centre) const {
   Builder& builder = sums.builder();
   const auto at_sums = [&](Expr part) {
-    return part.is_null() ? part : substitute(part, without(axes_of(input.codes.shape()), column_axis), without(axes_of(sums.shape()), column_axis));
+    return part.is_null() ? part
+                          : substitute(part, without(axes_of(input.codes.shape()), column_axis),
+                                       without(axes_of(sums.shape()), column_axis));
   };
   const Expr zero = at_sums(input.zero), scale = at_sums(input.scale);
-  const Tensor totals = builder.reduce(
-      Reducer::sum, {coding_.columns}, {coding_.depth},
-      [&](const Index& i, const Index& k) { return cast(weight(k[0], i[0]), DType::i32); });
+  const Tensor totals =
+      builder.reduce(Reducer::sum, {coding_.columns}, {coding_.depth},
+                     [&](const Index& i, const Index& k) { return cast(weight(k[0], i[0]), DType::i32); });
   const Tensor scales = builder.map({coding_.columns}, [&](const Index& i) {
     return coding_.column_scale.is_null() ? real(1, DType::f32) : coding_.at(coding_.column_scale, 0, i[0]);
   });

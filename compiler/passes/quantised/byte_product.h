@@ -16,7 +16,8 @@ class ByteProduct {
 
   // From the int32 `sums` over the codes of `input`, less `centre`. Its zero and scale do not vary along
   // `column_axis`.
-  Tensor finish(Tensor sums, int column_axis, const QuantisedOperand& input, DType type, int centre = 0) const;
+  Tensor finish(Tensor sums, int column_axis, const QuantisedOperand& input, DType type,
+                int centre = 0) const;
 
  private:
   explicit ByteProduct(Coding signed_bytes) : coding_(std::move(signed_bytes)) {}

@@ -20,6 +20,10 @@ struct Coding {
   std::optional<Tensor> order = {};  // Step k multiplies this column of the left operand.
 
   bool is_plain() const { return is_float(code.dtype()) && !is_float8(code.dtype()); }
+  bool is_codes_alone() const {
+    return !table && !order && zero.is_null() && scale.is_null() && offset.is_null() &&
+           column_scale.is_null();
+  }
   int64_t groups() const { return depth / group; }
 
   // A part at one place. Those outside the matrix get the nearest that is inside.

@@ -49,11 +49,14 @@ void pack_small_codes(Graph& graph) {
   const std::vector<bool> is_loaded = find_loaded_weights(graph);
   replace_nodes(graph, [&](Tensor x) -> std::optional<Tensor> {
     if (!is_loaded[x.id()] || !is_integer(x.dtype()) || bit_width(x.dtype()) != 8 ||
-        x.numel().range().low <= small_table || !(x.size(-1) % 2).is(0))
+        x.numel().range().low <= small_table)
       return std::nullopt;
     const Interval range = range_by_value(graph, through_maps(graph, x.at(axes_of(x.shape()))));
     if (!spans_at_most(range, 16)) return std::nullopt;
-    return through_nibbles(x.builder().append(x.node().primitive, x.shape(), x.dtype()), range.low);
+    const Tensor codes = x.builder().append(x.node().primitive, x.shape(), x.dtype());
+    if ((x.size(-1) % 2).is(0)) return through_nibbles(codes, range.low);
+    const Tensor even = pad(reshape(codes, {x.numel()}), {0}, {x.numel() % 2}, integer(range.low, x.dtype()));
+    return reshape(slice(through_nibbles(even, range.low), 0, 0, x.numel()), x.shape());
   });
 }
 

@@ -17,9 +17,11 @@ std::optional<Shifted> as_shifted(Tensor x, int64_t alignment) {
   const auto* gather = base.node().as<prim::Map>();
   const Index axes = axes_of(x.shape());
   const auto index = index_in(base, x, axes);
-  if (gather == nullptr || !index || gather->value.op() != Op::load || !gather->value.mask().is_true()) return std::nullopt;
+  if (gather == nullptr || !index || gather->value.op() != Op::load || !gather->value.mask().is_true())
+    return std::nullopt;
   const Tensor memory = builder.tensor(gather->value.source());
-  if (memory.rank() != 1 || !(memory.node().is<prim::State>() || memory.node().is<prim::Scatter>())) return std::nullopt;
+  if (memory.rank() != 1 || !(memory.node().is<prim::State>() || memory.node().is<prim::Scatter>()))
+    return std::nullopt;
 
   const Expr place = recombine(substitute(gather->value.subscripts()[0], axes_of(base.shape()), *index));
   const Expr start = substitute(place, without(axes, 0), Index(3, 0));
@@ -27,12 +29,14 @@ std::optional<Shifted> as_shifted(Tensor x, int64_t alignment) {
   Expr within = axes[3];
   for (const Expr axis : {axes[1], axes[2]}) {
     const Expr stride = axis.is_constant() ? Expr(0) : stride_along(place, axis);
-    if (stride.is_null() || stride.as_int().value_or(-1) < 0 || !(stride % alignment).is(0)) return std::nullopt;
+    if (stride.is_null() || stride.as_int().value_or(-1) < 0 || !(stride % alignment).is(0))
+      return std::nullopt;
     within = within + axis * stride;
   }
   if (!same(start + within, place)) return std::nullopt;
-  return Shifted{builder.map(x.shape(), [&](const Index& i) { return memory.at({substitute(within, axes, i)}); }),
-                 stored(builder.map({x.size(0)}, [&](const Index& i) { return substitute(start, Index{axes[0]}, i); }))};
+  return Shifted{
+      builder.map(x.shape(), [&](const Index& i) { return memory.at({substitute(within, axes, i)}); }),
+      stored(builder.map({x.size(0)}, [&](const Index& i) { return substitute(start, Index{axes[0]}, i); }))};
 }
 
 }  // namespace

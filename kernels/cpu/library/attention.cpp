@@ -20,32 +20,42 @@ void average_values(const Head& head, i64 keys, i64 features, f32* room, f32* re
   fill_floats(0, features, result);
   for (i64 key = 0; key < keys; ++key) {
     const f32* row = head.value.floats({key, key + 1}, room).from(key, 0).data;
-    for_each_vector(features, [&](i64 i, auto span) { store(result + i, load(result + i, span) + load(row + i, span), span); });
+    for_each_vector(features, [&](i64 i, auto span) {
+      store(result + i, load(result + i, span) + load(row + i, span), span);
+    });
   }
-  for_each_vector(features, [&](i64 i, auto span) { store(result + i, load(result + i, span) / static_cast<f32>(keys), span); });
+  for_each_vector(features, [&](i64 i, auto span) {
+    store(result + i, load(result + i, span) / static_cast<f32>(keys), span);
+  });
 }
 
-i64 key_head(const Attention& problem, i64 head) { return head / (problem.query.sizes[1] / problem.key.sizes[1]); }
+i64 key_head(const Attention& problem, i64 head) {
+  return head / (problem.query.sizes[1] / problem.key.sizes[1]);
+}
 
 }  // namespace
 
 StoredRows::StoredRows(const View<const f32>& view, DType type, const i64* offsets, i64 batch, i64 head)
     : data_(reinterpret_cast<const char*>(view.data) +
-            (batch * view.strides[0] + head * view.strides[1] + (offsets == nullptr ? 0 : offsets[batch])) * (bit_width(type) / 8)),
+            (batch * view.strides[0] + head * view.strides[1] + (offsets == nullptr ? 0 : offsets[batch])) *
+                (bit_width(type) / 8)),
       stride_(view.strides[2]),
       features_(view.sizes[3]),
       type_(type) {}
 
 Strided StoredRows::floats(Range rows, f32* room, bool is_dense) const {
-  if (type_ == DType::f32 && (!is_dense || stride_ == features_)) return {reinterpret_cast<const f32*>(data_), stride_, 1};
-  const auto widen = type_ == DType::f32 ? widen_rows<f32> : (type_ == DType::f16 ? widen_rows<f16> : widen_rows<bf16>);
+  if (type_ == DType::f32 && (!is_dense || stride_ == features_))
+    return {reinterpret_cast<const f32*>(data_), stride_, 1};
+  const auto widen =
+      type_ == DType::f32 ? widen_rows<f32> : (type_ == DType::f16 ? widen_rows<f16> : widen_rows<bf16>);
   widen(data_, stride_, rows, features_, room);
   return {room - rows.begin * features_, features_, 1};
 }
 
 void StoredRows::look_ahead(Lookahead& lookahead, Range rows) const {
   const i64 each = type_ == DType::f32 ? 1 : 2;  // In a float's bytes.
-  lookahead.add(reinterpret_cast<const f32*>(data_) + rows.begin * stride_ / each, stride_ / each, rows.size(), features_ / each);
+  lookahead.add(reinterpret_cast<const f32*>(data_) + rows.begin * stride_ / each, stride_ / each,
+                rows.size(), features_ / each);
 }
 
 Head::Head(const Attention& problem, i64 index)
@@ -118,8 +128,8 @@ void Visibility::apply_mask(const Attention& problem, const Head& head, Range qu
   while (keys.size() > 0 && some[keys.begin - first_key] == 0) ++keys.begin;
 }
 
-void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries,
-                                 const f32* totals, f32* room) {
+void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries, const f32* totals,
+                                 f32* room) {
   const i64 keys = problem.value.sizes[2], features = problem.value.sizes[3];
   if (problem.without_keys == WithoutKeys::zeros || keys == 0) return;
   const f32* first = nullptr;

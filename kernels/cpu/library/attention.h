@@ -75,9 +75,10 @@ INGOT_INLINE Floats softmax_weight(Floats x) {
 // The factor that turns weighted sums into means. A query that saw no key gives zeros.
 INGOT_INLINE Floats softmax_normaliser(Floats total) { return total == 0 ? Floats(0) : 1 / total; }
 
-// Replaces the zeros of the queries whose total is zero, as Attention::without_keys says. `room` is for a row of values.
-void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries,
-                                 const f32* totals, f32* room);
+// Replaces the zeros of the queries whose total is zero, as Attention::without_keys says. `room` is for a row
+// of values.
+void finish_queries_without_keys(const Attention& problem, const Head& head, Range queries, const f32* totals,
+                                 f32* room);
 
 // Attends one query at a time, reading the keys and values where they lie.
 bool attend_singly(rt::Call* call, const Attention& problem);

@@ -7,12 +7,13 @@ inline namespace INGOT_LEVEL {
 namespace {
 
 // Writes the scores of the visible keys, padded with -inf to whole vectors.
-void score_keys(const Attention& problem, const Head& head, i64 query, const Visibility& visible,
-                f32* room, f32* scores) {
+void score_keys(const Attention& problem, const Head& head, i64 query, const Visibility& visible, f32* room,
+                f32* scores) {
   const Range keys = visible.keys;
   fill_floats(0, round_up(keys.size(), lanes), scores);
-  add_vector_product(head.query.from(query, 0).data, head.key.floats(keys, room).from(keys.begin, 0).transposed(),
-                     problem.query.sizes[3], keys.size(), scores);
+  add_vector_product(head.query.from(query, 0).data,
+                     head.key.floats(keys, room).from(keys.begin, 0).transposed(), problem.query.sizes[3],
+                     keys.size(), scores);
   for (i64 j = 0; j < keys.size(); j += lanes)
     store(scores + j, load(scores + j, Full{}) * problem.scale, Full{});
   if (const ScoreFormulas& formulas = problem.formulas; formulas.along_keys != nullptr) {
@@ -39,7 +40,8 @@ i64 end_of_keys(const Attention& problem, const Head& head, i64 query) {
   using Line [[gnu::aligned(1)]] = Lanes<u64, 16>;
   constexpr i64 step = sizeof(Line);
   const u8* row = head.allowed + query * problem.allowed.strides[2];
-  while (end >= step && __builtin_reduce_or(*reinterpret_cast<const Line*>(row + end - step)) == 0) end -= step;
+  while (end >= step && __builtin_reduce_or(*reinterpret_cast<const Line*>(row + end - step)) == 0)
+    end -= step;
   return end;
 }
 
@@ -71,7 +73,8 @@ void attend(const Attention& problem, const Head& head, i64 query, f32* sums) {
       store(scores + j, weights, Full{});
       totals += weights;
     }
-    add_vector_product(scores, head.value.floats(visible.keys, room).from(visible.keys.begin, 0), count, features, sums);
+    add_vector_product(scores, head.value.floats(visible.keys, room).from(visible.keys.begin, 0), count,
+                       features, sums);
   }
   const f32 total = fold<Sum>(totals);
   scale_sums(softmax_normaliser(Floats(total)), head.result + query * problem.result.strides[2]);

@@ -41,7 +41,8 @@ constexpr int most_captures = 56;
 
 struct Problem {
   View query, key, value, result, bias;
-  const i64 *key_offsets, *value_offsets;  // With Form::has_offsets, where the keys and values of each batch lie.
+  const i64 *key_offsets,
+      *value_offsets;  // With Form::has_offsets, where the keys and values of each batch lie.
   i64 batch, heads, heads_per_key, queries, keys;
   f32 scale;
   f32 hidden_score;

@@ -31,7 +31,8 @@ class SingleQueryAttention {
   INGOT_INLINE static int feature() { return threadIdx.x % group * lanes; }
 
   template <int width>
-  INGOT_INLINE Pack<T, lanes> vector_of(const View& view, int head, int row, bool is_present, i64 offset = 0) const {
+  INGOT_INLINE Pack<T, lanes> vector_of(const View& view, int head, int row, bool is_present,
+                                        i64 offset = 0) const {
     return load<lanes, aligned>(row_of<T>(view, batch_, head, row) + offset + feature(),
                                 Whole{is_present && feature() < width});
   }
@@ -39,7 +40,8 @@ class SingleQueryAttention {
   INGOT_INLINE void attend() {
     const int keys = keys_in_reach<form>(problem_, query_);
     begin_kernel();
-    if constexpr (form.has_offsets) key_offset_ = problem_.key_offsets[batch_], value_offset_ = problem_.value_offsets[batch_];
+    if constexpr (form.has_offsets)
+      key_offset_ = problem_.key_offsets[batch_], value_offset_ = problem_.value_offsets[batch_];
     const auto query = vector_of<form.features>(problem_.query, head_, query_, true);
     for (int first = 0; first < keys; first += single_keys_at_once * groups)
       add_keys(query, first + threadIdx.x / group, keys);
@@ -54,7 +56,8 @@ class SingleQueryAttention {
     for (int i = 0; i < single_keys_at_once; ++i) {
       const int key = first + i * groups;
       key_rows[i] = vector_of<form.features>(problem_.key, key_head_, key, key < keys, key_offset_);
-      value_rows[i] = vector_of<form.value_features>(problem_.value, key_head_, key, key < keys, value_offset_);
+      value_rows[i] =
+          vector_of<form.value_features>(problem_.value, key_head_, key, key < keys, value_offset_);
       scores[i] = read(row_of<T>(problem_.bias, batch_, head_, query_) + key, form.has_bias && key < keys);
       is_shown[i] = formulas_.shows(batch_, head_, query_, key);
     }

@@ -82,7 +82,8 @@ class TiledFlashAttention {
     Sums sums;  // As a member, it would not be kept in registers.
     clear(sums);
     begin_kernel();
-    if constexpr (form.has_offsets) key_ += problem_.key_offsets[batch_], value_ += problem_.value_offsets[batch_];
+    if constexpr (form.has_offsets)
+      key_ += problem_.key_offsets[batch_], value_ += problem_.value_offsets[batch_];
     const int last_row = min(first_row_ + tiling.rows, rows_) - 1;
     Tiles tiles(formulas_, {batch_, first_head_, query_of(first_row_), query_of(last_row)}, split_,
                 arguments_.splits);

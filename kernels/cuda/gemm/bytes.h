@@ -34,7 +34,8 @@ INGOT_INLINE u32 as_halves(u32 word, int which) {
 
 // As multiply_add. Float8 goes through float16, whose sums keep all of float32's bits.
 template <class T>
-INGOT_INLINE void multiply_elements(typename SumOf<T>::Type (&sum)[4], const u32 (&left)[4], const u32* right) {
+INGOT_INLINE void multiply_elements(typename SumOf<T>::Type (&sum)[4], const u32 (&left)[4],
+                                    const u32* right) {
   if constexpr (is_same<T, Int8Pair>) {
     asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
         "{%0, %1, %2, %3};"
@@ -43,7 +44,8 @@ INGOT_INLINE void multiply_elements(typename SumOf<T>::Type (&sum)[4], const u32
   } else if constexpr (is_same<T, Float8Pair>) {
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
-      const u32 wide_left[4] = {as_halves(left[0], which), as_halves(left[1], which), as_halves(left[2], which), as_halves(left[3], which)};
+      const u32 wide_left[4] = {as_halves(left[0], which), as_halves(left[1], which),
+                                as_halves(left[2], which), as_halves(left[3], which)};
       const u32 wide_right[2] = {as_halves(right[0], which), as_halves(right[1], which)};
       multiply_add<f16>(sum, wide_left, wide_right);
     }

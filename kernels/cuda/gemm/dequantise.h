@@ -6,8 +6,8 @@
 
 namespace ingot::cuda {
 
-// The even bytes of `codes`: their bits under a wider exponent, times the difference of the biases. Infinity and
-// NaN fill that exponent.
+// The even bytes of `codes`: their bits under a wider exponent, times the difference of the biases. Infinity
+// and NaN fill that exponent.
 template <class T, int mantissa_bits>
 INGOT_INLINE u32 widened_float8(u32 codes) {
   constexpr u32 both = 0x10001, signs = 0x8000 * both;
@@ -15,7 +15,8 @@ INGOT_INLINE u32 widened_float8(u32 codes) {
   constexpr u32 own_bias = (1U << (6 - mantissa_bits)) - 1, full_exponent = 0x7fff >> digits << digits;
   const u32 magnitudes = codes & 0x7f * both;
   const u32 are_special = (magnitudes + (mantissa_bits == 3 ? 1 : 4) * both) & 0x80 * both;
-  const u32 bits = (codes << 8 & signs) | magnitudes << (digits - mantissa_bits) | are_special * (full_exponent / 0x80);
+  const u32 bits =
+      (codes << 8 & signs) | magnitudes << (digits - mantissa_bits) | are_special * (full_exponent / 0x80);
   return fma_halves<T>(bits, ((2 * bias - own_bias) << digits) * both, signs);
 }
 

@@ -28,14 +28,16 @@ class NarrowGemm : public StreamedTile<T, tiling, form> {
                           const DepthSplit& split)
       : Tile(operands, split),
         k_(Tile::first_k() + Tile::warp_slice() * WeightFormat::tile_depth + lane() % 4 * 16),
-        turns_(__shfl_sync(~0U, min(Tile::steps_, (operands.depth + tiling.depth - 1 - k_ / 64 * 64) / tiling.depth), 0)) {
+        turns_(__shfl_sync(
+            ~0U, min(Tile::steps_, (operands.depth + tiling.depth - 1 - k_ / 64 * 64) / tiling.depth), 0)) {
     const u32 groups = format.group == 0 ? 1 : (operands.depth + group - 1) / group;
 #pragma unroll
     for (int tile = 0; tile < tiles; ++tile) {
       const u32 column = Tile::warp_column() + 16 * tile;
       const u32 within = min(Tile::first_column() + column % part_columns, Tile::width() - 1);
       const u64 place = (column / part_columns * Tile::width() + within) / 16;
-      codes_[tile] = pinned_global(weights.codes + (place * (operands.depth / 64) + k_ / 64) * tile_words + lane() * 4);
+      codes_[tile] =
+          pinned_global(weights.codes + (place * (operands.depth / 64) + k_ / 64) * tile_words + lane() * 4);
       const u64 pair = (place * groups + (has_even_groups ? k_ / group : 0)) * 8 + lane() / 4;
       factors_[tile] = pinned_global(reinterpret_cast<const u32*>(weights.factors) + pair * format.factors());
     }
@@ -93,20 +95,23 @@ class NarrowGemm : public StreamedTile<T, tiling, form> {
   // The pointers are those of turn `first`, so that each load has a constant offset.
   INGOT_INLINE void advance() {
 #pragma unroll
-    for (int tile = 0; tile < tiles; ++tile) codes_[tile] += stages * turn_words, factors_[tile] += stages * turn_factors;
+    for (int tile = 0; tile < tiles; ++tile)
+      codes_[tile] += stages * turn_words, factors_[tile] += stages * turn_factors;
 #pragma unroll
     for (int i = 0; i < row_fragments; ++i) left_[i] += stages * tiling.depth;
   }
 
   INGOT_INLINE void load_weights(Stage& stage, u32 first, int ahead) const {
     if (first + ahead >= turns_) return;
-    const u32 uneven = has_even_groups || format.group == 0 ? 0 : (k_ + (first + ahead) * tiling.depth) / group;
+    const u32 uneven =
+        has_even_groups || format.group == 0 ? 0 : (k_ + (first + ahead) * tiling.depth) / group;
 #pragma unroll
     for (int tile = 0; tile < tiles; ++tile) {
 #pragma unroll
       for (int word = 0; word < words; word += 4)
         load_once<4>(stage.codes[tile] + word, codes_[tile] + ahead * turn_words + word * warp_size);
-      load_once<format.factors()>(stage.factors[tile], factors_[tile] + ahead * turn_factors + uneven * 8 * format.factors());
+      load_once<format.factors()>(stage.factors[tile],
+                                  factors_[tile] + ahead * turn_factors + uneven * 8 * format.factors());
     }
   }
 
@@ -115,7 +120,8 @@ class NarrowGemm : public StreamedTile<T, tiling, form> {
 #pragma unroll
     for (int i = 0; i < row_fragments; ++i) {
       const u32 row = min(rows_.first + 8 * i + lane() / 4, rows_.end - 1);
-      left_[i] = form.has_prologue ? Tile::left_row() + k_ : pinned_global(operands_.left + row * operands_.left_stride + k_);
+      left_[i] = form.has_prologue ? Tile::left_row() + k_
+                                   : pinned_global(operands_.left + row * operands_.left_stride + k_);
     }
   }
 
@@ -138,7 +144,8 @@ class NarrowGemm : public StreamedTile<T, tiling, form> {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const int pair = first + i / 2;
-          weights[i] = columns[i % 2](stage.codes[tile][i % 2 * words / 2 + pair / word_pairs], pair % word_pairs);
+          weights[i] =
+              columns[i % 2](stage.codes[tile][i % 2 * words / 2 + pair / word_pairs], pair % word_pairs);
         }
 #pragma unroll
         for (int i = 0; i < row_fragments; ++i)

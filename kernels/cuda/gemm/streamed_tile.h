@@ -3,8 +3,8 @@
 // finish adds their sums in a fixed order.
 #pragma once
 
-#include "kernels/cuda/gemm/operands.h"
 #include "kernels/cuda/gemm/bytes.h"
+#include "kernels/cuda/gemm/operands.h"
 
 namespace ingot::cuda {
 

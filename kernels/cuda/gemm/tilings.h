@@ -70,9 +70,9 @@ struct WeightFormat {
 // How the blocks of the streaming kernel share one tile's depth.
 struct DepthSplit {
   u32 blocks;
-  u32 steps;      // For each of them.
+  u32 steps;       // For each of them.
   void* partials;  // StreamTiling::sums_per_thread words for each thread of each block.
-  u32* arrivals;  // A zero for each tile, and left so.
+  u32* arrivals;   // A zero for each tile, and left so.
 };
 
 // A block of the persistent kernel takes tiles of 128 x `columns` results, 64 terms at a step.

@@ -1,5 +1,6 @@
-"""The `ingot compile` command as a function."""
+"""The commands `ingot compile` and `ingot inspect` as functions."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -21,6 +22,15 @@ def find_command() -> str:
     if found := shutil.which("ingot"):
         return found
     raise Error("the ingot command is not installed")
+
+
+def signature(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A library's signature, read without loading it, so also where its device is missing."""
+    command = [find_command(), "inspect", "--json", os.path.abspath(path)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode != 0:
+        raise Error(done.stderr.strip())
+    return dict(json.loads(done.stdout))
 
 
 def programs_in(source: Any) -> Sequence[Any]:

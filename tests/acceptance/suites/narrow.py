@@ -22,7 +22,9 @@ class Linear(nn.Module):
             return
         codes = torch.randint(-levels, levels, (outputs, inputs), dtype=torch.int8)
         self.register_buffer("codes", codes.to(kind).view(torch.int8))
-        self.register_buffer("scales", (0.5 + torch.rand(outputs, inputs // (group or inputs), 1)) / levels / inputs**0.5)
+        self.register_buffer(
+            "scales", (0.5 + torch.rand(outputs, inputs // (group or inputs), 1)) / levels / inputs**0.5
+        )
 
     def forward(self, x):
         if self.kind is None:

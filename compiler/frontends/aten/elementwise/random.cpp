@@ -11,9 +11,11 @@ namespace {
 // `head` is the schema up to its keywords.
 void add_draw(Registry& registry, Names heads, const Function& function) {
   for (const std::string_view head : heads) {
-    registry.add(fmt::format("{}, *, Generator? generator=None, ScalarType? dtype=None, Layout? layout=None, "
-                             "Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor", head),
-                 function);
+    registry.add(
+        fmt::format("{}, *, Generator? generator=None, ScalarType? dtype=None, Layout? layout=None, "
+                    "Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor",
+                    head),
+        function);
   }
 }
 
@@ -37,7 +39,8 @@ Value uniform(const Call& call) {
   const Expr from = number_or(call, "from", 0), to = number_or(call, "to", 1);
   call.builder().require(from <= to, {"from is {} but must not be above {}", {from, to}});
   return elementwise(random_fractions(call.builder(), result.shape, result.dtype), [&](Expr fraction) {
-    const Expr value = cast(fraction * cast(to - from, fraction.dtype()) + cast(from, fraction.dtype()), result.dtype);
+    const Expr value =
+        cast(fraction * cast(to - from, fraction.dtype()) + cast(from, fraction.dtype()), result.dtype);
     return select(value == cast(to, result.dtype), cast(from, result.dtype), value);
   });
 }
@@ -48,9 +51,12 @@ Value normal(const Call& call) {
     return call.has(name) ? call.tensor(name) : full(builder, {}, real(otherwise, DType::f64));
   };
   const Tensor mean = parameter("mean", 0), spread = parameter("std", 1);
-  const auto [shape, type] = call.has("size") || call.has("self") ? float_result_of(call)
-      : TensorType{broadcast_shapes(builder, mean.shape(), spread.shape()), common_type({call["mean"], call["std"]}, Domain::floats)};
-  builder.check(spread.shape(), [&](const Index& i) { return spread.at(i) >= 0; }, {}, {"std must not be negative"});
+  const auto [shape, type] = call.has("size") || call.has("self")
+                                 ? float_result_of(call)
+                                 : TensorType{broadcast_shapes(builder, mean.shape(), spread.shape()),
+                                              common_type({call["mean"], call["std"]}, Domain::floats)};
+  builder.check(spread.shape(), [&](const Index& i) { return spread.at(i) >= 0; }, {},
+                {"std must not be negative"});
   const Tensor normals = random_normals(builder, shape, type);
   return cast(normals * cast(spread, normals.dtype()) + cast(mean, normals.dtype()), type);
 }
@@ -67,9 +73,10 @@ Value bernoulli(const Call& call) {
   const TensorType result = result_of(call);
   const Tensor chance = widen(call.tensor(call.has("p") ? "p" : "self"));
   expect(is_float(chance.dtype()), "the probabilities must be floats");
-  call.builder().check(chance.shape(), [&](const Index& i) { return chance.at(i) >= 0 && chance.at(i) <= 1; }, {},
-                       {"a probability must be between 0 and 1"});
-  return elementwise(random_fractions(call.builder(), result.shape, chance.dtype()), broadcast_to(chance, result.shape),
+  call.builder().check(chance.shape(), [&](const Index& i) { return chance.at(i) >= 0 && chance.at(i) <= 1; },
+                       {}, {"a probability must be between 0 and 1"});
+  return elementwise(random_fractions(call.builder(), result.shape, chance.dtype()),
+                     broadcast_to(chance, result.shape),
                      [&](Expr fraction, Expr limit) { return cast(fraction < limit, result.dtype); });
 }
 
@@ -79,7 +86,8 @@ Value integers(const Call& call) {
   const Expr low = call.has("low") ? call.size("low") : Expr(0), high = call.size("high");
   call.builder().require(low < high, {"low is {} but must be below {}", {low, high}});
   return elementwise(random_bits(call.builder(), result.shape), [&](Expr word) {
-    const Expr first = cast(cast(low, DType::i64), DType::u64), end = cast(cast(high, DType::i64), DType::u64);
+    const Expr first = cast(cast(low, DType::i64), DType::u64),
+               end = cast(cast(high, DType::i64), DType::u64);
     return cast(cast(word % (end - first) + first, DType::i64), result.dtype);
   });
 }
@@ -92,27 +100,32 @@ Value permutation(const Call& call) {
 Value multinomial(const Call& call) {
   const Tensor weights = float_tensor(call, "self");
   expect_rank(weights, 1, 2, "the probabilities");
-  return draw_positions(weights, call.size("num_samples"), call.flag("replacement") ? Replacement::with : Replacement::without);
+  return draw_positions(weights, call.size("num_samples"),
+                        call.flag("replacement") ? Replacement::with : Replacement::without);
 }
 
 }  // namespace
 
 void add_random_numbers(Registry& registry) {
-  add_draw(registry, {"rand(SymInt[] size", "rand_like(Tensor self", "uniform(Tensor self, float from=0, float to=1"}, uniform);
+  add_draw(registry,
+           {"rand(SymInt[] size", "rand_like(Tensor self", "uniform(Tensor self, float from=0, float to=1"},
+           uniform);
   add_draw(registry,
            {"randn(SymInt[] size", "randn_like(Tensor self", "normal(Tensor self, float mean=0, float std=1",
-            "normal_functional(Tensor self, float mean=0, float std=1", "normal.Tensor_float(Tensor mean, float std=1",
-            "normal.float_Tensor(float mean, Tensor std", "normal.Tensor_Tensor(Tensor mean, Tensor std",
+            "normal_functional(Tensor self, float mean=0, float std=1",
+            "normal.Tensor_float(Tensor mean, float std=1", "normal.float_Tensor(float mean, Tensor std",
+            "normal.Tensor_Tensor(Tensor mean, Tensor std",
             "normal.float_float(float mean, float std, SymInt[] size"},
            normal);
   add_draw(registry, {"exponential(Tensor self, float lambd=1"}, exponential);
   add_draw(registry,
-           {"bernoulli(Tensor self", "bernoulli.p(Tensor self, float p", "bernoulli.float(Tensor self, float p=0.5",
-            "bernoulli.Tensor(Tensor self, Tensor p"},
+           {"bernoulli(Tensor self", "bernoulli.p(Tensor self, float p",
+            "bernoulli.float(Tensor self, float p=0.5", "bernoulli.Tensor(Tensor self, Tensor p"},
            bernoulli);
   add_draw(registry,
            {"randint(SymInt high, SymInt[] size", "randint.low(SymInt low, SymInt high, SymInt[] size",
-            "randint_like(Tensor self, SymInt high", "randint_like.low_dtype(Tensor self, SymInt low, SymInt high"},
+            "randint_like(Tensor self, SymInt high",
+            "randint_like.low_dtype(Tensor self, SymInt low, SymInt high"},
            integers);
   add_draw(registry, {"randperm(SymInt n"}, permutation);
   add_draw(registry, {"multinomial(Tensor self, SymInt num_samples, bool replacement=False"}, multinomial);

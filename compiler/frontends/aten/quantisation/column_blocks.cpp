@@ -49,14 +49,17 @@ struct Weights {
       unsigned seen = 0;
       double excess = 0;
       for (int64_t k = i % groups * group; k < (i % groups + 1) * group; ++k) {
-        const auto [byte, half] = blocks.place(column, k, columns, depth, column < columns - columns % blocks.width);
+        const auto [byte, half] =
+            blocks.place(column, k, columns, depth, column < columns - columns % blocks.width);
         const int code = static_cast<uint8_t>(codes[byte]) >> 4 * half & 15;
         seen |= 1U << code;
         excess += code - middle;
       }
-      const double zero = 8 - float_at(factors, factor_type, factor + 1) / float_at(factors, factor_type, factor);
+      const double zero =
+          8 - float_at(factors, factor_type, factor + 1) / float_at(factors, factor_type, factor);
       // A group of equal weights has one code.
-      if ((seen & 0x8001) == 0x8001 || std::has_single_bit(seen)) evidence.full_groups += 1 / static_cast<double>(sampled * groups);
+      if ((seen & 0x8001) == 0x8001 || std::has_single_bit(seen))
+        evidence.full_groups += 1 / static_cast<double>(sampled * groups);
       const double term = zero >= 0 && zero <= 15 ? excess * (zero - middle) : 0;
       evidence.agreement += term;
       evidence.squares += term * term;
@@ -67,11 +70,19 @@ struct Weights {
 
 }  // namespace
 
-ColumnBlocks find_column_blocks(Tensor packed, Tensor factors, int64_t columns, int64_t depth, int64_t group) {
+ColumnBlocks find_column_blocks(Tensor packed, Tensor factors, int64_t columns, int64_t depth,
+                                int64_t group) {
   constexpr std::array<ColumnBlocks, 3> known{{{64, true}, {32, true}, {32, false}}};
   const ColumnBlocks own = known[host_vector_bytes() >= 64 ? 0 : 1];
-  const Weights weights{data_of(packed, columns * depth / 2), data_of(factors, 2 * columns * depth / group), factors.dtype(), columns, depth, group};
-  if (weights.codes.empty() || weights.factors.empty() || compute_type(factors.dtype()) != DType::f32 || is_float8(factors.dtype())) return own;
+  const Weights weights{data_of(packed, columns * depth / 2),
+                        data_of(factors, 2 * columns * depth / group),
+                        factors.dtype(),
+                        columns,
+                        depth,
+                        group};
+  if (weights.codes.empty() || weights.factors.empty() || compute_type(factors.dtype()) != DType::f32 ||
+      is_float8(factors.dtype()))
+    return own;
 
   constexpr double nearly_all = 0.99, deviations = 4;
   const Evidence own_evidence = weights.evidence_for(own);

@@ -1,4 +1,5 @@
-// The order of 4-bit weights that PyTorch packed for a CPU. It depends on that CPU, which the file does not name.
+// The order of 4-bit weights that PyTorch packed for a CPU. It depends on that CPU, which the file does not
+// name.
 #pragma once
 
 #include "compiler/graph/builder.h"

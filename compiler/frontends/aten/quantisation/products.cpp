@@ -1,7 +1,7 @@
 // Products with packed 4-bit weights, and of 8-bit floats.
 #include "compiler/frontends/aten/math_operators.h"
-#include "compiler/ops/quantisation/affine.h"
 #include "compiler/frontends/aten/quantisation/column_blocks.h"
+#include "compiler/ops/quantisation/affine.h"
 
 namespace ingot::aten {
 namespace {
@@ -31,7 +31,8 @@ Value int4_for_cpu(const Call& call) {
   const int64_t depth = 2 * builder.require_static(packed.size(1), "the weight's depth");
   const int64_t group = call.integer("qGroupSize");
   expect(columns % 2 == 0 && group > 0 && depth % group == 0, "the weight's sizes do not suit its groups");
-  const ColumnBlocks blocks = find_column_blocks(packed, call.tensor("qScaleAndZeros"), columns, depth, group);
+  const ColumnBlocks blocks =
+      find_column_blocks(packed, call.tensor("qScaleAndZeros"), columns, depth, group);
   const Tensor bytes = flattened(packed);
   return multiply_int4(call, builder.map({columns, depth}, [&](const Index& i) {
     const Expr is_whole = i[0] < columns - columns % blocks.width;

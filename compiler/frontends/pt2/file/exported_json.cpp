@@ -122,7 +122,8 @@ bool is_integer_product(const ExportedNode& node) {
   if (node.target != "torch.ops.higher_order.out_dtype" || node.inputs.size() != 4) return false;
   const auto* wrapped = node.inputs[0].as<Unsupported>();
   const auto* type = node.inputs[1].as<DType>();
-  return wrapped != nullptr && wrapped->what.ends_with("aten.mm.default") && type != nullptr && *type == DType::i32;
+  return wrapped != nullptr && wrapped->what.ends_with("aten.mm.default") && type != nullptr &&
+         *type == DType::i32;
 }
 
 bool is_ordering(std::string_view target) {

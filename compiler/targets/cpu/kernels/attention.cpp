@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "compiler/graph/compose.h"
+#include "compiler/targets/attention/batch_offsets.h"
 #include "compiler/targets/attention/formulas.h"
 #include "compiler/targets/cpu/kernels/packing.h"
-#include "compiler/targets/attention/batch_offsets.h"
 
 namespace ingot::codegen::cpu {
 namespace {
@@ -112,7 +112,8 @@ class FlashAttention final : public LibraryKernel {
     if (problem.mask && problem.mask->dtype() != DType::boolean)
       problem.mask = cast(*problem.mask, DType::f32);
     return Tensors{
-        cast(call(attention.builder(), with_batch_offsets(problem, 1), result.shape(), DType::f32)[0], result.dtype())};
+        cast(call(attention.builder(), with_batch_offsets(problem, 1), result.shape(), DType::f32)[0],
+             result.dtype())};
   }
 
   Contract contract(const Node& node) const override {

@@ -250,7 +250,8 @@ class IntegerConvolution final : public NarrowConvolutionBase {
         extra == 0 ? input->codes : pad(input->codes, {0, 0, 0, 0}, {0, extra, 0, 0}, integer(0, DType::u8));
     job.node.operands[Convolution::input] = codes.id();
     job.node.scalars.emplace_back(zero * 0x01010101);
-    pass_bytes_to(job.node, *bytes, codes.builder(), planar.groups, job.weights.depth / channels * padded,
+    pass_bytes_to(
+        job.node, *bytes, codes.builder(), planar.groups, job.weights.depth / channels * padded,
         [&](Expr k) { return select(k % padded < channels, k / padded * channels + k % padded, -1); });
     const Tensor sums = call(codes.builder(), job.node, job.result, DType::i32)[0];
     return Tensors{bytes->finish(sums, 1, *input, DType::f32)};

@@ -80,10 +80,9 @@ class IntegerGemm final : public NarrowGemmBase {
         extra == 0 ? rows->codes : pad(rows->codes, none, with(none, last, extra), integer(0, DType::u8));
     prim::Composite node{product.composite().operation, {with_two_batch_axes(codes, DType::u8).id()}};
     pass_bytes_to(node, *bytes, product.builder(), 1, weights->depth + extra,
-                   [&](Expr k) { return select(k < weights->depth, k, -1); });
+                  [&](Expr k) { return select(k < weights->depth, k, -1); });
     const Tensor sums = sums_of(product, node, DType::i32);
-    return Tensors{
-        finish_matmul(product, bytes->finish(sums, last, *rows, type))};
+    return Tensors{finish_matmul(product, bytes->finish(sums, last, *rows, type))};
   }
 };
 

@@ -188,7 +188,8 @@ Demand word_demand(int depth_axis) {
   return {.innermost_axis = depth_axis, .only_if = has_whole_words};
 }
 
-void pass_bytes_to(prim::Composite& node, const ByteProduct& bytes, Builder& builder, int64_t parts, int64_t depth, const std::function<Expr(Expr)>& step) {
+void pass_bytes_to(prim::Composite& node, const ByteProduct& bytes, Builder& builder, int64_t parts,
+                   int64_t depth, const std::function<Expr(Expr)>& step) {
   Coding padded{depth, bytes.columns(), axes_of({depth, bytes.columns()}), {}, 8};
   const Expr k = step(padded.axes[0]);
   padded.code = select(k >= 0, bytes.weight(max(k, 0), padded.axes[1]), integer(0, DType::i8));

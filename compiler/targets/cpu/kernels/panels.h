@@ -1,9 +1,9 @@
 // A matrix of weights in panels, as narrow as it came: see kernels/cpu/packing.h and cpu::NarrowWeights.
 #pragma once
 
+#include "compiler/passes/quantised/byte_product.h"
 #include "compiler/passes/quantised/coding.h"
 #include "compiler/targets/cpu/call_source.h"
-#include "compiler/passes/quantised/byte_product.h"
 
 namespace ingot::codegen::cpu {
 
@@ -51,6 +51,7 @@ inline DType word_type(DType type, Expr depth) {
 }
 
 // With `step` giving the weights' own step, or -1, for each of `depth` padded ones.
-void pass_bytes_to(prim::Composite& node, const ByteProduct& bytes, Builder& builder, int64_t parts, int64_t depth, const std::function<Expr(Expr)>& step);
+void pass_bytes_to(prim::Composite& node, const ByteProduct& bytes, Builder& builder, int64_t parts,
+                   int64_t depth, const std::function<Expr(Expr)>& step);
 
 }  // namespace ingot::codegen::cpu

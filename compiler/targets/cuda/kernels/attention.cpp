@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "compiler/graph/compose.h"
+#include "compiler/targets/attention/batch_offsets.h"
 #include "compiler/targets/attention/formulas.h"
 #include "compiler/targets/cuda/kernels/alignment.h"
 #include "compiler/targets/cuda/routines.h"
 #include "kernels/cuda/attention/problem.h"
-#include "compiler/targets/attention/batch_offsets.h"
 
 namespace ingot::codegen::cuda {
 namespace {
@@ -111,7 +111,8 @@ class AttentionPrinter {
           "single", add_kernel("single", "Problem", "", "SingleQueryAttention<T, form, Formulas>::run"));
     if (is_half(type_) && source_.machines().any_has(feature::warp_group_mma)) {
       source_.use(feature::warp_group_mma);
-      if (!form_.has_offsets && most_queries >= kernels::fewest_hopper_queries && most_keys >= kernels::fewest_hopper_keys) {
+      if (!form_.has_offsets && most_queries >= kernels::fewest_hopper_queries &&
+          most_keys >= kernels::fewest_hopper_keys) {
         places.emplace_back("hopper", add_hopper_kernel(2));
         if (kernels::suits_three_warp_groups(form_)) places.emplace_back("tall_hopper", add_hopper_kernel(3));
       }
@@ -142,7 +143,7 @@ class AttentionPrinter {
             .has_bias = operation_.has_mask(),
             .has_score_formula = formulas.changes_score(),
             .has_positive_scale = scale > 0x1p-32 && scale < 0x1p32,
-.has_offsets = operation_.has_offsets(call_.composite)};
+            .has_offsets = operation_.has_offsets(call_.composite)};
   }
 
   Expr heads_per_key() const { return queries_[1] / max(keys_[1], 1); }
@@ -159,7 +160,7 @@ class AttentionPrinter {
                        {"has_bias", text(form_.has_bias)},
                        {"has_score_formula", text(form_.has_score_formula)},
                        {"has_positive_scale", text(form_.has_positive_scale)},
-{"has_offsets", text(form_.has_offsets)}});
+                       {"has_offsets", text(form_.has_offsets)}});
   }
 
   std::string add_kernel(std::string_view file, std::string_view arguments, const std::string& bounds,
@@ -190,22 +191,23 @@ class AttentionPrinter {
       return format("{{(void*)({}), {}}}", address, listed(host.scalars(strides)));
     };
     const AttentionRules& rules = operation_.rules();
-    return designated({{"query", view(source_.operand(Attention::query))},
-                       {"key", view(source_.operand(Attention::key))},
-                       {"value", view(source_.operand(Attention::value))},
-                       {"result", view(call_.result())},
-                       {"bias", form_.has_bias ? view(source_.operand(Attention::mask)) : "{}"},
-                       {"key_offsets", form_.has_offsets ? source_.address(call_.operands.end()[-2]) : "nullptr"},
-                       {"value_offsets", form_.has_offsets ? source_.address(call_.operands.back()) : "nullptr"},
-                       {"batch", host.scalar(queries_[0])},
-                       {"heads", host.scalar(queries_[1])},
-                       {"heads_per_key", host.scalar(heads_per_key())},
-                       {"queries", host.scalar(queries_[2])},
-                       {"keys", host.scalar(keys_[2])},
-                       {"scale", host.scalar(cast(Attention::scale(call_.composite), DType::f32))},
-                       {"hidden_score", host.scalar(real(rules.hidden_score, DType::f32))},
-                       {"without_keys", host.scalar(real(rules.is_zero_without_keys ? 0 : NAN, DType::f32))},
-                       {"captures", formulas_.arguments()}});
+    return designated(
+        {{"query", view(source_.operand(Attention::query))},
+         {"key", view(source_.operand(Attention::key))},
+         {"value", view(source_.operand(Attention::value))},
+         {"result", view(call_.result())},
+         {"bias", form_.has_bias ? view(source_.operand(Attention::mask)) : "{}"},
+         {"key_offsets", form_.has_offsets ? source_.address(call_.operands.end()[-2]) : "nullptr"},
+         {"value_offsets", form_.has_offsets ? source_.address(call_.operands.back()) : "nullptr"},
+         {"batch", host.scalar(queries_[0])},
+         {"heads", host.scalar(queries_[1])},
+         {"heads_per_key", host.scalar(heads_per_key())},
+         {"queries", host.scalar(queries_[2])},
+         {"keys", host.scalar(keys_[2])},
+         {"scale", host.scalar(cast(Attention::scale(call_.composite), DType::f32))},
+         {"hidden_score", host.scalar(real(rules.hidden_score, DType::f32))},
+         {"without_keys", host.scalar(real(rules.is_zero_without_keys ? 0 : NAN, DType::f32))},
+         {"captures", formulas_.arguments()}});
   }
 
   RoutineSource& source_;
@@ -245,7 +247,8 @@ class FlashAttention final : public LibraryKernel {
     for (Tensor* operand : {&problem.query, &problem.key, &problem.value})
       *operand = padded_to_vectors(*operand, 3);
     const Tensor padded =
-        call(attention.builder(), with_batch_offsets(problem, vector_elements(result.dtype())), problem.result_shape(), result.dtype())[0];
+        call(attention.builder(), with_batch_offsets(problem, vector_elements(result.dtype())),
+             problem.result_shape(), result.dtype())[0];
     return Tensors{slice(padded, 3, 0, result.size(3))};
   }
 

@@ -42,7 +42,8 @@ class PersistentRecurrence final : public LibraryKernel {
     prim::Composite node = application.composite();
     node.operands.clear();
     for (const Pass& pass : passes) {
-      Tensors operands{pass.inputs, stored(as_fragments(unsqueeze(by_unit(pass.weight, width), 0), recurrent_gates)),
+      Tensors operands{pass.inputs,
+                       stored(as_fragments(unsqueeze(by_unit(pass.weight, width), 0), recurrent_gates)),
                        by_unit(cast(pass.bias.value(), DType::f32), width),
                        pad(pass.state[0], {0, 0}, {0, padded(width) - width}, real(0, type))};
       if (pass.state.size() > 1) operands.push_back(pass.state[1]);

@@ -30,7 +30,8 @@ class ImplicitGemmConvolution final : public LibraryKernel {
     if (!problem.weight.size(1).is_constant()) return Declined{"its number of channels is dynamic"};
     const bool stays_narrow = would_widen(problem.weight);
     problem = with_aligned_groups(problem);
-    if (!stays_narrow) problem.weight = stored_in_order(problem.weight, channels_last_order(problem.weight.rank()));
+    if (!stays_narrow)
+      problem.weight = stored_in_order(problem.weight, channels_last_order(problem.weight.rank()));
     return call(convolution.builder(), problem.composite(), convolution.result().shape(),
                 convolution.result().dtype());
   }
@@ -76,8 +77,9 @@ class UnfoldedConvolution final : public Implementation {
     const Tensor columns = reshape(move_axis(weight, 1, weight.rank() - 1),
                                    {problem.groups, weight.size(0) / problem.groups, patches.size(2)});
     const bool is_final = !problem.bias && result.dtype() == weight.dtype();
-    const Tensor sums = batched_matmul(patches, transpose(would_widen(weight) ? columns : stored(columns), 1, 2),
-                                       is_final ? Rounding::to_operands : Rounding::none);
+    const Tensor sums =
+        batched_matmul(patches, transpose(would_widen(weight) ? columns : stored(columns), 1, 2),
+                       is_final ? Rounding::to_operands : Rounding::none);
     const Tensor channels_last =
         reshape(transpose(sums, 0, 1), joined(without(result.shape(), 1), {weight.size(0)}));
     return Tensors{

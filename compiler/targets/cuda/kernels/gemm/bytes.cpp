@@ -1,4 +1,5 @@
-// Products of int8 with int8, and of float8 with float8. Few rows stream the weights, and more go to cuBLASLt.
+// Products of int8 with int8, and of float8 with float8. Few rows stream the weights, and more go to
+// cuBLASLt.
 #include "compiler/ops/composites/matmul.h"
 #include "compiler/passes/quantised/affine_form.h"
 #include "compiler/passes/quantised/byte_product.h"
@@ -42,8 +43,10 @@ class ByteKernel : public LibraryKernel {
   // `weights` are [depth, columns]. cuBLASLt wants whole vectors along both.
   Tensor sums_of(const Application& product, Tensor codes, Tensor weights, DType type) const {
     const int last = codes.rank() - 1;
-    const Tensor left = padded_to_vectors(reshape(codes, {1, ingot::product(without(codes.shape(), last)), codes.size(last)}), 2);
-    const Tensor right = unsqueeze(stored_in_order(padded_to_vectors(padded_to_vectors(weights, 0), 1), {1, 0}), 0);
+    const Tensor left = padded_to_vectors(
+        reshape(codes, {1, ingot::product(without(codes.shape(), last)), codes.size(last)}), 2);
+    const Tensor right =
+        unsqueeze(stored_in_order(padded_to_vectors(padded_to_vectors(weights, 0), 1), {1, 0}), 0);
     const Tensor sums = call(product.builder(), {product.composite().operation, {left.id(), right.id()}},
                              with(left.shape(), 2, right.size(2)), type)[0];
     return slice(reshape(sums, with(codes.shape(), last, right.size(2))), last, 0, weights.size(1));
@@ -80,19 +83,18 @@ class Float8Gemm final : public ByteKernel {
     const Tensor left = product.operand(Matmul::left);
     if (rounding_of(product.result().node(), left.dtype()) != Rounding::later)
       return Declined{"its sums need more bits than float8 tensor cores keep"};
-    const auto weights = shared_matrix(product.operand(Matmul::right), selection.is_static);
-    const auto codes = as_e4m3(left), right = weights ? as_e4m3(*weights) : std::nullopt;
-    if (!codes || !right) return Declined{"it does not multiply e4m3 by weights of e4m3"};
-    return Tensors{sums_of(product, *codes, *right, DType::f32)};
-  }
-
- private:
-  static std::optional<Tensor> as_e4m3(Tensor x) {
-    const Index axes = axes_of(x.shape());
+    const Index axes = axes_of(left.shape());
     const auto is_bytes = [](const Node& node) { return is_float8(node.dtype) && !is_view(node); };
-    const Expr code = narrowest(through_maps(x.builder().graph(), x.at(axes), is_bytes));
-    if (code.dtype() != DType::f8e4m3) return std::nullopt;
-    return x.builder().map(x.shape(), [&](const Index& i) { return substitute(code, axes, i); });
+    Builder& builder = product.builder();
+    const Expr code = narrowest(through_maps(builder.graph(), left.at(axes), is_bytes), left.dtype());
+    const auto weights = weights_of(product, selection);
+    if (!weights || code.dtype() != DType::f8e4m3 || weights->code.dtype() != DType::f8e4m3 ||
+        !weights->is_codes_alone())
+      return Declined{"it does not multiply e4m3 by weights of e4m3"};
+    const Tensor codes = builder.map(left.shape(), [&](const Index& i) { return substitute(code, axes, i); });
+    const Tensor right = builder.map({weights->depth, weights->columns},
+                                     [&](const Index& i) { return weights->at(weights->code, i[0], i[1]); });
+    return Tensors{sums_of(product, codes, right, DType::f32)};
   }
 };
 

@@ -16,7 +16,8 @@ namespace {
 // weight.
 constexpr int most_streamed_rows = 128;
 
-// Warps that lie side by side share the left operand's loads, but wide tiles are fewer and so split their depth.
+// Warps that lie side by side share the left operand's loads, but wide tiles are fewer and so split their
+// depth.
 StreamTiling tiling_for(int rows, int bits, const Costs& costs) {
   constexpr int warps = StreamTiling::threads / 32;
   const int warp_columns = rows > 16 && bits == 4 ? 64 : 32;

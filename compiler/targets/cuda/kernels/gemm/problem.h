@@ -9,7 +9,8 @@ namespace ingot::codegen::cuda {
 using ingot::cuda::PersistentTiling;
 using ingot::cuda::StreamTiling;
 
-// As cuda::GemmOperands. The depth and the stride count 16 bits, which is a pair where the operands are bytes.
+// As cuda::GemmOperands. The depth and the stride count 16 bits, which is a pair where the operands are
+// bytes.
 struct GemmProblem {
   GemmProblem(RoutineSource& routine, Expr row_count, Expr column_count, Expr row_stride);
 

@@ -64,8 +64,8 @@ void print_streaming(const GemmProblem& problem, StreamTiling tiling,
   if (problem.ends || !frame.is_weight(problem.weights.buffer)) frame.await_inputs();
   SourceText& out = source.device().out();
   const std::string operands = problem.operands_text(/*adds_bias=*/false);
-  const std::string form = format("{}, {}, {}", problem.element_text(), text_of(tiling),
-                                  problem.form_text(/*adds_bias=*/false));
+  const std::string form =
+      format("{}, {}, {}", problem.element_text(), text_of(tiling), problem.form_text(/*adds_bias=*/false));
   if (narrow) {
     out.line("NarrowGemm<{}, {}> gemm({}, {}, split);", form, narrow->format, operands, narrow->weights());
   } else {

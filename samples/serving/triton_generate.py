@@ -1,0 +1,70 @@
+"""The model.py that Triton's Python backend loads for a language model. It streams a response for each token."""
+
+import json
+import os
+import secrets
+import sys
+from pathlib import Path
+from typing import Any
+
+# Triton's interpreter ignores the variable.
+# ruff: noqa: E402
+sys.path[:0] = filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))
+
+import numpy as np
+import triton_python_backend_utils as triton
+from conversations import Conversation, Conversations
+
+import ingot
+
+
+class TritonPythonModel:
+    def initialize(self, arguments: dict[str, str]) -> None:
+        parameters = json.loads(arguments["model_config"])["parameters"]
+        threads, memory_limit_mib, batch_size = (
+            int(parameters[key]["string_value"]) for key in ("threads", "memory_limit_mib", "batch_size")
+        )
+        device = int(arguments["model_instance_device_id"])
+        model = ingot.load(
+            Path(__file__).with_name("library.so"), threads or None, device=device, memory_limit=memory_limit_mib << 20
+        )
+        self.conversations = Conversations(model, batch_size, device)
+
+    def execute(self, requests: list[Any]) -> None:
+        for request in requests:
+            self.begin(request, request.get_response_sender())
+
+    def begin(self, request: Any, sender: Any) -> None:
+        def given(name: str, *otherwise: Any) -> list[Any]:
+            tensor = triton.get_input_tensor_by_name(request, name)
+            return list(otherwise if tensor is None else tensor.as_numpy().flatten().tolist())
+
+        def end(error: Any = None) -> None:
+            sender.send(error and triton.InferenceResponse(error=error), triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+
+        def hear(item: int | str | Exception) -> None:
+            if isinstance(item, Exception):
+                is_refused = isinstance(item, ingot.Error) and item.status == "refused"
+                end(
+                    triton.TritonError(
+                        str(item), triton.TritonError.INVALID_ARG if is_refused else triton.TritonError.INTERNAL
+                    )
+                )
+            elif isinstance(item, str):
+                end()
+            elif sender.is_cancelled():
+                conversation.is_abandoned = True
+                end()
+            else:
+                sender.send(triton.InferenceResponse([triton.Tensor("token", np.array([item]))]))
+
+        prompt = given("prompt")
+        most_tokens = min(*given("max_tokens", 16), self.conversations.capacity - len(prompt))
+        sampling = given("temperature", 1.0)[0], given("top_k", 0)[0], given("top_p", 1.0)[0]
+        if not prompt or most_tokens < 1 or not all(0 <= value < np.inf for value in sampling):
+            longest = self.conversations.capacity - 1
+            problem = f"expected a prompt of 1 to {longest} tokens, max_tokens above 0, and no setting below 0"
+            return end(triton.TritonError(problem, triton.TritonError.INVALID_ARG))
+        seed = given("seed", secrets.randbits(64))[0]
+        conversation = Conversation(prompt, most_tokens, sampling, seed, frozenset(given("stops")), hear)
+        self.conversations.add(conversation)
