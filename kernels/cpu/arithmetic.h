@@ -65,6 +65,14 @@ INGOT_INLINE V abs(V x) {
 // As x86 truncates to i32 or i64: NaN and values out of range give the lowest integer.
 template <class T, class V>
 INGOT_INLINE Like<T, V> truncate_to(V x) {
+  if constexpr (__is_same(V, Vec<f32>) && __is_same(T, i32)) {
+#ifdef __AVX512F__
+    constexpr int current_rounding = 4;
+    return __builtin_ia32_cvttps2dq512_mask(x, Vec<i32>{}, u16{0xffff}, current_rounding);
+#elif defined(__AVX2__)
+    return __builtin_ia32_cvttps2dq256(x);
+#endif
+  }
   constexpr Element<V> limit = sizeof(T) == 4 ? 0x1p31 : 0x1p63;
   return plain_cast<T>(abs(x) < limit ? x : V(-limit));
 }

@@ -10,8 +10,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import torch  # First, for conda's newer libstdc++.
+
+# isort: split
 import onnxruntime
-import torch
 from onnxruntime import quantization as ort
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
@@ -33,8 +35,13 @@ def compiled(program: torch.export.ExportedProgram, library: Path) -> Runner:
 
 
 def by_torchao(subject: Case, is_dynamic: bool) -> torch.export.ExportedProgram:
+    for block in [each for each in subject.module.modules() if hasattr(each, "relu")]:
+        del block.relu  # The quantiser cannot follow a module that is called twice.
+        block.relu = torch.nn.functional.relu
     recipe = x86.get_default_x86_inductor_quantization_config(is_dynamic=is_dynamic)
-    graph = prepare_pt2e(export(subject).module(), x86.X86InductorQuantizer().set_global(recipe))
+    graph = export(subject).module()
+    graph.graph.eliminate_dead_code()  # Nor one whose result is unused.
+    graph = prepare_pt2e(graph, x86.X86InductorQuantizer().set_global(recipe))
     graph(*subject.calls[0])
     return torch.export.export(convert_pt2e(graph), subject.calls[0], dynamic_shapes=subject.dynamic_shapes)
 

@@ -25,21 +25,20 @@ sys.path.append(str(Path(__file__).parents[2] / "samples"))
 from generate_text import NextTokenScores, example
 
 PROMPT, STEPS, CONTEXT = 128, 64, 256
-# Each of llama.cpp's types, with the model's type and the --quantise that give the same width.
-WIDTHS = {"F16": (torch.bfloat16, None), "Q8_0": (torch.float32, "int8"), "Q4_0": (torch.float32, "int4")}
+WIDTHS = {"F16": None, "Q8_0": "int8", "Q4_0": "int4"}  # llama.cpp's types, and the --quantise of the same width.
 
 
 def compile_widths(source: str, folder: Path) -> None:
-    for dtype in {dtype for name, (dtype, _) in WIDTHS.items() if not (folder / f"{name}.so").exists()}:
-        archives = {entry: folder / f"{entry}.{dtype}.pt2" for entry in ("prefill", "decode")}
-        if not archives["decode"].exists():
-            module = NextTokenScores(AutoModelForCausalLM.from_pretrained(source, dtype=dtype).eval(), CONTEXT)
-            length = torch.export.Dim("length", min=2, max=CONTEXT - 1)
-            ingot.export(module, example(8), dynamic_shapes=({1: length}, {0: length})).save(archives["prefill"])
-            ingot.export(module, example(1)).save(archives["decode"])
-        for name, (each, quantise) in WIDTHS.items():
-            if each == dtype:
-                ingot.compile(archives, folder / f"{name}.so", quantise=quantise, rename_state="decode:decoder=decoder")
+    if all((folder / f"{name}.so").exists() for name in WIDTHS):
+        return
+    module = NextTokenScores(AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16).eval(), CONTEXT)
+    length = torch.export.Dim("length", min=2, max=CONTEXT - 1)
+    programs = {
+        "prefill": ingot.export(module, example(8), dynamic_shapes=({1: length}, {0: length})),
+        "decode": ingot.export(module, example(1)),
+    }
+    for name, quantise in WIDTHS.items():
+        ingot.compile(programs, folder / f"{name}.so", quantise=quantise)
 
 
 def ingot_rates(model: ingot.Model) -> tuple[float, float]:

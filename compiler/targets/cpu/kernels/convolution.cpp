@@ -230,6 +230,20 @@ class NarrowConvolutionBase : public PlanarConvolution {
   virtual Lowered multiply(Job job) const = 0;
 };
 
+// Four channels to a word, so that vectors run along an image's rows rather than its few channels.
+Tensor as_padded_words(Tensor codes) {
+  const Expr channels = codes.size(1);
+  return codes.builder().map(with(codes.shape(), 1, ceil_div(channels, 4)), [&](const Index& i) {
+    Expr word = integer(0, DType::u32);
+    for (int field = 0; field < 4; ++field) {
+      const Expr channel = 4 * i[1] + field;
+      const Expr code = cast(codes.at(with(i, 1, min(channel, channels - 1))), DType::u32);
+      word = word + select(channel < channels, code * (1 << 8 * field), integer(0, DType::u32));
+    }
+    return word;
+  });
+}
+
 class IntegerConvolution final : public NarrowConvolutionBase {
  public:
   IntegerConvolution() : NarrowConvolutionBase("integer convolution") {}
@@ -246,8 +260,7 @@ class IntegerConvolution final : public NarrowConvolutionBase {
     const int64_t channels = planar.weight.size(1).range().low, extra = -channels & 3,
                   padded = channels + extra;
     if (extra != 0 && planar.groups > 1) return Declined{"its groups are not of whole words"};
-    const Tensor codes =
-        extra == 0 ? input->codes : pad(input->codes, {0, 0, 0, 0}, {0, extra, 0, 0}, integer(0, DType::u8));
+    const Tensor codes = extra == 0 ? input->codes : as_padded_words(input->codes);
     job.node.operands[Convolution::input] = codes.id();
     job.node.scalars.emplace_back(zero * 0x01010101);
     pass_bytes_to(
