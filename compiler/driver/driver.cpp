@@ -187,10 +187,10 @@ struct LoadedProgram::Parts {
 
 LoadedProgram::LoadedProgram(const std::vector<Source>& sources, const CompileOptions& options) {
   const auto target = make_target(options.target, Audience::this_process);
-  const Library library = build(sources, *target, options, Wanted::everything);
+  Library library = build(sources, *target, options, Wanted::everything);
   options.begin_stage("compiling");
-  parts_ = std::make_unique<Parts>(
-      Parts{toolchain::LoadedCode(compile(library, *target, options), library.weights)});
+  const toolchain::Code code = compile(library, *target, options);
+  parts_ = std::make_unique<Parts>(Parts{toolchain::LoadedCode(code, std::move(library.weights))});
 }
 
 LoadedProgram::~LoadedProgram() = default;

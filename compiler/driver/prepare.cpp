@@ -6,6 +6,7 @@
 
 #include "compiler/driver/library.h"
 #include "compiler/support/error.h"
+#include "compiler/support/files.h"
 #include "compiler/toolchain/jit.h"
 #include "runtime/include/ingot.h"
 
@@ -25,12 +26,19 @@ std::vector<Bytes> allocate_results(const SharedPreparation& preparation) {
   if (memory == nullptr)
     throw UserError("there is not enough memory for the model's {} bytes of constants", total);
   madvise(memory.get(), total, MADV_HUGEPAGE);
-  const Bytes all(memory, {static_cast<const char*>(memory.get()), total});
   const Graph& graph = preparation.graph();
   std::vector<Bytes> results;
   for (const GraphOutput& output : graph.outputs) {
-    results.push_back(
-        all.slice(preparation.layout().output_offsets[results.size()], bytes_of(graph[output.node])));
+    const size_t offset = preparation.layout().output_offsets[results.size()],
+                 size = bytes_of(graph[output.node]);
+    char* const start = static_cast<char*>(memory.get());
+    // Whoever copies the results one by one needs room for them only once.
+    const std::shared_ptr<void> owner(start, [memory, offset, size](char* all) {
+      const size_t first = (offset + huge_page - 1) / huge_page * huge_page,
+                   end = (offset + size) / huge_page * huge_page;
+      if (first < end) madvise(all + first, end - first, MADV_DONTNEED);
+    });
+    results.emplace_back(owner, std::string_view(start + offset, size));
   }
   return results;
 }
@@ -61,6 +69,9 @@ std::vector<Bytes> run(const IngotApi& api, const SharedPreparation& preparation
   call.input_count = static_cast<int32_t>(inputs.size());
   call.allocate_output = place_of_result;
   call.allocate_output_user = &results;
+  call.on_step = [](void* /*user*/, const IngotStepRecord* step) {
+    note_reading(static_cast<size_t>(step->bytes));
+  };
 
   std::array<char, 512> message{};
   IngotModel* model = nullptr;

@@ -115,7 +115,8 @@ Expr simplify_integers(Op op, Expr a, Expr b) {
     case Op::add: return a.is(0) ? b : b.is(0) ? a : Expr();
     case Op::sub: return b.is(0) ? a : Expr();
     case Op::bit_xor:
-      if (b.is_constant() && a.op() == Op::bit_xor && a.operand(1).is_constant()) return a.operand(0) ^ (a.operand(1) ^ b);
+      if (b.is_constant() && a.op() == Op::bit_xor && a.operand(1).is_constant())
+        return a.operand(0) ^ (a.operand(1) ^ b);
       return b.is(0) ? a : Expr();
     case Op::mul: return a.is(1) ? b : b.is(1) ? a : Expr();
     case Op::div:

@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <mutex>
 
 #include "compiler/support/error.h"
 
@@ -51,7 +52,39 @@ std::string claim_name_beside(const std::string& path, Create create) {
   }
 }
 
+struct Mappings {
+  std::mutex mutex;
+  std::map<void*, size_t> sizes;
+  size_t read_bytes = 0;
+};
+
+// Files may stay mapped until after static objects are gone.
+Mappings& mappings() {
+  static auto& all = *new Mappings;
+  return all;
+}
+
+std::shared_ptr<void> own_mapping(void* data, size_t size) {
+  const std::scoped_lock lock(mappings().mutex);
+  mappings().sizes[data] = size;
+  return {data, [size](void* mapped) {
+            const std::scoped_lock later(mappings().mutex);
+            mappings().sizes.erase(mapped);
+            munmap(mapped, size);
+          }};
+}
+
 }  // namespace
+
+void note_reading(size_t bytes) {
+  constexpr size_t most_held_bytes = size_t{64} << 20;
+  Mappings& all = mappings();
+  const std::scoped_lock lock(all.mutex);
+  all.read_bytes += bytes;
+  if (all.read_bytes < most_held_bytes) return;
+  all.read_bytes = 0;
+  for (const auto& [data, size] : all.sizes) madvise(data, size, MADV_DONTNEED);
+}
 
 Bytes map_file(const std::string& path) {
   // A pipe gives its content once, and a command may look at a file several times.
@@ -72,8 +105,7 @@ Bytes map_file(const std::string& path) {
   const auto size = static_cast<size_t>(status.st_size);
   void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (data == MAP_FAILED) fail_to_read(path);
-  return {std::shared_ptr<void>(data, [size](void* mapped) { munmap(mapped, size); }),
-          std::string_view(static_cast<const char*>(data), size)};
+  return {own_mapping(data, size), std::string_view(static_cast<const char*>(data), size)};
 }
 
 AtomicFile::AtomicFile(std::string path, Mode mode) : path_(std::move(path)), destination_(path_) {

@@ -12,6 +12,10 @@ namespace ingot {
 // The content of a file or a pipe. Throws a UserError that names the path and the cause.
 Bytes map_file(const std::string& path);
 
+// Counts bytes that may have come from mapped files. Now and then it unmaps their pages, which stay in the
+// page cache, so that a pass over a model's weights does not hold them all. Any thread may call it.
+void note_reading(size_t bytes);
+
 // A file that appears at `path`, whole, on `commit`. Until then an older file there stays as it is, and
 // afterwards processes that have it open still see the old content. Failures are UserErrors.
 class AtomicFile {

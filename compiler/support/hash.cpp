@@ -5,6 +5,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "compiler/support/files.h"
+
 namespace ingot {
 
 uint64_t hash_content(std::string_view content, uint64_t seed) {
@@ -19,8 +21,10 @@ size_t ContentNumbers::number_of(const Bytes& content) {
   auto& alike = by_hash_[hash_content(bytes.substr(bytes.size() - std::min(bytes.size(), sample)), head)];
   for (const size_t number : alike) {
     const Bytes& known = contents_[number];
-    if (known.size() == bytes.size() && (known.data() == bytes.data() || known.view() == bytes))
-      return number;
+    if (known.size() == bytes.size() && known.data() == bytes.data()) return number;
+    const bool is_equal = known.view() == bytes;
+    note_reading(2 * bytes.size());
+    if (is_equal) return number;
   }
   contents_.push_back(content);
   return alike.emplace_back(contents_.size() - 1);

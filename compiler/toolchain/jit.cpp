@@ -10,6 +10,7 @@
 #include <new>
 
 #include "compiler/support/error.h"
+#include "compiler/support/files.h"
 #include "compiler/toolchain/elf.h"
 #include "compiler/toolchain/embedded.h"
 #include "compiler/toolchain/llvm_setup.h"
@@ -94,15 +95,17 @@ class Loader : public orc::ObjectLinkingLayer::Plugin {
   std::vector<Procedure> destructors_;
 };
 
-Bytes gather(const Weights& weights) {
+Bytes gather(Weights weights) {
   const size_t size = std::max<size_t>(weights.size, 1);
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
   std::shared_ptr<void> owner(memory, [size](void* mapped) { munmap(mapped, size); });
   madvise(memory, size, MADV_HUGEPAGE);
-  for (const WeightPiece& piece : weights.pieces) {
+  for (WeightPiece& piece : weights.pieces) {
     INGOT_ASSERT(piece.offset + piece.bytes.size() <= weights.size);
     std::ranges::copy(piece.bytes.view(), static_cast<char*>(memory) + piece.offset);
+    note_reading(piece.bytes.size());
+    piece.bytes = {};
   }
   return {std::move(owner), {static_cast<const char*>(memory), weights.size}};
 }
@@ -172,9 +175,9 @@ class LoadedCode::Session {
   orc::JITDylib& library_ = session_.createBareJITDylib("model");
 };
 
-LoadedCode::LoadedCode(const Code& code, const Weights& weights) {
+LoadedCode::LoadedCode(const Code& code, Weights weights) {
   const auto lock = share_llvm();
-  session_ = std::make_unique<Session>(gather(weights));
+  session_ = std::make_unique<Session>(gather(std::move(weights)));
   session_->add(code);
 }
 

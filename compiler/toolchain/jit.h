@@ -11,7 +11,7 @@ namespace ingot::toolchain {
 class LoadedCode {
  public:
   // Copies the weights into memory of its own.
-  LoadedCode(const Code& code, const Weights& weights);
+  LoadedCode(const Code& code, Weights weights);
   LoadedCode(LoadedCode&&) noexcept;
   LoadedCode& operator=(LoadedCode&&) noexcept;
   ~LoadedCode();

@@ -161,6 +161,7 @@ void link_library(const Code& code, const Weights& weights, const std::string& p
   for (const WeightPiece& piece : pieces) {
     writer.pad_to(segment.offset + piece.offset);
     writer.append(piece.bytes.view());
+    note_reading(piece.bytes.size());
   }
   writer.pad_to(segment.offset + weights.size);
   writer.append({rt::weights_seal, sizeof rt::weights_seal});

@@ -5,6 +5,7 @@
 
 #include "compiler/expr/index_algebra.h"
 #include "compiler/support/error.h"
+#include "compiler/support/files.h"
 
 namespace ingot {
 namespace {
@@ -72,6 +73,7 @@ Interval range_by_value(const Graph& graph, Expr value) {
     const auto* constant = graph[part.source()].as<prim::Constant>();
     if (constant == nullptr || !constant->keys.empty() || constant->data.size() == 0) return part;
     const Interval range = extremes(constant->data.view(), part.dtype());
+    note_reading(constant->data.size());
     return max(min(part, range.high), range.low);
   };
   return rewrite_upward(value, bounded).range();

@@ -8,6 +8,7 @@
 
 #include "compiler/frontends/pt2/file/cursor.h"
 #include "compiler/frontends/pt2/limits.h"
+#include "compiler/support/files.h"
 #include "compiler/support/parallel.h"
 
 namespace ingot::pt2 {
@@ -167,6 +168,7 @@ Bytes Zip::read(std::string_view name) {
   if (entry.checksum != 0 && entry.checksum != checksum_of(content)) {
     throw UserError("the file is damaged: entry '{}' fails its checksum. Copy or save it again", name);
   }
+  note_reading(content.size());
   return entry.content.emplace(content);
 }
 
