@@ -23,6 +23,7 @@ accept() { "$python" "tests/acceptance/$1.py" --device cuda --jobs "${JOBS:-4}" 
 kernels=$!
 "$python" -m pytest -q tests/python/cuda || status=1
 INGOT_TEST_TARGET=cuda "$python" -m pytest -q tests/python/operators/test_{{math,shape}_operators,sums,attention,ordering,layers_by_size}.py || status=1
+INGOT_TEST_TARGET=cuda "$python" -m pytest -q tests/python/generation tests/python/quantised/test_narrow_weights.py || status=1
 "$python" tests/random_programs/run.py --target cuda || status=1
 accept check models symbolic field exact tilings
 for dtype in bfloat16 float16; do accept check models tilings --dtype "$dtype"; done

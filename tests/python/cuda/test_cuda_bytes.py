@@ -43,7 +43,10 @@ def run(folder, module, make_input, **tolerances):
 
 def scaled(x, weight, scales, dtype=torch.bfloat16):
     step = x.abs().amax(1, keepdim=True) / 4
-    return torch._scaled_mm((x / step).to(FLOAT8), weight.t(), step, scales, out_dtype=dtype)
+    codes = (x / step).to(FLOAT8)
+    if torch.compiler.is_exporting():
+        return torch._scaled_mm(codes, weight.t(), step, scales, out_dtype=dtype)
+    return (codes.float() @ weight.float().t() * step * scales).to(dtype)  # Older CPU builds take only one scale.
 
 
 def gated(x, gate, up, scales):

@@ -111,5 +111,7 @@ def under_vmap(x):
 
 @pytest.mark.parametrize("function", [in_a_loop, under_vmap])
 def test_draws_that_would_repeat_are_refused(tmp_path, function):
+    if function is under_vmap and torch.__version__ < "2.13":
+        pytest.skip("this PyTorch cannot save vmap")
     with pytest.raises(ingot.Error, match="drawing random numbers"):
         compiled(function, tmp_path, torch.zeros(3))
