@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal
 
 import conversations
 from conversations import Conversation, Conversations, capacity_of
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ray_deployment import Provisions, Refusal, deploy, parse_options
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -36,8 +36,10 @@ class Message(BaseModel):
     content: str | list[TextPart]
 
 
-class Settings(BaseModel, extra="forbid", allow_inf_nan=False):
+class Settings(BaseModel):
     """What the sample cannot do is refused, unless it is left at the protocol's default."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     model: str = ""
     prompt: str | None = None
@@ -137,7 +139,6 @@ class Answer:
         return self.reply("".join(text for text, _ in pieces), pieces[-1][1]) | self.usage()
 
     async def events(self) -> AsyncIterator[str]:
-        event = lambda data: f"data: {json.dumps(data)}\n\n"
         try:
             async with aclosing(self.pieces()) as pieces:
                 async for piece in pieces:
@@ -147,6 +148,10 @@ class Answer:
         if self.settings.stream_options.get("include_usage"):
             yield event(self.reply("", None) | {"choices": []} | self.usage())
         yield "data: [DONE]\n\n"
+
+
+def event(data: dict[str, Any]) -> str:
+    return f"data: {json.dumps(data)}\n\n"
 
 
 def error_of(refusal: Refusal) -> dict[str, Any]:
