@@ -5,7 +5,7 @@ set -euo pipefail
 
 packages=(
   ccache cmake ninja-build clang-19 lld-19 llvm-19-dev libclang-19-dev liblld-19-dev libclang-rt-19-dev
-  libpolly-19-dev libcli11-dev libfmt-dev libspdlog-dev libxxhash-dev libzstd-dev nlohmann-json3-dev
+  libpolly-19-dev libprotozero-dev libcli11-dev libfmt-dev libspdlog-dev libxxhash-dev libzstd-dev nlohmann-json3-dev
   zlib1g-dev doctest-dev python3-dev "$@"
 )
 

@@ -44,6 +44,6 @@ void compile(const ModelArguments& model, const std::string& output_path);
 void inspect(const ModelArguments& model, bool json);
 void run(const ModelArguments& model, const CallArguments& call, const RunArguments& arguments);
 void bench(const ModelArguments& model, const CallArguments& call, const BenchArguments& arguments);
-void ops();
+void ops(bool of_onnx);
 
 }  // namespace ingot::cmd

@@ -165,12 +165,12 @@ void set_action(CLI::App& command, const ModelArguments& model, std::function<vo
   });
 }
 
-constexpr const char* library_or_archives = "A compiled library, or .pt2 files";
+constexpr const char* library_or_archives = "A compiled library, or .pt2 or .onnx files";
 
 void add_compile(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
-      add_command(app, "compile", "Compile .pt2 files into one shared library",
-                  "What torch.export.save wrote; each file becomes an entry point", arguments);
+      add_command(app, "compile", "Compile .pt2 or .onnx files into one shared library",
+                  "What torch.export.save wrote, or an ONNX model; each file becomes an entry point", arguments);
   command.add_option("-o,--output", arguments.library_path, "The library to write")
       ->required()
       ->type_name("FILE");
@@ -198,7 +198,7 @@ void add_run(CLI::App& app, Arguments& arguments) {
                  "Fail unless the outputs match; may be repeated");
   command
       .add_option("--dump", options.dump_path,
-                  "Write every intermediate tensor of a .pt2 file, as .safetensors or .npz")
+                  "Write every intermediate tensor of a .pt2 or .onnx file, as .safetensors or .npz")
       ->type_name("FILE");
   command.add_option("--rtol", options.relative_tolerance, "Relative tolerance of --expect")
       ->check(at_least(0))
@@ -243,7 +243,9 @@ int parse_and_run(int count, char** words) {
   add_inspect(app, arguments);
   add_run(app, arguments);
   add_bench(app, arguments);
-  app.add_subcommand("ops", "List the supported operators")->final_callback(ops);
+  CLI::App& listing = *app.add_subcommand("ops", "List the supported operators");
+  const CLI::Option* of_onnx = listing.add_flag("--onnx")->description("Those of ONNX instead of PyTorch");
+  listing.final_callback([of_onnx] { ops(of_onnx->count() > 0); });
   try {
     app.parse(count, words);
   } catch (const CLI::ParseError& error) {

@@ -5,8 +5,8 @@
 
 namespace ingot::cmd {
 
-void ops() {
-  for (const std::string& name : supported_operators()) fmt::print("{}\n", name);
+void ops(bool of_onnx) {
+  for (const std::string& name : of_onnx ? supported_onnx_operators() : supported_operators()) fmt::print("{}\n", name);
 }
 
 }  // namespace ingot::cmd

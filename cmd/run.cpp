@@ -110,7 +110,7 @@ void run(const ModelArguments& model, const CallArguments& call, const RunArgume
     throw UserError(
         "--dump writes many tensors, and a .npy file holds one: give a .safetensors or .npz file");
   if (!arguments.dump_path.empty() && is_library(model.paths)) {
-    throw UserError("--dump needs the .pt2 file: a library does not keep its intermediate tensors");
+    throw UserError("--dump needs the .pt2 or .onnx file: a library does not keep its intermediate tensors");
   }
 
   Caller caller(model, call);

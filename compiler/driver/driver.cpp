@@ -14,6 +14,7 @@
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
 #include "compiler/toolchain/jit.h"
+#include "compiler/frontends/onnx/importer.h"
 
 namespace ingot {
 namespace {
@@ -130,6 +131,15 @@ class EntryScheduler {
   const CompileOptions& options_;
 };
 
+std::vector<Graph> import_source(const std::string& path, const CompileOptions& options,
+                                 const pt2::ImportOptions& importing) {
+  if (!onnx::is_model(map_file(path).view())) return pt2::import_programs(path, options.warn, importing);
+  if (options.has_external_weights) throw UserError("{}: the weights of an ONNX model cannot be external", path);
+  std::vector<Graph> graphs;
+  graphs.push_back(onnx::import_model(path, {options.returns_intermediates, importing.costs}));
+  return graphs;
+}
+
 Library build(const std::vector<Source>& sources, Target& target, const CompileOptions& options,
               Wanted wanted) {
   SharedPreparation preparation(options.has_external_weights);
@@ -142,7 +152,7 @@ Library build(const std::vector<Source>& sources, Target& target, const CompileO
     importing.costs = &target.machines().costs();
     library.entries.push_back(EntryScheduler(target, preparation, options)
                                   .run(sources[i].name,
-                                       pt2::import_programs(sources[i].path, options.warn, importing),
+                                       import_source(sources[i].path, options, importing),
                                        std::to_string(i)));
   }
   if (options.has_external_weights) {
@@ -196,6 +206,8 @@ LoadedProgram::LoadedProgram(const std::vector<Source>& sources, const CompileOp
 LoadedProgram::~LoadedProgram() = default;
 
 void* LoadedProgram::api_address() const { return parts_->code.api(); }
+
+std::vector<std::string> supported_onnx_operators() { return onnx::operator_names(); }
 
 std::vector<std::string> supported_operators() {
   std::vector<std::string> names = aten::registry().names();

@@ -10,7 +10,7 @@
 
 namespace ingot {
 
-// One exported program, which becomes the entry point `name`. No two in a library have the same name.
+// One exported program or ONNX model, which becomes the entry point `name`. No two in a library have the same name.
 struct Source {
   std::string name = "forward";
   std::string path;
@@ -56,5 +56,6 @@ class LoadedProgram {
 };
 
 std::vector<std::string> supported_operators();
+std::vector<std::string> supported_onnx_operators();
 
 }  // namespace ingot

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "compiler/support/error.h"
+#include "compiler/frontends/onnx/importer.h"
+#include "compiler/support/files.h"
 
 namespace ingot {
 namespace {
@@ -20,6 +22,7 @@ struct Weights {
 };
 
 Weights read_weights(const Source& source, const pt2::ImportOptions& options) {
+  if (onnx::is_model(map_file(source.path).view())) return {source.name, {}, true};  // It has no state.
   const pt2::WeightSummaries read = pt2::summarise_weights(source.path, options);
   Weights weights{source.name, {}, read.state_names.has_value()};
   for (const pt2::WeightSummary& summary : read.weights) {

@@ -40,6 +40,12 @@ std::string replace_controls(std::string_view text, bool keeps_lines) {
 std::string without_controls(std::string_view text) { return replace_controls(text, false); }
 std::string lines_without_controls(std::string_view text) { return replace_controls(text, true); }
 
+std::string printable(std::string_view text) {
+  std::string result = without_controls(text);
+  for (size_t at = result.find("{}"); at != std::string::npos; at = result.find("{}", at)) result.insert(at + 1, " ");
+  return result;
+}
+
 int json_depth(std::string_view text) {
   int64_t depth = 0;
   int64_t deepest = 0;

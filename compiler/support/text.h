@@ -11,6 +11,9 @@ namespace ingot {
 std::string without_controls(std::string_view text);
 std::string lines_without_controls(std::string_view text);  // It keeps the line breaks.
 
+// Likewise, and with "{ }" for "{}", which in a Message would take a value.
+std::string printable(std::string_view text);
+
 // How deeply a JSON text nests, for readers that follow it by recursion. It need not be valid.
 int json_depth(std::string_view text);
 

@@ -104,7 +104,7 @@ def test_run_writes_what_other_tools_read(folder):
         ("run mlp.so --input x.npy --expect wide.npy", 1, "is float32[3, 4] but float64[3, 4] is expected"),
         ("run mlp.so --input x.npy --memory-limit 8", 1, "memory limit"),
         ("run both.so --entry find --input nonzero.pt2 --output a.npy", 1, "2 outputs"),
-        ("run mlp.so --input x.npy --dump dump", 1, "--dump needs the .pt2 file"),
+        ("run mlp.so --input x.npy --dump dump", 1, "--dump needs the .pt2 or .onnx file"),
         ("bench mlp.so --dim x.1=3", 1, "no dynamic dimension called 'x.1': it has x.0"),
         ("bench mlp.so --dim x.0=65", 1, "x.0 is 65 but must be at most 64"),
     ],

@@ -55,12 +55,6 @@ std::string_view short_name(std::string_view name) {
 
 }  // namespace
 
-std::string printable(std::string_view text) {
-  std::string result = without_controls(text);
-  for (size_t at = result.find("{}"); at != npos; at = result.find("{}", at)) result.insert(at + 1, " ");
-  return result;
-}
-
 std::string_view operator_name(const ExportedNode& node) {
   constexpr std::string_view prefix = "torch.ops.";
   return std::string_view(node.target).substr(node.target.starts_with(prefix) ? prefix.size() : 0);

@@ -1,13 +1,10 @@
-// Text from the file that people will read: where a node comes from, and names.
+// Text from the file that people will read: where a node comes from.
 #pragma once
 
 #include "compiler/frontends/pt2/file/exported.h"
+#include "compiler/support/text.h"
 
 namespace ingot::pt2 {
-
-// `text` with a question mark for each control character and each byte that is not UTF-8, and with
-// "{ }" for "{}", which in a Message would take a value.
-std::string printable(std::string_view text);
 
 // "aten.add.Tensor" for the target "torch.ops.aten.add.Tensor".
 std::string_view operator_name(const ExportedNode& node);

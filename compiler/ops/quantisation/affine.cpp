@@ -61,7 +61,7 @@ Tensor spread_over_blocks(Tensor each, const Shape& shape, const Shape& block) {
   });
 }
 
-Affine choose_affine(Tensor x, const Shape& block, Mapping mapping, Levels levels, double least_scale) {
+BlockScales choose_affine(Tensor x, const Shape& block, Mapping mapping, Levels levels, double least_scale) {
   const Tensor lowest = elementwise(reduce_blocks(Reducer::min, x, block), [](Expr v) { return min(v, 0); });
   const Tensor highest = elementwise(reduce_blocks(Reducer::max, x, block), [](Expr v) { return max(v, 0); });
   const Tensor scale = elementwise(lowest, highest, [&](Expr low, Expr high) {
@@ -74,7 +74,7 @@ Affine choose_affine(Tensor x, const Shape& block, Mapping mapping, Levels level
           })};
 }
 
-Tensor quantise(Tensor x, const Shape& block, const Affine& affine, Levels levels, DType type) {
+Tensor quantise(Tensor x, const Shape& block, const BlockScales& affine, Levels levels, DType type) {
   const Tensor inverse = elementwise(affine.scale, [](Expr scale) { return 1 / scale; });
   const DType scaled = wider(x.dtype(), inverse.dtype());
   Tensor level = elementwise(cast(x, scaled), spread_over_blocks(cast(inverse, scaled), x.shape(), block),
@@ -86,7 +86,7 @@ Tensor quantise(Tensor x, const Shape& block, const Affine& affine, Levels level
   return elementwise(level, [&](Expr value) { return cast(min(max(value, levels.low), levels.high), type); });
 }
 
-Tensor dequantise(Tensor codes, const Shape& block, const Affine& affine, DType type) {
+Tensor dequantise(Tensor codes, const Shape& block, const BlockScales& affine, DType type) {
   Tensor level = cast(codes, type);
   if (affine.zero) level = level - spread_over_blocks(cast(*affine.zero, type), codes.shape(), block);
   const DType scaled = wider(type, affine.scale.dtype());

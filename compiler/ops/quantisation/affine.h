@@ -17,17 +17,17 @@ Tensor spread_over_blocks(Tensor each, const Shape& shape, const Shape& block);
 // `symmetric` spends half a level on each side, and so may clip the largest value.
 enum class Mapping : uint8_t { symmetric, symmetric_unclipped, asymmetric };
 
-struct Affine {
+struct BlockScales {
   Tensor scale;
   std::optional<Tensor> zero;
 };
 
 // For each block, and both in x's type.
-Affine choose_affine(Tensor x, const Shape& block, Mapping mapping, Levels levels, double least_scale);
+BlockScales choose_affine(Tensor x, const Shape& block, Mapping mapping, Levels levels, double least_scale);
 
 // Each step rounds to the wider of its operands' types.
-Tensor quantise(Tensor x, const Shape& block, const Affine& affine, Levels levels, DType type);
-Tensor dequantise(Tensor codes, const Shape& block, const Affine& affine, DType type);
+Tensor quantise(Tensor x, const Shape& block, const BlockScales& affine, Levels levels, DType type);
+Tensor dequantise(Tensor codes, const Shape& block, const BlockScales& affine, DType type);
 
 double smallest_normal(DType type);
 

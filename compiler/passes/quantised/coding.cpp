@@ -56,7 +56,7 @@ Expr with_sorted_groups(Builder& builder, Expr weight, Coding& coding) {
   return weight;
 }
 
-// Codes count from 0, and the zero point moves with them.
+// Codes count from 0, and the zero point moves with them: to the middle, if it can.
 bool set_integers(const Graph& graph, const AffineForm& form, Coding& coding) {
   const Interval range = range_by_value(graph, form.code);
   constexpr int64_t modest = 1 << 12;
@@ -64,7 +64,8 @@ bool set_integers(const Graph& graph, const AffineForm& form, Coding& coding) {
   coding.bits = spans_at_most(range, 16) ? 4 : 8;
   const int64_t levels = int64_t{1} << coding.bits;
   int64_t base = range.low;
-  for (const int64_t usual : {int64_t{0}, -levels / 2})
+  const int64_t fixed_zero = form.zero.is_null() ? 0 : form.zero.as_int().value_or(0);
+  for (const int64_t usual : {int64_t{0}, -levels / 2, std::clamp(fixed_zero, -modest, modest) - levels / 2})
     base = range.low >= usual && range.high < usual + levels ? usual : base;
   coding.code = cast(cast(form.code, DType::i32) - base, DType::u8);
   coding.zero = (form.zero.is_null() ? integer(0, DType::i64) : form.zero) - base;

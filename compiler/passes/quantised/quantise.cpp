@@ -47,7 +47,7 @@ void quantise_weights(Graph& graph, int bits) {
     if (found == weights.end()) return std::nullopt;
     const Tensor original = x.builder().append(x.node().primitive, x.shape(), x.dtype());
     const Shape block = with({1, 1}, found->second, quantised_group);
-    const Affine affine{
+    const BlockScales affine{
         choose_affine(original, block, Mapping::symmetric, levels, smallest_normal(x.dtype())).scale, {}};
     // The bounds are for range analysis, which knows nothing of floats.
     const Tensor codes = elementwise(quantise(original, block, affine, levels, DType::i8),

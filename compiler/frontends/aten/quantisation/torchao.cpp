@@ -14,7 +14,7 @@ Levels levels_of(const Call& call, std::string_view type_name) {
           call.has("quant_max") ? call.integer("quant_max") : range_of(type).high};
 }
 
-Affine affine_of(const Call& call) {
+BlockScales affine_of(const Call& call) {
   const auto zero = call.optional_tensor("zero_point");
   return {float_tensor(call, "scale"), zero && zero->numel().is(0) ? std::nullopt : zero};
 }
@@ -55,7 +55,7 @@ Tensor within_levels(Tensor codes, Levels levels) {
 
 Value dequantize_affine(const Call& call) {
   Tensor codes = call.tensor("input");
-  Affine affine = affine_of(call);
+  BlockScales affine = affine_of(call);
   if (is_integer(codes.dtype()) && call.has("quant_min")) {
     codes = within_levels(codes, levels_of(call, "input_dtype"));
     if (affine.zero && is_integer(affine.zero->dtype()))

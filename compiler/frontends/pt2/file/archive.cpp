@@ -20,12 +20,6 @@ using namespace std::string_view_literals;
       what);
 }
 
-// A protocol buffer that starts with ONNX's small `ir_version` field, and goes on with another of its fields.
-bool is_onnx(std::string_view file) {
-  return file.size() > 2 && file[0] == '\x08' && file[1] > 0 && file[1] < 32 &&
-         "\x12\x1a\x22\x28\x32\x3a\x42"sv.find(file[2]) != std::string_view::npos;
-}
-
 std::string_view describe_unzipped(std::string_view file) {
   if (file.empty()) return "empty";
   if (file.starts_with("\x80\x02\x8a\x0a\x6c\xfc")) return "a torch.save checkpoint";
@@ -36,7 +30,6 @@ std::string_view describe_unzipped(std::string_view file) {
   if (file.starts_with("version https://git-lfs")) return "a Git LFS pointer (run `git lfs pull`)";
   if (file.size() > 8 && file.substr(5).starts_with("\0\0\0{"sv)) return "a safetensors file of weights";
   if (file.starts_with('\x80')) return "a Python pickle";
-  if (is_onnx(file)) return "an ONNX model";
   return "of an unknown format";
 }
 

@@ -34,8 +34,10 @@ ConvolutionProblem planes_of(const ConvolutionProblem& volume) {
           .groups = groups};
 }
 
-std::optional<Declined> unfit_for_gemm(const ConvolutionProblem& problem, const Selection& selection) {
-  if (!computes_in_float32(problem.input)) return not_float32;
+std::optional<Declined> unfit_for_gemm(const ConvolutionProblem& problem, const Selection& selection,
+                                       bool takes_integers = false) {
+  const bool is_integer_plane = problem.input.dtype() == DType::i32 && problem.input.rank() <= 4;
+  if (!computes_in_float32(problem.input) && !(takes_integers && is_integer_plane)) return not_float32;
   if (problem.groups > 1 && problem.weight.size(1).is(1)) return Declined{"each group has one channel"};
   return is_thin(problem, selection.machines.costs()) ? std::optional(too_thin) : std::nullopt;
 }
@@ -49,7 +51,7 @@ class PlanarConvolution : public LibraryKernel {
  protected:
   explicit PlanarConvolution(std::string_view name) : LibraryKernel(name, Convolution::kind) {}
 
-  // Calls the kernel, with the input and the weight in its form. The input is float32.
+  // Calls the kernel, with the input and the weight in its form. The input has its compute type.
   using Convolve = std::function<Lowered(ConvolutionProblem planar, const Shape& result)>;
 
   Tensor sums_of(const ConvolutionProblem& planar, const Shape& result) const {
@@ -59,7 +61,7 @@ class PlanarConvolution : public LibraryKernel {
   static Lowered convolve_planes(const Application& convolution, const Convolve& convolve) {
     auto problem = ConvolutionProblem::of(convolution);
     const auto bias = std::exchange(problem.bias, {});
-    problem.input = cast(problem.input, DType::f32);
+    problem.input = cast(problem.input, compute_type(problem.input.dtype()));
     const Shape& shape = convolution.result().shape();
     const bool is_volume = shape.size() == 5;
     problem = is_volume ? planes_of(problem) : problem.with_two_axes();
@@ -179,7 +181,7 @@ class NarrowConvolutionBase : public PlanarConvolution {
  public:
   Lowered lower(const Application& convolution, const Selection& selection) const override {
     const auto problem = ConvolutionProblem::of(convolution);
-    if (const auto declined = unfit_for_gemm(problem, selection)) return *declined;
+    if (const auto declined = unfit_for_gemm(problem, selection, takes_integers())) return *declined;
     if (!selection.is_static(problem.weight) || problem.weight.numel().is(0))
       return Declined{"it has no constant weights"};
     return convolve_planes(convolution, [&](const ConvolutionProblem& planar, const Shape& result) {
@@ -228,6 +230,7 @@ class NarrowConvolutionBase : public PlanarConvolution {
     DType type;  // Of the input, before it was widened.
   };
   virtual Lowered multiply(Job job) const = 0;
+  virtual bool takes_integers() const { return false; }
 };
 
 // Four channels to a word, so that vectors run along an image's rows rather than its few channels.
@@ -249,9 +252,11 @@ class IntegerConvolution final : public NarrowConvolutionBase {
   IntegerConvolution() : NarrowConvolutionBase("integer convolution") {}
 
  private:
+  bool takes_integers() const override { return true; }
+
   Lowered multiply(Job job) const override {
     const ConvolutionProblem& planar = job.planar;
-    const auto bytes = ByteProduct::of(job.weights, DType::f32);
+    const auto bytes = ByteProduct::of(job.weights, planar.input.dtype());
     if (!bytes) return Declined{"its weights are not int8, without groups or zero points"};
     const auto input = read_quantised(planar.input, axes_of(planar.input.shape()));
     const int64_t zero = input ? input->zero.as_int().value_or(-1) : -1;
@@ -267,7 +272,7 @@ class IntegerConvolution final : public NarrowConvolutionBase {
         job.node, *bytes, codes.builder(), planar.groups, job.weights.depth / channels * padded,
         [&](Expr k) { return select(k % padded < channels, k / padded * channels + k % padded, -1); });
     const Tensor sums = call(codes.builder(), job.node, job.result, DType::i32)[0];
-    return Tensors{bytes->finish(sums, 1, *input, DType::f32)};
+    return Tensors{bytes->finish(sums, 1, *input, planar.input.dtype())};
   }
 };
 

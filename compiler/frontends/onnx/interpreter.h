@@ -1,0 +1,15 @@
+// Runs the nodes of a file's graphs and functions, which builds ingot's graph.
+#pragma once
+
+#include "compiler/frontends/onnx/call.h"
+
+namespace ingot::onnx {
+
+// The outputs of the model's graph. `intermediates`, unless null, gets the tensors of its own nodes.
+Values interpret(const Model& model, const std::string& path, Builder& builder,
+                 const std::map<std::string_view, Value>& inputs, std::vector<GraphOutput>* intermediates);
+
+// "'/encoder/MatMul'", or for a node without a name, "for 'y'".
+std::string label_of(const FileNode& node);
+
+}  // namespace ingot::onnx
