@@ -49,7 +49,8 @@ add_executable(ingot_fuzz_quick)
 target_link_options(ingot_fuzz_quick PRIVATE -fsanitize=fuzzer)
 
 ingot_glob(sources compiler/frontends/pt2/*.cpp)
-add_executable(ingot_fuzz EXCLUDE_FROM_ALL ${sources} compiler/support/text.cpp compiler/toolchain/elf.cpp
+ingot_glob(onnx_sources compiler/frontends/onnx/*.cpp)
+add_executable(ingot_fuzz EXCLUDE_FROM_ALL ${sources} ${onnx_sources} compiler/support/text.cpp compiler/toolchain/elf.cpp
                cmd/tensors/npy.cpp cmd/tensors/safetensors.cpp cmd/signature.cpp cmd/tensors/tensors.cpp runtime/safetensors.cpp
                runtime/tensors.cpp runtime/report.cpp)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)

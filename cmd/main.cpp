@@ -168,9 +168,9 @@ void set_action(CLI::App& command, const ModelArguments& model, std::function<vo
 constexpr const char* library_or_archives = "A compiled library, or .pt2 or .onnx files";
 
 void add_compile(CLI::App& app, Arguments& arguments) {
-  CLI::App& command =
-      add_command(app, "compile", "Compile .pt2 or .onnx files into one shared library",
-                  "What torch.export.save wrote, or an ONNX model; each file becomes an entry point", arguments);
+  CLI::App& command = add_command(
+      app, "compile", "Compile .pt2 or .onnx files into one shared library",
+      "What torch.export.save wrote, or an ONNX model; each file becomes an entry point", arguments);
   command.add_option("-o,--output", arguments.library_path, "The library to write")
       ->required()
       ->type_name("FILE");

@@ -6,7 +6,8 @@
 namespace ingot::cmd {
 
 void ops(bool of_onnx) {
-  for (const std::string& name : of_onnx ? supported_onnx_operators() : supported_operators()) fmt::print("{}\n", name);
+  for (const std::string& name : of_onnx ? supported_onnx_operators() : supported_operators())
+    fmt::print("{}\n", name);
 }
 
 }  // namespace ingot::cmd

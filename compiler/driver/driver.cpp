@@ -7,6 +7,7 @@
 #include "compiler/driver/library.h"
 #include "compiler/driver/state_names.h"
 #include "compiler/frontends/aten/registry.h"
+#include "compiler/frontends/onnx/importer.h"
 #include "compiler/frontends/pt2/importer.h"
 #include "compiler/passes/batched_states.h"
 #include "compiler/passes/independent_rows.h"
@@ -14,7 +15,6 @@
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
 #include "compiler/toolchain/jit.h"
-#include "compiler/frontends/onnx/importer.h"
 
 namespace ingot {
 namespace {
@@ -134,7 +134,8 @@ class EntryScheduler {
 std::vector<Graph> import_source(const std::string& path, const CompileOptions& options,
                                  const pt2::ImportOptions& importing) {
   if (!onnx::is_model(map_file(path).view())) return pt2::import_programs(path, options.warn, importing);
-  if (options.has_external_weights) throw UserError("{}: the weights of an ONNX model cannot be external", path);
+  if (options.has_external_weights)
+    throw UserError("{}: the weights of an ONNX model cannot be external", path);
   std::vector<Graph> graphs;
   graphs.push_back(onnx::import_model(path, {options.returns_intermediates, importing.costs}));
   return graphs;
@@ -150,10 +151,9 @@ Library build(const std::vector<Source>& sources, Target& target, const CompileO
     options.begin_stage("reading " + sources[i].path);
     pt2::ImportOptions importing = names.by_source[i];
     importing.costs = &target.machines().costs();
-    library.entries.push_back(EntryScheduler(target, preparation, options)
-                                  .run(sources[i].name,
-                                       import_source(sources[i].path, options, importing),
-                                       std::to_string(i)));
+    library.entries.push_back(
+        EntryScheduler(target, preparation, options)
+            .run(sources[i].name, import_source(sources[i].path, options, importing), std::to_string(i)));
   }
   if (options.has_external_weights) {
     library.entries.push_back(schedule_preparation(preparation, target));

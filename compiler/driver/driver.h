@@ -10,7 +10,8 @@
 
 namespace ingot {
 
-// One exported program or ONNX model, which becomes the entry point `name`. No two in a library have the same name.
+// One exported program or ONNX model, which becomes the entry point `name`. No two in a library have the same
+// name.
 struct Source {
   std::string name = "forward";
   std::string path;

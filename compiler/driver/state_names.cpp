@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/support/error.h"
 #include "compiler/frontends/onnx/importer.h"
+#include "compiler/support/error.h"
 #include "compiler/support/files.h"
 
 namespace ingot {

@@ -42,7 +42,8 @@ std::string lines_without_controls(std::string_view text) { return replace_contr
 
 std::string printable(std::string_view text) {
   std::string result = without_controls(text);
-  for (size_t at = result.find("{}"); at != std::string::npos; at = result.find("{}", at)) result.insert(at + 1, " ");
+  for (size_t at = result.find("{}"); at != std::string::npos; at = result.find("{}", at))
+    result.insert(at + 1, " ");
   return result;
 }
 

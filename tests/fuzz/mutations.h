@@ -17,6 +17,9 @@ std::string mutate_json(std::string_view content, Random& random);
 // Changes the program in a .pt2 file, or the list of its weights.
 std::string mutate_archive(std::string_view content, Random& random);
 
+// Changes, removes or copies one field of a protocol buffer.
+std::string mutate_protobuf(std::string_view content, Random& random);
+
 // Changes the JSON header, and keeps its length right.
 std::string mutate_safetensors(std::string_view content, Random& random);
 

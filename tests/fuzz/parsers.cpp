@@ -6,6 +6,7 @@
 
 #include "cmd/tensors/tensors.h"
 #include "compiler/driver/driver.h"
+#include "compiler/frontends/onnx/importer.h"
 #include "compiler/frontends/pt2/file/torch_file.h"
 #include "compiler/frontends/pt2/sizes/formula.h"
 #include "compiler/support/error.h"
@@ -51,6 +52,10 @@ void compile_graph(const Bytes& input) {
   CompileOptions options;
   options.has_external_weights = input.size() % 4 == 0;
   read_signature(Bytes(signature_of({{.path = as_file(input)}}, options)));
+}
+
+void compile_onnx(const Bytes& input) {
+  if (onnx::is_model(input.view())) read_signature(Bytes(signature_of({{.path = as_file(input)}}, {})));
 }
 
 void read_pickle(const Bytes& input) {
@@ -111,6 +116,7 @@ struct Parser {
 constexpr Parser parsers[] = {
     {"archive", read_archive},
     {"graph", compile_graph, mutate_archive},
+    {"onnx", compile_onnx, mutate_protobuf},
     {"pickle", read_pickle},
     {"formula", read_formula},
     {"safetensors", read_safetensors, mutate_safetensors},

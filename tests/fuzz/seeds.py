@@ -4,6 +4,7 @@
 import argparse
 import io
 import re
+import runpy
 import struct
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import numpy as np
 import safetensors.numpy
 
 ROOT = Path(__file__).parents[2]
-PARSERS = ["archive", "graph", "pickle", "formula", "safetensors", "npy", "library", "signature"]
+PARSERS = ["archive", "graph", "onnx", "pickle", "formula", "safetensors", "npy", "library", "signature"]
 GUARDS = [
     "(L['x'].size()[0] % 3) == 1 and not L['n'] >= 2 ** 4",
     "max(1, math.trunc(0.5 * s0)) if 1 < s1 <= 9 else -s2 // 4 << 1",
@@ -99,6 +100,8 @@ def write_seeds(folder: Path, programs: int = 0) -> None:
     archives += random_archives(programs) if programs else []
     seeds = [seed for archive in archives for seed in seeds_in_archive(archive)]
     seeds += [*seeds_of_tensors(), *seeds_of_libraries(folder / "library.so")]
+    cases = runpy.run_path(str(ROOT / "tests/python/onnx_files/onnx_cases.py"))["CASES"]
+    seeds += [("onnx", case.model().SerializeToString()) for case in cases.values()]
     seeds += [("formula", guard.encode()) for guard in GUARDS]
     for number, (parser, content) in enumerate(dict.fromkeys(seeds)):
         (folder / parser / f"seed-{number}").write_bytes(content)

@@ -100,7 +100,6 @@ FOREIGN = {
     "empty": lambda path: path.write_bytes(b""),
     "unknown format": lambda path: path.write_text("<html>404</html>"),
     "Git LFS": lambda path: path.write_text("version https://git-lfs"),
-    "ONNX": lambda path: path.write_bytes(b"\x08\x0a\x12\x07pytorch"),
     "safetensors": lambda path: path.write_bytes(b"\x02\0\0\0\0\0\0\0{}"),
     "torch.save checkpoint": lambda path: torch.save({"w": torch.ones(2)}, path),
     "checkpoint": lambda path: torch.save({}, path, _use_new_zipfile_serialization=False),

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SEEDS = runpy.run_path(ROOT / "tests/fuzz/seeds.py")
-RUNS = {"archive": 1000, "graph": 500, "signature": 500}
+RUNS = {"archive": 1000, "graph": 500, "onnx": 2000, "signature": 500}
 
 
 @pytest.fixture(scope="module")

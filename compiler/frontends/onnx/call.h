@@ -42,7 +42,10 @@ class Environment {
 class Call {
  public:
   Call(Environment& environment, const FileNode& node, Values inputs, BoundAttributes attributes)
-      : environment_(environment), node_(node), inputs_(std::move(inputs)), attributes_(std::move(attributes)) {}
+      : environment_(environment),
+        node_(node),
+        inputs_(std::move(inputs)),
+        attributes_(std::move(attributes)) {}
 
   Environment& environment() const { return environment_; }
   Builder& builder() const { return environment_.builder(); }
@@ -79,7 +82,9 @@ class Call {
   const Attribute& attribute(std::string_view name) const;
   int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
   int64_t count(std::string_view name, std::optional<int64_t> otherwise = {}) const;  // It is positive.
-  bool flag(std::string_view name, bool otherwise = false) const { return integer(name, otherwise ? 1 : 0) != 0; }
+  bool flag(std::string_view name, bool otherwise = false) const {
+    return integer(name, otherwise ? 1 : 0) != 0;
+  }
   double number(std::string_view name, double otherwise) const;
   // With `length` elements, which are `otherwise` if it is absent.
   std::vector<int64_t> integers(std::string_view name, size_t length, int64_t otherwise) const;

@@ -128,7 +128,8 @@ Expr Evaluator::computed(const Node& node, const Index& index, int depth) {
   const Index all_axes = joined(axes, axes_of(fold->extents, static_cast<int>(axes.size())));
   Expr total = identity_of(fold->reducer, node.dtype);
   for (const Index& term : all_indices(fold->extents))
-    total = combine(fold->reducer, total, resolved(substitute(fold->value, all_axes, joined(index, term)), depth));
+    total = combine(fold->reducer, total,
+                    resolved(substitute(fold->value, all_axes, joined(index, term)), depth));
   return total;
 }
 

@@ -65,7 +65,9 @@ class Survey {
 };
 
 // Converters write these where they know no name.
-bool is_unnamed(std::string_view name) { return name.empty() || name == "?" || name == "None" || name == "-1"; }
+bool is_unnamed(std::string_view name) {
+  return name.empty() || name == "?" || name == "None" || name == "-1";
+}
 
 bool is_word(std::string_view name) {
   const auto is_letter = [](unsigned char byte) { return std::isalnum(byte) != 0 || byte == '_'; };
@@ -101,8 +103,8 @@ class Inputs {
     if (dimension.size > limits::elements) throw UserError("it has the impossible size {}", dimension.size);
     const bool is_named = dimension.size < 0 && !is_unnamed(dimension.name);
     const bool is_first = is_named && !named_.contains(dimension.name);
-    const Expr given =
-        symbol(is_first && is_word(dimension.name) ? std::string(dimension.name) : place, DType::index, {.low = 0});
+    const Expr given = symbol(is_first && is_word(dimension.name) ? std::string(dimension.name) : place,
+                              DType::index, {.low = 0});
     if (is_first) named_[dimension.name] = given;
     const Expr size = is_named ? named_[dimension.name] : dimension.size < 0 ? given : Expr(dimension.size);
     if (size.is_constant()) {

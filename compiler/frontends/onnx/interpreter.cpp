@@ -38,7 +38,8 @@ class Scope final : public Environment {
  public:
   Scope(Translation& translation, const Frame& frame, const Scope* outer, int depth)
       : translation_(translation), frame_(frame), outer_(outer), depth_(depth) {
-    if (depth > limits::depth) throw UserError("functions and subgraphs are nested over {} deep", limits::depth);
+    if (depth > limits::depth)
+      throw UserError("functions and subgraphs are nested over {} deep", limits::depth);
   }
 
   Builder& builder() override { return translation_.builder; }
@@ -48,8 +49,9 @@ class Scope final : public Environment {
   // Weights stand outside all branches and loops, where they are prepared once.
   Value load(const StoredTensor& stored) override {
     if (!translation_.loaded.contains(&stored)) {
-      builder().build_into(builder().graph().body,
-                           [&] { translation_.loaded[&stored] = translation_.stored.load(builder(), stored); });
+      builder().build_into(builder().graph().body, [&] {
+        translation_.loaded[&stored] = translation_.stored.load(builder(), stored);
+      });
     }
     const int bits = element_of(stored.type).bits;
     return {translation_.loaded[&stored], bits < 8 ? bits : 0};
@@ -144,7 +146,8 @@ class Scope final : public Environment {
     const auto origin = origin_of(node);
     builder().set_origin(origin);
     try {
-      if (++translation_.nodes_run > limits::nodes) throw UserError("the model has over {} nodes", limits::nodes);
+      if (++translation_.nodes_run > limits::nodes)
+        throw UserError("the model has over {} nodes", limits::nodes);
       const Values results = results_of(node);
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         if (node.outputs[i].empty()) continue;

@@ -224,9 +224,7 @@ class Reader {
 
 }  // namespace
 
-Model read_model(const Bytes& file) try {
-  return Reader(file).model();
-} catch (const protozero::exception&) {
+Model read_model(const Bytes& file) try { return Reader(file).model(); } catch (const protozero::exception&) {
   refuse_as_damaged();
 }
 

@@ -79,8 +79,8 @@ Tensor StoredTensors::load(Builder& builder, const StoredTensor& stored) try {
   const StoredType element = element_of(stored.type);
   const auto size = static_cast<size_t>((element_count(stored) * element.bits + 7) / 8);
   Bytes bytes = stored.external.contains("location") ? external_bytes(stored, size)
-                      : stored.integers.empty()            ? stored.bytes
-                                                           : narrowed(stored.integers, byte_size(element.held));
+                : stored.integers.empty()            ? stored.bytes
+                                                     : narrowed(stored.integers, byte_size(element.held));
   if (bytes.size() != size) throw UserError("it needs {} bytes, but has {}", size, bytes.size());
   if (reinterpret_cast<uintptr_t>(bytes.data()) % byte_size(element.held) != 0) {
     bytes = Bytes(std::string(bytes.view()));

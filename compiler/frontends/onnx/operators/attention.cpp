@@ -10,16 +10,20 @@ namespace {
 // Between [batch, positions, heads * width] and [batch, heads, positions, width].
 Tensor split_heads(Tensor x, Expr heads) {
   expect_rank(x, 3, 3, "an input");
-  x.builder().require(x.size(2) % heads == 0, {"{} features do not divide into {} heads", {x.size(2), heads}});
+  x.builder().require(x.size(2) % heads == 0,
+                      {"{} features do not divide into {} heads", {x.size(2), heads}});
   return transpose(reshape(x, {x.size(0), x.size(1), heads, x.size(2) / heads}), 1, 2);
 }
 
-Tensor merge_heads(Tensor x) { return reshape(transpose(x, 1, 2), {x.size(0), x.size(2), x.size(1) * x.size(3)}); }
+Tensor merge_heads(Tensor x) {
+  return reshape(transpose(x, 1, 2), {x.size(0), x.size(2), x.size(1) * x.size(3)});
+}
 
 // The tables are [batch, positions, half of the width that turns].
 Tensor rotated(Tensor x, Tensor cosines, Tensor sines, bool is_interleaved) {
   const Expr half = cosines.size(2);
-  x.builder().require(2 * half <= x.size(3), {"{} features cannot turn in a head of {}", {2 * half, x.size(3)}});
+  x.builder().require(2 * half <= x.size(3),
+                      {"{} features cannot turn in a head of {}", {2 * half, x.size(3)}});
   const auto whole = [&](Tensor table) {
     return broadcast_to(cast(table, compute_type(x.dtype())), {x.size(0), x.size(2), half});
   };
@@ -27,14 +31,18 @@ Tensor rotated(Tensor x, Tensor cosines, Tensor sines, bool is_interleaved) {
   sines = whole(sines);
   const auto side = [&](int which) {
     return x.builder().map(with(x.shape(), 3, half), [&](const Index& i) {
-      const auto part = [&](int at) { return widen(x.at(with(i, 3, is_interleaved ? 2 * i[3] + at : i[3] + at * half))); };
+      const auto part = [&](int at) {
+        return widen(x.at(with(i, 3, is_interleaved ? 2 * i[3] + at : i[3] + at * half)));
+      };
       const Expr cosine = cosines.at(without(i, 1)), sine = sines.at(without(i, 1));
-      return cast(which == 0 ? part(0) * cosine - part(1) * sine : part(0) * sine + part(1) * cosine, x.dtype());
+      return cast(which == 0 ? part(0) * cosine - part(1) * sine : part(0) * sine + part(1) * cosine,
+                  x.dtype());
     });
   };
-  const Tensor turned = is_interleaved ? reshape(concatenate({unsqueeze(side(0), 4), unsqueeze(side(1), 4)}, 4),
-                                                 with(x.shape(), 3, 2 * half))
-                                       : concatenate({side(0), side(1)}, 3);
+  const Tensor turned = is_interleaved
+                            ? reshape(concatenate({unsqueeze(side(0), 4), unsqueeze(side(1), 4)}, 4),
+                                      with(x.shape(), 3, 2 * half))
+                            : concatenate({side(0), side(1)}, 3);
   return concatenate({turned, slice(x, 3, 2 * half, x.size(3) - 2 * half)}, 3);
 }
 
@@ -52,7 +60,8 @@ Tensor rotary_embedding(const Call& call) {
   const Tensor x = given.rank() == 4 ? given : split_heads(given, call.count("num_heads"));
   const int64_t width = call.integer("rotary_embedding_dim", 0);
   const auto table = [&](size_t position) {
-    const Tensor rows = call.has(3) ? rows_at(call.floats(position), call.tensor(3)) : call.floats(position, 3, 3);
+    const Tensor rows =
+        call.has(3) ? rows_at(call.floats(position), call.tensor(3)) : call.floats(position, 3, 3);
     return checked_slice(rows, 2, 0, (width == 0 ? x.size(3) : width) / 2);
   };
   const Tensor result = rotated(x, table(1), table(2), call.flag("interleaved"));
@@ -62,7 +71,10 @@ Tensor rotary_embedding(const Call& call) {
 // A scale of 0 stands for the usual one.
 AttentionProblem problem_of(const Call& call, Tensor query, Tensor key, Tensor value) {
   const double scale = call.number("scale", 0), cap = call.number("softcap", 0);
-  AttentionProblem problem{query, key, value, {},
+  AttentionProblem problem{query,
+                           key,
+                           value,
+                           {},
                            scale != 0 ? real(scale, DType::f64) : 1 / sqrt(cast(query.size(3), DType::f64))};
   expect(cap <= 0 || query.dtype() != DType::f64, "softcap is not supported for float64");
   if (cap > 0) problem.formulas.score = tanh(scaled_product() / cap) * cap;
@@ -77,7 +89,8 @@ Tensor with_rule(const AttentionProblem& problem, std::optional<Tensor> given, c
   const Expr hidden = given->dtype() == DType::boolean ? boolean(false) : lowest_value(problem.query.dtype());
   Tensor mask = with_rank(cast(*given, hidden.dtype()), 4);
   expect_rank(mask, 4, 4, "the mask");
-  builder.require(mask.size(3) <= shape[3], {"the mask has {} keys, but there are {}", {mask.size(3), shape[3]}});
+  builder.require(mask.size(3) <= shape[3],
+                  {"the mask has {} keys, but there are {}", {mask.size(3), shape[3]}});
   mask = broadcast_to(pad(mask, {0, 0, 0, 0}, {0, 0, 0, shape[3] - mask.size(3)}, hidden), shape);
   return builder.map(shape, [&](const Index& i) { return select(shows(i), mask.at(i), hidden); });
 }
@@ -117,7 +130,8 @@ Tensors attention(const Call& call) {
     problem.mask = with_rule(problem, call.optional(3), [&](const Index& i) {
       const Expr length = lengths ? trusted(lengths->at({i[0]}), key.size(2) + 1) : key.size(2);
       const Expr ahead = i[3] - i[2] - (lengths ? length - query.size(2) : past);
-      return i[3] < length && (boolean(left < 0) || ahead >= -left) && (boolean(right < 0 || !is_banded) || ahead <= right);
+      return i[3] < length && (boolean(left < 0) || ahead >= -left) &&
+             (boolean(right < 0 || !is_banded) || ahead <= right);
     });
   }
   const Tensor result = attend(problem);
@@ -130,8 +144,10 @@ Tensors attention(const Call& call) {
 // Query, key and value, which may come side by side in the first input.
 Tensors grouped_heads(const Call& call) {
   const int64_t heads = call.count("num_heads"), shared = call.count("kv_num_heads");
-  if (!call.has(1)) return split_by_lengths(split_heads(call.floats(0), heads + 2 * shared), 1, {heads, shared, shared});
-  return {split_heads(call.floats(0), heads), split_heads(call.floats(1), shared), split_heads(call.floats(2), shared)};
+  if (!call.has(1))
+    return split_by_lengths(split_heads(call.floats(0), heads + 2 * shared), 1, {heads, shared, shared});
+  return {split_heads(call.floats(0), heads), split_heads(call.floats(1), shared),
+          split_heads(call.floats(2), shared)};
 }
 
 // The caches may be longer than their content. In a first call, shorter prompts are padded at the end.
@@ -139,21 +155,25 @@ Tensors grouped_query_attention(const Call& call) {
   Builder& builder = call.builder();
   Tensors heads = grouped_heads(call);
   const Expr batch = heads[0].size(0), count = heads[0].size(2), total = call.size(6);
-  builder.require(total >= count, {"total_sequence_length is {}, but there are {} new positions", {total, count}});
+  builder.require(total >= count,
+                  {"total_sequence_length is {}, but there are {} new positions", {total, count}});
   expect(call.integer("smooth_softmax", 0) <= 0, "smooth_softmax is not supported");
   expect_indices(call.tensor(5));
   const Tensor lasts = reshape(cast(call.tensor(5), DType::i64), {batch});
   check_indices(lasts, total, Negative::refused);
-  const Tensor starts = elementwise(lasts, [&](Expr last) { return choose(total == count, 0, last + cast(1 - count, DType::i64)); });
+  const Tensor starts = elementwise(
+      lasts, [&](Expr last) { return choose(total == count, 0, last + cast(1 - count, DType::i64)); });
   check_indices(starts, (call.has(3) ? call.tensor(3, 4, 4).size(2) : 0) + 1, Negative::refused);
   const auto start_of = [&](Expr row) { return trusted(starts.at({row}), total); };
 
   const bool is_interleaved = call.flag("rotary_interleaved");
   if (call.flag("do_rotary")) {
-    const Tensor positions = call.has(9) ? call.tensor(9)
-                                         : builder.map({batch, count}, [&](const Index& i) { return start_of(i[0]) + i[1]; });
+    const Tensor positions =
+        call.has(9) ? call.tensor(9)
+                    : builder.map({batch, count}, [&](const Index& i) { return start_of(i[0]) + i[1]; });
     for (const int which : {0, 1})
-      heads[which] = rotated(heads[which], rows_at(call.floats(7), positions), rows_at(call.floats(8), positions), is_interleaved);
+      heads[which] = rotated(heads[which], rows_at(call.floats(7), positions),
+                             rows_at(call.floats(8), positions), is_interleaved);
   }
   for (const size_t which : {1, 2}) {
     const Tensor added = heads[which];
@@ -166,11 +186,13 @@ Tensors grouped_query_attention(const Call& call) {
                     when(place >= 0 && place < count, added.at(with(i, 2, place)), nothing));
     });
   }
-  AttentionProblem problem = problem_of(call, heads[0], slice(heads[1], 2, 0, total), slice(heads[2], 2, 0, total));
+  AttentionProblem problem =
+      problem_of(call, heads[0], slice(heads[1], 2, 0, total), slice(heads[2], 2, 0, total));
   const int64_t window = call.integer("local_window_size", -1);
   problem.mask = with_rule(problem, call.optional(10), [&](const Index& i) {
     const Expr behind = start_of(i[0]) + i[2] - i[3];
-    return behind >= 0 && i[3] <= trusted(lasts.at({i[0]}), total) && (boolean(window < 0) || behind < window);
+    return behind >= 0 && i[3] <= trusted(lasts.at({i[0]}), total) &&
+           (boolean(window < 0) || behind < window);
   });
   return {merge_heads(attend(problem)), heads[1], heads[2]};
 }

@@ -37,7 +37,8 @@ Expr AxisList::has(int axis) const {
 }
 
 Expr AxisList::value_for(int axis, const Exprs& values, Expr otherwise) const {
-  if (values.size() != axes_.size()) throw UserError("{} values are given for {} axes", values.size(), size());
+  if (values.size() != axes_.size())
+    throw UserError("{} values are given for {} axes", values.size(), size());
   for (size_t i = 0; i < values.size(); ++i) otherwise = select(axes_[i] == axis, values[i], otherwise);
   return otherwise;
 }
@@ -75,9 +76,11 @@ Tensor along(Tensor x, Expr axis, const std::function<Tensor(Tensor, int)>& func
     outer = outer * select(each < axis, x.size(each), 1);
     inner = inner * select(each > axis, x.size(each), 1);
   }
-  const Tensor result = function(reshape(x, {bound(outer), bound(entry_at(x.shape(), axis)), bound(inner)}), 1);
+  const Tensor result =
+      function(reshape(x, {bound(outer), bound(entry_at(x.shape(), axis)), bound(inner)}), 1);
   Shape shape;
-  for (int each = 0; each < x.rank(); ++each) shape.push_back(select(each == axis, result.size(1), x.size(each)));
+  for (int each = 0; each < x.rank(); ++each)
+    shape.push_back(select(each == axis, result.size(1), x.size(each)));
   return reshape(result, shape);
 }
 

@@ -27,7 +27,9 @@ Values branches(const Call& call) {
           return second;
         }));
   } catch (const RanksDiffer&) {
-    builder.require(condition, with_symbols("the results of an If differ in rank, so it is compiled for " + to_string(condition), condition));
+    builder.require(condition, with_symbols("the results of an If differ in rank, so it is compiled for " +
+                                                to_string(condition),
+                                            condition));
     return run(then_branch);
   }
 }
@@ -42,7 +44,8 @@ Tensors any_step(Builder& builder, const Tensors& initial, const Step& step) {
   Block discarded;
   builder.build_into(discarded, [&] {
     Tensors carried;
-    for (const Tensor each : initial) carried.push_back(builder.append(prim::Placeholder{}, each.shape(), each.dtype()));
+    for (const Tensor each : initial)
+      carried.push_back(builder.append(prim::Placeholder{}, each.shape(), each.dtype()));
     results = step(number, carried);
   });
   expect(results.size() >= initial.size(), "the body has too few outputs");
@@ -67,8 +70,9 @@ Tensors stack_steps(Expr count, Tensors values, const Tensors& sample, const Ste
     for (size_t i = carried_count; i < next.size(); ++i) {
       const Tensor row = next[i];
       require_shape(row, without(before[i].shape(), 0), "a stacked output");
-      next[i] = builder.scatter(before[i], row.shape(), {.is_unique = true},
-                                [&](const Index& place) { return Write{inserted(place, 0, number), row.at(place)}; });
+      next[i] = builder.scatter(before[i], row.shape(), {.is_unique = true}, [&](const Index& place) {
+        return Write{inserted(place, 0, number), row.at(place)};
+      });
     }
     return next;
   });
@@ -118,7 +122,8 @@ Tensors loop(const Call& call) {
     results = while_true(most, initial, step);
     const Tensor count = results.back();
     results.pop_back();
-    if (sample.size() > initial.size()) results = stack_steps(builder.item(count, "steps", {.low = 0}), initial, sample, step);
+    if (sample.size() > initial.size())
+      results = stack_steps(builder.item(count, "steps", {.low = 0}), initial, sample, step);
   }
   return {results.begin() + 1, results.end()};
 }
@@ -132,7 +137,7 @@ Tensors scan_over(const Call& call) {
   Tensors scanned(inputs.end() - scanned_count, inputs.end());
   const auto input_axes = call.integers("scan_input_axes", scanned.size(), 0);
   const auto input_ways = call.integers("scan_input_directions", scanned.size(), 0);
-  for (size_t i = 0; Tensor& x : scanned) {
+  for (size_t i = 0; Tensor & x : scanned) {
     expect_rank(x, 1, any_rank, "a scanned input");
     x = move_axis(x, wrap_axis(input_axes[i], x.rank()), 0);
     call.builder().require_equal(x.size(0), scanned[0].size(0), "the lengths of the scanned inputs");

@@ -51,7 +51,8 @@ Tensor range(const Call& call) {
   } else {
     count = ceil_div(select(step > 0, span, -span), max(abs(step), 1));
   }
-  return builder.map({max(count, 0)}, [&](const Index& i) { return cast(start + step * cast(i[0], wide), type); });
+  return builder.map({max(count, 0)},
+                     [&](const Index& i) { return cast(start + step * cast(i[0], wide), type); });
 }
 
 Tensor eye_like(const Call& call) {
@@ -111,8 +112,9 @@ Tensor bernoulli(const Call& call) {
 
 Tensor multinomial(const Call& call) {
   call.ignore({"seed"});
-  return cast(draw_positions(softmax(call.floats(0, 2, 2), 1), call.count("sample_size", 1), Replacement::with),
-              call.dtype("dtype", DType::i32));
+  return cast(
+      draw_positions(softmax(call.floats(0, 2, 2), 1), call.count("sample_size", 1), Replacement::with),
+      call.dtype("dtype", DType::i32));
 }
 
 }  // namespace

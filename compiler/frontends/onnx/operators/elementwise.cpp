@@ -47,8 +47,9 @@ Tensor raised(const Call& call) {
   const DType type = call.tensor(0).dtype();
   const bool is_mixed = !is_float(type) && is_float(call.tensor(1).dtype());
   const DType wide = is_mixed ? DType::f64 : compute_type(type);
-  return call.pointwise({call.tensor(0), call.tensor(1)},
-                        [&](const Exprs& v) { return cast(power(cast(v[0], wide), cast(v[1], wide)), type); });
+  return call.pointwise({call.tensor(0), call.tensor(1)}, [&](const Exprs& v) {
+    return cast(power(cast(v[0], wide), cast(v[1], wide)), type);
+  });
 }
 
 // A count outside the type's width shifts every bit out.
@@ -68,7 +69,8 @@ Tensor clipped(const Call& call) {
   for (const bool is_upper : {false, true}) {
     const Binary bound = [&](Expr a, Expr b) { return is_upper ? min(a, b) : max(a, b); };
     const char* const name = is_upper ? "max" : "min";
-    if (const auto given = call.optional(is_upper ? 2 : 1)) x = combined(call, {x, reshape(*given, {})}, bound);
+    if (const auto given = call.optional(is_upper ? 2 : 1))
+      x = combined(call, {x, reshape(*given, {})}, bound);
     if (call.find(name) != nullptr)
       x = elementwise(x, [&](Expr v) { return bound(v, real(call.number(name, 0), v.dtype())); });
   }
@@ -100,16 +102,19 @@ Tensors dropout(const Call& call) {
 }
 
 void add_arithmetic(Registry& registry) {
-  const std::pair<std::string_view, Op> binaries[] = {
-      {"Add", Op::add},       {"Sub", Op::sub},           {"Mul", Op::mul},          {"Equal", Op::eq},
-      {"Less", Op::lt},       {"LessOrEqual", Op::le},    {"And", Op::bit_and},      {"Or", Op::bit_or},
-      {"Xor", Op::bit_xor},   {"BitwiseAnd", Op::bit_and}, {"BitwiseOr", Op::bit_or}, {"BitwiseXor", Op::bit_xor}};
+  const std::pair<std::string_view, Op> binaries[] = {{"Add", Op::add},          {"Sub", Op::sub},
+                                                      {"Mul", Op::mul},          {"Equal", Op::eq},
+                                                      {"Less", Op::lt},          {"LessOrEqual", Op::le},
+                                                      {"And", Op::bit_and},      {"Or", Op::bit_or},
+                                                      {"Xor", Op::bit_xor},      {"BitwiseAnd", Op::bit_and},
+                                                      {"BitwiseOr", Op::bit_or}, {"BitwiseXor", Op::bit_xor}};
   for (const auto& [name, op] : binaries) {
     registry.add(name, [which = op](const Call& call) {
       return of_two(call, [&](Expr a, Expr b) { return apply(which, {a, b}); });
     });
   }
-  registry.add("Greater", [](const Call& call) { return of_two(call, [](Expr a, Expr b) { return a > b; }); });
+  registry.add("Greater",
+               [](const Call& call) { return of_two(call, [](Expr a, Expr b) { return a > b; }); });
   registry.add("GreaterOrEqual",
                [](const Call& call) { return of_two(call, [](Expr a, Expr b) { return a >= b; }); });
   registry.add("Div", [](const Call& call) {
@@ -167,10 +172,14 @@ void add_unary(Registry& registry) {
   });
 }
 
-Unary gelu_of(const Call& call) { return call.choice("approximate", {"none", "tanh"}) == "tanh" ? tanh_gelu : gelu; }
+Unary gelu_of(const Call& call) {
+  return call.choice("approximate", {"none", "tanh"}) == "tanh" ? tanh_gelu : gelu;
+}
 
 Unary swish_of(const Call& call, double otherwise) {
-  return [alpha = call.number("alpha", otherwise)](Expr x) { return alpha == 1 ? silu(x) : x * sigmoid(x * alpha); };
+  return [alpha = call.number("alpha", otherwise)](Expr x) {
+    return alpha == 1 ? silu(x) : x * sigmoid(x * alpha);
+  };
 }
 
 Tensor gated(const Call& call, const Unary& gate) {
@@ -186,7 +195,9 @@ Tensor after_bias(const Call& call, const Unary& function) {
 
 void add_activations(Registry& registry) {
   const auto add = [&](std::string_view name, Expr (*function)(Expr, const Call&)) {
-    registry.add(name, [function](const Call& call) { return on_floats(call, [&](Expr x) { return function(x, call); }); });
+    registry.add(name, [function](const Call& call) {
+      return on_floats(call, [&](Expr x) { return function(x, call); });
+    });
   };
   add("Reciprocal", [](Expr x, const Call&) { return 1 / x; });
   add("Sigmoid", [](Expr x, const Call&) { return sigmoid(x); });
@@ -198,7 +209,8 @@ void add_activations(Registry& registry) {
   add("Swish", [](Expr x, const Call& call) { return swish_of(call, 1)(x); });
   add("com.microsoft.Gelu", [](Expr x, const Call&) { return gelu(x); });
   add("com.microsoft.QuickGelu", [](Expr x, const Call& call) { return swish_of(call, 1.702)(x); });
-  add("LeakyRelu", [](Expr x, const Call& call) { return leaky(x, real(call.number("alpha", 0.01F), x.dtype())); });
+  add("LeakyRelu",
+      [](Expr x, const Call& call) { return leaky(x, real(call.number("alpha", 0.01F), x.dtype())); });
   add("ThresholdedRelu", [](Expr x, const Call& call) { return choose(x > call.number("alpha", 1), x, 0); });
   add("Celu", [](Expr x, const Call& call) { return celu(x, real(call.number("alpha", 1), x.dtype())); });
   add("Elu", [](Expr x, const Call& call) {

@@ -11,10 +11,13 @@ namespace {
 Tensor sampled(const Call& call) {
   const std::string_view mode = call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const std::string_view outside = call.choice("padding_mode", {"zeros", "border", "reflection"});
-  const GridOptions options{
-      mode == "nearest" ? Sampling::nearest : mode.ends_with("cubic") ? Sampling::cubic : Sampling::linear,
-      outside == "zeros" ? Outside::zeros : outside == "border" ? Outside::border : Outside::reflection,
-      call.flag("align_corners")};
+  const GridOptions options{mode == "nearest"         ? Sampling::nearest
+                            : mode.ends_with("cubic") ? Sampling::cubic
+                                                      : Sampling::linear,
+                            outside == "zeros"    ? Outside::zeros
+                            : outside == "border" ? Outside::border
+                                                  : Outside::reflection,
+                            call.flag("align_corners")};
   return grid_sample(call.floats(0), call.floats(1), options);
 }
 
@@ -22,10 +25,12 @@ Tensor aligned_regions(const Call& call) {
   call.choice("mode", {"avg"});
   const Tensor boxes = widen(call.floats(1, 2, 2)), images = call.tensor(2, 1, 1);
   const bool is_aligned =
-      call.opset() >= 16 && call.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  return roi_align(call.floats(0), concatenate({cast(unsqueeze(images, 1), boxes.dtype()), boxes}, 1),
-                   {call.count("output_height", 1), call.count("output_width", 1),
-                    real(call.number("spatial_scale", 1), DType::f64), call.integer("sampling_ratio", 0), is_aligned});
+      call.opset() >= 16 &&
+      call.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  return roi_align(
+      call.floats(0), concatenate({cast(unsqueeze(images, 1), boxes.dtype()), boxes}, 1),
+      {call.count("output_height", 1), call.count("output_width", 1),
+       real(call.number("spatial_scale", 1), DType::f64), call.integer("sampling_ratio", 0), is_aligned});
 }
 
 // The lower and then the upper edges, from two corners in any order or from a centre and sizes.

@@ -37,14 +37,16 @@ Places row_places(Tensor x, Tensor indices, int batch_rank) {
   const int row_rank = indices.rank() - 1;
   expect(batch_rank >= 0 && batch_rank <= row_rank && batch_rank + length <= x.rank(),
          "the indices have more subscripts than the tensor has axes");
-  for (int axis = 0; axis < batch_rank; ++axis) builder.require_equal(x.size(axis), indices.size(axis), "the batch sizes");
-  for (int at = 0; at < length; ++at) check_indices(pick(indices, row_rank, at), x.size(batch_rank + at), Negative::wraps);
+  for (int axis = 0; axis < batch_rank; ++axis)
+    builder.require_equal(x.size(axis), indices.size(axis), "the batch sizes");
+  for (int at = 0; at < length; ++at)
+    check_indices(pick(indices, row_rank, at), x.size(batch_rank + at), Negative::wraps);
   const int rest = x.rank() - batch_rank - static_cast<int>(length);
   return {joined(first_of(indices.shape(), row_rank), last_of(x.shape(), rest)), [=](const Index& i) {
             Index place = first_of(i, batch_rank);
             for (int at = 0; at < length; ++at) {
-              place.push_back(subscript(indices.at(joined(first_of(i, row_rank), {at})), x.size(batch_rank + at),
-                                        Negative::wraps));
+              place.push_back(subscript(indices.at(joined(first_of(i, row_rank), {at})),
+                                        x.size(batch_rank + at), Negative::wraps));
             }
             return joined(place, last_of(i, rest));
           }};
@@ -59,13 +61,17 @@ Tensor scattered(const Call& call, const Places& places) {
   const Tensor x = call.tensor(0), updates = call.tensor(2);
   require_same_type(x, updates);
   require_shape(updates, places.domain, "the updates");
-  const std::map<std::string_view, std::optional<Reducer>> reducers{
-      {"none", {}}, {"add", Reducer::sum}, {"mul", Reducer::product}, {"min", Reducer::min}, {"max", Reducer::max}};
+  const std::map<std::string_view, std::optional<Reducer>> reducers{{"none", {}},
+                                                                    {"add", Reducer::sum},
+                                                                    {"mul", Reducer::product},
+                                                                    {"min", Reducer::min},
+                                                                    {"max", Reducer::max}};
   const std::string_view reduction = call.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
   if (reduction != "mean") return write_at(x, places, elements_of(updates), reducers.at(reduction));
   // A mean of narrow numbers must not overflow on the way.
   const Tensor wide = cast(x, is_float(x.dtype()) ? DType::f64 : DType::i64);
-  return cast(fold_at(wide, places, elements_of(updates), {.reducer = Reducer::sum, .averages = true}), x.dtype());
+  return cast(fold_at(wide, places, elements_of(updates), {.reducer = Reducer::sum, .averages = true}),
+              x.dtype());
 }
 
 Tensor compress(const Call& call) {
@@ -114,7 +120,8 @@ Tensor write_to_cache(const Call& call) {
 
 void add_indexing(Registry& registry) {
   registry.add("Gather", gather);
-  registry.add("GatherElements", [](const Call& call) { return read_at(call.tensor(0), places_along_axis(call)); });
+  registry.add("GatherElements",
+               [](const Call& call) { return read_at(call.tensor(0), places_along_axis(call)); });
   registry.add("GatherND", [](const Call& call) {
     const auto batch_rank = static_cast<int>(call.integer("batch_dims", 0));
     return read_at(call.tensor(0), row_places(call.tensor(0), indices_of(call, 1, 1), batch_rank));

@@ -8,7 +8,9 @@
 namespace ingot::onnx {
 namespace {
 
-Expr epsilon_of(const Call& call, double otherwise = 1e-5F) { return real(call.number("epsilon", otherwise), DType::f64); }
+Expr epsilon_of(const Call& call, double otherwise = 1e-5F) {
+  return real(call.number("epsilon", otherwise), DType::f64);
+}
 
 // Statistics are never narrower than float32.
 DType stash_type_of(const Call& call) { return call.dtype("stash_type", DType::f32); }
@@ -18,10 +20,14 @@ enum class Centre : uint8_t { mean, zero };
 // The parameters broadcast to all of `x`.
 Normalised normalised(Tensor x, int axis, Centre centre, Affine affine, Expr epsilon) {
   const Shape inner = last_of(x.shape(), x.rank() - axis);
-  const auto is_inner = [&](const std::optional<Tensor>& each) { return !each || each->rank() <= x.rank() - axis; };
+  const auto is_inner = [&](const std::optional<Tensor>& each) {
+    return !each || each->rank() <= x.rank() - axis;
+  };
   if (!is_inner(affine.weight) || !is_inner(affine.bias)) {
     Normalised plain = normalised(widen(x), axis, centre, {}, epsilon);
-    const auto whole = [&](Tensor parameter) { return broadcast_to(cast(parameter, plain.result.dtype()), x.shape()); };
+    const auto whole = [&](Tensor parameter) {
+      return broadcast_to(cast(parameter, plain.result.dtype()), x.shape());
+    };
     if (affine.weight) plain.result = plain.result * whole(*affine.weight);
     if (affine.bias) plain.result = plain.result + whole(*affine.bias);
     plain.result = cast(plain.result, x.dtype());
@@ -29,14 +35,15 @@ Normalised normalised(Tensor x, int axis, Centre centre, Affine affine, Expr eps
   }
   if (affine.weight) affine.weight = broadcast_to(*affine.weight, inner);
   if (affine.bias) affine.bias = broadcast_to(*affine.bias, inner);
-  return centre == Centre::mean ? layer_norm(x, axis, affine, epsilon) : rms_norm(x, axis, affine.weight, epsilon);
+  return centre == Centre::mean ? layer_norm(x, axis, affine, epsilon)
+                                : rms_norm(x, axis, affine.weight, epsilon);
 }
 
 Tensors layer(const Call& call) {
   const Tensor x = call.floats(0);
   const DType stash = stash_type_of(call);
-  const Normalised found =
-      normalised(x, call.axis(x.rank(), -1), Centre::mean, {call.floats(1), call.optional(2)}, epsilon_of(call));
+  const Normalised found = normalised(x, call.axis(x.rank(), -1), Centre::mean,
+                                      {call.floats(1), call.optional(2)}, epsilon_of(call));
   return {found.result, cast(found.mean, stash), cast(found.inverse_deviation, stash)};
 }
 
@@ -49,7 +56,9 @@ Tensors root_mean_square(const Call& call) {
 
 Values with_skip(const Call& call, Centre centre) {
   const Tensor x = call.floats(0, 1);
-  const auto addend = [&](size_t position) { return broadcast_to(cast(call.floats(position), compute_type(x.dtype())), x.shape()); };
+  const auto addend = [&](size_t position) {
+    return broadcast_to(cast(call.floats(position), compute_type(x.dtype())), x.shape());
+  };
   const size_t bias = centre == Centre::mean ? 4 : 3;
   const Tensor total = call.has(bias) ? widen(x) + addend(1) + addend(bias) : widen(x) + addend(1);
   const Affine affine{call.floats(2), centre == Centre::mean ? call.optional(3) : std::nullopt};
@@ -69,7 +78,8 @@ Tensors batch(const Call& call) {
   const ChannelStatistics found = channel_statistics(x, Per::channel, epsilon_of(call));
   const auto updated = [&](Tensor before, Tensor total, Expr count) {
     return elementwise(before, total, [&](Expr old, Expr own) {
-      return cast(cast(old, own.dtype()) * momentum + own / cast(count, own.dtype()) * (1 - momentum), old.dtype());
+      return cast(cast(old, own.dtype()) * momentum + own / cast(count, own.dtype()) * (1 - momentum),
+                  old.dtype());
     });
   };
   return {normalise_channels(x, found, affine).result, updated(mean, found.mean, 1),
@@ -79,7 +89,8 @@ Tensors batch(const Call& call) {
 Tensor instance(const Call& call) {
   const Tensor x = call.floats(0, 2);
   return normalise_channels(x, channel_statistics(x, Per::instance, epsilon_of(call)),
-                            {call.floats(1), call.floats(2)}).result;
+                            {call.floats(1), call.floats(2)})
+      .result;
 }
 
 // Before opset 21, each group had one scale and bias.
@@ -98,28 +109,36 @@ Tensor group(const Call& call) {
 
 Tensor by_norm(const Call& call) {
   const Tensor x = call.floats(0);
-  const Tensor norms = vector_norm(widen(x), static_cast<double>(call.count("p", 2)), {{call.axis(x.rank(), -1)}, KeepDim::yes});
-  return elementwise(x, norms, [&](Expr value, Expr norm) { return cast(choose(norm == 0, 0, widen(value) / norm), x.dtype()); });
+  const Tensor norms = vector_norm(widen(x), static_cast<double>(call.count("p", 2)),
+                                   {{call.axis(x.rank(), -1)}, KeepDim::yes});
+  return elementwise(x, norms, [&](Expr value, Expr norm) {
+    return cast(choose(norm == 0, 0, widen(value) / norm), x.dtype());
+  });
 }
 
 Tensor standardised(const Call& call) {
   const Tensor x = call.floats(0);
-  const Axes axes = AxisList(call.builder(), call.sizes(1, "axes").value_or(Exprs{0, 2, 3}), x.rank()).fixed();
-  const Tensors found = spread_and_mean(widen(x), {axes, KeepDim::yes}, real(0, DType::f64), Spread::deviation);
+  const Axes axes =
+      AxisList(call.builder(), call.sizes(1, "axes").value_or(Exprs{0, 2, 3}), x.rank()).fixed();
+  const Tensors found =
+      spread_and_mean(widen(x), {axes, KeepDim::yes}, real(0, DType::f64), Spread::deviation);
   const double epsilon = call.number("epsilon", 1e-9F);
-  return elementwise({x, found[1], found[0]},
-                     [&](const Exprs& v) { return cast((widen(v[0]) - v[1]) / (v[2] + epsilon), x.dtype()); });
+  return elementwise({x, found[1], found[0]}, [&](const Exprs& v) {
+    return cast((widen(v[0]) - v[1]) / (v[2] + epsilon), x.dtype());
+  });
 }
 
 Tensor local_response(const Call& call) {
   const Tensor x = call.floats(0, 2);
   const int64_t size = call.count("size");
-  const Tensor squares = call.builder().reduce(Reducer::sum, x.shape(), {size}, [&](const Index& i, const Index& tap) {
-    const Expr channel = i[1] + tap[0] - (size - 1) / 2, term = square(widen(x.at(with(i, 1, channel))));
-    return when(channel >= 0 && channel < x.size(1), term, real(0, term.dtype()));
-  });
+  const Tensor squares =
+      call.builder().reduce(Reducer::sum, x.shape(), {size}, [&](const Index& i, const Index& tap) {
+        const Expr channel = i[1] + tap[0] - (size - 1) / 2, term = square(widen(x.at(with(i, 1, channel))));
+        return when(channel >= 0 && channel < x.size(1), term, real(0, term.dtype()));
+      });
   return elementwise(x, squares, [&](Expr value, Expr total) {
-    const Expr base = call.number("bias", 1) + total * (call.number("alpha", 1e-4F) / static_cast<double>(size));
+    const Expr base =
+        call.number("bias", 1) + total * (call.number("alpha", 1e-4F) / static_cast<double>(size));
     return cast(widen(value) / pow(base, call.number("beta", 0.75)), x.dtype());
   });
 }
@@ -129,7 +148,8 @@ Tensor over_classes(const Call& call, const std::function<Tensor(Tensor, int)>& 
   const Tensor x = call.floats(0);
   const int axis = call.axis(x.rank(), call.opset() < 13 ? 1 : -1);
   if (call.opset() >= 13 || axis == x.rank() - 1) return cast(function(x, axis), x.dtype());
-  const Tensor rows = reshape(x, joined(first_of(x.shape(), axis), {product(last_of(x.shape(), x.rank() - axis))}));
+  const Tensor rows =
+      reshape(x, joined(first_of(x.shape(), axis), {product(last_of(x.shape(), x.rank() - axis))}));
   return reshape(cast(function(rows, axis), x.dtype()), x.shape());
 }
 
@@ -162,8 +182,9 @@ Tensor likelihood_loss(const Call& call, Tensor logarithms) {
   check_indices(labels, classes, Negative::refused);
   const Tensor by_class = call.has(2) ? cast(call.floats(2), type) : full(builder, {classes}, real(1, type));
   require_shape(by_class, {classes}, "the weights");
-  const Tensor weights = elementwise(given, take_at(by_class, 0, labels),
-                                     [&](Expr label, Expr weight) { return choose(counts(label), weight, 0); });
+  const Tensor weights = elementwise(given, take_at(by_class, 0, labels), [&](Expr label, Expr weight) {
+    return choose(counts(label), weight, 0);
+  });
   const Tensor losses = builder.map(given.shape(), [&](const Index& i) {
     const Expr logarithm = logarithms.at(inserted(i, 1, trusted(labels.at(i), classes)));
     return choose(counts(given.at(i)), -logarithm * weights.at(i), 0);
@@ -179,8 +200,10 @@ Tensor likelihood_loss(const Call& call, Tensor logarithms) {
 
 void add_normalisation(Registry& registry) {
   registry.add("LayerNormalization", layer);
-  for (const char* name : {"RMSNormalization", "SimplifiedLayerNormalization"}) registry.add(name, root_mean_square);
-  registry.add("com.microsoft.SkipLayerNormalization", [](const Call& call) { return with_skip(call, Centre::mean); });
+  for (const char* name : {"RMSNormalization", "SimplifiedLayerNormalization"})
+    registry.add(name, root_mean_square);
+  registry.add("com.microsoft.SkipLayerNormalization",
+               [](const Call& call) { return with_skip(call, Centre::mean); });
   registry.add("com.microsoft.SkipSimplifiedLayerNormalization",
                [](const Call& call) { return with_skip(call, Centre::zero); });
   registry.add("BatchNormalization", batch);
@@ -194,7 +217,8 @@ void add_normalisation(Registry& registry) {
   });
   registry.add("LogSoftmax", [](const Call& call) { return over_classes(call, accurate_log_softmax); });
   registry.add("Hardmax", [](const Call& call) { return over_classes(call, hardmax); });
-  registry.add("NegativeLogLikelihoodLoss", [](const Call& call) { return likelihood_loss(call, widen(call.floats(0, 2))); });
+  registry.add("NegativeLogLikelihoodLoss",
+               [](const Call& call) { return likelihood_loss(call, widen(call.floats(0, 2))); });
   registry.add("SoftmaxCrossEntropyLoss", [](const Call& call) {
     const Tensor logarithms = accurate_log_softmax(call.floats(0, 2), 1);
     return Tensors{likelihood_loss(call, logarithms), cast(logarithms, call.tensor(0).dtype())};

@@ -31,10 +31,12 @@ Tensor gemm(const Call& call) {
 Tensor fused_product(const Call& call) {
   const auto side = [&](size_t position) {
     Tensor x = call.floats(position, 1);
-    if (call.flag(position == 0 ? "transBatchA" : "transBatchB") && x.rank() > 2) x = move_axis(x, 0, x.rank() - 2);
+    if (call.flag(position == 0 ? "transBatchA" : "transBatchB") && x.rank() > 2)
+      x = move_axis(x, 0, x.rank() - 2);
     return transposed_if(call.flag(position == 0 ? "transA" : "transB"), x);
   };
-  return cast(scaled(matmul(side(0), side(1), Rounding::none), call.number("alpha", 1)), call.tensor(0).dtype());
+  return cast(scaled(matmul(side(0), side(1), Rounding::none), call.number("alpha", 1)),
+              call.tensor(0).dtype());
 }
 
 // Each row times the matrices that it names.
@@ -45,11 +47,12 @@ Tensor by_groups(const Call& call) {
   require_shape(rows, {groups.size(0), weights.size(1)}, "the input");
   expect_indices(groups);
   check_indices(groups, weights.size(0), Negative::refused);
-  Tensor sums = call.builder().reduce(
-      Reducer::sum, joined(groups.shape(), {weights.size(2)}), {rows.size(1)}, [&](const Index& i, const Index& k) {
-        const Expr group = trusted(groups.at({i[0], i[1]}), weights.size(0));
-        return widen(rows.at({i[0], k[0]})) * widen(weights.at({group, k[0], i[2]}));
-      });
+  Tensor sums =
+      call.builder().reduce(Reducer::sum, joined(groups.shape(), {weights.size(2)}), {rows.size(1)},
+                            [&](const Index& i, const Index& k) {
+                              const Expr group = trusted(groups.at({i[0], i[1]}), weights.size(0));
+                              return widen(rows.at({i[0], k[0]})) * widen(weights.at({group, k[0], i[2]}));
+                            });
   if (const auto bias = call.optional(3)) {
     require_shape(*bias, without(weights.shape(), 1), "the bias");
     sums = sums + cast(take_at(*bias, 0, groups), sums.dtype());

@@ -26,7 +26,8 @@ class Layer {
     require_shape(hidden_weights, {directions, gates, width_}, "R");
     const auto or_zeros = [&](size_t position, const Shape& shape) {
       if (!call.has(position)) return zeros(call.builder(), shape, x.dtype());
-      const Tensor given = shape.size() == 3 ? time_first(call.tensor(position, 3, 3)) : call.tensor(position);
+      const Tensor given =
+          shape.size() == 3 ? time_first(call.tensor(position, 3, 3)) : call.tensor(position);
       require_shape(given, shape, fmt::format("input {}", position));
       require_same_type(x, given);
       return given;
@@ -34,8 +35,13 @@ class Layer {
     const Tensor biases = or_zeros(3, {directions, 2 * gates});
     if (cell == Cell::lstm && call.has(7)) peepholes_ = or_zeros(7, {directions, 3 * width_});
     for (int way = 0; way < directions; ++way) {
-      const auto bias = [&](int half) { return reordered(slice(pick(biases, 0, way), 0, half * gates, gates)); };
-      Pass pass{linear(x, reordered(pick(input_weights, 0, way)), bias(0)), reordered(pick(hidden_weights, 0, way)), bias(1), {}};
+      const auto bias = [&](int half) {
+        return reordered(slice(pick(biases, 0, way), 0, half * gates, gates));
+      };
+      Pass pass{linear(x, reordered(pick(input_weights, 0, way)), bias(0)),
+                reordered(pick(hidden_weights, 0, way)),
+                bias(1),
+                {}};
       pass.is_backward = way == 1 || direction == "reverse";
       for (int part = 0; part < state_count(cell); ++part)
         pass.state.push_back(pick(or_zeros(5 + part, {directions, x.size(1), width_}), 0, way));
@@ -72,7 +78,9 @@ class Layer {
 
   // From ONNX's order of gates to that of `advance`.
   Tensor reordered(Tensor x) const {
-    const Exprs sources = cell_ == Cell::lstm ? Exprs{0, 2, 3, 1} : cell_ == Cell::gru ? Exprs{1, 0, 2} : Exprs{0};
+    const Exprs sources = cell_ == Cell::lstm  ? Exprs{0, 2, 3, 1}
+                          : cell_ == Cell::gru ? Exprs{1, 0, 2}
+                                               : Exprs{0};
     Tensors gates;
     for (const Expr source : sources) gates.push_back(slice(x, 0, source * width_, width_));
     return concatenate(gates, 0);
@@ -94,10 +102,12 @@ class Layer {
     require_shape(lengths, {inputs.size(1)}, "sequence_lens");
     check_indices(lengths, inputs.size(0) + 1, Negative::refused);
     if (!is_usual) return by_steps(lengths);
-    const Tensor are_full = builder.reduce(Reducer::min, {}, lengths.shape(), [&](const Index&, const Index& i) {
-      return cast(lengths.at(i), DType::i64) == cast(inputs.size(0), DType::i64);
-    });
-    return builder.cond(builder.item(are_full, "all_lengths_are_full"), by_kernel, [&] { return by_steps(lengths); });
+    const Tensor are_full =
+        builder.reduce(Reducer::min, {}, lengths.shape(), [&](const Index&, const Index& i) {
+          return cast(lengths.at(i), DType::i64) == cast(inputs.size(0), DType::i64);
+        });
+    return builder.cond(builder.item(are_full, "all_lengths_are_full"), by_kernel,
+                        [&] { return by_steps(lengths); });
   }
 
   Tensors by_steps(std::optional<Tensor> lengths) const {
@@ -128,7 +138,8 @@ class Layer {
       Tensors next = advanced(way, pick(pass.inputs, 0, time), carried);
       const Tensor output = next[0];
       for (size_t part = 0; part < next.size(); ++part)
-        next[part] = builder.map(shape, [&](const Index& i) { return select(is_live(i), next[part].at(i), carried[part].at(i)); });
+        next[part] = builder.map(
+            shape, [&](const Index& i) { return select(is_live(i), next[part].at(i), carried[part].at(i)); });
       next.push_back(builder.scatter(carried.back(), shape, {.is_unique = true}, [&](const Index& i) {
         return Write{inserted(i, 0, time), output.at(i), is_live(i)};
       }));
@@ -139,28 +150,39 @@ class Layer {
   Tensors advanced(size_t way, Tensor inputs, const Tensors& state) const {
     const Pass& pass = passes_[way];
     const Tensor hidden = linear(state[0], pass.weight, pass.bias);
-    const auto share = [&](Tensor gates, int gate, const Index& i) { return widen(gates.at({i[0], gate * width_ + i[1]})); };
+    const auto share = [&](Tensor gates, int gate, const Index& i) {
+      return widen(gates.at({i[0], gate * width_ + i[1]}));
+    };
     const auto clipped = [&](Expr sum) { return std::isinf(clip_) ? sum : max(min(sum, clip_), -clip_); };
-    const auto gate = [&](int number, const Index& i) { return share(inputs, number, i) + share(hidden, number, i); };
+    const auto gate = [&](int number, const Index& i) {
+      return share(inputs, number, i) + share(hidden, number, i);
+    };
     const auto next = [&](const Element& element) {
-      return call_.builder().map(state[0].shape(), [&](const Index& i) { return cast(element(i), inputs.dtype()); });
+      return call_.builder().map(state[0].shape(),
+                                 [&](const Index& i) { return cast(element(i), inputs.dtype()); });
     };
     if (cell_ == Cell::lstm) {
       const auto opened = [&](int number, int peephole, Tensor memory, const Index& i) {
         if (!peepholes_) return sigmoid(clipped(gate(number, i)));
-        return sigmoid(clipped(gate(number, i) + widen(peepholes_->at({way, peephole * width_ + i[1]})) * widen(memory.at(i))));
+        return sigmoid(clipped(gate(number, i) +
+                               widen(peepholes_->at({way, peephole * width_ + i[1]})) * widen(memory.at(i))));
       };
       const Tensor memory = next([&](const Index& i) {
-        return opened(1, 2, state[1], i) * widen(state[1].at(i)) + opened(0, 0, state[1], i) * tanh(clipped(gate(2, i)));
+        return opened(1, 2, state[1], i) * widen(state[1].at(i)) +
+               opened(0, 0, state[1], i) * tanh(clipped(gate(2, i)));
       });
-      return {next([&](const Index& i) { return opened(3, 1, memory, i) * tanh(widen(memory.at(i))); }), memory};
+      return {next([&](const Index& i) { return opened(3, 1, memory, i) * tanh(widen(memory.at(i))); }),
+              memory};
     }
     if (cell_ != Cell::gru)
-      return {next([&](const Index& i) { return cell_ == Cell::relu ? relu(clipped(gate(0, i))) : tanh(clipped(gate(0, i))); })};
+      return {next([&](const Index& i) {
+        return cell_ == Cell::relu ? relu(clipped(gate(0, i))) : tanh(clipped(gate(0, i)));
+      })};
     const auto last_gate = [&](Tensor x, int axis) { return slice(x, axis, 2 * width_, width_); };
     const Tensor reset = next([&](const Index& i) { return sigmoid(clipped(gate(0, i))); });
-    const Tensor recalled = resets_first_ ? linear(reset * state[0], last_gate(pass.weight, 0), last_gate(pass.bias.value(), 0))
-                                          : reset * last_gate(hidden, 1);
+    const Tensor recalled =
+        resets_first_ ? linear(reset * state[0], last_gate(pass.weight, 0), last_gate(pass.bias.value(), 0))
+                      : reset * last_gate(hidden, 1);
     return {next([&](const Index& i) {
       const Expr candidate = tanh(clipped(share(inputs, 2, i) + widen(recalled.at(i))));
       return fma(widen(state[0].at(i)) - candidate, sigmoid(clipped(gate(1, i))), candidate);

@@ -39,8 +39,8 @@ Tensor reduced(const Call& call, Fold fold) {
   const Tensor x = call.tensor(0);
   const Exprs given = call.sizes(1, "axes").value_or(Exprs());
   const bool takes_all = !call.flag("noop_with_empty_axes") && given.empty();
-  const AxisList axes =
-      takes_all ? AxisList::first(call.builder(), x.rank(), x.rank()) : AxisList(call.builder(), given, x.rank());
+  const AxisList axes = takes_all ? AxisList::first(call.builder(), x.rank(), x.rank())
+                                  : AxisList(call.builder(), given, x.rank());
   if (!axes.is_fixed()) return cast(fold_by_data(widen(x), axes, keep_of(call), fold), x.dtype());
   Axes ascending = axes.fixed();
   std::ranges::sort(ascending);
@@ -66,7 +66,8 @@ Tensor cumulative(const Call& call, Reducer reducer) {
   return along(call.tensor(0), call.size(1), [&](Tensor x, int axis) {
     Tensor totals = cast(running(reducer, is_reversed ? flipped(x, {axis}) : x, axis), x.dtype());
     const Exprs none(x.rank(), 0);
-    if (is_exclusive) totals = pad(totals, with(none, axis, 1), with(none, axis, -1), identity_of(reducer, x.dtype()));
+    if (is_exclusive)
+      totals = pad(totals, with(none, axis, 1), with(none, axis, -1), identity_of(reducer, x.dtype()));
     return is_reversed ? flipped(totals, {axis}) : totals;
   });
 }

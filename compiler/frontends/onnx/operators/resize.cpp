@@ -34,12 +34,14 @@ class Resizer {
   Resizer(const Call& call, bool is_old)
       : call_(call),
         mode_(call.choice("mode", {"nearest", "linear", "cubic"})),
-        transform_(is_old ? "asymmetric"
-                          : call.choice("coordinate_transformation_mode",
-                                        {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                         "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+        transform_(
+            is_old ? "asymmetric"
+                   : call.choice("coordinate_transformation_mode",
+                                 {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                  "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
         rounding_(is_old ? "old"
-                         : call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
+                         : call.choice("nearest_mode",
+                                       {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
         sharpness_(call.number("cubic_coeff_a", -0.75)),
         outside_(call.number("extrapolation_value", 0)),
         antialiases_(call.flag("antialias")),
@@ -71,8 +73,8 @@ class Resizer {
 
  private:
   bool is_idle(const Stretch& stretch) const {
-    return call_.builder().proves(stretch.from == stretch.to) && same(stretch.numerator, stretch.denominator) &&
-           (stretch.start == 0 && stretch.end == 1).is_true();
+    return call_.builder().proves(stretch.from == stretch.to) &&
+           same(stretch.numerator, stretch.denominator) && (stretch.start == 0 && stretch.end == 1).is_true();
   }
 
   Expr source_of(Expr position, const Stretch& stretch) const {
@@ -92,6 +94,8 @@ class Resizer {
 
   Expr rounded(Expr source, const Stretch& stretch) const {
     const auto ceil = [](Expr x) { return apply(Op::ceil, {x}); };
+    // A scale is a rounded float32, which must not decide a tie.
+    source = select(abs(source) < 0x1p20, exact(cast(source, DType::f32)), source);
     if (rounding_ == "round_prefer_floor") return ceil(source - 0.5);
     if (rounding_ == "round_prefer_ceil") return floor(source + 0.5);
     if (rounding_ == "old") return select(stretch.scale() < 1, ceil(source), floor(source));
@@ -101,10 +105,12 @@ class Resizer {
   Tensor nearest(Tensor x, int axis, const Stretch& stretch) const {
     const bool floors = transform_ == "asymmetric" && (rounding_ == "floor" || rounding_ == "old");
     // A whole factor needs no table.
-    const Expr factor = stretch.scale().is_constant() ? cast(stretch.scale(), DType::index) : stretch.to / stretch.from;
+    const Expr factor =
+        stretch.scale().is_constant() ? cast(stretch.scale(), DType::index) : stretch.to / stretch.from;
     if (floors && factor.is_constant() && !factor.is(0) && same(stretch.to, stretch.from * factor) &&
         (!stretch.scale().is_constant() || (stretch.scale() == exact(factor)).is_true()))
-      return view(x, with(x.shape(), axis, stretch.to), [&](const Index& i) { return with(i, axis, i[axis] / factor); });
+      return view(x, with(x.shape(), axis, stretch.to),
+                  [&](const Index& i) { return with(i, axis, i[axis] / factor); });
     return take_at(x, axis, stored(x.builder().map({stretch.to}, [&](const Index& i) {
                      return cast(rounded(source_of(i[0], stretch), stretch), DType::i64);
                    })));
@@ -112,29 +118,36 @@ class Resizer {
 
   Expr weight_at(Expr distance) const {
     if (mode_ == "linear") return relu(1 - distance);
-    return select(distance <= 1, cubic_near(distance, sharpness_), choose(distance < 2, cubic_far(distance, sharpness_), 0));
+    return select(distance <= 1, cubic_near(distance, sharpness_),
+                  choose(distance < 2, cubic_far(distance, sharpness_), 0));
   }
 
   Tensor interpolated(Tensor x, int axis, const Stretch& stretch) const {
     Builder& builder = x.builder();
     // To antialias, the filter widens by as much as the axis shrinks.
-    const Expr squeeze = antialiases_ ? choose(stretch.to == 0, 1, min(stretch.scale(), 1)) : real(1, DType::f64);
+    const Expr squeeze =
+        antialiases_ ? choose(stretch.to == 0, 1, min(stretch.scale(), 1)) : real(1, DType::f64);
     const Expr radius = cast(apply(Op::ceil, {(mode_ == "linear" ? 1 : 2) / squeeze}), DType::index);
     const Shape table{stretch.to, 2 * radius};
-    const auto place = [&](const Index& i) { return floor(source_of(i[0], stretch)) + exact(i[1] + 1 - radius); };
+    const auto place = [&](const Index& i) {
+      return floor(source_of(i[0], stretch)) + exact(i[1] + 1 - radius);
+    };
     Tensor weights = builder.map(table, [&](const Index& i) {
       const Expr weight = weight_at(abs(place(i) - source_of(i[0], stretch)) * squeeze);
       return excludes_outside_ ? choose(place(i) >= 0 && place(i) < exact(stretch.from), weight, 0) : weight;
     });
     if (antialiases_ || excludes_outside_) weights = weights / sum(weights, {{1}, KeepDim::yes});
     weights = stored(cast(weights, x.dtype()));
-    const Tensor places = stored(builder.map(table, [&](const Index& i) { return cast(place(i), DType::i64); }));
+    const Tensor places =
+        stored(builder.map(table, [&](const Index& i) { return cast(place(i), DType::i64); }));
     const auto term = [&](const Index& i, Expr tap) {
-      return x.at(with(i, axis, trusted(places.at({i[axis], tap}), stretch.from))) * weights.at({i[axis], tap});
+      return x.at(with(i, axis, trusted(places.at({i[axis], tap}), stretch.from))) *
+             weights.at({i[axis], tap});
     };
     const Shape shape = with(x.shape(), axis, stretch.to);
     if (!(radius <= 2).is_true() || !radius.is_constant())
-      return builder.reduce(Reducer::sum, shape, {table[1]}, [&](const Index& i, const Index& tap) { return term(i, tap[0]); });
+      return builder.reduce(Reducer::sum, shape, {table[1]},
+                            [&](const Index& i, const Index& tap) { return term(i, tap[0]); });
     return builder.map(shape, [&](const Index& i) {
       Expr total = term(i, 0);
       for (int64_t tap = 1; tap < table[1].range().low; ++tap) total = total + term(i, tap);
@@ -148,7 +161,9 @@ class Resizer {
   bool antialiases_, excludes_outside_;
 };
 
-bool is_given(const Call& call, size_t position) { return call.has(position) && !call.tensor(position).numel().is(0); }
+bool is_given(const Call& call, size_t position) {
+  return call.has(position) && !call.tensor(position).numel().is(0);
+}
 
 std::vector<Stretch> by_scales(Tensor x, const AxisList& axes, const Exprs& scales) {
   std::vector<Stretch> stretches;
@@ -172,7 +187,8 @@ std::vector<Stretch> by_sizes(Tensor x, const AxisList& axes, const Exprs& sizes
   for (const int axis : axes.fixed())
     scale = scale.is_null() ? stretches[axis].scale() : apply(extreme, {scale, stretches[axis].scale()});
   for (const int axis : axes.fixed())
-    stretches[axis] = {x.size(axis), cast(scale * exact(x.size(axis)) + 0.5, DType::index), scale, real(1, DType::f64)};
+    stretches[axis] = {x.size(axis), cast(scale * exact(x.size(axis)) + 0.5, DType::index), scale,
+                       real(1, DType::f64)};
   return stretches;
 }
 
@@ -182,7 +198,8 @@ Tensor upsample(const Call& call) {
   Exprs scales = call.has(1) ? call.reals(1) : Exprs();
   for (const double scale : call.has(1) ? std::vector<double>() : call.attribute("scales").numbers)
     scales.push_back(real(scale, DType::f64));
-  return Resizer(call, true).resized(x, by_scales(x, AxisList::first(call.builder(), x.rank(), x.rank()), scales));
+  return Resizer(call, true)
+      .resized(x, by_scales(x, AxisList::first(call.builder(), x.rank(), x.rank()), scales));
 }
 
 Tensor resize(const Call& call) {
@@ -190,16 +207,17 @@ Tensor resize(const Call& call) {
   const Tensor x = call.tensor(0, 1);
   const Resizer resizer(call, false);
   const auto listed = call.sizes(4, "axes");
-  const AxisList axes =
-      listed ? AxisList(call.builder(), *listed, x.rank()) : AxisList::first(call.builder(), x.rank(), x.rank());
-  const std::string_view policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  const AxisList axes = listed ? AxisList(call.builder(), *listed, x.rank())
+                               : AxisList::first(call.builder(), x.rank(), x.rank());
+  const std::string_view policy =
+      call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   expect(is_given(call, 2) != is_given(call, 3), "either scales or sizes must be given");
   std::vector<Stretch> stretches =
       is_given(call, 2) ? by_scales(x, axes, call.reals(2)) : by_sizes(x, axes, call.sizes(3), policy);
   if (is_given(call, 1) && resizer.crops()) {
     const Exprs region = call.reals(1);
     expect(std::ssize(region) == 2 * axes.size(), "the region needs a start and an end for each axis");
-    for (int axis = 0; Stretch& stretch : stretches) {
+    for (int axis = 0; Stretch & stretch : stretches) {
       stretch.start = axes.value_for(axis, first_of(region, axes.size()), stretch.start);
       stretch.end = axes.value_for(axis++, last_of(region, axes.size()), stretch.end);
     }

@@ -7,8 +7,11 @@ namespace {
 
 // `places` is the length, or one more where the end is a place too.
 int64_t position_of(const Call& call, size_t input, int64_t length, int64_t places) {
-  const int64_t given = call.has(input) ? call.builder().require_static(call.size(input), "a position in a sequence") : places - 1;
-  if (given < -length || given >= places) throw UserError("a sequence of {} has no position {}", length, given);
+  const int64_t given = call.has(input)
+                            ? call.builder().require_static(call.size(input), "a position in a sequence")
+                            : places - 1;
+  if (given < -length || given >= places)
+    throw UserError("a sequence of {} has no position {}", length, given);
   return given < 0 ? given + length : given;
 }
 
@@ -17,7 +20,8 @@ Value split_to_sequence(const Call& call) {
   const int axis = call.axis(x.rank(), 0);
   const bool keeps_axis = call.flag("keepdims", true);
   if (!call.has(1)) return {keeps_axis ? split_every(x, axis, 1) : unstacked(x, axis)};
-  return {call.tensor(1).rank() == 0 ? split_every(x, axis, call.size(1)) : split_by_lengths(x, axis, call.sizes(1))};
+  return {call.tensor(1).rank() == 0 ? split_every(x, axis, call.size(1))
+                                     : split_by_lengths(x, axis, call.sizes(1))};
 }
 
 Tensor concat_sequence(const Call& call) {
@@ -43,14 +47,16 @@ void add_sequences(Registry& registry) {
     call.ignore({"dtype"});
     return Value{Tensors()};
   });
-  registry.add("SequenceLength", [](const Call& call) { return full(call.builder(), {}, call.value(0).sequence().size()); });
+  registry.add("SequenceLength",
+               [](const Call& call) { return full(call.builder(), {}, call.value(0).sequence().size()); });
   registry.add("SequenceAt", [](const Call& call) {
     const Tensors& items = call.value(0).sequence();
     return items[position_of(call, 1, std::ssize(items), std::ssize(items))];
   });
   registry.add("SequenceInsert", [](const Call& call) {
     Tensors items = call.value(0).sequence();
-    items.insert(items.begin() + position_of(call, 2, std::ssize(items), std::ssize(items) + 1), call.tensor(1));
+    items.insert(items.begin() + position_of(call, 2, std::ssize(items), std::ssize(items) + 1),
+                 call.tensor(1));
     return Value{items};
   });
   registry.add("SequenceErase", [](const Call& call) {
@@ -62,7 +68,8 @@ void add_sequences(Registry& registry) {
     call.ignore({"type"});
     return call.has(0) ? call.value(0) : Value();
   });
-  registry.add("OptionalHasElement", [](const Call& call) { return full(call.builder(), {}, boolean(call.has(0))); });
+  registry.add("OptionalHasElement",
+               [](const Call& call) { return full(call.builder(), {}, boolean(call.has(0))); });
   registry.add("OptionalGetElement", [](const Call& call) { return call.value(0); });
 }
 

@@ -84,7 +84,8 @@ Tensor squeeze(const Call& call) {
   if (!given || given->empty()) return squeezed(x, identity_order(x.rank()));
   const AxisList axes(call.builder(), *given, x.rank());
   for (int axis = 0; axis < x.rank(); ++axis)
-    call.builder().require(!axes.has(axis) || x.size(axis) == 1, {"a size of {} cannot be squeezed", {x.size(axis)}});
+    call.builder().require(!axes.has(axis) || x.size(axis) == 1,
+                           {"a size of {} cannot be squeezed", {x.size(axis)}});
   return axes.is_fixed() ? squeezed(x, axes.fixed()) : reshape(x, axes.removed_from(x.shape()));
 }
 
@@ -133,7 +134,9 @@ Tensor slice_axis(Tensor x, int axis, Expr start, Expr end, Expr step) {
   if (builder.proves(step > 0)) return python_slice(x, axis, start, end, step);
   builder.require(step != 0, {"a slice's step cannot be 0"});
   const Expr size = x.size(axis), last = select(step > 0, size, size - 1);
-  const auto from_start = [&](Expr bound) { return bound.is(-endless) ? Expr(-1) : from_front(builder, bound, size); };
+  const auto from_start = [&](Expr bound) {
+    return bound.is(-endless) ? Expr(-1) : from_front(builder, bound, size);
+  };
   start = builder.simplify(clamp(from_start(start), 0, last));
   end = builder.simplify(clamp(from_start(end), select(step > 0, 0, -1), last));
   const Expr length = max(ceil_div(select(step > 0, end - start, start - end), max(abs(step), 1)), 0);
@@ -217,7 +220,9 @@ Tensor padded(const Call& call) {
     after = max(after, 0);
     is_narrow = is_narrow && builder.proves(max(before, after) == 0 || max(before, after) < x.size(axis));
   }
-  const Border border = mode == "reflect" ? Border::reflect : mode == "edge" ? Border::replicate : Border::circular;
+  const Border border = mode == "reflect" ? Border::reflect
+                        : mode == "edge"  ? Border::replicate
+                                          : Border::circular;
   return is_narrow ? pad_with_itself(x, margins, border) : pad_periodically(x, margins, border);
 }
 
@@ -250,14 +255,16 @@ Tensor depth_to_space(const Call& call) {
   const Tensor spread =
       call.choice("mode", {"DCR", "CRD"}) == "DCR"
           ? permute(reshape(x, {x.size(0), block, block, channels, x.size(2), x.size(3)}), {0, 3, 4, 1, 5, 2})
-          : permute(reshape(x, {x.size(0), channels, block, block, x.size(2), x.size(3)}), {0, 1, 4, 2, 5, 3});
+          : permute(reshape(x, {x.size(0), channels, block, block, x.size(2), x.size(3)}),
+                    {0, 1, 4, 2, 5, 3});
   return reshape(spread, {x.size(0), channels, x.size(2) * block, x.size(3) * block});
 }
 
 Tensor space_to_depth(const Call& call) {
   const Tensor x = call.tensor(0, 4, 4);
   const Expr block = call.count("blocksize"), rows = x.size(2) / block, columns = x.size(3) / block;
-  const Axes order = call.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
+  const Axes order =
+      call.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
   return reshape(permute(reshape(x, {x.size(0), x.size(1), rows, block, columns, block}), order),
                  {x.size(0), x.size(1) * block * block, rows, columns});
 }

@@ -64,7 +64,8 @@ Tensor fourier(const Call& call) {
 Tensor short_time_fourier(const Call& call) {
   const Tensor x = call.floats(0, 2, 3);
   const Expr length = call.has(3) ? call.size(3) : call.floats(2, 1, 1).size(0);
-  Tensor frames = transpose(windows_along(widen(x.rank() == 2 ? unsqueeze(x, 2) : x), 1, length, call.size(1)), 2, 3);
+  Tensor frames =
+      transpose(windows_along(widen(x.rank() == 2 ? unsqueeze(x, 2) : x), 1, length, call.size(1)), 2, 3);
   if (call.has(2)) {
     require_shape(call.floats(2), {length}, "the window");
     frames = frames * unsqueeze(cast(call.floats(2), frames.dtype()), 1);

@@ -21,7 +21,8 @@ Shape space_of(Tensor x) { return last_of(x.shape(), x.rank() - 2); }
 
 Shape kernel_shape(const Call& call, int rank) {
   const std::vector<int64_t> taps = call.integers("kernel_shape", rank, 0);
-  expect(std::ranges::count_if(taps, [](int64_t size) { return size < 1; }) == 0, "kernel_shape must be positive");
+  expect(std::ranges::count_if(taps, [](int64_t size) { return size < 1; }) == 0,
+         "kernel_shape must be positive");
   return {taps.begin(), taps.end()};
 }
 
@@ -43,7 +44,7 @@ Tensor transposed_convolution(const Call& call) {
   expect(stated_rank == 0 || stated_rank >= slides.size(), "output_shape is too short");
   const std::vector<int64_t> sizes = call.integers("output_shape", stated_rank, 0);
   Exprs extra;
-  for (int axis = 0; Slide& slide : slides) {
+  for (int axis = 0; Slide & slide : slides) {
     const Expr size = x.size(axis + 2), whole = (size - 1) * slide.stride + slide.reach() + longer[axis];
     Expr total = slide.padding + window.padding_after[axis];
     if (stated_rank != 0 || padding_rule(call).starts_with("SAME")) {
@@ -60,9 +61,11 @@ Tensor transposed_convolution(const Call& call) {
 Tensor deformable(const Call& call) {
   const Tensor x = call.floats(0, 4, 4);
   const ConvolutionProblem problem = convolution_problem(call, x, call.floats(1));
-  expect(same(problem.window.padding_before, problem.window.padding_after), "uneven padding is not supported");
+  expect(same(problem.window.padding_before, problem.window.padding_after),
+         "uneven padding is not supported");
   return deformable_convolution(
-      x, {problem.weight, call.optional(3), slides_of(problem.window, space_of(problem.weight)), problem.groups},
+      x,
+      {problem.weight, call.optional(3), slides_of(problem.window, space_of(problem.weight)), problem.groups},
       {call.floats(2, 4, 4), call.optional(4), call.count("offset_group", 1)});
 }
 
@@ -75,10 +78,11 @@ Tensors causal_convolution(const Call& call) {
   require_shape(past, history, "past_state");
   require_shape(weight, {x.size(1), 1, weight.size(2)}, "the weight");
   const Tensor all = concatenate({past, x}, 2);
-  const Tensor sums = call.builder().reduce(Reducer::sum, x.shape(), {weight.size(2)}, [&](const Index& i, const Index& tap) {
-    const Expr sample = widen(all.at({i[0], i[1], i[2] + tap[0] * dilation}));
-    return sample * cast(weight.at({i[1], 0, tap[0]}), sample.dtype());
-  });
+  const Tensor sums =
+      call.builder().reduce(Reducer::sum, x.shape(), {weight.size(2)}, [&](const Index& i, const Index& tap) {
+        const Expr sample = widen(all.at({i[0], i[1], i[2] + tap[0] * dilation}));
+        return sample * cast(weight.at({i[1], 0, tap[0]}), sample.dtype());
+      });
   if (call.has(2)) require_shape(call.tensor(2), {x.size(1)}, "the bias");
   const bool is_plain = call.choice("activation", {"none", "silu", "swish"}) == "none";
   return {elementwise(with_filter_bias(sums, call.optional(2), sums.dtype()),
@@ -92,14 +96,16 @@ class Pool {
     const Window window = window_of(call, space_of(x_), taps_);
     slides_ = slides_of(window, taps_);
     after_ = window.padding_after;
-    rounds_up_ = call.flag("ceil_mode") && !padding_rule(call).starts_with("SAME") && padding_rule(call) != "VALID";
+    rounds_up_ =
+        call.flag("ceil_mode") && !padding_rule(call).starts_with("SAME") && padding_rule(call) != "VALID";
     shape_ = first_of(x_.shape(), 2);
     for (int axis = 0; const Slide& slide : slides_) {
       const Expr size = x_.size(axis + 2);
       Expr slack = slide.padding + after_[axis++] - slide.reach();
       // The last window may overhang the padding, but must start before the axis ends.
       if (rounds_up_) slack = min(slack + slide.stride - 1, slide.padding - 1);
-      call.builder().require(size + slack >= 0, {"a window of {} does not fit a size of {}", {slide.reach(), size}});
+      call.builder().require(size + slack >= 0,
+                             {"a window of {} does not fit a size of {}", {slide.reach(), size}});
       shape_.push_back((size + slack) / slide.stride + 1);
     }
   }
@@ -107,7 +113,8 @@ class Pool {
   Tensor input() const { return x_; }
 
   // Folds `term` of the elements in each window.
-  Tensor fold(Reducer reducer, const std::function<Expr(const Index& window, const Index& source)>& term) const {
+  Tensor fold(Reducer reducer,
+              const std::function<Expr(const Index& window, const Index& source)>& term) const {
     return x_.builder().reduce(reducer, shape_, taps_, [&](const Index& i, const Index& tap) {
       Index source = i;
       Expr is_inside = boolean(true);
@@ -125,9 +132,10 @@ class Pool {
     Builder& builder = x_.builder();
     if (counts(axis, symbol("any", DType::index), with_padding).is_true())
       return full(builder, {shape_[axis + 2]}, cast(taps_[axis], type));
-    return builder.reduce(Reducer::sum, {shape_[axis + 2]}, {taps_[axis]}, [&](const Index& i, const Index& tap) {
-      return cast(counts(axis, slides_[axis].position(i[0], tap[0]), with_padding), type);
-    });
+    return builder.reduce(
+        Reducer::sum, {shape_[axis + 2]}, {taps_[axis]}, [&](const Index& i, const Index& tap) {
+          return cast(counts(axis, slides_[axis].position(i[0], tap[0]), with_padding), type);
+        });
   }
 
  private:
@@ -149,12 +157,13 @@ Tensors maximum_pool(const Call& call) {
   const Pool pool(call);
   const Tensor x = pool.input();
   const bool is_column_major = call.flag("storage_order");
-  const Tensor values = pool.fold(Reducer::max, [&](const Index&, const Index& source) { return x.at(source); });
+  const Tensor values =
+      pool.fold(Reducer::max, [&](const Index&, const Index& source) { return x.at(source); });
   if (!call.wants(1)) return {values};
   const Tensor firsts = pool.fold(Reducer::min, [&](const Index& window, const Index& source) {
     const Expr value = x.at(source);
-    return select(value == values.at(window) || is_nan(value), cast(flatten_index(source, x.shape()), DType::i64),
-                  highest_value(DType::i64));
+    return select(value == values.at(window) || is_nan(value),
+                  cast(flatten_index(source, x.shape()), DType::i64), highest_value(DType::i64));
   });
   if (!is_column_major) return {values, firsts};
   return {values, elementwise(firsts, [&](Expr flat) {
@@ -171,9 +180,11 @@ Tensor mean_pool(const Call& call) {
   const Pool pool(call);
   // The specification's tests and its runtimes disagree about the divisor there.
   const std::vector<int64_t> dense(x.rank() - 2, 1);
-  expect(!call.flag("count_include_pad") || !call.flag("ceil_mode") || call.integers("dilations", dense.size(), 1) == dense,
+  expect(!call.flag("count_include_pad") || !call.flag("ceil_mode") ||
+             call.integers("dilations", dense.size(), 1) == dense,
          "dilations are not supported together with ceil_mode and count_include_pad");
-  const Tensor sums = pool.fold(Reducer::sum, [&](const Index&, const Index& source) { return widen(x.at(source)); });
+  const Tensor sums =
+      pool.fold(Reducer::sum, [&](const Index&, const Index& source) { return widen(x.at(source)); });
   Tensors counts;
   for (int axis = 2; axis < x.rank(); ++axis)
     counts.push_back(pool.tap_counts(axis - 2, call.flag("count_include_pad"), sums.dtype()));
@@ -187,8 +198,9 @@ Tensor mean_pool(const Call& call) {
 Tensor norm_pool(const Call& call) {
   const Tensor x = call.floats(0);
   const Expr order = integer(call.count("p", 2), compute_type(x.dtype()));
-  const Tensor sums = Pool(call).fold(
-      Reducer::sum, [&](const Index&, const Index& source) { return power(abs(widen(x.at(source))), order); });
+  const Tensor sums = Pool(call).fold(Reducer::sum, [&](const Index&, const Index& source) {
+    return power(abs(widen(x.at(source))), order);
+  });
   return elementwise(sums, [&](Expr total) { return cast(power(total, 1 / order), x.dtype()); });
 }
 
@@ -199,11 +211,14 @@ Tensor unpooled(const Call& call) {
   const Window window = window_of(call, space_of(x), taps);
   Shape shape = first_of(x.shape(), 2);
   for (int axis = 0; const Slide& slide : slides_of(window, taps)) {
-    shape.push_back((x.size(axis + 2) - 1) * slide.stride + slide.reach() - slide.padding - window.padding_after[axis]);
+    shape.push_back((x.size(axis + 2) - 1) * slide.stride + slide.reach() - slide.padding -
+                    window.padding_after[axis]);
     ++axis;
   }
   // The specification and its runtimes disagree about what the indices then mean.
-  if (call.has(2)) require_same_shape(call.builder(), call.sizes(2), shape, "output_shape and the shape that the windows cover");
+  if (call.has(2))
+    require_same_shape(call.builder(), call.sizes(2), shape,
+                       "output_shape and the shape that the windows cover");
   const Tensor empty = zeros(call.builder(), shape, x.dtype());
   return write_at(empty, flat_places(empty, indices), elements_of(x));
 }
@@ -239,7 +254,8 @@ Window window_of(const Call& call, const Shape& space, const Shape& taps) {
   const std::string_view rule = padding_rule(call);
   Window window{call.integers("strides", rank, 1), call.integers("dilations", rank, 1), {}, {}};
   for (size_t axis = 0; axis < rank; ++axis) {
-    const Slide slide{taps[axis], window.stride[axis], std::min(pads[axis], pads[rank + axis]), window.dilation[axis]};
+    const Slide slide{taps[axis], window.stride[axis], std::min(pads[axis], pads[rank + axis]),
+                      window.dilation[axis]};
     slide.require_valid(call.builder());
     Expr before = rule == "VALID" ? 0 : pads[axis], after = rule == "VALID" ? 0 : pads[rank + axis];
     if (rule.starts_with("SAME")) {
