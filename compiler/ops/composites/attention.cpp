@@ -102,9 +102,11 @@ Expr Attention::work(const std::vector<Shape>& operands, const Shape& result) co
 
 AttentionProblem AttentionProblem::of(const Application& attention) {
   const auto& operation = attention.operation<Attention>();
+  // A cast would simplify their sizes later, and the formulas' axes would then be those of other sizes.
+  const auto simplified = [](Tensor x) { return view(x, x.shape(), std::identity()); };
   AttentionProblem problem{
-      .query = attention.operand(Attention::query),
-      .key = attention.operand(Attention::key),
+      .query = simplified(attention.operand(Attention::query)),
+      .key = simplified(attention.operand(Attention::key)),
       .value = attention.operand(Attention::value),
       .mask = operation.has_mask() ? attention.optional_operand(Attention::mask) : std::nullopt,
       .scale = Attention::scale(attention.composite()),

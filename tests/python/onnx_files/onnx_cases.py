@@ -162,7 +162,8 @@ CONTROL = {
     ),
     "loop that ends early": Case(
         """(float[n] x, int64 most) => (float[?] y, float[?, ?] all) {
-            y, all = Loop (most, yes, x) <body = step (int64 i, bool on, float[?] v) => (bool more, float[?] w, float[?] row) {
+            y, all = Loop (most, yes, x) <
+                body = step (int64 i, bool on, float[?] v) => (bool more, float[?] w, float[?] row) {
                 w = Add (v, v)  size = Abs (w)  top = ReduceMax <keepdims = 0> (size)  more = Less (top, limit)
                 number = Cast <to = 1> (i)  row = Add (w, number) }> }""",
         [[floats(4), np.array(2**63 - 1)], [floats(3) / 100, np.array(2)]],
@@ -233,6 +234,13 @@ TRANSFORMERS = {
             y = com.microsoft.FusedMatMul <alpha = 0.5, transB = 1> (d, w) }""",
         [[rows[None]] for (rows,) in ROWS],
         {"scale": floats(64), "bias": floats(64), "w": floats(64, 64)},
+    ),
+    "attention whose batch a guard fixes": Case(
+        """(float[n, 2, s, 8] x, float[2, 2, 6, 8] k) => (float[?, ?, ?, ?] y) {
+            q = Cast <to = 10> (x)  h = Cast <to = 10> (k)  a = Attention (q, h, h, mask)  y = Cast <to = 1> (a) }""",
+        [[floats(2, 2, 3, 8), floats(2, 2, 6, 8)]],
+        {"mask": np.eye(6, dtype=bool)[:2].reshape(2, 1, 1, 6).repeat(3, 2)},
+        opset=23,
     ),
     "grouped queries": grouped_query_attention("do_rotary = 1"),
     "windowed queries": grouped_query_attention(

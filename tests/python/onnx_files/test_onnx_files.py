@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from onnx_cases import CASES, Case, floats
 
 import ingot
+from onnx_cases import CASES, Case, floats
 
 WEIGHT = floats(300, 4)
 PRODUCT = Case("(float[n, 300] x) => (float[n, 4] y) { y = MatMul (x, w) }", [], {"w": WEIGHT})

@@ -5,13 +5,24 @@
 #include "compiler/frontends/onnx/registry.h"
 
 namespace ingot::onnx {
+namespace {
+
+// Inside a branch, `require` alone would let the builder go on with an impossible axis.
+void require_valid(Builder& builder, Expr condition, const Message& why) {
+  if (builder.simplify(condition).is_false()) throw UserError("{}", to_string(why));
+  builder.require(condition, why);
+}
+
+}  // namespace
 
 AxisList::AxisList(Builder& builder, const Exprs& axes, int rank) : rank_(rank) {
   expect(std::ssize(axes) <= rank, "there are more axes than dimensions");
   for (const Expr given : axes) {
-    builder.require(given >= -rank && given < rank, {"axis {} is out of range for rank {}", {given, rank}});
+    require_valid(builder, given >= -rank && given < rank,
+                  {"axis {} is out of range for rank {}", {given, rank}});
     const Expr axis = from_front(builder, given, rank);
-    for (const Expr earlier : axes_) builder.require(axis != earlier, {"axis {} is listed twice", {axis}});
+    for (const Expr earlier : axes_)
+      require_valid(builder, axis != earlier, {"axis {} is listed twice", {axis}});
     axes_.push_back(axis);
   }
 }

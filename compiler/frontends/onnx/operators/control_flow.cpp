@@ -37,7 +37,8 @@ Values branches(const Call& call) {
 // From a step's number and the carried values, the next of those and then the values to stack.
 using Step = std::function<Tensors(Expr number, const Tensors& carried)>;
 
-// What a step gives when nothing is known of its arguments but their shapes.
+// What a step gives when nothing is known of its arguments but their shapes. What it stacks has the sizes
+// of the first step.
 Tensors any_step(Builder& builder, const Tensors& initial, const Step& step) {
   const Expr number = symbol("step", DType::index, {.low = 0});
   Tensors results;
@@ -50,10 +51,13 @@ Tensors any_step(Builder& builder, const Tensors& initial, const Step& step) {
   });
   expect(results.size() >= initial.size(), "the body has too few outputs");
   for (size_t i = initial.size(); i < results.size(); ++i) {
-    for (const Expr size : results[i].shape()) {
+    Shape shape = results[i].shape();
+    for (Expr& size : shape) {
+      size = substitute(size, Exprs{number}, Exprs{0});
       for (const Expr part : collect(size, Op::symbol))
-        expect(part.id() < number.id(), "the sizes of a stacked output must not depend on the step");
+        expect(part.id() < number.id(), "the sizes of a stacked output must not depend on data");
     }
+    results[i] = zeros(builder, shape, results[i].dtype());
   }
   return results;
 }
