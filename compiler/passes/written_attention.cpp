@@ -148,6 +148,11 @@ class Matcher {
 
   bool find_softmax(Expr weight) {
     weight = without_float_casts(weight);
+    if (weight.op() == Op::select && weight.operand(1).as_float() == 0 &&
+        same(weight.operand(0), is_nan(weight.operand(2)))) {
+      zeroes_nan_weights_ = true;
+      weight = without_float_casts(weight.operand(2));
+    }
     Expr sees_a_key;  // `run_decompositions()` spells out that a query without keys gives zeros.
     if (weight.op() == Op::select && !contains(weight.operand(0), key_axis_)) {
       const bool is_zero_first = weight.operand(1).as_float() == 0;
@@ -231,7 +236,17 @@ class Matcher {
                              .scale = scale,
                              .rules = {.is_zero_without_keys = is_zero_without_keys_}};
     problem.formulas.score = at(formula, axes_of(problem.score_shape()));
-    return reshape(attend(problem), result_.shape());
+    const Tensor result = attend(problem);
+    return reshape(zeroes_nan_weights_ ? with_zero_for_nan_weights(result, problem.value) : result,
+                   result_.shape());
+  }
+
+  // A softmax is NaN for all of a row or none. Zero weights give 0, or NaN where a value is not finite.
+  static Tensor with_zero_for_nan_weights(Tensor result, Tensor values) {
+    const Tensor unweighted =
+        reduce(Reducer::sum, elementwise(values, [](Expr v) { return v * 0; }), {2}, KeepDim::yes);
+    return elementwise(result, unweighted,
+                       [](Expr own, Expr zero) { return select(is_nan(own), zero, own); });
   }
 
   Builder& builder_;
@@ -244,7 +259,7 @@ class Matcher {
   std::set<NodeId> folds_;
   Expr score_;
   Shape rows_;  // Of the softmax.
-  bool is_zero_without_keys_ = false;
+  bool is_zero_without_keys_ = false, zeroes_nan_weights_ = false;
 };
 
 }  // namespace

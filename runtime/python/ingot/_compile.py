@@ -38,7 +38,7 @@ def programs_in(source: Any) -> Sequence[Any]:
         return source._programs
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(source, torch.export.ExportedProgram):
-        expected = "what ingot.export or torch.export.export returns, or a .pt2 file's path"
+        expected = "what ingot.export or torch.export.export returns, or a .pt2 or .onnx file's path"
         raise Error(f"expected {expected}, not {type(source).__name__}")
     return [source]
 
@@ -84,7 +84,7 @@ def compile(
     trust_unguarded: bool = False,
     rename_state: Sequence[str] = (),
 ) -> None:
-    """Compiles an exported program or a .pt2 file, or a dict of them by entry point, into the library `path`."""
+    """Compiles an exported program, a .pt2 or .onnx file, or a dict of them by entry point, into `path`."""
     options = [f"--output={os.fspath(path)}", f"--device={device}", f"--weights={weights}"]
     for flag, values in (("--cpu", cpu), ("--cuda-arch", cuda_arch), ("--custom-op", custom_ops)):
         if values:

@@ -79,6 +79,13 @@ def grouped_query_attention(attributes):
     )
 
 
+def spelt_attention(length):
+    """One query sees no key, one has a score of NaN, and one value is NaN."""
+    values, bias = floats(1, 2, length, 8), floats(length, length)
+    bias[1], bias[2, 3], values[0, 1, 2, 5] = -np.inf, np.nan, np.nan
+    return [floats(1, 2, length, 8), floats(1, 2, 8, length), values, bias]
+
+
 def nibbles(*shape):
     return onnx.helper.make_tensor("", onnx.TensorProto.INT4, shape, RANDOM.integers(-8, 8, shape).ravel().tolist())
 
@@ -241,6 +248,14 @@ TRANSFORMERS = {
         [[floats(2, 2, 3, 8), floats(2, 2, 6, 8)]],
         {"mask": np.eye(6, dtype=bool)[:2].reshape(2, 1, 1, 6).repeat(3, 2)},
         opset=23,
+    ),
+    "exported attention": Case(
+        """(float[n, 2, s, 8] q, float[n, 2, 8, s] k, float[n, 2, s, 8] v, float[s, s] bias)
+            => (float[?, ?, ?, ?] y) {
+            products = MatMul (q, k)  scores = Add (products, bias)  weights = Softmax (scores)
+            blind = IsNaN (weights)  safe = Where (blind, zero, weights)  y = MatMul (safe, v) }""",
+        [spelt_attention(5), spelt_attention(70)],
+        {"zero": np.float32(0)},
     ),
     "grouped queries": grouped_query_attention("do_rotary = 1"),
     "windowed queries": grouped_query_attention(

@@ -31,8 +31,8 @@ def assert_matches(model, files, name):
         expected = oracle.run(None, dict(zip([each.name for each in oracle.get_inputs()], inputs, strict=True)))
         results = model(*map(torch.from_numpy, inputs))
         for actual, wanted in zip(results if len(expected) > 1 else [results], expected, strict=True):
-            tolerance = 2e-5 * np.abs(wanted).max(initial=1) if actual.is_floating_point() else 0
-            torch.testing.assert_close(actual, torch.from_numpy(wanted), rtol=0, atol=tolerance)
+            tolerance = 2e-5 * np.nanmax(np.abs(wanted), initial=1) if actual.is_floating_point() else 0
+            torch.testing.assert_close(actual, torch.from_numpy(wanted), rtol=0, atol=tolerance, equal_nan=True)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -57,6 +57,7 @@ def test_the_models_on_a_gpu(files, tmp_path):
         ("integer convolution", ": integer convolution"),
         ("int4 by blocks", ": narrow GEMM"),
         ("packed product", ": narrow GEMM"),
+        ("exported attention", ": flash attention"),
         ("grouped queries", ": flash attention"),
     ],
 )
