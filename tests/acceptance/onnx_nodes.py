@@ -9,6 +9,7 @@ import tempfile
 import warnings
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,6 +17,8 @@ import torch
 from onnx.backend.test.loader import load_model_tests
 
 import ingot
+
+Test = tuple[str, bytes, Any, float, float]  # Its name, model, inputs with outputs, and tolerances.
 
 # What these expect does not follow from their graphs.
 UNREACHABLE = {
@@ -27,14 +30,14 @@ UNREACHABLE = {
 LEVEL = "v4" if torch.backends.cpu.get_cpu_capability() == "AVX512" else "v3"
 
 
-def as_tensor(value):
+def as_tensor(value: Any) -> torch.Tensor:
     array = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.array(value)
     bits = torch.from_numpy(array.reshape(-1).view(np.uint8).copy())
     dtype = getattr(torch, array.dtype.name)
     return bits.view(dtype).reshape(array.shape) if array.size else torch.empty(array.shape, dtype=dtype)
 
 
-def compare(actual, expected, rtol, atol):
+def compare(actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float) -> None:
     if expected.dtype == torch.bfloat16:
         rtol = max(rtol, 2**-6)  # As the package's own runner has it.
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"{actual.dtype}{list(actual.shape)}"
@@ -45,7 +48,7 @@ def compare(actual, expected, rtol, atol):
     torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
 
 
-def judge(test):
+def judge(test: Test) -> tuple[str, str, str]:
     name, model, data_sets, rtol, atol = test
     with tempfile.TemporaryDirectory() as folder:
         (source := Path(folder, "model.onnx")).write_bytes(model)
@@ -69,19 +72,19 @@ def judge(test):
     return name, "passed", ""
 
 
-def node_tests():
+def node_tests() -> list[Any]:
     with warnings.catch_warnings(action="ignore"):
         tests = load_model_tests(kind="node")
     return [(test.name, test.model.SerializeToString(), test.data_sets, test.rtol, test.atol) for test in tests]
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="of the tests' names")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     tests = [test for test in node_tests() if any(fnmatch.fnmatch(test[0], each) for each in arguments.patterns)]
-    counts = Counter()
+    counts = Counter[str]()
     with multiprocessing.Pool(arguments.jobs, maxtasksperchild=200) as pool:
         for name, verdict, reason in pool.imap(judge, tests):
             counts[verdict] += 1
