@@ -261,7 +261,7 @@ def opaque(x: torch.Tensor) -> None:
 
 class Unsupported(torch.nn.Module):
     def forward(self, x):
-        torch.linalg.svdvals(x)  # Dead, so it does not count.
+        torch.linalg.ldl_factor(x)  # Dead, so it does not count.
         opaque(x)
         return torch.linalg.eigvals(x).abs(), torch.linalg.eigvals(x + 1).abs()
 
@@ -270,7 +270,7 @@ class Unsupported(torch.nn.Module):
 def test_unsupported_operators_are_listed_together_with_their_lines(core, tmp_path):
     message = refusal(saved(tmp_path, Unsupported(), (torch.ones(3, 3),), core=core))
     assert "tests.opaque.default at test_archives.py:" in message and ": opaque(x)" in message
-    assert "(2 times) at test_archives.py:" in message and "svd" not in message
+    assert "(2 times) at test_archives.py:" in message and "ldl" not in message
 
 
 def test_weights_of_any_layout_are_read(tmp_path):

@@ -43,6 +43,11 @@ void add_assertions(Registry& registry) {
                [](const Call& call) { return assert_range(call, {}); });
   registry.add("sym_constrain_range_for_size(Scalar size, *, int? min=None, int? max=None) -> ()",
                [](const Call& call) { return assert_range(call, 0); });
+  // Export has put its result into the nodes that use it.
+  registry.add("promote_types(ScalarType type1, ScalarType type2) -> ()",
+               [](const Call&) { return Value(); });
+  // A library must not write to its host's output.
+  registry.add("_print(str s) -> ()", [](const Call&) { return Value(); });
   registry.add({"_assert_async(Tensor self) -> ()", "_assert_async.msg(Tensor self, str assert_msg) -> ()"},
                assert_tensor);
 }

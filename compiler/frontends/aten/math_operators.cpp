@@ -28,6 +28,7 @@ void add_math_operators(Registry& registry) {
                                 add_class_losses,
                                 add_contractions,
                                 add_dynamic_quantisation,
+                                add_gradients,
                                 add_logic,
                                 add_losses,
                                 add_matrix_products,
@@ -41,7 +42,9 @@ void add_math_operators(Registry& registry) {
                                 add_recurrent_layers,
                                 add_reductions,
                                 add_scans,
+                                add_solvers,
                                 add_special_functions,
+                                add_spectra,
                                 add_statistics,
                                 add_torchao,
                                 add_unary_functions}) {

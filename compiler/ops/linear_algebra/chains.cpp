@@ -3,6 +3,7 @@
 #include "compiler/graph/compose.h"
 #include "compiler/ops/checks.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/linear_algebra/solvers.h"
 #include "compiler/ops/products.h"
 
 namespace ingot {
@@ -39,8 +40,7 @@ Tensor chain_product(Tensors factors) {
 Tensor matrix_power(Tensor x, int64_t exponent) {
   expect_rank(x, 2, any_rank, "input");
   x.builder().require_equal(x.size(-2), x.size(-1), "the sides of a matrix that is raised to a power");
-  if (exponent < 0)
-    throw UserError("a negative power needs an inverse, and factorisations are not supported");
+  if (exponent < 0) return positive_power(inverse(x), -std::max(exponent, -Interval::highest));
   if (exponent > 0) return positive_power(x, exponent);
   return x.builder().map(x.shape(),
                          [&](const Index& i) { return cast(i[x.rank() - 2] == i.back(), x.dtype()); });

@@ -113,7 +113,7 @@ def test_external_data_must_be_whole_and_beside_the_model(tmp_path, location, ca
 @pytest.mark.parametrize(
     ("nodes", "opset", "cause"),
     [
-        ("[one] a = Det (x)  [two] b = Det (a)  y = local.Own (b)", 21, "Det, at the nodes 'one', 'two'\n.*local.Own"),
+        ("[one] a = Odd (x)  [two] b = Odd (a)  y = local.Own (b)", 21, "Odd, at the nodes 'one', 'two'\n.*local.Own"),
         ("y = Relu <leak = 0.5> (x)", 21, "Relu node for 'y': the attribute 'leak' is not supported"),
         ("y = Relu (x, x)", 21, "input 1 is not supported"),
         ("y = Relu (z)", 21, "nothing before it defines 'z'"),

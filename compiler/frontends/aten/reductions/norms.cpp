@@ -3,7 +3,9 @@
 
 #include "compiler/frontends/aten/layers/losses.h"
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/linear_algebra/spectra.h"
 #include "compiler/ops/reductions/distances.h"
+#include "compiler/ops/shapes/reshaping.h"
 
 namespace ingot::aten {
 namespace {
@@ -30,10 +32,17 @@ Tensor matrix_norm(const Call& call) {
   if (axes.size() != 2 || x.rank() < 2) throw UserError("a matrix norm needs two axes");
   const std::string* name = call["ord"].as<std::string>();
   if (name != nullptr && *name == "fro") return vector_norm(x, 2, both);
+  expect(name == nullptr || *name == "nuc", "a matrix norm has no such order");
   const double order = name != nullptr ? 2 : call.real("ord");
-  if (std::abs(order) != 1 && !std::isinf(order)) {
-    throw UserError("this matrix norm needs singular values, and factorisations are not supported");
+  if (std::abs(order) == 2) {
+    const Tensor values = singular_values(move_axes(x, axes, {x.rank() - 2, x.rank() - 1}));
+    const Reduction all{{values.rank() - 1}};
+    const Tensor norms = name != nullptr ? sum(values, all)
+                         : order > 0     ? elementwise(reduce(Reducer::max, values, all.axes, all.keep), relu)
+                                         : extreme(Reducer::min, values, all);
+    return both.keep == KeepDim::no ? norms : reshape(norms, with(with(x.shape(), axes[0], 1), axes[1], 1));
   }
+  expect(std::abs(order) == 1 || std::isinf(order), "a matrix norm has no such order");
   const Tensor sums = vector_norm(x, 1, {{axes[std::isinf(order) ? 1 : 0]}, KeepDim::yes});
   return order > 0 ? elementwise(reduce(Reducer::max, sums, both.axes, both.keep), relu)
                    : extreme(Reducer::min, sums, both);

@@ -75,6 +75,17 @@ void add_rearranging(Registry& registry) {
     return flipped(call.tensor("self"), {wrap_axis(1, call.tensor("self").rank())});
   });
   registry.add("roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor", roll);
+  for (const int way : {1, -1}) {
+    registry.add(fmt::format("fft_{}fftshift(Tensor self, int[1]? dim=None) -> Tensor", way > 0 ? "" : "i"),
+                 [way](const Call& call) {
+                   const Tensor x = call.tensor("self");
+                   expect_rank(x, 1, any_rank, "the input");
+                   const Axes axes = call.has("dim") ? call.axes("dim", x.rank()) : identity_order(x.rank());
+                   Exprs shifts;
+                   for (const int axis : axes) shifts.push_back(way * (x.size(axis) / 2));
+                   return rolled(x, shifts, axes);
+                 });
+  }
   registry.add("rot90(Tensor self, int k=1, int[] dims=[0,1]) -> Tensor", rot90);
   registry.add("pixel_shuffle(Tensor self, int upscale_factor) -> Tensor", [](const Call& call) {
     return pixel_shuffle(call.tensor("self"), call.size("upscale_factor"));

@@ -3,6 +3,7 @@
 
 #include "compiler/frontends/onnx/registry.h"
 #include "compiler/ops/linear_algebra/contractions.h"
+#include "compiler/ops/linear_algebra/solvers.h"
 
 namespace ingot::onnx {
 namespace {
@@ -77,6 +78,11 @@ void add_products(Registry& registry) {
   registry.add("com.microsoft.FusedMatMul", fused_product);
   registry.add("GroupedMatMul", by_groups);
   registry.add("Einsum", contracted);
+  registry.add("Det", [](const Call& call) {
+    const Tensor x = widen(call.floats(0));
+    require_square(x);
+    return cast(determinant(lu_factor(x)), call.tensor(0).dtype());
+  });
 }
 
 }  // namespace ingot::onnx

@@ -1,0 +1,106 @@
+"""Factorisations, solvers and gradients against eager, with dynamic batches and sides."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import linalg
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import ingot
+from tables import check_results, compiled
+
+
+def gram(a):
+    return a @ a.mT + torch.eye(a.shape[-2], dtype=a.dtype)
+
+
+def systems(batch, side, columns):
+    return torch.randn(batch, side, side, dtype=torch.float64), torch.randn(batch, side, columns, dtype=torch.float64)
+
+
+def eigen_identities(a):
+    """The vectors' signs are not unique."""
+    values, vectors = linalg.eigh(a)
+    return values, vectors.mT @ vectors, vectors * values[..., None, :] @ vectors.mT
+
+
+def svd_identities(a, is_full):
+    u, values, vh = linalg.svd(a, bool(is_full))
+    count = values.shape[-1]
+    return values, u.mT @ u, vh @ vh.mT, u[..., :count] * values[..., None, :] @ vh[..., :count, :]
+
+
+SQUARE = {
+    "inverse": lambda a, b: linalg.inv(a),
+    "negative power": lambda a, b: linalg.matrix_power(gram(a), -2),
+    "solve": lambda a, b: (linalg.solve(a, b), linalg.solve(a, b.mT, left=False), linalg.solve(a, b[..., 0])),
+    "determinant": lambda a, b: (linalg.det(a), *linalg.slogdet(a), torch.logdet(a)),
+    "cholesky": lambda a, b: torch.cholesky_solve(b, linalg.cholesky(gram(a), upper=True), upper=True),
+    "failed cholesky": lambda a, b: linalg.cholesky_ex(a + 1).info,
+    "triangle": lambda a, b: linalg.solve_triangular(gram(a), b, upper=True),
+    "exponential": lambda a, b: linalg.matrix_exp(a / 2),
+    "eigenvalues": lambda a, b: linalg.eigvalsh(a, "U"),
+    "eigenvectors": lambda a, b: eigen_identities(a),
+}
+OBLONG = {
+    "lu": lambda a, b: linalg.lu(b),
+    "qr": lambda a, b: (*linalg.qr(b), *linalg.qr(b, "complete")),
+}
+FIXED = {  # PyTorch exports these only with fixed sizes.
+    "decomposition": lambda a, b: [
+        svd_identities(x, full) for x in (b, b * 0, a[..., :1] @ b[:, :1]) for full in (0, 1)
+    ],
+    "singular values": lambda a, b: (linalg.svdvals(b), linalg.svdvals(b * 1e200) / 1e200),
+    "norms": lambda a, b: (linalg.matrix_norm(b, "nuc"), linalg.matrix_norm(b, -2, keepdim=True)),
+    "pseudo-inverse": lambda a, b: (linalg.pinv(b), linalg.pinv(b[..., :1] @ a[:, :1], rtol=1e-9)),
+    "rank": lambda a, b: linalg.matrix_rank(b @ b.mT, rtol=1e-9),
+}
+
+
+@pytest.mark.parametrize("rows", [SQUARE, OBLONG], ids=["square", "oblong"])
+def test_matrices_of_any_size(tmp_path, rows):
+    sizes = [(2, 5, 3), (7, 2, 6), (3, 70, 33), (2, 9, 9)]
+    check_results(tmp_path, rows, systems, [(0, 1, 2), (0, 1, 2)], sizes, rtol=1e-8, atol=1e-8)
+
+
+@pytest.mark.parametrize("size", [(2, 20, 7), (1, 6, 31)])
+def test_matrices_of_less_than_full_rank(tmp_path, size):
+    check_results(tmp_path, FIXED, systems, [(), ()], [size], rtol=1e-8, atol=1e-8)
+
+
+def test_small_fixed_matrices_in_float32(tmp_path):
+    def make(batch):
+        return torch.randn(batch, 3, 3) + 4 * torch.eye(3).roll(1, 0), torch.randn(batch, 3, 2)
+
+    rows = {name: SQUARE[name] for name in ("inverse", "solve", "determinant", "cholesky")} | {"qr": OBLONG["qr"]}
+    check_results(tmp_path, rows, make, [(0,), (0,)], [(5,), (100,)])
+
+
+def test_a_matrix_that_eager_refuses_is_refused(tmp_path):
+    rows = {"all": lambda a, b, c: (linalg.inv(a), linalg.cholesky(b), linalg.svdvals(c))}
+    good = [torch.eye(6) for _ in range(3)]
+    model = compiled(rows, tuple(good), [(), (), ()], tmp_path)
+    bad = [(torch.ones(6, 6), "singular"), (-torch.eye(6), "minor of order 1"), (torch.eye(6) / 0, "not finite")]
+    for at, (matrix, message) in enumerate(bad):
+        with pytest.raises(ingot.Error, match=message):
+            model(*good[:at], matrix, *good[at + 1 :])
+
+
+def gradient_of(function):
+    def row(x, weights):
+        with torch.enable_grad():
+            moved = x.detach().requires_grad_()
+            return torch.autograd.grad((function(moved) * weights).sum(), moved)[0].detach()
+
+    return make_fx(row, tracing_mode="symbolic")(torch.randn(4, 7), torch.randn(4, 7))
+
+
+def test_gradients_of_activations(tmp_path):
+    names = "tanh sigmoid silu mish gelu elu selu relu leaky_relu hardtanh softplus".split()
+    functions = {name: getattr(F, name) for name in names} | {
+        "tanh gelu": lambda x: F.gelu(x, approximate="tanh"),
+        "log softmax": lambda x: x.log_softmax(-1),
+        "parts": lambda x: x[:, 1:6:2].sum(1, keepdim=True) * x[:, -1, None],
+    }
+    rows = {name: gradient_of(function) for name, function in functions.items()}
+    check_results(tmp_path, rows, lambda n: (torch.randn(n, 7) * 3, torch.randn(n, 7)), [(0,), (0,)], [(4,), (30,)])
