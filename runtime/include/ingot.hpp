@@ -256,7 +256,8 @@ class Context {
 
   // Likewise for many states, with a row of each input and output for each.
   void submit(IngotCall request, const std::vector<State>& states) {
-    if (!INGOT_API_HAS(&api(), call_batch)) throw Error(INGOT_REFUSED, "the library is older than batches: compile it again");
+    if (!INGOT_API_HAS(&api(), call_batch))
+      throw Error(INGOT_REFUSED, "the library is older than batches: compile it again");
     std::vector<IngotState*> handles;
     handles.reserve(states.size());
     for (const State& state : states) handles.push_back(state.get());

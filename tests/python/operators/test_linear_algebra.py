@@ -7,7 +7,9 @@ from torch import linalg
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import ingot
-from tables import check_results, compiled
+import targets
+from cuda_tools import cuda_library, skip_without_gpu
+from tables import Table, check_results, compiled
 
 
 def gram(a):
@@ -84,6 +86,23 @@ def test_a_matrix_that_eager_refuses_is_refused(tmp_path):
     for at, (matrix, message) in enumerate(bad):
         with pytest.raises(ingot.Error, match=message):
             model(*good[:at], matrix, *good[at + 1 :])
+
+
+def test_a_decomposed_program_keeps_its_checks(tmp_path):
+    program = torch.export.export(Table({"inverse": linalg.inv}), (torch.eye(3),)).run_decompositions()
+    ingot.compile(program, tmp_path / "model.so")
+    model = ingot.load(tmp_path / "model.so")
+    assert torch.equal(model(2 * torch.eye(3))["inverse"][0], torch.eye(3) / 2)
+    with pytest.raises(ingot.Error, match="singular"):
+        model(torch.ones(3, 3))
+
+
+def test_they_compile_for_a_gpu(tmp_path):
+    example = systems(2, 5, 3)
+    cuda_library(torch.export.export(Table(SQUARE | OBLONG | FIXED), example), tmp_path)
+    skip_without_gpu()
+    results = targets.load(tmp_path / "model.so")(*example)
+    torch.testing.assert_close(results, Table(SQUARE | OBLONG | FIXED)(*example), rtol=1e-8, atol=1e-8, equal_nan=True)
 
 
 def gradient_of(function):

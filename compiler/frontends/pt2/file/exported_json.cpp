@@ -198,6 +198,23 @@ Arguments GraphReader::read_arguments(const Json& list) {
   return arguments;
 }
 
+// `run_decompositions()` orders checks and prints by passing a token along. Here nodes keep their order
+// anyway.
+void unwrap_effect(ExportedNode& node) {
+  if (node.target != "torch.ops.higher_order.with_effects") return;
+  const auto* wrapped = node.inputs.size() < 2 ? nullptr : node.inputs[1].as<Unsupported>();
+  const std::map<std::string, std::vector<std::string>> parameters{
+      {"torch.ops.aten._linalg_check_errors.default", {"info", "api_name", "is_matrix"}},
+      {"torch.ops.aten._print.default", {"s"}}};
+  if (wrapped == nullptr || !parameters.contains(wrapped->what))
+    throw UserError("the program has side effects other than checks and prints, which are not supported");
+  node.target = wrapped->what;
+  node.inputs.erase(node.inputs.begin(), node.inputs.begin() + 2);
+  node.input_names = parameters.at(node.target);
+  node.input_names.resize(node.inputs.size());
+  node.outputs.clear();
+}
+
 ExportedNode GraphReader::read_node(const Json& json) {
   if (++node_count_ > limits::nodes) throw UserError("the program has more than {} nodes", limits::nodes);
   ExportedNode node;
@@ -217,6 +234,7 @@ ExportedNode GraphReader::read_node(const Json& json) {
     node.input_names = {"self", "mat2"};
   }
   node.outputs = read_arguments(json.at("outputs"));
+  unwrap_effect(node);
   node.stack_trace = optional_text(optional_field(json, "metadata"), "stack_trace");
   node.module_stack = optional_text(optional_field(json, "metadata"), "nn_module_stack");
   return node;
@@ -275,10 +293,23 @@ Role read_role(const Json& json) {
   if (kind == "user_input_mutation") return named(Role::Kind::input_mutation, "user_input_name");
   if (kind == "custom_obj")
     throw UserError("the program uses a custom object (torchbind), which is not supported");
-  if (kind == "token")
-    throw UserError("the program has side effects, such as printing, which are not supported");
   throw UserError("the program has an input or output of kind '{}'; only inference programs are supported",
                   kind);
+}
+
+// The tokens of `unwrap_effect` come first, and are dropped from `values` too.
+std::vector<Role> read_roles(const Json& specifications, Arguments& values) {
+  std::vector<Role> roles;
+  size_t tokens = 0;
+  for (const Json& role : specifications) {
+    if (roles.empty() && tokens < values.size() && role.contains("token")) {
+      ++tokens;
+    } else {
+      roles.push_back(read_role(role));
+    }
+  }
+  values.erase(values.begin(), values.begin() + static_cast<ptrdiff_t>(tokens));
+  return roles;
 }
 
 // The keys of a dict or of a class that flattens like one, or null.
@@ -379,10 +410,8 @@ ExportedProgram read_program(const Json& json) {
   const Json& module = json.at("graph_module");
   ExportedProgram program;
   program.graph = GraphReader().read_graph(module.at("graph"));
-  for (const Json& role : module.at("signature").at("input_specs"))
-    program.input_roles.push_back(read_role(role));
-  for (const Json& role : module.at("signature").at("output_specs"))
-    program.output_roles.push_back(read_role(role));
+  program.input_roles = read_roles(module.at("signature").at("input_specs"), program.graph.inputs);
+  program.output_roles = read_roles(module.at("signature").at("output_specs"), program.graph.outputs);
   read_calling_convention(module, program);
   read_assumptions(json, program);
   check_counts(program);
