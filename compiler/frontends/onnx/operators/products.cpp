@@ -1,6 +1,8 @@
 // Matrix products.
 #include "compiler/ops/products.h"
 
+#include <cmath>
+
 #include "compiler/frontends/onnx/registry.h"
 #include "compiler/ops/linear_algebra/contractions.h"
 #include "compiler/ops/linear_algebra/solvers.h"

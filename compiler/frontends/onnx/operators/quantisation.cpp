@@ -1,6 +1,8 @@
 // Quantisation, and the products of bytes. The formulas are those that passes/quantised reads.
 #include "compiler/frontends/onnx/operators/quantisation.h"
 
+#include <cmath>
+
 #include "compiler/frontends/onnx/operators/conversions.h"
 #include "compiler/frontends/onnx/operators/windows.h"
 #include "compiler/frontends/onnx/registry.h"

@@ -1,5 +1,6 @@
 // LSTM, GRU and RNN. The usual forms go to the recurrence kernels, and the others become loops.
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/frontends/onnx/operators/quantisation.h"
 #include "compiler/frontends/onnx/registry.h"
