@@ -180,16 +180,16 @@ class RowCalls {
   }
 
   bool deliver_outputs() {
-    return on_device(context_, [&] {
-             for (int index = 0; index < entry_.output_count; ++index) {
-               const Output& output = outputs_.get()[index];
-               if (output.row_bytes == 0) continue;
-               const Device& device = entry_.outputs[index].is_scalar ? host_device : *context_.model->device;
-               if (!device.copy(context_, output.whole + row_ * output.row_bytes, output.row,
-                                output.row_bytes))
-                 return;
-             }
-           }) == INGOT_OK;
+    const auto copy_rows = [&] {
+      for (int index = 0; index < entry_.output_count; ++index) {
+        const Output& output = outputs_.get()[index];
+        if (output.row_bytes == 0) continue;
+        const Device& device = entry_.outputs[index].is_scalar ? host_device : *context_.model->device;
+        if (!device.copy(context_, output.whole + row_ * output.row_bytes, output.row, output.row_bytes))
+          return;
+      }
+    };
+    return on_device(context_, copy_rows) == INGOT_OK;
   }
 
   void name_row() const {
