@@ -1,7 +1,6 @@
 #include "compiler/ops/linear_algebra/factorisations.h"
 
 #include "compiler/ops/checks.h"
-#include "compiler/ops/counted_loop.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/reductions/reductions.h"
 #include "compiler/ops/shapes/rearranging.h"
@@ -90,7 +89,7 @@ Tensors clear_column(Expr k, const Tensors& state) {
 Tensors by_columns(Tensor x, DType noted, const std::function<Tensors(Expr, const Tensors&)>& step) {
   expect_matrices(x);
   const Expr steps = x.builder().simplify(min(x.size(-2), x.size(-1)));
-  return repeat_steps(steps, {x, zeros(x.builder(), joined(batch_shape(x), {steps}), noted)}, step);
+  return repeat_along_side(steps, {x, zeros(x.builder(), joined(batch_shape(x), {steps}), noted)}, step);
 }
 
 }  // namespace
@@ -104,13 +103,13 @@ Tensor row_order(Tensor pivots, Expr rows) {
   Builder& builder = pivots.builder();
   builder.require(pivots.size(-1) <= rows, {"there are more pivots than rows"});
   const Shape shape = with(pivots.shape(), pivots.rank() - 1, rows);
-  return repeat_steps(pivots.size(-1), {broadcast_to(iota(builder, rows), shape)},
-                      [&](Expr k, const Tensors& order) {
-                        return Tensors{stored(builder.map(shape, [&](const Index& i) {
-                          const Place at(i, 1);
-                          return at.of(order[0], {swapped(at.row(), k, trusted(at.of(pivots, {k}), rows))});
-                        }))};
-                      })[0];
+  return repeat_along_side(
+      pivots.size(-1), {broadcast_to(iota(builder, rows), shape)}, [&](Expr k, const Tensors& order) {
+        return Tensors{stored(builder.map(shape, [&](const Index& i) {
+          const Place at(i, 1);
+          return at.of(order[0], {swapped(at.row(), k, trusted(at.of(pivots, {k}), rows))});
+        }))};
+      })[0];
 }
 
 Tensor cholesky(Tensor x) {
@@ -127,7 +126,7 @@ Tensor cholesky(Tensor x) {
                     select(at.column() == k, part, own - part * at.of(column, {at.column()})));
     })};
   };
-  return triangle(repeat_steps(x.size(-1), {x}, step)[0], Triangle::lower, 0);
+  return triangle(repeat_along_side(x.size(-1), {x}, step)[0], Triangle::lower, 0);
 }
 
 Tensor first_failure(Tensor x, const std::function<Expr(Expr)>& is_bad) {
@@ -154,7 +153,7 @@ Tensor reflected(const Householder& q, Tensor x, bool is_transposed) {
   require_shape(x, with(q.factors.shape(), q.factors.rank() - 1, x.size(-1)), "the other matrix");
   x.builder().require(count <= min(q.factors.size(-2), q.factors.size(-1)),
                       {"there are too many reflections"});
-  return repeat_steps(count, {x}, [&](Expr step, const Tensors& state) {
+  return repeat_along_side(count, {x}, [&](Expr step, const Tensors& state) {
     return Tensors{reflect(state[0], q.factors, q.scales, is_transposed ? step : count - 1 - step, 0)};
   })[0];
 }

@@ -30,6 +30,10 @@ class Place {
   Index batch_, index_;
 };
 
+// A loop over rows or columns. That of a small matrix is unrolled, so that its layout lasts between steps.
+Tensors repeat_along_side(Expr count, const Tensors& initial,
+                          const std::function<Tensors(Expr, const Tensors&)>& step);
+
 // Stored, since each step of a factorisation reads the one before it several times.
 Tensor for_each_matrix(Tensor like, const Shape& sizes, const std::function<Expr(const Place&)>& element);
 

@@ -26,7 +26,7 @@ Tensor solve_triangular(Tensor a, Tensor b, Triangle part, bool has_unit_diagona
   require_square(a);
   std::tie(a, b) = with_common_batch(a, b);
   const Expr size = a.builder().require_equal(a.size(-1), b.size(-2), "the rows of the two sides");
-  return repeat_steps(size, {b}, [&](Expr step, const Tensors& state) {
+  return repeat_along_side(size, {b}, [&](Expr step, const Tensors& state) {
     const Tensor x = state[0];
     const Expr k = part == Triangle::lower ? step : size - 1 - step;
     const Tensor solved = for_each_matrix(x, {x.size(-1)}, [&](const Place& at) {
