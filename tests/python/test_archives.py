@@ -261,7 +261,7 @@ def opaque(x: torch.Tensor) -> None:
 
 class Unsupported(torch.nn.Module):
     def forward(self, x):
-        torch.linalg.ldl_factor(x)  # Dead, so it does not count.
+        torch.linalg.ldl_factor_ex(x)  # Dead, so it does not count.
         opaque(x)
         return torch.linalg.eigvals(x).abs(), torch.linalg.eigvals(x + 1).abs()
 
