@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "compiler/support/half.h"
 #include "kernels/float8.h"
 #include "runtime/include/ingot.h"
 
@@ -18,14 +19,6 @@ T load(const DenseTensor& tensor, size_t index) {
   T value;
   std::memcpy(&value, tensor.data.data() + index * sizeof value, sizeof value);
   return value;
-}
-
-double widen_half(uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const int fraction = bits & 1023;
-  double magnitude = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
-  if (exponent == 31) magnitude = fraction == 0 ? HUGE_VAL : NAN;
-  return bits >> 15 != 0 ? -magnitude : magnitude;
 }
 
 }  // namespace

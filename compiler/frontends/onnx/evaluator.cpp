@@ -7,6 +7,7 @@
 
 #include "compiler/graph/compose.h"
 #include "compiler/support/error.h"
+#include "compiler/support/half.h"
 
 namespace ingot::onnx {
 namespace {
@@ -32,15 +33,6 @@ bool is_short(Expr formula) {
   return parts <= most_parts;
 }
 
-double half_value(uint16_t bits) {
-  const int exponent = (bits >> 10) & 31, fraction = bits & 1023;
-  const double special = fraction == 0 ? HUGE_VAL : NAN;
-  const double magnitude = exponent == 31  ? special
-                           : exponent == 0 ? std::ldexp(fraction, -24)
-                                           : std::ldexp(1024 + fraction, exponent - 25);
-  return (bits >> 15) != 0 ? -magnitude : magnitude;
-}
-
 Expr stored_element(const Bytes& data, DType type, int64_t place) {
   uint64_t bits = 0;
   std::memcpy(&bits, data.data() + place * byte_size(type), byte_size(type));
@@ -48,7 +40,7 @@ Expr stored_element(const Bytes& data, DType type, int64_t place) {
     case DType::f64: return real(std::bit_cast<double>(bits), type);
     case DType::f32: return real(std::bit_cast<float>(static_cast<uint32_t>(bits)), type);
     case DType::bf16: return real(std::bit_cast<float>(static_cast<uint32_t>(bits << 16)), type);
-    case DType::f16: return real(half_value(static_cast<uint16_t>(bits)), type);
+    case DType::f16: return real(widen_half(static_cast<uint16_t>(bits)), type);
     default: return is_float(type) ? Expr() : integer(static_cast<int64_t>(bits), type);
   }
 }

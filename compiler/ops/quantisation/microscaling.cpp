@@ -5,6 +5,7 @@
 
 #include "compiler/ops/checks.h"
 #include "compiler/ops/quantisation/affine.h"
+#include "compiler/ops/shapes/bit_casts.h"
 #include "compiler/ops/tensors.h"
 
 namespace ingot {
@@ -36,8 +37,7 @@ Tensor unpack_float4(Tensor bytes) {
   const int last = bytes.rank() - 1;
   return builder.map(with(bytes.shape(), last, 2 * bytes.size(last)), [&](const Index& i) {
     const Expr pair = bytes.at(with(i, last, i[last] / 2));
-    return table.at(
-        {cast(apply(Op::shift_right, {pair, cast(i[last] % 2 * 4, DType::u8)}) & 15, DType::index)});
+    return table.at({cast(bit_field(pair, i[last] % 2, 4), DType::index)});
   });
 }
 

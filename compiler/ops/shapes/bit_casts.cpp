@@ -22,6 +22,10 @@ Expr from_bits(Expr bits, DType type) {
 
 }  // namespace
 
+Expr bit_field(Expr word, Expr position, int bits) {
+  return apply(Op::shift_right, {word, cast(position * bits, word.dtype())}) & ((1 << bits) - 1);
+}
+
 Tensor reinterpreted(Tensor x, DType type) {
   if (x.dtype() == type) return x;
   const int from = byte_size(x.dtype());

@@ -72,13 +72,6 @@ Function softmax_like(Tensor (*function)(Tensor, int)) {
   };
 }
 
-Value softmax_gradient(const Call& call) {
-  const Tensor output = widen(float_tensor(call, "output"));
-  const Tensor gradient = cast(call.tensor("grad_output"), output.dtype());
-  const Tensor total = sum(gradient * output, {reduction_of(call, output).axes, KeepDim::yes});
-  return cast(output * (gradient - total), call.dtype("input_dtype"));
-}
-
 Tensor dropout(const Call& call) {
   refuse_randomness((!call.has("train") || call.flag("train")) && call.real("p") != 0);
   return call.tensor(call.has("input") ? "input" : "self");
@@ -141,9 +134,6 @@ void add_softmaxes(Registry& registry) {
   add_alike(registry, {"_log_softmax"}, widening, softmax_like(log_softmax));
   add_alike(registry, {"_safe_softmax"}, typed,
             softmax_like([](Tensor x, int axis) { return softmax(x, axis, /*empty_is_zero=*/true); }));
-  registry.add(
-      "_softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor",
-      softmax_gradient);
 }
 
 void add_dropouts(Registry& registry) {

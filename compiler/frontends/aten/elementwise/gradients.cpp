@@ -29,6 +29,13 @@ Expr elu_gradient(Expr gradient, Expr x, const Call& call) {
          select(x <= 0, rate * (call.flag("is_result") ? x + floor : floor * exp(x * rate)), scale);
 }
 
+Value softmax_gradient(const Call& call) {
+  const Tensor output = widen(float_tensor(call, "output"));
+  const Tensor gradient = cast(call.tensor("grad_output"), output.dtype());
+  const Tensor total = sum(gradient * output, {reduction_of(call, output).axes, KeepDim::yes});
+  return cast(output * (gradient - total), call.dtype("input_dtype"));
+}
+
 Value log_softmax_gradient(const Call& call) {
   const Tensor gradient = widen(with_rank(float_tensor(call, "grad_output"), 1)),
                result = float_tensor(call, "output");
@@ -98,10 +105,9 @@ void add_gradients(Registry& registry) {
               return spread_back(
                   call, [&](Tensor x, int axis) { return checked_pick(x, axis, call.size("index")); });
             });
-  registry.add(
-      "_log_softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> "
-      "Tensor",
-      log_softmax_gradient);
+  const std::string_view of_softmax = "Tensor grad_output, Tensor output, int dim, ScalarType input_dtype";
+  add_alike(registry, {"_softmax_backward_data"}, of_softmax, softmax_gradient);
+  add_alike(registry, {"_log_softmax_backward_data"}, of_softmax, log_softmax_gradient);
 }
 
 }  // namespace ingot::aten

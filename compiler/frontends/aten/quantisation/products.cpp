@@ -2,13 +2,12 @@
 #include "compiler/frontends/aten/math_operators.h"
 #include "compiler/frontends/aten/quantisation/column_blocks.h"
 #include "compiler/ops/quantisation/affine.h"
+#include "compiler/ops/shapes/bit_casts.h"
 
 namespace ingot::aten {
 namespace {
 
-Expr nibble(Expr word, Expr position) {
-  return apply(Op::shift_right, {word, cast(4 * position, word.dtype())}) & 15;
-}
+Expr nibble(Expr word, Expr position) { return bit_field(word, position, 4); }
 
 // `codes` are [columns, depth], and each group has a scale and an offset.
 Value multiply_int4(const Call& call, Tensor codes) {

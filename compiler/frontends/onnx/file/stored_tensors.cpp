@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "compiler/graph/compose.h"
+#include "compiler/ops/shapes/bit_casts.h"
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
 #include "compiler/support/text.h"
@@ -67,10 +68,6 @@ DType dtype_of(int64_t type) {
   if (element.bits < 8)
     throw UserError("the element type {} is supported only for quantisation in a model", types[type].name);
   return element.held;
-}
-
-Expr bit_field(Expr byte, Expr position, int bits) {
-  return apply(Op::shift_right, {byte, cast(position * bits, DType::u8)}) & ((1 << bits) - 1);
 }
 
 StoredTensors::StoredTensors(const std::string& model_path) : model_path_(fs::absolute(model_path)) {}

@@ -30,7 +30,4 @@ class StoredTensors {
   std::map<std::string_view, Bytes> files_;
 };
 
-// Field `position` of `bits` bits in a byte, the lowest first, as uint8.
-Expr bit_field(Expr byte, Expr position, int bits);
-
 }  // namespace ingot::onnx

@@ -8,6 +8,7 @@
 #include "compiler/frontends/onnx/registry.h"
 #include "compiler/ops/products.h"
 #include "compiler/ops/reductions/reductions.h"
+#include "compiler/ops/shapes/bit_casts.h"
 
 namespace ingot::onnx {
 namespace {
