@@ -6,6 +6,7 @@
 
 #include "runtime/device.h"
 #include "runtime/report.h"
+#include "runtime/sparse_memory.h"
 #include "runtime/threads/thread_pool.h"
 
 namespace ingot::rt {
@@ -32,6 +33,7 @@ struct Model {
 struct State {
   const Model* model;
   char* memory;
+  SparseMemory sparse;  // What `memory` points into, unless the device allocated that.
   void** buffers;
   void* device_data;  // The device's own.
 };

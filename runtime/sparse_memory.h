@@ -1,15 +1,31 @@
-// Host memory that starts as zeros, and takes up a page only once that is written.
+// Host memory that starts as zeros, takes up a page only once that is written, and shares pages with its
+// copies.
 #pragma once
+
+#include <pthread.h>
 
 #include "kernels/types.h"
 
 namespace ingot::rt {
 
-void* map_sparse(i64 bytes);  // Null if there is no room.
-void unmap_sparse(char* memory, i64 bytes);
+struct Snapshot;
 
-// These take time for the pages that are written, and next to none for the others.
-void clear_sparse(char* memory, i64 bytes);
-void copy_sparse(char* to, const char* from, i64 bytes);
+// It starts as zeroed bytes. Clearing and copying take time for the pages that are written, and next to none
+// for the others.
+class SparseMemory {
+ public:
+  char* map(i64 bytes);  // Null if there is no room. The address never changes.
+  void unmap();
+  void clear();
+  void copy_from(const SparseMemory& source);  // Other threads may be reading `source`, or copying it.
+
+ private:
+  bool lay_over(Snapshot* snapshot) const;
+
+  char* data_;
+  i64 bytes_;
+  mutable Snapshot* snapshot_;  // What the pages show until they are written, or null for zeros.
+  mutable pthread_mutex_t copying_;
+};
 
 }  // namespace ingot::rt

@@ -3,7 +3,6 @@
 
 #include "kernels/states.h"
 #include "runtime/objects.h"
-#include "runtime/sparse_memory.h"
 #include "runtime/tensors.h"
 
 namespace ingot::rt {
@@ -55,7 +54,7 @@ bool allocate_buffers(State& state) {
   const Model& model = *state.model;
   state.buffers = allocate_zeroed<void*>(ingot_program.state_count);
   if (state.buffers == nullptr || ingot_program.state_count == 0) return state.buffers != nullptr;
-  state.memory = static_cast<char*>(is_sparse(model) ? map_sparse(model.state_bytes)
+  state.memory = static_cast<char*>(is_sparse(model) ? state.sparse.map(model.state_bytes)
                                                      : allocate(model, model.state_bytes));
   if (state.memory == nullptr) return false;
   for (int index = 0; index < ingot_program.state_count; ++index)
@@ -95,7 +94,7 @@ void destroy_state(State* state) {
   if (state == nullptr) return;
   if (state->device_data != nullptr) state->model->device->close_state(*state);
   if (is_sparse(*state->model)) {
-    unmap_sparse(state->memory, state->model->state_bytes);
+    state->sparse.unmap();
   } else {
     release(*state->model, state->memory, state->model->state_bytes);
   }
@@ -115,7 +114,7 @@ bool use_state(Context& context, const State* state) {
 bool reset_state(Context& context, State* state) {
   if (!use_state(context, state)) return false;
   const bool is_cleared = is_sparse(*context.model);
-  if (is_cleared) clear_sparse(state->memory, context.model->state_bytes);
+  if (is_cleared) state->sparse.clear();
   for (int index = 0; index < ingot_program.state_count; ++index) {
     if (is_cleared && ingot_program.state[index].starts_zero) continue;
     const char* initial = context.weights + ingot_program.state[index].initial_offset;
@@ -129,7 +128,7 @@ bool copy_state(Context& context, State* to, const State* from) {
   const Model& model = *context.model;
   if (to == from || model.state_bytes == 0) return true;
   if (!is_sparse(model)) return model.device->copy(context, to->memory, from->memory, model.state_bytes);
-  copy_sparse(to->memory, from->memory, model.state_bytes);
+  to->sparse.copy_from(from->sparse);
   return true;
 }
 

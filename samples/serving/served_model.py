@@ -1,7 +1,9 @@
-"""What both servers share: a library's entry point, called on a batch of requests."""
+"""What both servers share: one entry point of a library, called on a batch of requests."""
 
 from collections import defaultdict
 from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,25 @@ def is_clients_fault(error: ingot.Error) -> bool:
     return error.status in ("refused", "failed_midway")
 
 
+def to_device(array: np.ndarray, device: str | None) -> Any:
+    if device is None:
+        return array
+    import torch
+
+    # As bytes, since PyTorch takes no bfloat16 from NumPy.
+    flat = torch.tensor(array.reshape(-1).view("uint8"), device=device)
+    return flat.view(getattr(torch, array.dtype.name)).reshape(array.shape)
+
+
+def to_host(value: Any, dtype: str) -> np.ndarray:
+    if not getattr(value, "is_cuda", False):
+        return np.asarray(value)
+    import ml_dtypes  # noqa: F401  It teaches NumPy the narrow types.
+    import torch
+
+    return np.asarray(value.cpu().reshape(-1).view(torch.uint8)).view(dtype).reshape(value.shape)
+
+
 def rows_of(request: Arrays) -> int:
     return len(next(iter(request.values())))
 
@@ -25,23 +46,37 @@ def shapes_of(request: Arrays, first_axis: int = 0) -> Hashable:
     return frozenset((name, array.dtype, array.shape[first_axis:]) for name, array in request.items())
 
 
+def entries_of(signature: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    if signature["state"]:
+        raise ValueError("a library with state is served as a language model")
+    return {entry["name"]: entry for entry in signature["entries"]}
+
+
+def can_join(entry: dict[str, Any]) -> bool:
+    return bool(entry.get("independent_rows", False))
+
+
+def load(
+    library: str | Path, threads: int | None = None, memory_limit_mib: int = MEMORY_LIMIT_MIB, gpu: int = 0
+) -> ingot.Model:
+    return ingot.load(library, threads, device=gpu, memory_limit=memory_limit_mib << 20)
+
+
 class ServedModel:
-    def __init__(self, library: str, threads: int | None = None, memory_limit_mib: int = MEMORY_LIMIT_MIB) -> None:
-        self.model = ingot.load(library, threads, memory_limit=memory_limit_mib << 20)
-        if self.model.state or len(self.model.entries) != 1 or self.model.target == "cuda":
-            raise ValueError("this sample serves a CPU library with one entry point and no state")
-        (self.entry,) = self.model.signature["entries"]
-        self.can_join: bool = self.entry.get("independent_rows", False)
+    def __init__(self, model: ingot.Model, entry: str = "forward", gpu: int = 0) -> None:
+        self.function, self.entry = model.entries[entry], entries_of(model.signature)[entry]
+        self.device = f"cuda:{gpu}" if model.target == "cuda" else None
+        self.can_join = can_join(self.entry)
         # A joined call shows the guards only the total of its rows, so each shape must first pass them alone.
         self.joinable_shapes: set[Hashable] = set()
 
     def call(self, request: Arrays) -> Arrays:
-        leaves = self.entry["inputs"]
         inputs = [
-            request[leaf["name"]] if leaf["kind"] == "tensor" else request[leaf["name"]].item() for leaf in leaves
+            to_device(request[leaf["name"]], self.device) if leaf["kind"] == "tensor" else request[leaf["name"]].item()
+            for leaf in self.entry["inputs"]
         ]
-        outputs = self.model.flat(*inputs)
-        return {leaf["name"]: np.asarray(value) for leaf, value in zip(self.entry["outputs"], outputs, strict=True)}
+        outputs = zip(self.entry["outputs"], self.function.flat(*inputs), strict=True)
+        return {leaf["name"]: to_host(value, leaf["dtype"]) for leaf, value in outputs}
 
     def answer(self, requests: list[Arrays]) -> list[Arrays | ingot.Error]:
         """Gives each request the result or the error that it would get alone."""

@@ -11,7 +11,7 @@ from typing import Any
 sys.path[:0] = filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))
 
 import triton_python_backend_utils as triton
-from served_model import Arrays, ServedModel, is_clients_fault
+from served_model import Arrays, ServedModel, is_clients_fault, load
 
 import ingot
 
@@ -20,7 +20,9 @@ class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         parameters = json.loads(arguments["model_config"])["parameters"]
         threads, memory_limit_mib = (int(parameters[key]["string_value"]) for key in ("threads", "memory_limit_mib"))
-        self.model = ServedModel(str(Path(__file__).with_name("library.so")), threads or None, memory_limit_mib)
+        gpu = int(arguments["model_instance_device_id"])
+        model = load(Path(__file__).with_name("library.so"), threads or None, memory_limit_mib, gpu)
+        self.model = ServedModel(model, parameters.get("entry", {}).get("string_value", "forward"), gpu)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self.response_of(answer) for answer in self.model.answer([self.inputs_of(item) for item in requests])]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from conversations import capacity_of
-from served_model import MEMORY_LIMIT_MIB, ServedModel
+from served_model import MEMORY_LIMIT_MIB, can_join, entries_of
 
 import ingot
 
@@ -38,18 +38,19 @@ def describe(role: str, leaf: dict[str, Any], is_batched: bool) -> str:
     return f"{role} {{ name: {json.dumps(leaf['name'])} data_type: TYPE_{data_type} {dims} }}"
 
 
-def configuration_of(model: ServedModel, options: argparse.Namespace) -> str:
-    entry = model.entry
+def configuration_of(entry: dict[str, Any], device: str, options: argparse.Namespace) -> str:
     lines = ['backend: "python"']
-    if model.can_join:
+    if can_join(entry):
         batch = entry["inputs"][0]["shape"][0]
         most = [size["max"] for size in entry["dimensions"] if size["name"] == batch and size["max"]]
         lines += [
             f"max_batch_size: {min([options.batch_size, *most])}",
             "dynamic_batching { max_queue_delay_microseconds: 200 }",
         ]
-    lines += [describe(role, leaf, model.can_join) for role in ("input", "output") for leaf in entry[f"{role}s"]]
-    return with_instances(lines, options, "CPU", ["threads", "memory_limit_mib"])
+    lines += [describe(role, leaf, can_join(entry)) for role in ("input", "output") for leaf in entry[f"{role}s"]]
+    if entry["name"] != "forward":
+        lines.append(f'parameters {{ key: "entry" value {{ string_value: {json.dumps(entry["name"])} }} }}')
+    return with_instances(lines, options, device, ["threads", "memory_limit_mib"])
 
 
 def generation_configuration(signature: dict[str, Any], options: argparse.Namespace) -> str:
@@ -59,11 +60,11 @@ def generation_configuration(signature: dict[str, Any], options: argparse.Namesp
     for name, (data_type, size) in GENERATION_SETTINGS.items():
         lines.append(f'input {{ name: "{name}" data_type: TYPE_{data_type} dims: [{size}] optional: true }}')
     lines.append('output { name: "token" data_type: TYPE_INT64 dims: [1] }')
-    kind = "GPU" if signature["device"] == "cuda" else "CPU"
-    return with_instances(lines, options, kind, ["threads", "memory_limit_mib", "batch_size"])
+    return with_instances(lines, options, signature["device"], ["threads", "memory_limit_mib", "batch_size"])
 
 
-def with_instances(lines: list[str], options: argparse.Namespace, kind: str, parameters: list[str]) -> str:
+def with_instances(lines: list[str], options: argparse.Namespace, device: str, parameters: list[str]) -> str:
+    kind = "GPU" if device == "cuda" else "CPU"
     lines.append(f"instance_group {{ count: {options.instances} kind: KIND_{kind} }}")
     for key in parameters:
         lines.append(f'parameters {{ key: "{key}" value {{ string_value: "{getattr(options, key)}" }} }}')
@@ -145,8 +146,11 @@ def main() -> None:
             "conversations.py",
         )
     else:
-        model = ServedModel(str(options.library), options.threads or None, options.memory_limit_mib)
-        write_model(folder, options.library, configuration_of(model, options), "triton_model.py", "served_model.py")
+        entries = entries_of(signature)
+        for name, entry in entries.items():
+            folder = folder.with_name(options.library.stem + f".{name}" * (len(entries) > 1))
+            configuration = configuration_of(entry, signature["device"], options)
+            write_model(folder, options.library, configuration, "triton_model.py", "served_model.py")
     if not options.write_only:
         serve(folder, options.port)
 

@@ -150,3 +150,34 @@ def test_triton_passes_on_a_guards_message(port, client, tmp_path):
         with pytest.raises(InferenceServerException, match=r"\[400\] .*x.0 is 33 but must be at most 32"):
             ask(33)
         assert ask(2) == [[[0], [3]], [2, 3, 4]]
+
+
+@pytest.fixture(scope="module")
+def two_entries(tmp_path_factory):
+    path = tmp_path_factory.mktemp("library") / "both.so"
+    ingot.compile({"score": MLP.with_suffix(".pt2"), "find": MLP.with_name("nonzero.pt2")}, path)
+    return path
+
+
+def test_ray_serve_has_a_path_for_each_entry_point(two_entries, port, client):
+    url, (x, expected) = f"http://127.0.0.1:{port}/both", CALLS[0]
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = [two_entries, "--port", port, "--replicas", 1, "--route", "/both"]
+        is_ready = lambda: client.post(f"{url}/score", json={}).status_code == 400
+        with serving("ray_serve.py", arguments, is_ready, {"RAY_TMPDIR": scratch, "RAY_ADDRESS": ""}):
+            scored = client.post(f"{url}/score", json={"x": x.tolist()}).json()
+            np.testing.assert_allclose(*scored.values(), expected, atol=1e-5)
+            found = client.post(f"{url}/find", json={"x": [[1, 0], [0, 1]], "k": 3}).json()
+            assert [*found.values()] == [[[0], [3]], [2, 3, 4]]
+            assert "score, find" in client.post(url, json={}).json()["error"]
+
+
+def test_triton_has_a_model_for_each_entry_point(two_entries, port, client, tmp_path):
+    address, (x, expected) = f"127.0.0.1:{port}", CALLS[0]
+    is_ready = lambda: client.get(f"http://{address}/v2/health/ready").ok
+    with serving("triton_serve.py", [two_entries, tmp_path, "--port", port], is_ready):
+        assert client.get(f"http://{address}/v2/models/both.find/ready").ok
+        with triton.InferenceServerClient(address) as connection:
+            result = connection.infer("both.score", [triton.InferInput("x", [*x.shape], "FP32").set_data_from_numpy(x)])
+        (output,) = result.get_response()["outputs"]
+        np.testing.assert_allclose(result.as_numpy(output["name"]), expected, atol=1e-5)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import random
 import resource
 from pathlib import Path
 
@@ -44,6 +45,65 @@ def test_a_copy_and_a_reset_are_exact(decoder):
     model.state.reset()
     torch.testing.assert_close(dict(other), dict(module.named_buffers()), rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(dict(model.state), dict(decoder[1].named_buffers()), rtol=0, atol=0)
+
+
+def proportional_bytes():
+    """A page that several states share counts once."""
+    lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+
+
+def filled(model, length):
+    generator = torch.Generator().manual_seed(length)
+    for name in model.state:
+        if (buffer := model.state[name]).ndim > 2:
+            buffer[..., :length, :] = torch.randn(buffer[..., :length, :].shape, generator=generator)
+            model.state[name] = buffer
+    return model
+
+
+def test_copies_share_their_prefix(decoder):
+    model = filled(decoder[0].with_state(), 8000)
+    held = sum(int(model.state[name].count_nonzero()) * 4 for name in model.state)
+    before = proportional_bytes()
+    branches = [model.with_state(model.state.copy()) for _ in range(50)]
+    for branch in branches:
+        branch.entries["decode"](*inputs_at(8000))
+    branches += [branch.with_state(branch.state.copy()) for branch in branches]
+    for branch in branches:
+        branch.entries["decode"](*inputs_at(8001))
+    assert proportional_bytes() - before < held * len(branches) / 10
+
+
+def test_states_that_share_pages_stay_apart(decoder):
+    """Enough of them to use up the snapshots, through writes, copies and resets in any order."""
+    choose, name = random.Random(0), next(name for name in decoder[0].state if decoder[0].state[name].ndim > 2)
+    states = [decoder[0].with_state()]
+    calls = [[]]
+    for turn in range(600):
+        index, kind = choose.randrange(len(states)), choose.random()
+        if kind < 0.5:
+            states.append(states[index].with_state(states[index].state.copy()))
+            calls.append([*calls[index]])
+        elif kind < 0.55:
+            states[index].state.reset()
+            calls[index].clear()
+        else:
+            calls[index].append(inputs_at(turn * 37 % 2000, choose.choice([2, 200])))
+            states[index].entries["prefill"](*calls[index][-1])
+    for index in choose.sample(range(len(states)), 12):
+        replayed = decoder[0].with_state()
+        for call in calls[index]:
+            replayed.entries["prefill"](*call)
+        assert torch.equal(states[index].state[name], replayed.state[name])
+
+
+def test_zeros_replace_a_shared_page(decoder):
+    model = filled(decoder[0].with_state(), 8000)
+    model.state.copy()
+    name = next(name for name in model.state if model.state[name].ndim > 2)
+    model.state[name] = torch.zeros_like(model.state[name])
+    assert not model.state.copy()[name].any()
 
 
 def test_running_out_of_memory_loses_no_state(decoder):

@@ -11,13 +11,14 @@ import torch
 from torch.export import Dim
 
 import ingot
+from cuda_tools import cuda_library, skip_without_gpu
 from exports import saved
 
 SAMPLES = Path(__file__).parents[3] / "samples/serving"
 sys.path.append(str(SAMPLES))
 
 from json_tensors import format_outputs, parse_inputs  # noqa: E402
-from served_model import ServedModel  # noqa: E402
+from served_model import ServedModel, load  # noqa: E402
 
 TABLE = torch.arange(10.0)
 
@@ -47,7 +48,7 @@ def lookup(tmp_path_factory):
 
 
 def test_requests_are_joined_once_their_shapes_have_passed_alone(lookup):
-    model, requests = Counting(lookup), [np.arange(4), np.arange(5), np.arange(4) + 3]
+    model, requests = Counting(load(lookup)), [np.arange(4), np.arange(5), np.arange(4) + 3]
     for calls in (3, 4):
         for answer, request in zip(answers_of(model, *requests), requests, strict=True):
             np.testing.assert_array_equal(answer, request * 2)
@@ -55,7 +56,7 @@ def test_requests_are_joined_once_their_shapes_have_passed_alone(lookup):
 
 
 def test_each_request_meets_the_guards_and_checks_alone(lookup):
-    model, good = ServedModel(lookup), np.arange(8)
+    model, good = ServedModel(load(lookup)), np.arange(8)
     for _ in range(2):
         few, bad, other_type, *rest = answers_of(model, good[:2], good + 5, good.astype("int32"), good, good, good)
         assert "must be at least 4" in few and "out of bounds" in bad and "int32" in other_type
@@ -64,7 +65,7 @@ def test_each_request_meets_the_guards_and_checks_alone(lookup):
 
 def test_rows_that_mix_are_not_joined(tmp_path):
     attend = lambda x: (x @ x.T).softmax(-1) @ x
-    model = ServedModel(library_of(tmp_path, attend, torch.randn(3, 4), {0: Dim.DYNAMIC}))
+    model = ServedModel(load(library_of(tmp_path, attend, torch.randn(3, 4), {0: Dim.DYNAMIC})))
     requests = torch.randn(4, 3, 4)
     for answer, request in zip(answers_of(model, *requests.numpy()), requests, strict=True):
         np.testing.assert_allclose(answer, attend(request), atol=1e-5)
@@ -73,21 +74,32 @@ def test_rows_that_mix_are_not_joined(tmp_path):
 def test_a_library_without_the_verdict_is_not_joined(lookup, tmp_path):
     older = Path(lookup).read_bytes().replace(b'"independent_rows"', b'"independent_ROWS"')
     (tmp_path / "older.so").write_bytes(older)
-    model = Counting(str(tmp_path / "older.so"))
+    model = Counting(load(tmp_path / "older.so"))
     answers_of(model, *[np.arange(4)] * 3)
     assert model.calls == 3
 
 
 def test_a_small_request_cannot_take_much_memory(tmp_path):
-    model = ServedModel(library_of(tmp_path, lambda x: torch.outer(x, x), torch.randn(3), {0: Dim.DYNAMIC}))
+    model = ServedModel(load(library_of(tmp_path, lambda x: torch.outer(x, x), torch.randn(3), {0: Dim.DYNAMIC})))
     large, small = answers_of(model, np.ones(20_000, "f"), np.ones(2, "f"))
     assert "limit" in large and small.shape == (2, 2)
 
 
 def test_bfloat16_travels_as_json(tmp_path):
-    model = ServedModel(library_of(tmp_path, torch.neg, torch.ones(2, dtype=torch.bfloat16), None))
+    model = ServedModel(load(library_of(tmp_path, torch.neg, torch.ones(2, dtype=torch.bfloat16), None)))
     outputs = model.call(parse_inputs(b'{"args_0": [0.1, 3]}', model.entry["inputs"]))
     assert list(json.loads(format_outputs(outputs)).values()) == [[-0.10009765625, -3]]
+
+
+def test_a_gpu_library_takes_and_gives_arrays(tmp_path):
+    module = torch.nn.Softmax(1)
+    example = (torch.ones(2, 3, dtype=torch.bfloat16),)
+    cuda_library(torch.export.export(module, example, dynamic_shapes=({0: Dim.DYNAMIC},)), tmp_path)
+    skip_without_gpu()
+    model = ServedModel(load(tmp_path / "model.so"))
+    request = parse_inputs(b'{"input": [[0, 0, -200], [5, -200, -200]]}', model.entry["inputs"])
+    for answer in model.answer([request]) + model.answer([request] * 3):
+        assert list(json.loads(format_outputs(answer)).values()) == [[[0.5, 0.5, 0], [1, 0, 0]]]
 
 
 @pytest.mark.parametrize("text", ["[0.5]", "[300]", '["1"]', "[null]", "[[1], 2]", "[" * 100_000], ids=range(6))

@@ -46,8 +46,9 @@ def test_the_models_on_a_gpu(files, tmp_path):
     done = compile_for_cuda(first, tmp_path / "all.so", "--cuda-arch", "80", *others)
     assert done.returncode == 0, done.stderr
     skip_without_gpu()
+    entries = ingot.load(tmp_path / "all.so").entries
     for name in CASES:
-        assert_matches(OnGpu(getattr(ingot.load(tmp_path / "all.so"), name.replace(" ", "_"))), files, name)
+        assert_matches(OnGpu(entries[name.replace(" ", "_")]), files, name)
 
 
 @pytest.mark.parametrize(
