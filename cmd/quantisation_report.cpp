@@ -27,6 +27,7 @@ std::vector<NamedTensor> outputs_of(const Source& source, const CompileOptions& 
 std::string describe_change(const DenseTensor& before, const DenseTensor& after) {
   if (before.sizes != after.sizes)
     return "changes from " + type_and_shape(before) + " to " + type_and_shape(after);
+  if (is_complex(before.dtype)) return describe_change(as_real(before), as_real(after));
   long double largest = 0, squares = 0, squared_changes = 0;
   size_t changed = 0;
   for (size_t i = 0; i < element_count(before); ++i) {

@@ -45,6 +45,8 @@ std::optional<std::string> find_mismatch(const NamedTensor& output, const DenseT
     return fmt::format("{} is {} but {} is expected", output.name, type_and_shape(actual),
                        type_and_shape(expected));
   }
+  if (is_complex(actual.dtype))
+    return find_mismatch({output.name, as_real(actual)}, as_real(expected), arguments);
   size_t wrong = 0;
   size_t worst = 0;
   long double worst_excess = 0;

@@ -4,7 +4,8 @@
 namespace ingot {
 
 // `index` is the type of sizes and subscripts: an exact integer that never wraps, so algebra on it is
-// sound. No tensor has it. The other integers wrap as they do in eager.
+// sound. No tensor has it. The other integers wrap as they do in eager. Only a library's inputs and
+// outputs are complex: to its program, they have a last axis that holds the two parts.
 enum class DType : unsigned char {
   boolean,
   u8,
@@ -22,6 +23,8 @@ enum class DType : unsigned char {
   bf16,
   f32,
   f64,
+  c64,
+  c128,
   index
 };
 
@@ -31,6 +34,7 @@ enum class Encoding : unsigned char {
   unsigned_integer = 1,
   ieee_float = 2,
   brain_float = 4,
+  complex = 5,
   boolean = 6,
   float8_e4m3 = 10,
   float8_e5m2 = 12,
@@ -44,7 +48,7 @@ struct ElementType {
   DType computed_in;             // The type that arithmetic on it is carried out in.
   const char* name;              // As NumPy spells it.
   const char* source_name;       // As generated source spells it.
-  const char* safetensors_name;  // Null for a type that no tensor has.
+  const char* safetensors_name;  // Null for a type that the format lacks.
 };
 
 // clang-format off
@@ -65,6 +69,8 @@ inline constexpr ElementType element_types[] = {
     {DType::bf16,    Encoding::brain_float,      16, DType::f32,     "bfloat16", "bf16", "BF16"},
     {DType::f32,     Encoding::ieee_float,       32, DType::f32,     "float32",  "f32",  "F32"},
     {DType::f64,     Encoding::ieee_float,       64, DType::f64,     "float64",  "f64",  "F64"},
+    {DType::c64,     Encoding::complex,          64, DType::c64,     "complex64",  "c64",  "C64"},
+    {DType::c128,    Encoding::complex,         128, DType::c128,    "complex128", "c128", nullptr},
     {DType::index,   Encoding::signed_integer,   64, DType::index,   "index",    "i64",  nullptr},
 };
 // clang-format on
@@ -91,6 +97,11 @@ constexpr int bit_width(DType type) { return element_type(type).bits; }
 constexpr bool is_half(DType type) { return is_float(type) && bit_width(type) == 16; }
 constexpr bool is_float8(DType type) { return is_float(type) && bit_width(type) == 8; }
 constexpr bool is_narrow_float(DType type) { return is_half(type) || is_float8(type); }
+constexpr bool is_complex(DType type) { return element_type(type).encoding == Encoding::complex; }
+constexpr DType part_type(DType type) {
+  return type == DType::c64 ? DType::f32 : type == DType::c128 ? DType::f64 : type;
+}
+constexpr DType complex_type(DType part) { return part == DType::f64 ? DType::c128 : DType::c64; }
 constexpr DType compute_type(DType type) { return element_type(type).computed_in; }
 
 }  // namespace ingot

@@ -100,7 +100,8 @@ void copy_bands(const void* closure, i64 begin, i64 end, int /*worker*/) {
       case 1: copy_band<1>(bands, to, from, rows); break;
       case 2: copy_band<2>(bands, to, from, rows); break;
       case 4: copy_band<4>(bands, to, from, rows); break;
-      default: copy_band<8>(bands, to, from, rows);
+      case 8: copy_band<8>(bands, to, from, rows); break;
+      default: copy_band<16>(bands, to, from, rows);
     }
   }
 }

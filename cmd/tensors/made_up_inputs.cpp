@@ -92,9 +92,9 @@ Bytes make_up_data(const Leaf& leaf, const DenseTensor& tensor) {
   if (!bytes) throw UserError("input {} cannot be {}", leaf.name, type_and_shape(tensor));
   std::minstd_rand random(std::hash<std::string>()(leaf.name));
   std::string data(*bytes, '\0');
-  const int width = byte_size(tensor.dtype);
+  const int width = byte_size(part_type(tensor.dtype));
   for (size_t offset = 0; offset < data.size(); offset += width) {
-    const uint64_t bits = make_up_element(tensor.dtype, random);
+    const uint64_t bits = make_up_element(part_type(tensor.dtype), random);
     std::memcpy(&data[offset], &bits, width);
   }
   return Bytes(std::move(data));

@@ -54,7 +54,7 @@ class Header {
 
 Bytes swap_bytes(const DenseTensor& tensor) {
   std::string swapped(tensor.data.view());
-  const int width = byte_size(tensor.dtype);
+  const int width = byte_size(part_type(tensor.dtype));
   for (auto element = swapped.begin(); element != swapped.end(); element += width)
     std::reverse(element, element + width);
   return Bytes(std::move(swapped));

@@ -27,7 +27,9 @@ std::vector<int64_t> read_integers(const Json& list) {
 DenseTensor read_tensor(const std::string& name, const Json& description, const Bytes& data,
                         const std::string& path) {
   const std::string dtype = description.at("dtype");
-  const ElementType* known = find_type([&](const ElementType& row) { return row.safetensors_name == dtype; });
+  const ElementType* known = find_type([&](const ElementType& row) {
+    return row.safetensors_name != nullptr && row.safetensors_name == dtype;
+  });
   if (known == nullptr)
     throw UserError("{}: tensor {} has the dtype {}, which no model takes", path, name, dtype);
   const std::vector<int64_t> sizes = read_integers(description.at("shape"));
@@ -63,6 +65,10 @@ std::vector<NamedTensor> parse_safetensors(const Bytes& file, const std::string&
 }
 
 void write_safetensors(const std::vector<NamedTensor>& tensors, const std::string& path) {
+  for (const auto& [name, tensor] : tensors) {
+    if (element_type(tensor.dtype).safetensors_name == nullptr)
+      throw UserError("{} is {}, which safetensors lacks: write a .npz file", name, name_of(tensor.dtype));
+  }
   // With the widest elements first, every tensor is aligned.
   std::vector<NamedTensor> ordered;
   for (int width = 8; width > 0; width /= 2) {

@@ -30,6 +30,7 @@ std::string numpy_code(DType type) {
     case Encoding::signed_integer: return code('i');
     case Encoding::unsigned_integer: return code('u');
     case Encoding::ieee_float: return code('f');
+    case Encoding::complex: return code('c');
     default: return "";
   }
 }
@@ -44,6 +45,12 @@ std::optional<size_t> byte_count(DType dtype, const std::vector<int64_t>& sizes)
 
 std::string type_and_shape(const DenseTensor& tensor) {
   return fmt::format("{}[{}]", name_of(tensor.dtype), fmt::join(tensor.sizes, ", "));
+}
+
+DenseTensor as_real(DenseTensor tensor) {
+  if (is_complex(tensor.dtype)) tensor.sizes.push_back(2);
+  tensor.dtype = part_type(tensor.dtype);
+  return tensor;
 }
 
 long double element_at(const DenseTensor& tensor, size_t index) {
@@ -68,6 +75,11 @@ long double element_at(const DenseTensor& tensor, size_t index) {
 }
 
 std::string format_element(const DenseTensor& tensor, size_t index) {
+  if (is_complex(tensor.dtype)) {
+    const std::string imaginary = format_element(as_real(tensor), 2 * index + 1);
+    return format_element(as_real(tensor), 2 * index) + (imaginary.starts_with('-') ? "" : "+") + imaginary +
+           "j";
+  }
   const long double value = element_at(tensor, index);
   if (tensor.dtype == DType::boolean) return value != 0 ? "true" : "false";
   if (tensor.dtype == DType::f64) return fmt::format("{}", static_cast<double>(value));

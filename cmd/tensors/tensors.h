@@ -33,7 +33,9 @@ inline size_t element_count(const DenseTensor& tensor) {
 }
 
 std::string type_and_shape(const DenseTensor& tensor);  // "float32[2, 3]"
-// Exact for every type: a long double has a 64-bit significand.
+// A complex tensor as a real one with a last axis for the two parts, and any other as it is.
+DenseTensor as_real(DenseTensor tensor);
+// Exact for every real type: a long double has a 64-bit significand.
 long double element_at(const DenseTensor& tensor, size_t index);
 std::string format_element(const DenseTensor& tensor, size_t index);
 

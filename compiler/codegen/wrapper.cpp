@@ -62,16 +62,32 @@ namespace {
 }
 )";
 
+DType outer_type(const Node& node, bool is_complex) {
+  return is_complex ? complex_type(node.dtype) : node.dtype;
+}
+
+Shape outer_shape(const Node& node, bool is_complex) {
+  return {node.shape.begin(), node.shape.end() - (is_complex ? 1 : 0)};
+}
+
 }  // namespace
 
+DType type_of(const GraphInput& input, const Graph& graph) {
+  return outer_type(graph[input.node], input.is_complex);
+}
+
+Shape shape_of(const GraphInput& input, const Graph& graph) {
+  return outer_shape(graph[input.node], input.is_complex);
+}
+
 DType type_of(const GraphOutput& output, const Graph& graph) {
-  if (output.scalar.is_null()) return graph[output.node].dtype;
+  if (output.scalar.is_null()) return outer_type(graph[output.node], output.is_complex);
   const DType type = output.scalar.dtype();
   return is_float(type) ? DType::f64 : is_integer(type) ? DType::i64 : DType::boolean;
 }
 
 Shape shape_of(const GraphOutput& output, const Graph& graph) {
-  return output.scalar.is_null() ? graph[output.node].shape : Shape();
+  return output.scalar.is_null() ? outer_shape(graph[output.node], output.is_complex) : Shape();
 }
 
 bool is_mutated(const GraphInput& input, const Graph& graph) {
@@ -89,9 +105,8 @@ std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
   std::vector<std::string> outputs;
   std::vector<std::string> variants;
   for (const GraphInput& input : graph.inputs) {
-    const Node& node = graph[input.node];
-    inputs.push_back(
-        leaf_text(input.name, node.dtype, node.shape.size(), is_mutated(input, graph), input.is_scalar));
+    inputs.push_back(leaf_text(input.name, type_of(input, graph), shape_of(input, graph).size(),
+                               is_mutated(input, graph), input.is_scalar));
   }
   if (entry.links.is_batched) inputs.pop_back();
   for (const GraphOutput& output : graph.outputs) {

@@ -75,7 +75,10 @@ class Wrapper {
 std::vector<StepDescription> print_host_functions(const EntryPoint& entry, RoutineTable& table,
                                                   SourceText& out);
 
+// As the host sees them.
+DType type_of(const GraphInput& input, const Graph& graph);
 DType type_of(const GraphOutput& output, const Graph& graph);
+Shape shape_of(const GraphInput& input, const Graph& graph);
 Shape shape_of(const GraphOutput& output, const Graph& graph);
 bool is_mutated(const GraphInput& input, const Graph& graph);
 

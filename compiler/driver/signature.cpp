@@ -109,11 +109,11 @@ Json entry_json(const ScheduledEntry& entry, size_t kernel_count) {
   const Graph& graph = entry.graph;
   Json inputs = Json::array();
   for (const GraphInput& input : graph.inputs) {
-    const Node& node = graph[input.node];
-    Json leaf = leaf_json(input.name, node.dtype, shape_json(node.shape, entry.program), input.is_scalar,
-                          is_mutated(entry, inputs.size()));
+    const Shape shape = codegen::shape_of(input, graph);
+    Json leaf = leaf_json(input.name, codegen::type_of(input, graph), shape_json(shape, entry.program),
+                          input.is_scalar, is_mutated(entry, inputs.size()));
     leaf["example_shape"] = Json::array();
-    for (const Expr size : node.shape) leaf["example_shape"].push_back(example_of(size));
+    for (const Expr size : shape) leaf["example_shape"].push_back(example_of(size));
     inputs.push_back(std::move(leaf));
   }
   Json alternatives = Json::array();

@@ -203,13 +203,15 @@ struct GraphInput {
   std::string name;
   NodeId node;
   Exprs sizes;  // A symbol for each axis, bound to the caller's size. Guards tie them to the node's shape.
-  bool is_scalar = false;  // A Python number, passed as a rank-0 host tensor.
+  bool is_scalar = false;   // A Python number, passed as a rank-0 host tensor.
+  bool is_complex = false;  // The node then has one more axis, for the two parts.
 };
 
 struct GraphOutput {
   std::string name;
-  NodeId node = -1;  // A tensor, or
-  Expr scalar = {};  // a Python number.
+  NodeId node = -1;         // A tensor, or
+  Expr scalar = {};         // a Python number.
+  bool is_complex = false;  // As for an input.
 };
 
 // After the call, the Input or State `target` holds `value`.

@@ -69,6 +69,7 @@ class Batcher {
           input.node,
           builder_.input(input.name, node.dtype, inserted(node.shape, 0, batch_.size()),
                          inserted(input.sizes, 0, symbol(input.name + ".rows", DType::index, {.low = 0}))));
+      graph_.inputs.back().is_complex = input.is_complex;
     }
     addresses_ = builder_.input("states", DType::i64, {batch_.size()}, {batch_.size()});
   }

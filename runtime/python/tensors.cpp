@@ -43,6 +43,10 @@ const Framework* framework_of(PyObject* type) {
 bool read_format(const Py_buffer& buffer, IngotDataType& type) {
   const char* format = buffer.format;
   if (*format != '\0' && strchr("@=<", *format) != nullptr) ++format;
+  if (strcmp(format, "Zf") == 0 || strcmp(format, "Zd") == 0) {
+    type = {INGOT_TYPE_COMPLEX, static_cast<uint8_t>(buffer.itemsize * 8), 1};
+    return true;
+  }
   if (format[0] == '\0' || format[1] != '\0') return false;
   const struct {
     const char* letters;
@@ -59,9 +63,10 @@ bool read_format(const Py_buffer& buffer, IngotDataType& type) {
   return false;
 }
 
-// DLPack drops the flag by which torch negates lazily. Such a tensor is the imaginary part of a complex one,
-// so no two of its elements are neighbours.
+// DLPack drops the flag by which torch negates lazily. If it is real, such a tensor is the imaginary part of
+// a complex one, so no two of its elements are neighbours.
 bool may_be_negated(const IngotTensor& tensor) {
+  if (tensor.dtype.code == INGOT_TYPE_COMPLEX) return true;
   for (int axis = tensor.ndim - 1; axis >= 0 && tensor.strides != nullptr; --axis) {
     if (tensor.strides[axis] == 1 && tensor.shape[axis] > 1) return false;
   }
@@ -142,9 +147,12 @@ const Framework& View::of_tensor(PyObject* value, const std::string& name, bool 
            " with no memory of its own, like a fake, functional, wrapped or freed tensor: pass a plain one");
   }
   static PyObject* const is_neg = PyUnicode_InternFromString("is_neg");
-  if (may_be_negated(tensor) && own(PyObject_CallMethodObjArgs(value, is_neg, nullptr)).get() == Py_True) {
-    if (is_written) refuse(name + " is written, so it must not be a negated view");
-    kept_ = own(PyObject_CallMethod(value, "resolve_neg", nullptr));
+  const bool is_conjugated = tensor.dtype.code == INGOT_TYPE_COMPLEX &&
+                             own(PyObject_CallMethod(value, "is_conj", nullptr)).get() == Py_True;
+  if (is_conjugated ||
+      (may_be_negated(tensor) && own(PyObject_CallMethodObjArgs(value, is_neg, nullptr)).get() == Py_True)) {
+    if (is_written) refuse(name + " is written, so it must not be a negated view or a conjugated one");
+    kept_ = own(PyObject_CallMethod(framework->adapter, "resolved", "O", value));
     of_torch(*framework, kept_.get(), name, tensor);
   }
   return *framework;

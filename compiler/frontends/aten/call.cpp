@@ -8,6 +8,8 @@ namespace {
 template <class T>
 const T& expect(const Value& value, std::string_view name, std::string_view kind) {
   if (const T* held = value.as<T>()) return *held;
+  if (value.as<Complex>() != nullptr || value.as<std::complex<double>>() != nullptr)
+    throw UserError("argument '{}' cannot be complex", name);
   throw UserError("argument '{}' must be {}", name, kind);
 }
 

@@ -8,6 +8,10 @@ const Registry& registry() {
     Registry all;
     add_math_operators(all);
     add_shape_operators(all);
+    add_complex_operators(all);
+    add_fourier_transforms(all);
+    add_sparse_operators(all);
+    add_jagged_operators(all);
     add_assertions(all);
     add_strided_operators(all);
     return all;

@@ -10,6 +10,7 @@
 //   - an operator registered with `Tensor(a!)` arguments returns their new values, in order.
 #pragma once
 
+#include <complex>
 #include <functional>
 #include <map>
 #include <string>
@@ -19,9 +20,15 @@
 
 namespace ingot::aten {
 
+// A complex tensor, as a real one whose last axis holds the two parts.
+struct Complex {
+  Tensor pairs;
+};
+
 // An argument or result. A Python number is an Expr of type `index`, float64 or boolean, constant or not.
 // Devices, layouts and memory formats are strings ("cpu", "strided", "channels_last").
-struct Value : std::variant<std::monostate, Tensor, Expr, DType, std::string, std::vector<Value>> {
+struct Value : std::variant<std::monostate, Tensor, Expr, DType, std::string, std::vector<Value>, Complex,
+                            std::complex<double>> {
   using variant::variant;
   Value(const Tensors& tensors);  // NOLINT(google-explicit-constructor): several results, or a list.
   bool is_none() const { return index() == 0; }
@@ -90,6 +97,8 @@ struct Operator {
   std::string name;  // "add.Tensor", "silu.default"
   std::vector<Parameter> parameters;
   Function function;
+
+  std::string_view base_name() const { return std::string_view(name).substr(0, name.find('.')); }
 };
 
 class Registry {

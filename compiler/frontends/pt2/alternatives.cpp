@@ -16,11 +16,11 @@ bool is_same_tree(const Tree& a, const Tree& b) {
 
 void require_same_interface(const Graph& first, const Graph& alternative) {
   const auto is_same_input = [&](const GraphInput& a, const GraphInput& b) {
-    return a.is_scalar == b.is_scalar && a.sizes.size() == b.sizes.size() &&
+    return a.is_scalar == b.is_scalar && a.is_complex == b.is_complex && a.sizes.size() == b.sizes.size() &&
            first[a.node].dtype == alternative[b.node].dtype;
   };
   const auto is_same_output = [&](const GraphOutput& a, const GraphOutput& b) {
-    if (a.scalar.is_null() != b.scalar.is_null()) return false;
+    if (a.scalar.is_null() != b.scalar.is_null() || a.is_complex != b.is_complex) return false;
     return a.scalar.is_null() ? first[a.node].dtype == alternative[b.node].dtype
                               : a.scalar.dtype() == b.scalar.dtype();
   };

@@ -225,7 +225,7 @@ class ControlFlow {
       for (const Recorded& size : tail(meta->sizes, 1)) shape.push_back(outer_.symbols().evaluate(size));
       if (std::ranges::any_of(shape, &Expr::is_null))
         throw UserError("the sizes of its rows depend on their data");
-      results.emplace_back(Alias(full(builder_, shape, integer(0, meta->supported_dtype())), meta));
+      results.emplace_back(Alias(full(builder_, shape, integer(0, meta->real_dtype())), meta));
     }
     return results;
   }

@@ -36,6 +36,7 @@ void add_argument(Call& call, const std::string& name, const Argument& argument,
   const Slot slot = interpreter.slot_of(argument);
   Kind kind = Kind::none;
   if (const auto* alias = std::get_if<Alias>(&slot)) {
+    if (const TensorMeta* meta = interpreter.graph().meta_of(argument)) meta->real_dtype();
     kind = Kind::tensor;
     call.operands.push_back(alias->read().id());
   } else if (const auto* number = std::get_if<Expr>(&slot)) {
@@ -48,7 +49,7 @@ void add_argument(Call& call, const std::string& name, const Argument& argument,
 }
 
 TensorType type_of(const TensorMeta& meta, const Interpreter& interpreter) {
-  TensorType type{{}, meta.supported_dtype()};
+  TensorType type{{}, meta.real_dtype()};
   for (const Recorded& size : meta.sizes) type.shape.push_back(interpreter.symbols().evaluate(size));
   if (std::ranges::any_of(type.shape, &Expr::is_null)) {
     throw UserError("the sizes of a custom operator's results must not depend on data");

@@ -171,6 +171,7 @@ class Importer {
   }
 
   void add_outputs(const Slots& outputs) {
+    const auto leaves = leaves_of(program_.graph.outputs);
     size_t next = 0;
     graph_.results = build_tree(program_.results, [&](const std::string& key) {
       while (program_.output_roles[next].kind != Role::Kind::user) ++next;
@@ -180,6 +181,8 @@ class Importer {
       GraphOutput output{.name = output_name(printable(key))};
       if (const auto* alias = std::get_if<Alias>(&outputs[i])) output.node = alias->read().id();
       if (const auto* number = std::get_if<Expr>(&outputs[i])) output.scalar = *number;
+      if (const TensorMeta* meta = program_.graph.meta_of(*leaves[i]))
+        output.is_complex = is_complex(meta->supported_dtype());
       graph_.outputs.push_back(std::move(output));
       return Tree{.kind = Tree::Kind::leaf, .position = position};
     });

@@ -164,7 +164,10 @@ class InputBinder {
       given.push_back(dimensions_.front().given);
     }
     try {
-      return {builder_.input(name, meta.supported_dtype(), shape, given), &meta};
+      if (meta.is_complex()) shape.push_back(2);
+      const Tensor input = builder_.input(name, part_type(meta.supported_dtype()), shape, given);
+      builder_.graph().inputs.back().is_complex = meta.is_complex();
+      return {input, &meta};
     } catch (const UserError& error) {
       throw UserError("input '{}': {}", name, error.what());
     }

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "compiler/frontends/aten/complex/forms.h"
+#include "compiler/frontends/aten/sparse.h"
 #include "compiler/frontends/pt2/origin.h"
 #include "compiler/frontends/pt2/sizes/avoided_copies.h"
 #include "compiler/graph/compose.h"
@@ -20,6 +22,13 @@ class NodeError : public UserError {
  public:
   using UserError::UserError;
 };
+
+bool is_complex(const TensorMeta* meta) { return meta != nullptr && meta->is_complex(); }
+
+Values values_of(const Axes& axes) {
+  const Exprs numbers(axes.begin(), axes.end());
+  return {numbers.begin(), numbers.end()};
+}
 
 void flatten(const Value& value, Values& leaves) {
   const auto* list = value.as<Values>();
@@ -42,6 +51,7 @@ bool has_parameter(const aten::Operator& op, std::string_view name) {
 
 // The arguments with which `as_strided` and its kin see a tensor's storage: see aten/strided.cpp.
 void describe_storage(const Storage& storage, const Symbols& symbols, NamedValues& values) {
+  if (is_complex(storage.meta)) throw UserError("the storage of a complex tensor is not supported");
   Axes order = identity_order(storage.base.rank());
   Values strides;
   Expr start = 0;
@@ -67,7 +77,7 @@ void describe_storage(const Storage& storage, const Symbols& symbols, NamedValue
     start = value_of(meta->offset);
   }
   values["storage"] = storage.base;
-  values["storage_order"] = Values(order.begin(), order.end());
+  values["storage_order"] = values_of(order);
   values["storage_strides"] = strides;
   values["storage_start"] = start;
 }
@@ -88,10 +98,12 @@ void describe_view(const TensorMeta* meta, const Symbols& symbols, NamedValues& 
 
 void postpone_squeeze(const ExportedNode& node, const aten::Call& call, SqueezedAxes& squeezed,
                       NamedValues& values) {
-  const Tensor x = call.tensor("self");
+  const auto* complex = call["self"].as<aten::Complex>();
+  const Tensor x =
+      complex != nullptr ? pick(complex->pairs, complex->pairs.rank() - 1, 0) : call.tensor("self");
   const Axes axes =
       squeezed.postpone(node, x, call.has("dim") ? call.axes("dim", x.rank()) : identity_order(x.rank()));
-  values["dim"] = Values(axes.begin(), axes.end());
+  values["dim"] = values_of(axes);
 }
 
 // Autocast's conversions are not in the graph, but the type that they lead to is.
@@ -118,6 +130,48 @@ std::string describe(std::string_view dtype, const Exprs& sizes) {
   std::string text;
   for (const Expr size : sizes) text += (text.empty() ? "" : ", ") + (size.is_null() ? "?" : to_string(size));
   return fmt::format("{}[{}]", dtype, text);
+}
+
+// A tensor with the shape that `meta` describes.
+Tensor outer_part(Tensor held, const TensorMeta* meta) {
+  if (!is_complex(meta)) return held;
+  if (held.rank() == 0 || !held.size(-1).is(2)) throw UserError("complex tensors are not supported here");
+  return pick(held, held.rank() - 1, 0);
+}
+
+// Complex results become what an alias holds.
+void unwrap_complex(const ExportedGraph& graph, const std::vector<const Argument*>& targets,
+                    std::span<Value> values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const auto* complex = values[i].as<aten::Complex>();
+    const TensorMeta* meta = i < targets.size() ? graph.meta_of(*targets[i]) : nullptr;
+    if (meta != nullptr && !values[i].is_none() && meta->is_complex() != (complex != nullptr))
+      throw UserError("this form is not supported for complex tensors");
+    if (complex != nullptr) values[i] = Tensor(complex->pairs);
+  }
+}
+
+// The operator's function for the kinds of tensor that the node has.
+aten::Function function_for(const ExportedGraph& graph, const ExportedNode& node, const aten::Operator& op) {
+  bool has_sparse = false, has_complex = false;
+  for (const Argument* input : leaves_of(node.inputs)) {
+    const TensorMeta* meta = graph.meta_of(*input);
+    has_sparse = has_sparse || (meta != nullptr && !meta->is_strided);
+    has_complex = has_complex || is_complex(meta) || input->as<std::complex<double>>() != nullptr ||
+                  (input->as<DType>() != nullptr && ingot::is_complex(*input->as<DType>()));
+  }
+  auto results = written_by(node, op);
+  if (results.empty()) results = leaves_of(node.outputs);
+  const TensorMeta* result = results.empty() ? nullptr : graph.meta_of(*results[0]);
+  if (has_sparse || (result != nullptr && !result->is_strided)) {
+    if (has_complex) throw UserError("sparse tensors cannot be complex");
+    return aten::sparse_form(op, [&](std::string_view name) {
+      const TensorMeta* meta = node.input(name) == nullptr ? nullptr : graph.meta_of(*node.input(name));
+      return meta != nullptr && !meta->is_strided;
+    });
+  }
+  if (!has_complex) return op.function;
+  return aten::complex_form(op, result == nullptr ? std::nullopt : std::optional(result->known_dtype()));
 }
 
 bool is_misrecorded_state(const ExportedNode& node, const TensorMeta& meta, Tensor result) {
@@ -172,11 +226,16 @@ Value Interpreter::value_of(const Argument& argument) const {
     return items;
   }
   if (const auto* type = argument.as<DType>()) return *type;
+  if (const auto* number = argument.as<std::complex<double>>()) return *number;
   if (const auto* text = argument.as<std::string>()) return printable(*text);
   if (const auto* unsupported = argument.as<Unsupported>())
     throw UserError("{} is not supported", unsupported->what);
   const Slot slot = slot_of(argument);
-  if (const auto* alias = std::get_if<Alias>(&slot)) return alias->read();
+  if (const auto* alias = std::get_if<Alias>(&slot)) {
+    if (!is_complex(graph_.meta_of(argument))) return alias->read();
+    outer_part(alias->read(), graph_.meta_of(argument));
+    return aten::Complex{alias->read()};
+  }
   if (const auto* number = std::get_if<Expr>(&slot)) return *number;
   return {};
 }
@@ -247,10 +306,14 @@ Slots Interpreter::call_operator(const ExportedNode& node, const aten::Operator&
     return {};
   }
   Values values;
-  flatten(op.function(call), values);
+  flatten(function_for(graph_, node, op)(call), values);
+  const auto written = written_by(node, op);
+  const size_t first_written = values.size() - std::min(written.size(), values.size());
+  unwrap_complex(graph_, outputs, std::span(values).first(first_written));
+  unwrap_complex(graph_, written, std::span(values).subspan(first_written));
   if (op.name == "torchvision::nms.default") short_sizes_.note_count(values.at(0).as<Tensor>()->size(0));
   for (const auto& [name, value] : call.writes()) alias_of(*node.input(name)).write(value);
-  return written_by(node, op).empty() ? pure_results(node, op, values) : write_results(node, op, values);
+  return written.empty() ? pure_results(node, op, values) : write_results(node, op, values);
 }
 
 Slots Interpreter::pure_results(const ExportedNode& node, const aten::Operator& op,
@@ -276,8 +339,9 @@ Alias Interpreter::new_storage(const ExportedNode& node, const aten::Operator& o
   const Argument* self = node.input("self");
   if (self == nullptr || !may_copy(op.name) || !copies_for_layout(graph_, node, *self, output)) return result;
   const Alias operand = alias_of(*self);
-  result.twin_with(operand, is_copy_avoided(op.name, operand.read(), *graph_.meta_of(*self), value,
-                                            *graph_.meta_of(output), symbols_));
+  const TensorMeta *from = graph_.meta_of(*self), *to = graph_.meta_of(output);
+  result.twin_with(operand, is_copy_avoided(op.name, outer_part(operand.read(), from), *from,
+                                            outer_part(value, to), *to, symbols_));
   return result;
 }
 
@@ -314,8 +378,11 @@ void Interpreter::bind_results(const ExportedNode& node, const Slots& results) {
     const Slot result = i < results.size() ? results[i] : Slot();
     const TensorMeta* meta = graph_.meta_of(*outputs[i]);
     if (const auto* alias = std::get_if<Alias>(&result); alias != nullptr && meta != nullptr) {
-      if (!is_misrecorded_state(node, *meta, alias->read())) {
-        check_result(*meta, alias->read());
+      if (node.target == "torch.ops.aten._pack_padded_sequence.default" && i == 1) {
+        check_result(*meta,
+                     cast(alias->read(), meta->real_dtype()));  // Export gives the counts the data's type.
+      } else if (!is_misrecorded_state(node, *meta, alias->read())) {
+        check_result(*meta, outer_part(alias->read(), meta));
       } else if (survey_.of(graph_).operand_names.contains(output->name)) {
         throw UserError(
             "this PyTorch traced the LSTM's final state with an axis too many, so what the model does with "
@@ -342,7 +409,7 @@ void Interpreter::check_result(const TensorMeta& meta, Tensor result) {
   for (const Expr size : result.shape()) ours.push_back(at_example(size));
   for (const Recorded& size : meta.sizes) theirs.push_back(size.example);
   const auto agree = [](Expr a, Expr b) { return a.is_null() || b.is_null() || same(a, b); };
-  if (result.dtype() != meta.supported_dtype() || !std::ranges::equal(ours, theirs, agree)) {
+  if (result.dtype() != part_type(meta.known_dtype()) || !std::ranges::equal(ours, theirs, agree)) {
     throw UserError("ingot's result would be {}, but the file records {}",
                     describe(name_of(result.dtype()), ours), describe(meta.dtype, theirs));
   }

@@ -153,7 +153,7 @@ class Flattener {
                           {"scale", field(subclass, "scale")},
                           {"zero_point", optional_field(subclass, "zero_point")},
                           {"input_dtype", DType::i8},
-                          {"output_dtype", subclass.meta.supported_dtype()}},
+                          {"output_dtype", subclass.meta.real_dtype()}},
                          subclass.meta);
   }
 
@@ -168,7 +168,7 @@ class Flattener {
                           {"factor", optional_field(subclass, "per_tensor_scale")},
                           {"block", Expr(required(subclass.wrapper.fields, "block_size").as_integer())},
                           {"is_swizzled", boolean(is_swizzled != nullptr && is_swizzled->integer != 0)},
-                          {"dtype", subclass.meta.supported_dtype()}},
+                          {"dtype", subclass.meta.real_dtype()}},
                          subclass.meta);
   }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "compiler/frontends/pt2/aliasing.h"
 #include "compiler/frontends/pt2/convolution_layouts.h"
@@ -77,6 +78,25 @@ std::string_view reported_name(const ExportedNode& node) {
   return wrapped != nullptr ? std::string_view(wrapped->what) : operator_name(node);
 }
 
+// The unsupported operators that PyTorch 2.13 decomposes into supported ones.
+bool is_decomposed(std::string_view name) {
+  constexpr std::string_view plain =
+      " _pad_enum _to_cpu cudnn_batch_norm flatten_dense_tensors nuclear_norm orgqr resize_as slow_conv3d"
+      " thnn_conv2d unflatten_dense_tensors ";
+  constexpr std::string_view gradients_of =
+      " _fused_rms_norm _prelu_kernel affine_grid_generator binary_cross_entropy cummaxmin cumprod diagonal"
+      " embedding gather glu hardsigmoid hardswish huber_loss index_select log_sigmoid logit masked_select"
+      " mse_loss native_batch_norm native_dropout nll_loss nll_loss2d reflection_pad1d reflection_pad2d"
+      " reflection_pad3d smooth_l1_loss soft_margin_loss trace unfold value_selecting_reduction ";
+  constexpr std::string_view space = "aten.", gradient = "_backward";
+  if (!name.starts_with(space)) return false;
+  name = name.substr(space.size(), name.rfind('.') - space.size());
+  const bool is_gradient = name.ends_with(gradient);
+  if (is_gradient) name.remove_suffix(gradient.size());
+  return name.starts_with("_cast_") ||
+         (is_gradient ? gradients_of : plain).find(fmt::format(" {} ", name)) != std::string_view::npos;
+}
+
 [[noreturn]] void refuse(const std::map<std::string, std::vector<const ExportedNode*>>& uses) {
   std::string list;
   bool may_decompose = false;
@@ -89,12 +109,34 @@ std::string_view reported_name(const ExportedNode& node) {
         !name.starts_with("higher_order.")) {
       list += fmt::format("\n    (with --custom-op {}, the host supplies it)", qualified_name(name));
     }
-    may_decompose = may_decompose || name.starts_with("aten.");
+    may_decompose = may_decompose || is_decomposed(name);
   }
   throw UserError(
       "the program uses {} that ingot does not support:{}\n{}`ingot ops` lists the supported operators",
       uses.size() == 1 ? "an operator" : fmt::format("{} operators", uses.size()), list,
       may_decompose ? "Saving `program.run_decompositions()` instead may replace some. " : "");
+}
+
+// PyTorch records a wrong length for packed data, and any number after it may have been derived from that.
+void refuse_numbers_after_packing(const std::vector<const ExportedNode*>& nodes) {
+  const auto packs = [](const ExportedNode* node) {
+    return operator_name(*node) == "aten._pack_padded_sequence.default";
+  };
+  const auto is_doubtful = [](const Argument* leaf) {
+    const auto number = leaf->as<Expr>() == nullptr ? std::nullopt : leaf->as<Expr>()->as_float();
+    return number && *number != 0 && std::abs(*number) != 1;
+  };
+  for (auto node = std::ranges::find_if(nodes, packs); node != nodes.end(); ++node) {
+    for (size_t i = 0; i < (*node)->inputs.size(); ++i) {
+      if ((*node)->input_names[i].starts_with("dim") ||
+          std::ranges::none_of(leaves_of((*node)->inputs[i]), is_doubtful))
+        continue;
+      throw UserError(
+          "{}: export records a wrong length for a packed sequence, and a number here may come from that. "
+          "Select the steps with a mask instead\n  at {}",
+          operator_name(**node), source_line((*node)->stack_trace));
+    }
+  }
 }
 
 // Which input of a graph each name is a view of.
@@ -169,6 +211,7 @@ void Survey::survey(const ExportedGraph& graph) {
   }
   GraphSurvey result;
   find_live_nodes(graph, result);
+  refuse_numbers_after_packing(result.live_nodes);
   find_writes(graph, result);
   graphs_.emplace(&graph, std::move(result));
 }

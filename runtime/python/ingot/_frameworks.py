@@ -9,7 +9,7 @@ from typing import Any, Protocol
 # DLPack's type code, the bits of an element, and the CUDA device or -1.
 Place = tuple[int, int, int]
 
-TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 FLOAT8_CODES = {"float8_e4m3fn": 10, "float8_e5m2": 12, "float8_e8m0fnu": 14}
 FLOAT8_NAMES = {code: name for name, code in FLOAT8_CODES.items()}
 FAMILIES = {code: family for family, code in TYPE_CODES.items()}
@@ -54,6 +54,9 @@ class Torch:
         self.note_written = self.torch.autograd.graph.increment_version
         self.maker_of = functools.lru_cache(maxsize=1024)(self.new_maker)
 
+    def resolved(self, tensor: Any) -> Any:
+        return tensor.resolve_conj().resolve_neg()
+
     def export(self, tensor: Any) -> Any:
         return self.torch.utils.dlpack.to_dlpack(tensor)
 
@@ -71,7 +74,7 @@ class Torch:
         return functools.partial(template.new_empty, shape)  # It parses fewer arguments than torch.empty.
 
     def dense(self, tensor: Any) -> Any:
-        return tensor.detach().cpu().resolve_neg().contiguous()
+        return self.resolved(tensor.detach().cpu()).contiguous()
 
     def bytes_of(self, dense: Any) -> memoryview:
         return memoryview(dense.as_strided((dense.numel(),), (1,)).view(self.torch.uint8).numpy())

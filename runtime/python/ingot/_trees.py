@@ -1,5 +1,6 @@
 """Nested arguments and results, to and from the flat lists of the C ABI."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
@@ -30,8 +31,21 @@ def is_same_constant(value: Any, expected: Any) -> bool:
     return bool(value == expected or (value != value and expected != expected))
 
 
+def as_container(value: Any) -> Any:
+    """What export saw of an object whose class is registered with PyTorch, such as transformers' DynamicCache."""
+    registered = getattr(sys.modules.get("torch.utils._pytree"), "SUPPORTED_NODES", {})
+    if isinstance(value, tuple | list | Mapping) or type(value) not in registered:
+        return value
+    children, context = registered[type(value)].flatten_fn(value)
+    for names in (context, *context[:1]) if isinstance(context, list) else ():  # The names may come before more.
+        if isinstance(names, list) and len(names) == len(children) and all(isinstance(name, str) for name in names):
+            return dict(zip(names, children, strict=True))
+    return list(children)
+
+
 def items_of(tree: Tree, value: Any, path: str) -> list[tuple[Any, Any]]:
     """The children of `value` with their keys, in the tree's order."""
+    value = as_container(value)
     if tree["kind"] != "dict":
         count = len(tree["children"])
         if not isinstance(value, tuple | list):

@@ -3,6 +3,7 @@
 
 #include "compiler/frontends/aten/layers/losses.h"
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/linear_algebra/solvers.h"
 #include "compiler/ops/linear_algebra/spectra.h"
 #include "compiler/ops/reductions/distances.h"
 #include "compiler/ops/shapes/reshaping.h"
@@ -46,6 +47,29 @@ Tensor matrix_norm(const Call& call) {
   const Tensor sums = vector_norm(x, 1, {{axes[std::isinf(order) ? 1 : 0]}, KeepDim::yes});
   return order > 0 ? elementwise(reduce(Reducer::max, sums, both.axes, both.keep), relu)
                    : extreme(Reducer::min, sums, both);
+}
+
+// A singular matrix has an infinite one.
+Tensor condition_number(const Call& call) {
+  const Tensor x = call.tensor("self");
+  expect_matrices(x);
+  if (x.size(-1).is(0) || x.size(-2).is(0)) return zeros(call.builder(), batch_shape(x), x.dtype());
+  const Value order = call.has("p") ? call["p"] : Value(Expr(2));
+  if (order.as<Expr>() != nullptr && std::abs(order.as<Expr>()->as_float().value_or(0)) == 2) {
+    const Tensor values = singular_values(x);
+    const Tensor largest = pick(values, x.rank() - 2, 0),
+                 least = pick(values, x.rank() - 2, values.size(-1) - 1);
+    call.builder().require(values.size(-1) > 0, {"the matrices must not be empty"});
+    return order.as<Expr>()->as_float() > 0 ? largest / least : least / largest;
+  }
+  require_square(x);
+  const auto norm = [&](Tensor matrices) {
+    return matrix_norm(
+        Call(call.builder(), {{"self", matrices}, {"ord", order}, {"dim", Values{Expr(-2), Expr(-1)}}}));
+  };
+  const Tensor inverses = solve_factored(lu_factor(x), identities(x, x.size(-1), x.size(-1)));
+  return elementwise(norm(x) * norm(inverses),
+                     [](Expr value) { return choose(is_nan(value), infinity, value); });
 }
 
 Value vector_or_matrix_norm(const Call& call) {
@@ -159,6 +183,7 @@ void add_norms(Registry& registry) {
   add_alike(registry, {"linalg_matrix_norm", "linalg_matrix_norm.str_ord"},
             "Tensor self, str ord='fro', int[] dim=[-2,-1], bool keepdim=False, *, ScalarType? dtype=None",
             matrix_norm);
+  add_alike(registry, {"linalg_cond", "linalg_cond.p_str"}, "Tensor self, Scalar? p=None", condition_number);
   add_alike(registry, {"linalg__powsum"}, "Tensor self, Scalar ord=2, " + over, [](const Call& call) {
     const Tensor x = measured(call);
     return cast(sum_of_powers(widen(x), call.real("ord"), reduction_of(call, x)), x.dtype());

@@ -1,16 +1,13 @@
-// Window functions, and Fourier transforms as products with a matrix of waves.
-#include <numbers>
-
+// Window functions, and Fourier transforms.
 #include "compiler/frontends/onnx/operators/axes.h"
 #include "compiler/frontends/onnx/registry.h"
-#include "compiler/ops/products.h"
 #include "compiler/ops/shapes/ranges.h"
 #include "compiler/ops/shapes/slicing.h"
+#include "compiler/ops/signals/fourier.h"
 
 namespace ingot::onnx {
 namespace {
 
-constexpr int64_t longest_transform = 4096;  // The matrix grows with the square of the length.
 constexpr int64_t longest_precise_transform = 64;
 
 Tensor window(const Call& call, double constant, double first, double second) {
@@ -19,35 +16,34 @@ Tensor window(const Call& call, double constant, double first, double second) {
                          [&](Tensor phase) { return cosine_sum(phase, constant, first, second); });
 }
 
-struct Transform {
+struct Request {
   Expr length;
   bool is_inverse = false;
   bool is_onesided = false;  // The spectrum is half of a real signal's.
 };
 
 // `x` is [..., samples, 1 or 2], and a complex number is its real and then its imaginary part.
-Tensor transformed(Tensor x, const Transform& transform) {
+Tensor transformed(Tensor x, const Request& transform) {
   Builder& builder = x.builder();
   // Short sums cost little in float64, which keeps the phase of a faint frequency.
   if ((transform.length <= longest_precise_transform).is_true()) x = cast(x, DType::f64);
-  const Expr length = transform.length, parts = x.size(-1), half = length / 2 + 1;
-  builder.require(length > 0 && length <= longest_transform,
-                  {"a Fourier transform's length must be from 1 to {}, not {}", {longest_transform, length}});
-  builder.require(parts == 1 || parts == 2, {"the last size must be 1 or 2, not {}", {parts}});
-  const bool gives_reals = transform.is_inverse && transform.is_onesided;
-  const Expr samples = builder.simplify(min(x.size(-2), gives_reals ? half : length));
-  const Shape results{transform.is_onesided && !gives_reals ? half : length, gives_reals ? 1 : 2};
-  const Tensor waves = builder.map(joined({samples, parts}, results), [&](const Index& i) {
-    // In quarters of a step, since an imaginary part is a quarter of a turn ahead.
-    const Expr turn = (transform.is_inverse ? 4 : -4) * (i[0] * i[2] % length) + (i[1] - i[3]) * length;
-    const Expr angle = cast(turn, DType::f64) / cast(length, DType::f64) * (std::numbers::pi / 2);
-    Expr wave = cos(angle);
-    if (gives_reals) wave = select(i[0] == 0 || 2 * i[0] == length, wave, 2 * wave);
-    return cast(transform.is_inverse ? wave / cast(length, DType::f64) : wave, x.dtype());
-  });
-  const Shape leading = first_of(x.shape(), x.rank() - 2);
-  const Tensor rows = reshape(slice(x, x.rank() - 2, 0, samples), joined(leading, {samples * parts}));
-  return reshape(matmul(rows, reshape(waves, {samples * parts, product(results)})), joined(leading, results));
+  builder.require(x.size(-1) == 1 || x.size(-1) == 2, {"the last size must be 1 or 2, not {}", {x.size(-1)}});
+  const int axis = x.rank() - 2;
+  const Transform along{axis, transform.length,
+                        transform.is_inverse ? Towards::samples : Towards::frequencies};
+  const Exprs none(x.rank(), 0);
+  const ComplexParts parts = parts_of(pad(x, none, with(none, axis + 1, 2 - x.size(-1)), real(0, x.dtype())));
+  Tensor result;
+  if (transform.is_inverse && transform.is_onesided) {
+    result = unsqueeze(transform_to_reals(parts, along), axis + 1);
+  } else if (x.size(-1).is(1)) {
+    result = paired(transform_of_reals(parts.real, along, transform.is_onesided));
+  } else {
+    result = paired(fourier_transform(parts, along));
+    if (transform.is_onesided) result = slice(result, axis, 0, transform.length / 2 + 1);
+  }
+  if (!transform.is_inverse) return result;
+  return elementwise(result, [&](Expr sum) { return sum / cast(transform.length, x.dtype()); });
 }
 
 Tensor fourier(const Call& call) {
@@ -55,7 +51,7 @@ Tensor fourier(const Call& call) {
   const Expr given = call.has(2) ? call.size(2) : Expr(call.integer("axis", call.opset() < 20 ? 1 : -2));
   const int axis = AxisList(call.builder(), {given}, x.rank()).fixed()[0], last = x.rank() - 2;
   expect(axis <= last, "the last axis holds the parts of each number");
-  Transform transform{x.size(axis), call.flag("inverse"), call.flag("onesided")};
+  Request transform{x.size(axis), call.flag("inverse"), call.flag("onesided")};
   if (transform.is_inverse && transform.is_onesided) transform.length = 2 * (transform.length - 1);
   if (call.has(1)) transform.length = call.size(1);
   return cast(move_axis(transformed(move_axis(widen(x), axis, last), transform), last, axis), x.dtype());

@@ -32,10 +32,19 @@ std::vector<const Argument*> leaves_of(const Arguments& arguments) {
   return leaves;
 }
 
-DType TensorMeta::supported_dtype() const {
-  if (!is_strided) throw UserError("sparse and mkldnn tensors are not supported");
+DType TensorMeta::known_dtype() const {
   if (const auto type = dtype_named(dtype)) return *type;
   throw UserError("tensors of type {} are not supported", dtype);
+}
+
+DType TensorMeta::supported_dtype() const {
+  if (!is_strided) throw UserError("sparse and mkldnn tensors are not supported here");
+  return known_dtype();
+}
+
+DType TensorMeta::real_dtype() const {
+  if (is_complex()) throw UserError("complex tensors are not supported here");
+  return supported_dtype();
 }
 
 StridedLayout TensorMeta::static_layout() const {

@@ -1,6 +1,7 @@
 // An exported program as its file describes it, with the differences between releases smoothed over.
 #pragma once
 
+#include <complex>
 #include <map>
 #include <memory>
 #include <set>
@@ -27,7 +28,7 @@ struct Unsupported {
 using Subgraph = std::shared_ptr<const ExportedGraph>;
 
 struct Argument : std::variant<std::monostate, Reference, Expr, DType, std::string, std::vector<Argument>,
-                               Subgraph, Unsupported> {
+                               Subgraph, Unsupported, std::complex<double>> {
   using variant::variant;
   template <class T>
   const T* as() const {
@@ -55,7 +56,10 @@ struct TensorMeta {
   std::string device;
   bool is_strided = true;
 
-  DType supported_dtype() const;
+  bool is_complex() const { return dtype.starts_with("complex"); }
+  DType known_dtype() const;
+  DType supported_dtype() const;  // For a dense tensor.
+  DType real_dtype() const;       // For a dense, real one.
   StridedLayout static_layout() const;
 };
 
@@ -127,6 +131,9 @@ struct Manifest {
 };
 
 Manifest parse_manifest(std::string_view json);
+// A `_foreach` operator as the plain one for each of its tensors, and any other node as it is.
+std::vector<ExportedNode> expand_lists(ExportedNode node);
+
 ExportedProgram parse_program(std::string_view json);
 std::vector<RawWeight> parse_weight_config(std::string_view json);
 

@@ -14,7 +14,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int schema_major = 8;
-constexpr int strided_layout = 7;
+constexpr int coordinates_layout = 1, strided_layout = 7;
 
 [[noreturn]] void fail(std::string_view why) {
   throw UserError("the exported program is malformed: {}", why);
@@ -171,6 +171,8 @@ Argument GraphReader::read_argument(std::string_view kind, const Json& content) 
     return Reference{text_of(content.at("name"))};
   if (kind.starts_with("as_int")) return read_integer(content);
   if (kind.starts_with("as_float")) return real_of(content);
+  if (kind == "as_complex")
+    return std::complex(*real_of(content.at("real")).as_float(), *real_of(content.at("imag")).as_float());
   if (kind.starts_with("as_bool")) return boolean(content.get<bool>());
   if (kind == "as_string" || kind == "as_strings") return text_of(content);
   if (kind == "as_scalar_type") return read_dtype(content);
@@ -178,6 +180,7 @@ Argument GraphReader::read_argument(std::string_view kind, const Json& content) 
   if (kind == "as_device") return read_device(content);
   if (kind == "as_graph") return read_subgraph(content.at("graph"));
   if (kind == "as_layout" && integer_of(content) == strided_layout) return std::string("strided");
+  if (kind == "as_layout" && integer_of(content) == coordinates_layout) return std::string("sparse_coo");
   if (kind == "as_layout") return Unsupported{"a sparse layout"};
   if (kind == "as_operator") return Unsupported{text_of(content)};
   return Unsupported{fmt::format("an argument of kind '{}'", kind)};
@@ -216,7 +219,6 @@ void unwrap_effect(ExportedNode& node) {
 }
 
 ExportedNode GraphReader::read_node(const Json& json) {
-  if (++node_count_ > limits::nodes) throw UserError("the program has more than {} nodes", limits::nodes);
   ExportedNode node;
   node.target = text_of(json.at("target"));
   for (const Json& input : json.at("inputs")) {
@@ -268,7 +270,12 @@ TensorMeta read_meta(const Json& json) {
 ExportedGraph GraphReader::read_graph(const Json& json) {
   ExportedGraph graph;
   graph.inputs = read_arguments(json.at("inputs"));
-  for (const Json& node : json.at("nodes")) graph.nodes.push_back(read_node(node));
+  for (const Json& node : json.at("nodes")) {
+    for (ExportedNode& each : expand_lists(read_node(node))) {
+      if (++node_count_ > limits::nodes) throw UserError("the program has more than {} nodes", limits::nodes);
+      graph.nodes.push_back(std::move(each));
+    }
+  }
   graph.outputs = read_arguments(json.at("outputs"));
   for (const auto& item : json.at("tensor_values").items())
     graph.tensors[item.key()] = read_meta(item.value());

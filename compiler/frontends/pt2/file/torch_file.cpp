@@ -20,6 +20,8 @@ constexpr auto storage_types = std::to_array<std::pair<std::string_view, DType>>
     {"torch.BFloat16Storage", DType::bf16},
     {"torch.FloatStorage", DType::f32},
     {"torch.DoubleStorage", DType::f64},
+    {"torch.ComplexFloatStorage", DType::c64},
+    {"torch.ComplexDoubleStorage", DType::c128},
 });
 
 // From a storage class, or from a dtype such as "torch.uint16".

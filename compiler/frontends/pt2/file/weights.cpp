@@ -28,6 +28,15 @@ struct Weight {
 // Weights whose bytes overlap, by their first byte.
 using Cluster = std::vector<Weight*>;
 
+StoredTensor as_pairs(StoredTensor tensor) {
+  tensor.dtype = part_type(tensor.dtype);
+  tensor.layout.offset *= 2;
+  for (int64_t& stride : tensor.layout.strides) stride *= 2;
+  tensor.layout.sizes.push_back(2);
+  tensor.layout.strides.push_back(1);
+  return tensor;
+}
+
 Weight load(const WeightUse& use, Archive& archive) {
   try {
     const StoredTensor tensor = archive.weight(use.name);
@@ -37,7 +46,9 @@ Weight load(const WeightUse& use, Archive& archive) {
         example_layout(*use.meta).sizes != tensor.layout.sizes) {
       throw UserError("its type or sizes are not those that the graph expects");
     }
-    return {&use, tensor, storage};
+    if (!is_complex(tensor.dtype)) return {&use, tensor, storage};
+    if (use.is_external) throw UserError("a complex one cannot be external. Keep its parts as real weights");
+    return {&use, as_pairs(tensor), storage};
   } catch (const UserError& error) {
     throw UserError("cannot read the weight '{}': {}", use.name, error.what());
   }
