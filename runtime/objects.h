@@ -68,6 +68,7 @@ struct Context : Call {
   i32 (*cancel_check)(void* user);
   void* cancel_check_user;
   u32 poll_count;
+  ThreadPool::Caller caller;
 
   // The running call.
   const IngotCall* request;
@@ -139,6 +140,7 @@ IngotStatus on_device(Context& context, Work work) {
     work();
     if (device.leave != nullptr) device.leave(context);
   }
+  context.model->pool.leave(context.caller);
   return context.report.status();
 }
 

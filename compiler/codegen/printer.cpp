@@ -186,6 +186,11 @@ std::string Printer::operation(Expr expr, const std::vector<std::string>& operan
   if (!dialect_.operators_wrap && is_integer(type) && type != DType::index && may_wrap(expr.op()))
     return define(format("{}({})", name_of(expr.op()), listed(operands)));
 
+  // The host computes with Python's numbers, and so with the same library as Python.
+  const bool is_elementary = expr.op() >= Op::exp && expr.op() <= Op::erfc;
+  if (!dialect_.on_overflow.empty() && type == DType::f64 && is_elementary)
+    return define(format("__builtin_{}({})", name_of(expr.op()), operands[0]));
+
   std::string text;
   if (const std::string_view sign = infix_sign(expr); !sign.empty()) {
     text = listed(operands, sign);

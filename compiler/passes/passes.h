@@ -28,6 +28,9 @@ void recognise_attention(Graph& graph);
 // Gives attention each key and value head once, where the model repeats them.
 void share_repeated_heads(Graph& graph);
 
+// Computes nothing but attention for the positions of a batch that a mask hides from every output.
+void skip_padding(Graph& graph);
+
 // Makes one product of those that multiply the same matrix with different weights.
 void join_sibling_products(Graph& graph);
 

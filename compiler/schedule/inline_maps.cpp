@@ -1,5 +1,6 @@
 // Decides which maps are stored and which are recomputed where they are read.
 #include <algorithm>
+#include <set>
 
 #include "compiler/expr/index_algebra.h"
 #include "compiler/schedule/copies.h"
@@ -131,7 +132,14 @@ class Inliner {
     constexpr int most_joined_parts = 4;
     const int cost = cost_of(map->value);
     const Exprs loads = collect(map->value, Op::load);
-    const auto masked = std::ranges::count_if(loads, [](Expr read) { return !read.mask().is_true(); });
+    std::set<Expr, ExprOrder> masks;
+    for (const Expr read : loads) {
+      if (!read.mask().is_true()) masks.insert(read.mask());
+    }
+    const bool joins_pairs =
+        options_.interleaves && masks.size() <= 2 && !node.shape.empty() && node.shape.back().is(2);
+    const auto masked =
+        joins_pairs ? 0 : std::ranges::count_if(loads, [](Expr read) { return !read.mask().is_true(); });
     if (!options_.fuses || cost > largest_body || masked > most_joined_parts) return false;
 
     // An epilogue stores its value in place of the product, which is free.

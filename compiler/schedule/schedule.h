@@ -9,6 +9,7 @@ struct ScheduleOptions {
   bool fuses = true;
   bool reuses_memory = true;  // Else each workspace buffer has a block of its own, for memory checkers.
   bool transposes = true;     // Strided loads go through a tile, rather than lane by lane.
+  bool interleaves = false;   // Even and odd elements are computed apart where their formulas differ.
 };
 
 // Every composite has an implementation. The scheduler rewrites the graph as it works.

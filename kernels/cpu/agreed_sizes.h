@@ -5,7 +5,8 @@
 
 namespace ingot::cpu {
 
-constexpr i64 tile_size = 64;    // Each side of a transposing kernel's tile.
-constexpr int most_streams = 3;  // The arrays that the library prefetches for an epilogue.
+constexpr i64 tile_size = 64;        // Each side of a transposing kernel's tile.
+constexpr int most_streams = 3;      // The arrays that the library prefetches for an epilogue.
+constexpr int scatter_buckets = 64;  // Of a target's rows, which threads share out.
 
 }  // namespace ingot::cpu

@@ -25,8 +25,8 @@ INGOT_INLINE Vec<T> lane_by_lane(Vec<T> x, More... more) {
 }
 
 // Corrects the lanes of `result` that are `beyond` what a fit covers.
-template <auto exact, class... Arguments>
-INGOT_INLINE Floats or_exact(Floats result, Mask beyond, Arguments... arguments) {
+template <auto exact, class T, class... Arguments>
+INGOT_INLINE Vec<T> or_exact(Vec<T> result, Mask beyond, Arguments... arguments) {
   if (any(beyond)) [[unlikely]]
     return select(beyond, lane_by_lane<exact>(arguments...), result);
   return result;

@@ -51,6 +51,16 @@ struct PackedGemm {
 };
 bool matmul_packed(rt::Call* call, const PackedGemm& problem);
 
+// The same in float64. Sizes and strides count numbers, and each row is dense. A packed right-hand side has
+// half as many columns in a panel.
+struct DoubleGemm {
+  View<const f32> left, right;
+  bool is_packed;
+  i64 columns;
+  Result result;
+};
+bool double_matmul(rt::Call* call, const DoubleGemm& problem);
+
 struct Window {
   i64 size[2];
   i64 stride[2];

@@ -257,6 +257,26 @@ struct Closure {
   const rt::Slot* arguments;
   RowBuffers row_buffers;
   Failure* failure;
+  i64 owners = 1;  // Of a scatter's buckets.
+};
+
+// Each owner reads all the rows' indices, and a wrong guess at whether a row is its own costs about as much
+// as 64 columns do.
+INGOT_INLINE i64 owners_for(const rt::Call* call, i64 rows, i64 columns) {
+  const i64 owners = min<i64>(min<i64>(call->threads, scatter_buckets), rows * columns >> 16);
+  return columns >= 16 && owners * columns >= 256 ? owners : 1;
+}
+
+// The buckets of the owners from `first` to before `end`.
+class Buckets {
+ public:
+  INGOT_INLINE Buckets(i64 first, i64 end, i64 owners)
+      : first_(first * scatter_buckets / owners), count_(end * scatter_buckets / owners - first_) {}
+  INGOT_INLINE bool has(i64 bucket) const { return static_cast<u64>(bucket - first_) < count_; }
+
+ private:
+  i64 first_;
+  u64 count_;
 };
 
 }  // namespace INGOT_LEVEL

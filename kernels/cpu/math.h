@@ -1,7 +1,8 @@
-// The transcendental functions for every width and type. Nearly all float32 ones are inlined vector code, of
-// which a scalar gets the same bits as a lane. The rest call libm.
+// The transcendental functions for every width and type. Nearly all float32 ones and the common float64 ones
+// are inlined vector code, of which a scalar gets the same bits as a lane. The rest call libm.
 #pragma once
 
+#include "kernels/cpu/double_precision.h"
 #include "kernels/cpu/exponential.h"
 #include "kernels/cpu/trigonometric.h"
 
@@ -32,29 +33,32 @@ INGOT_INLINE Floats rem(Floats a, Floats b) {
   INGOT_INLINE f32 name(f32 x) { return name(splat(x))[0]; }   \
   INGOT_INLINE f64 name(f64 x) { return __builtin_##name(x); } \
   INGOT_LANEWISE(name, f64)
+#define INGOT_IN_VECTORS(name)                               \
+  INGOT_INLINE f32 name(f32 x) { return name(splat(x))[0]; } \
+  INGOT_INLINE f64 name(f64 x) { return name(splat(x))[0]; }
 #define INGOT_FITTED_BINARY(name, libm)                                       \
   INGOT_INLINE f32 name(f32 a, f32 b) { return name(splat(a), splat(b))[0]; } \
   INGOT_INLINE f64 name(f64 a, f64 b) { return __builtin_##libm(a, b); }      \
   INGOT_LANEWISE(name, f64)
 
-INGOT_FITTED(exp)
+INGOT_IN_VECTORS(exp)
 INGOT_FITTED(exp2)
-INGOT_FITTED(expm1)
-INGOT_FITTED(erf)
+INGOT_IN_VECTORS(expm1)
+INGOT_IN_VECTORS(erf)
 INGOT_FITTED(erfc)
-INGOT_FITTED(log)
-INGOT_FITTED(log1p)
+INGOT_IN_VECTORS(log)
+INGOT_IN_VECTORS(log1p)
 INGOT_FITTED(log2)
 INGOT_FITTED(log10)
-INGOT_FITTED(sin)
-INGOT_FITTED(cos)
+INGOT_IN_VECTORS(sin)
+INGOT_IN_VECTORS(cos)
 INGOT_FITTED(tan)
 INGOT_FITTED(asin)
 INGOT_FITTED(acos)
 INGOT_FITTED(atan)
 INGOT_FITTED(sinh)
 INGOT_FITTED(cosh)
-INGOT_FITTED(tanh)
+INGOT_IN_VECTORS(tanh)
 INGOT_FITTED(asinh)
 INGOT_FITTED(acosh)
 INGOT_FITTED(atanh)
@@ -81,6 +85,7 @@ INGOT_LANEWISE(lgamma, f64)
 
 #undef INGOT_LANEWISE
 #undef INGOT_FITTED
+#undef INGOT_IN_VECTORS
 #undef INGOT_FITTED_BINARY
 
 }  // namespace INGOT_LEVEL

@@ -141,6 +141,26 @@ INGOT_INLINE void store(T* to, Vector<T> value, Span span, Mask mask) {
   store_some(raw(to), Storage<T>::encode(value), both(live(span), mask));
 }
 
+// Lane i of `even` goes to to[2 * i], and that of `odd` after it.
+template <class T, class Span>
+INGOT_INLINE void store_pairs(T* to, Vector<T> even, Vector<T> odd, Span span) {
+  const Vec<Raw<T>> a = Storage<T>::encode(even), b = Storage<T>::encode(odd);
+#define INGOT_LOW(lane) ((lane) / 2 + (lane) % 2 * lanes)
+#define INGOT_HIGH(lane) (INGOT_LOW(lane) + lanes / 2)
+  const Vec<Raw<T>> low = __builtin_shufflevector(a, b, INGOT_LANES(INGOT_LOW)),
+                    high = __builtin_shufflevector(a, b, INGOT_LANES(INGOT_HIGH));
+#undef INGOT_LOW
+#undef INGOT_HIGH
+  if constexpr (__is_same(Span, Full)) {
+    store_all(raw(to), low);
+    store_all(raw(to) + lanes, high);
+  } else {
+    const bool fills_low = 2 * span.count >= lanes;
+    if (fills_low) store_all(raw(to), low);
+    store_first(raw(to) + (fills_low ? lanes : 0), fills_low ? high : low, Tail{2 * span.count % lanes});
+  }
+}
+
 // A store that bypasses the cache where it can. The thread calls finish_streams before another reads.
 template <class T, class Span>
 INGOT_INLINE void stream(T* to, Vector<T> value, Span span) {

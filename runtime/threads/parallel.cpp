@@ -47,7 +47,7 @@ void spread(Call* call, i64 count, i64 grain, Task task, const void* closure) {
   const Loop loop{task, closure, count / pieces, static_cast<i32>(count % pieces), static_cast<i32>(pieces)};
   Model& model = *static_cast<Context*>(call)->model;
   if (model.options.parallel_for == nullptr) {
-    model.pool.run(loop);
+    model.pool.run(loop, static_cast<Context*>(call)->caller);
     return;
   }
   HostedLoop hosted{loop, 0};

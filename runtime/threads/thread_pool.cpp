@@ -39,7 +39,7 @@ struct Range {
 struct alignas(line_pair_bytes) Share {
   std::atomic<u64> unclaimed;  // A Range of pieces.
   std::atomic<i32> unfinished;
-  i32 share_count;  // This and `loop` may be read only while holding an unfinished claim.
+  Range team;  // This and `loop` may be read only while holding an unfinished claim.
   Loop loop;
 
   ThreadPool::Shared* pool;
@@ -53,13 +53,18 @@ u64 pack(Range range) { return __builtin_bit_cast(u64, range); }
 
 // All zero before the workers start. The kernel zeroes it again in a forked child, which has no workers.
 struct ThreadPool::Shared {
-  alignas(line_pair_bytes) std::atomic<bool> is_taken;
-  int started;  // Threads, with the caller.
+  alignas(line_pair_bytes) std::atomic<u64> taken;  // A bit for each 64th of the threads, or for each thread.
+  std::atomic<int> callers;
+  std::atomic<bool> is_starting;
+  std::atomic<int> started;  // Threads, with a caller.
   pid_t process;
-  alignas(line_pair_bytes) std::atomic<bool> has_sleepers;
+  alignas(line_pair_bytes) std::atomic<u32> sleepers;  // See `bits_of`.
   std::atomic<bool> is_closing;
   std::atomic<u32> wake_count;  // The futex.
   Share shares[max_threads];    // Untouched pages cost nothing.
+  Share leads[max_threads];     // A caller stands in for the first thread of its team, with one of these.
+
+  Share& member(Range team, int index) { return index == team.begin ? leads[index] : shares[index]; }
 };
 
 namespace {
@@ -85,26 +90,31 @@ Range claim(Share& share, End from) {
   }
 }
 
-// Runs what is unclaimed in `share`. Returns the number of shares in that loop, or 0 if it got nothing.
-int drain(Share& share, End from, int worker) {
-  int share_count = 0;
+// Runs what is unclaimed in `share`. Returns the team of that loop, which is empty if it got nothing.
+Range drain(Share& share, End from, int worker) {
+  Range team{};
   int finished = 0;
   for (Range range = claim(share, from); range.size() != 0; range = claim(share, from)) {
-    share_count = share.share_count;
+    team = share.team;
     share.loop.run(range.begin, range.end, worker);
     finished += range.size();
   }
   if (finished != 0) share.unfinished.fetch_sub(finished, memory_order_release);
-  return share_count;
+  return team;
 }
 
 bool has_work(const Share& share) { return unpack(share.unclaimed.load()).size() != 0; }
 
 // A worker that is late here may find the next loop begun: its own share then comes first.
-void help_others(Shared& pool, int worker, int share_count) {
-  for (int step = 1; step < share_count && !has_work(pool.shares[worker]); ++step) {
-    drain(pool.shares[(worker + step) % share_count], End::back, worker);
-  }
+// A caller is worker 0 in any team, and has no share under that number.
+void help_others(Shared& pool, Range team, int member, int worker) {
+  for (int step = 1; step < team.size() && !has_work(pool.shares[worker]); ++step)
+    drain(pool.member(team, team.begin + (member - team.begin + step) % team.size()), End::back, worker);
+}
+
+// Threads sleep on one futex, each under the bit of its number, so that a team can be woken alone.
+u32 bits_of(Range threads) {
+  return threads.size() >= 32 ? ~0U : __builtin_rotateleft32((1U << threads.size()) - 1, threads.begin % 32);
 }
 
 // Returns about how long it took, which is more than `patience_ns` only if it gave up.
@@ -123,16 +133,17 @@ i64 spin_until(Condition is_met, i64 patience_ns) {
   }
 }
 
-void wake_sleepers(Shared& pool) {
-  pool.has_sleepers.store(false);
+void wake_sleepers(Shared& pool, u32 bits) {
+  pool.sleepers.fetch_and(~bits);
   pool.wake_count.fetch_add(1);
-  syscall(SYS_futex, &pool.wake_count, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+  syscall(SYS_futex, &pool.wake_count, FUTEX_WAKE_BITSET_PRIVATE, INT_MAX, nullptr, nullptr, bits);
 }
 
 void* work(void* own_share) {
   Share& share = *static_cast<Share*>(own_share);
   Shared& pool = *share.pool;
   const int worker = static_cast<int>(&share - pool.shares);
+  const u32 own_bit = bits_of({worker, worker + 1});
   const auto is_wanted = [&] { return has_work(share) || pool.is_closing.load(); };
   const DefaultFloatEnvironment environment;
   Patience patience;
@@ -141,13 +152,14 @@ void* work(void* own_share) {
     if (gap_ns > patience.ns()) {
       const i64 bedtime = monotonic_ns();
       const u32 wake_count = pool.wake_count.load();
-      pool.has_sleepers.store(true);
+      pool.sleepers.fetch_or(own_bit);
       if (!is_wanted())
-        syscall(SYS_futex, &pool.wake_count, FUTEX_WAIT_PRIVATE, wake_count, nullptr, nullptr, 0);
+        syscall(SYS_futex, &pool.wake_count, FUTEX_WAIT_BITSET_PRIVATE, wake_count, nullptr, nullptr,
+                own_bit);
       gap_ns += monotonic_ns() - bedtime;
     }
     patience.note_gap(gap_ns);
-    help_others(pool, worker, drain(share, End::front, worker));
+    help_others(pool, drain(share, End::front, worker), worker, worker);
   }
   return nullptr;
 }
@@ -160,28 +172,56 @@ void start_workers(Shared& pool, int threads) {
   pthread_sigmask(SIG_SETMASK, &all, &previous);  // The host's signal handlers run on the host's threads.
   pool.process = getpid();
   const ProcessorSet usable = usable_processors();
-  for (pool.started = 1; pool.started < threads; ++pool.started) {
-    Share& share = pool.shares[pool.started];
+  int started = 1;
+  for (; started < threads; ++started) {
+    Share& share = pool.shares[started];
     share.pool = &pool;
     if (pthread_create(&share.thread, nullptr, work, &share) != 0) break;
     pthread_setaffinity_np(share.thread, sizeof usable, reinterpret_cast<const cpu_set_t*>(&usable));
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  pool.started.store(started, memory_order_release);
 }
 
-void publish(Shared& pool, const Loop& loop, int share_count) {
-  const auto start_of = [&](int index) { return (index * loop.pieces + share_count - 1) / share_count; };
-  for (int index = share_count - 1; index >= 0; --index) {
-    Share& share = pool.shares[index];
+void publish(Shared& pool, const Loop& loop, Range team) {
+  const auto start_of = [&](int index) {
+    return ((index - team.begin) * loop.pieces + team.size() - 1) / team.size();
+  };
+  for (int index = team.end - 1; index >= team.begin; --index) {
+    Share& share = pool.member(team, index);
     const Range range{start_of(index), start_of(index + 1)};
     share.loop = loop;
-    share.share_count = share_count;
+    share.team = team;
     share.unfinished.store(range.size(), memory_order_relaxed);
     share.unclaimed.store(pack(range), memory_order_release);
   }
-  // Either a worker about to sleep sees its share, or we see its flag.
+  // Either a worker about to sleep sees its share, or we see its bit.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (pool.has_sleepers.load(memory_order_relaxed)) wake_sleepers(pool);
+  const u32 bits = bits_of({team.begin + 1, team.end});
+  if ((pool.sleepers.load(memory_order_relaxed) & bits) != 0) wake_sleepers(pool, bits);
+}
+
+struct Booking {
+  Range threads;
+  u64 bits;
+};
+
+// With no bits if the caller is to work alone: there are too many callers, or no team is free yet.
+Booking book_team(Shared& pool, int& preferred) {
+  const int threads = pool.started.load(memory_order_acquire), units = threads < 64 ? threads : 64;
+  const int callers = pool.callers.load(memory_order_relaxed), teams = callers < 1 ? 1 : callers;
+  for (int turn = 0; turn < teams && teams < units; ++turn) {
+    const int team = (preferred + turn) % teams, first = team * units / teams,
+              end = (team + 1) * units / teams;
+    const u64 bits = ~u64{0} >> (64 - (end - first)) << first;
+    for (u64 taken = pool.taken.load(memory_order_relaxed); (taken & bits) == 0;) {
+      if (!pool.taken.compare_exchange_weak(taken, taken | bits, memory_order_acquire, memory_order_relaxed))
+        continue;
+      preferred = team;
+      return {{first * threads / units, end * threads / units}, bits};
+    }
+  }
+  return {};
 }
 
 }  // namespace
@@ -200,7 +240,7 @@ void ThreadPool::close() {
   if (shared_ == nullptr) return;
   if (shared_->started > 1 && shared_->process == getpid()) {
     shared_->is_closing.store(true);
-    wake_sleepers(*shared_);
+    wake_sleepers(*shared_, ~0U);
     for (int index = 1; index < shared_->started; ++index)
       pthread_join(shared_->shares[index].thread, nullptr);
   }
@@ -208,21 +248,28 @@ void ThreadPool::close() {
   shared_ = nullptr;
 }
 
-void ThreadPool::run(const Loop& loop) {
+void ThreadPool::run(const Loop& loop, Caller& caller) {
   Shared& pool = *shared_;
-  if (pool.is_taken.exchange(true, memory_order_acquire)) {
-    loop.run(0, loop.pieces, 0);
-    return;
+  if (!caller.is_counted) pool.callers.fetch_add(1, memory_order_relaxed);
+  caller.is_counted = true;
+  if (pool.started.load(memory_order_relaxed) == 0 && !pool.is_starting.exchange(true))
+    start_workers(pool, threads_);
+  auto [team, bits] = book_team(pool, caller.team);
+  if (bits == 0) return loop.run(0, loop.pieces, 0);
+  if (team.size() > loop.pieces) team.end = team.begin + loop.pieces;
+  publish(pool, loop, team);
+  drain(pool.leads[team.begin], End::front, 0);
+  help_others(pool, team, team.begin, 0);
+  for (int index = team.begin; index < team.end; ++index) {
+    const Share& share = pool.member(team, index);
+    spin_until([&] { return share.unfinished.load(memory_order_acquire) == 0; }, LONG_MAX);
   }
-  if (pool.started == 0) start_workers(pool, threads_);
-  const int share_count = loop.pieces < pool.started ? loop.pieces : pool.started;
-  publish(pool, loop, share_count);
-  drain(pool.shares[0], End::front, 0);
-  help_others(pool, 0, share_count);
-  for (int index = 0; index < share_count; ++index) {
-    spin_until([&] { return pool.shares[index].unfinished.load(memory_order_acquire) == 0; }, LONG_MAX);
-  }
-  pool.is_taken.store(false, memory_order_release);
+  pool.taken.fetch_and(~bits, memory_order_release);
+}
+
+void ThreadPool::leave(Caller& caller) {
+  if (caller.is_counted) shared_->callers.fetch_sub(1, memory_order_relaxed);
+  caller.is_counted = false;
 }
 
 }  // namespace ingot::rt

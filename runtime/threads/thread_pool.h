@@ -29,8 +29,14 @@ class ThreadPool {
   bool open(int threads);
   void close();
 
-  // While another caller has the workers, the loop runs on the calling thread alone.
-  void run(const Loop& loop);
+  // A call that runs loops. Calls at once have equal teams of the threads, and each keeps to its own if it
+  // can.
+  struct Caller {
+    bool is_counted = false;
+    int team = 0;
+  };
+  void run(const Loop& loop, Caller& caller);
+  void leave(Caller& caller);  // At the end of the call.
 
   struct Shared;
 

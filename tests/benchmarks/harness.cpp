@@ -113,7 +113,8 @@ bool parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closu
     task(closure, 0, count, 0);
   } else {
     static_cast<benchmark::Machine*>(call)->pool.run(
-        {task, closure, count / pieces, static_cast<i32>(count % pieces), static_cast<i32>(pieces)});
+        {task, closure, count / pieces, static_cast<i32>(count % pieces), static_cast<i32>(pieces)},
+        static_cast<benchmark::Machine*>(call)->caller);
   }
   return true;
 }

@@ -35,6 +35,7 @@ struct Machine : rt::Call {
   ~Machine() { pool.close(); }
 
   rt::ThreadPool pool{};
+  rt::ThreadPool::Caller caller;
   Memory scratch;
 };
 

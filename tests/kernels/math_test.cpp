@@ -1,4 +1,4 @@
-// The error bounds that the float32 functions state, against libm in double precision.
+// The error bounds that the vector functions state, against libm in a wider type.
 #include "kernels/cpu/math.h"
 
 #include <doctest/doctest.h>
@@ -155,6 +155,52 @@ TEST_CASE("libm functions reach each lane with its own operands") {
     CHECK(lgamma(x)[lane] == doctest::Approx(std::lgamma(lane + 0.5)).epsilon(1e-14));
     CHECK(pow(splat(4.0), x)[lane] == std::ldexp(2.0, 2 * lane));
     CHECK(rem(convert<f32>(-x), splat(2.0f))[lane] == -0.5 - lane % 2);
+  }
+}
+
+struct WideFunction {
+  const char* name;
+  Doubles (*vector)(Doubles);
+  long double (*exact)(long double);
+  f64 bound;
+};
+
+f64 wide_error_in_ulp(f64 got, long double exact) {
+  const auto nearest = static_cast<f64>(exact);
+  if (!std::isfinite(nearest) || !std::isfinite(got) || std::signbit(got) != std::signbit(nearest))
+    return got == nearest ? (got == 0 ? infinity : 0) : std::isnan(got) && std::isnan(nearest) ? 0 : infinity;
+  constexpr int lowest_exponent = -1022;
+  return static_cast<f64>(std::ldexp(std::fabs(got - exact), 52 - max(std::ilogb(exact), lowest_exponent)));
+}
+
+TEST_CASE("float64 functions keep their error bounds") {
+  std::vector<f64> all{0.0,     -0.0,  infinity, -infinity, 1, -1, 709.782712893384, 709.7827128933841,
+                       -745.13, 5e-324};
+  for (u64 step = 0; step < 60'000; ++step) {
+    const u64 bits = step * 0x9e3779b97f4a7c15;
+    const f64 fraction = static_cast<f64>(static_cast<i64>(bits)) * 0x1p-63;
+    all.insert(all.end(), {bit_cast<f64>(bits), 2 * fraction, 7 * fraction, 750 * fraction,
+                           1 + fraction / 1024, std::round(1e6 * fraction) * 1.5707963267948966});
+  }
+  all.resize((all.size() / lanes + 1) * lanes);
+  for (const WideFunction& function : {WideFunction{"exp", exp, expl, 1},
+                                       {"expm1", expm1, expm1l, 2},
+                                       {"tanh", tanh, tanhl, 3},
+                                       {"log", log, logl, 1.5},
+                                       {"log1p", log1p, log1pl, 2},
+                                       {"sin", sin, sinl, 2},
+                                       {"cos", cos, cosl, 2},
+                                       {"erf", erf, erfl, 2.5}}) {
+    f64 worst = 0, worst_at = 0;
+    for (size_t first = 0; first < all.size(); first += lanes) {
+      const Doubles results = function.vector(load(&all[first], Full{}));
+      for (int lane = 0; lane < lanes; ++lane) {
+        const f64 error = wide_error_in_ulp(results[lane], function.exact(all[first + lane]));
+        if (error > worst) worst = error, worst_at = all[first + lane];
+      }
+    }
+    INFO(doctest::String(function.name), " at ", worst_at);
+    CHECK(worst <= function.bound);
   }
 }
 

@@ -258,7 +258,7 @@ Tensor transform_to_reals(const ComplexParts& half, const Transform& transform) 
   return transformed({doubled.real, doubled.imaginary}, transform, {transform.length, 1})[0];
 }
 
-Tensor overlap_add(Tensor frames, Expr hop) {
+Tensor overlapped_frames(Tensor frames, Expr hop) {
   Builder& builder = frames.builder();
   const Expr count = frames.size(-2), size = frames.size(-1), depth = ceil_div(size, hop);
   const Shape batch = first_of(frames.shape(), frames.rank() - 2);

@@ -24,6 +24,6 @@ ComplexParts transform_of_reals(Tensor x, const Transform& transform, bool is_on
 Tensor transform_to_reals(const ComplexParts& half, const Transform& transform);
 
 // Frames [..., count, size] that start `hop` apart, added up along the last axis.
-Tensor overlap_add(Tensor frames, Expr hop);
+Tensor overlapped_frames(Tensor frames, Expr hop);
 
 }  // namespace ingot

@@ -148,6 +148,25 @@ void normalise_loops(Nest& nest) {
   merge_loops(nest, nest.reduced);
 }
 
+std::vector<Nest> split_pairs(Nest nest) {
+  constexpr int64_t fewest_pairs = 16;
+  if (nest.loops.empty() || product(extents_of(nest.loops)).range().high < 2 * fewest_pairs)
+    return {std::move(nest)};
+  const auto is_of_pairs = [&](const Period& each) {
+    return each.loop + 1 == nest.loops.size() && each.length.is(2);
+  };
+  if (std::ranges::any_of(periods_of(nest, nest.loops), is_of_pairs)) nest.split(nest.loops.size() - 1, 2);
+  const Loop pair = nest.loops.back();
+  if (!pair.extent.is(2)) return {std::move(nest)};
+  nest.loops.pop_back();
+  std::vector<Nest> halves(2, nest);
+  for (int half = 0; half < 2; ++half) {
+    halves[half].substitute({pair.axis}, {half});
+    normalise_loops(halves[half]);
+  }
+  return halves;
+}
+
 std::vector<Nest> split_joins(Nest nest) {
   for (size_t position = 0; position < nest.loops.size(); ++position) {
     const Loop whole = nest.loops[position];

@@ -201,8 +201,12 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
   nest.may_transpose = options.transposes && !nest.is_reduction && !nest.is_serial;
   normalise_loops(nest);
   if (nest.is_reduction && reduces_along_rows(nest)) nest.rows = product(extents_of(nest.loops));
-  if (node.is<prim::Map>()) return split_joins(std::move(nest));
-  return {std::move(nest)};
+  if (!node.is<prim::Map>()) return {std::move(nest)};
+  if (!options.interleaves) return split_joins(std::move(nest));
+  std::vector<Nest> parts;
+  for (Nest& half : split_pairs(std::move(nest)))
+    std::ranges::move(split_joins(std::move(half)), std::back_inserter(parts));
+  return parts;
 }
 
 }  // namespace ingot

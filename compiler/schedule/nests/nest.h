@@ -42,6 +42,9 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
 // Splits loops until no subscript divides an axis, then merges those that are contiguous for every access.
 void normalise_loops(Nest& nest);
 
+// A nest for the even elements and one for the odd, if its vectors would otherwise hold only two, or gather.
+std::vector<Nest> split_pairs(Nest nest);
+
 // The nest cut along the loop that chooses between joined parts, or just the nest.
 std::vector<Nest> split_joins(Nest nest);
 

@@ -43,6 +43,22 @@ int64_t segment_length(const Kernel& kernel) {
   return length;
 }
 
+// Threads share a scatter whose stores may collide by its target: each goes through all the items, and stores
+// only into its own buckets. So each element sees its stores in order. Null for any other kernel.
+Expr bucket_of_row(const Kernel& kernel) {
+  constexpr int64_t fewest_columns = 16;
+  if (!kernel.is_serial || kernel.form != Form::across || kernel.stages.size() != 1 ||
+      kernel.stages[0].statements.size() != 1 || kernel.column.extent.range().high < fewest_columns)
+    return {};
+  const Statement& store = kernel.stages[0].statements[0];
+  const Expr start = store.offset - kernel.column.axis;
+  if (store.kind != Statement::Kind::store || contains(start, kernel.column.axis) ||
+      std::ranges::count(collect(store.value, Op::load), store.buffer, &Expr::source) > 0)
+    return {};
+  const Expr row = exact_quotient(start, kernel.column.extent);
+  return row.is_null() ? row : row % scatter_buckets;
+}
+
 // An item is a row and, where there are columns, a segment of them, or else a tile.
 class LaunchPrinter {
  public:
@@ -51,6 +67,7 @@ class LaunchPrinter {
     if (kernel_.form == Form::across && kernel_.column.extent.is(1)) kernel_.form = Form::along_rows;
     turns_result_ = computes_before_turning(kernel_);
     if (turns_result_) std::swap(kernel_.tile, kernel_.column);
+    bucket_ = bucket_of_row(kernel_);
     segment_ = segment_length(kernel_);
     segments_ = ceil_div(kernel_.column.extent, segment_);
     tiles_ = ceil_div(kernel_.tile.extent, tile_size);
@@ -64,12 +81,20 @@ class LaunchPrinter {
 
   void print_work() {
     printer_.open("static void work(const void* shared, i64 begin, i64 end, int worker)");
-    out_.line("const auto [arguments, row_buffers, failure] = *(const Closure*)shared;");
+    out_.line("const auto [arguments, row_buffers, failure, owners] = *(const Closure*)shared;");
     unpack_arguments(routine_, printer_);
     name_row_buffers();
     const std::vector<BufferId> streamed = print_streaming_choice();
-    printer_.open("for (i64 item = begin; item < end; ++item)");
-    name_item();
+    if (bucket_.is_null()) {
+      printer_.open("for (i64 item = begin; item < end; ++item)");
+      name_item();
+    } else {
+      out_.line("const Buckets own(begin, end, owners);");
+      printer_.open(
+          format("for (i64 item = 0; item < {}; ++item)", printer_.scalar(kernel_.row.extent * segments_)));
+      name_item();
+      out_.line("if (!own.has({})) continue;", printer_.scalar(bucket_));
+    }
     std::string turn;
     if (kernel_.form == Form::transposing) {
       for (const Expr each : corner_) printer_.name(each, each.name());
@@ -107,7 +132,11 @@ class LaunchPrinter {
     }
     const Expr points = min(kernel_.column.extent, segment_) * min(kernel_.tile.extent, tile_size);
     const std::string items = printer_.scalar(kernel_.row.extent * segments_ * tiles_);
-    if (kernel_.is_serial) {
+    if (!bucket_.is_null()) {
+      out_.line("closure.owners = owners_for(call, {});",
+                listed(printer_.scalars(Exprs{kernel_.row.extent, kernel_.column.extent})));
+      out_.line("if (!rt::parallel_for(call, closure.owners, 1, work, &closure)) return false;");
+    } else if (kernel_.is_serial) {
       out_.line("work(&closure, 0, {}, 0);", items);
     } else {
       const std::string cost = printer_.scalar(cost_of_point(kernel_) * cast(points, DType::f64));
@@ -247,6 +276,7 @@ class LaunchPrinter {
   bool turns_result_ = false;  // Then the kernel's tile and column are swapped.
   Exprs corner_{symbol("tile_begin", DType::index), symbol("column_begin", DType::index)};
   int64_t segment_ = 1;
+  Expr bucket_;
   Expr segments_;
   Expr tiles_;
   std::vector<std::pair<BufferId, Expr>> row_offsets_;

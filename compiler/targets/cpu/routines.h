@@ -6,6 +6,7 @@
 
 namespace ingot::codegen::cpu {
 
+using ingot::cpu::scatter_buckets;
 using ingot::cpu::tile_size;
 
 void print_launch(const Routine& routine, SourceText& out);
@@ -43,6 +44,7 @@ class StagePrinter {
   const Kernel& kernel_;
   Printer& printer_;
   std::map<BufferId, std::string> accumulators_;
+  Expr lane_axis_;
   int check_count_ = 0;
 };
 

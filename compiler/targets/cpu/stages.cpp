@@ -63,6 +63,18 @@ std::vector<std::pair<BufferId, Expr>> rows_looked_up_later(const Stage& stage, 
   return rows;
 }
 
+// Whether the two statements store the even and the odd elements of a run.
+bool alternate(const Statement& even, const Statement& odd, Expr lane_axis) {
+  const auto is_plain = [&](const Statement& store) {
+    return store.kind == Kind::store && store.buffer == even.buffer && store.mask.is_true() &&
+           !store.combine && !store.offset.has_load() &&
+           std::ranges::count(collect(store.value, Op::load), even.buffer, &Expr::source) == 0;
+  };
+  if (!is_plain(even) || !is_plain(odd) || !(odd.offset - even.offset).is(1)) return false;
+  const Expr stride = stride_along(even.offset, lane_axis);
+  return !stride.is_null() && stride.is(2);
+}
+
 std::string identity_text(const Statement& accumulate) {
   return literal_text(identity_of(accumulate.combine.value_or(Reducer::sum), accumulate.value.dtype()));
 }
@@ -181,7 +193,7 @@ void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::st
   for (const auto& [buffer, offset] : accesses) printer_.hoist({&offset, 1}, {&axis, 1});
   printer_.open(format("{}{}, [&](i64 column, auto span) INGOT_BODY", loop, range));
   printer_.name(axis, "column");
-  printer_.vectorise(axis);
+  printer_.vectorise(lane_axis_ = axis);
   std::ranges::copy(accesses_to_fetch(stage), std::back_inserter(accesses));
   const std::string condition =
       fetches_operands_when.empty() ? "" : format("if ({}) ", fetches_operands_when);
@@ -205,8 +217,15 @@ void StagePrinter::print_check(const Statement& check, bool is_vectorised) {
 
 void StagePrinter::print_statements(const Stage& stage, bool is_vectorised,
                                     const std::string& accumulate_format) {
-  for (const Statement& statement : stage.statements) {
-    if (statement.kind == Kind::check) {
+  for (size_t i = 0; i < stage.statements.size(); ++i) {
+    const Statement& statement = stage.statements[i];
+    if (is_vectorised && i + 1 < stage.statements.size() &&
+        alternate(statement, stage.statements[i + 1], lane_axis_)) {
+      const std::string even = printer_.vector(statement.value),
+                        odd = printer_.vector(stage.statements[++i].value);
+      printer_.out().line("store_pairs({}, {}, {}, span);",
+                          printer_.address(statement.buffer, statement.offset), even, odd);
+    } else if (statement.kind == Kind::check) {
       print_check(statement, is_vectorised);
     } else if (statement.kind == Kind::store) {
       printer_.dialect().streams_when = may_stream(statement.buffer) ? "streams" : "";

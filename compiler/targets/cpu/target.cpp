@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "compiler/passes/passes.h"
 #include "compiler/targets/cpu/kernels/list.h"
 #include "compiler/targets/cpu/shared_bodies.h"
 
@@ -14,8 +15,13 @@ class CpuTarget final : public Target {
       : Target(std::move(machines)), runs_(runs), bodies_(runs == Runs::once) {}
 
   Implementations implementations() const override { return all_implementations(); }
-  void before_selection(Graph& graph) const override { read_tied_weights_packed(graph); }
-  ScheduleOptions schedule_options() const override { return {.transposes = runs_ == Runs::often}; }
+  void before_selection(Graph& graph) const override {
+    if (runs_ == Runs::often) skip_padding(graph);
+    read_tied_weights_packed(graph);
+  }
+  ScheduleOptions schedule_options() const override {
+    return {.transposes = runs_ == Runs::often, .interleaves = true};
+  }
 
   int add(const Routine& routine) override { return bodies_.add(routine); }
   size_t routine_count() const override { return bodies_.routine_names().size(); }

@@ -1,4 +1,5 @@
 // Convolution as a matrix product whose left operand is gathered one cache-sized block at a time.
+#include "kernels/cpu/library/bands.h"
 #include "kernels/cpu/library/narrow/product.h"
 #include "kernels/cpu/library/product.h"
 
@@ -107,6 +108,7 @@ bool convolution(rt::Call* call, const Convolution& problem) {
   if (groups == 1 && is_pointwise(input, window))
     return matmul_packed(call, {pixels_of(input, window), packed, filters, result});
   const Products products = products_of(input, window, filters, groups);
+  if (suits_bands(problem)) return convolve_bands(call, problem, products);
   const Patches patches(input, input.sizes[3] / groups, window);
   const auto left = [&](i64 group, Range rows, Range depth, f32* buffer) {
     return patches.gather(group, rows, depth, buffer);

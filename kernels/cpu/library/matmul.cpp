@@ -46,21 +46,6 @@ Operand gather_rows(const Input& view, Range rows, Range depth, f32* buffer) {
   return {buffer, stride};
 }
 
-Operand pack_panels(const Strided& matrix, i64 depth, i64 columns, f32* buffer) {
-  // Dense rows are cut a few at a time, so that their lines are still in L1 for the next panel.
-  const i64 band = matrix.column_stride == 1 ? 8 : depth;
-  for (i64 k = 0; k < depth; k += band) {
-    const i64 rows = lesser(band, depth - k);
-    for (i64 column = 0; column < columns; column += panel_width) {
-      f32* to = buffer + column * depth + k * panel_width;
-      const i64 width = lesser(panel_width, columns - column);
-      if (width < panel_width) fill_floats(0, rows * panel_width, to);
-      copy_matrix(matrix.from(k, column), rows, width, to, panel_width);
-    }
-  }
-  return {buffer, depth * panel_width};
-}
-
 // The left operand of `count` products: the number of the view's matrices, or 1 when they share their right.
 struct LeftRows {
   LeftRows(const Input& left, i64 count)

@@ -108,6 +108,21 @@ void Grid::balance(i64 count) {
   }
 }
 
+Operand pack_panels(const Strided& matrix, i64 depth, i64 columns, f32* buffer) {
+  // Dense rows are cut a few at a time, so that their lines are still in L1 for the next panel.
+  const i64 band = matrix.column_stride == 1 ? 8 : depth;
+  for (i64 k = 0; k < depth; k += band) {
+    const i64 rows = lesser(band, depth - k);
+    for (i64 column = 0; column < columns; column += panel_width) {
+      f32* to = buffer + column * depth + k * panel_width;
+      const i64 width = lesser(panel_width, columns - column);
+      if (width < panel_width) fill_floats(0, rows * panel_width, to);
+      copy_matrix(matrix.from(k, column), rows, width, to, panel_width);
+    }
+  }
+  return {buffer, depth * panel_width};
+}
+
 void deliver(Operand block, Range rows, Range columns, i64 width, const Result& result) {
   if (result.data != nullptr) {
     copy_matrix({block.data, block.stride, 1}, rows.size(), columns.size(),
@@ -162,7 +177,7 @@ Lookahead lookahead_for(const Products& products, const CacheBlock& block, const
   return lookahead;
 }
 
-void multiply_strips(void (*multiply_strip)(const Strip&), const BlockProduct& product) {
+void multiply_strips(void (*multiply_strip)(const Strip&), const BlockProduct& product, i64 left_words) {
   const auto& [left, right, depth, block, accumulates, upcoming] = product;
   const i64 rows = block.rows.size();
   const i64 widest = i64{widest_tile(rows)} * lanes;
@@ -178,7 +193,7 @@ void multiply_strips(void (*multiply_strip)(const Strip&), const BlockProduct& p
     const f32* next = panels + strip.columns / panel_width * right.stride;
     i64 done = 0;
     do {
-      strip.left = left.data + done;
+      strip.left = left.data + done * left_words;
       strip.right = panels + done * panel_width;
       strip.depth = lesser(depth.slice, depth.steps - done);
       strip.accumulates = accumulates || done > 0;

@@ -70,6 +70,9 @@ inline Operand packed_part(const f32* packed, i64 depth, Range rows, Range colum
   return {packed + columns.begin * depth + rows.begin * panel_width, depth * panel_width};
 }
 
+// Packs a computed matrix into `buffer`.
+Operand pack_panels(const Strided& matrix, i64 depth, i64 columns, f32* buffer);
+
 struct Sources {
   Source left, right;
   bool buffers_left, buffers_right;
@@ -96,7 +99,7 @@ struct BlockProduct {
 };
 
 struct Strip;
-void multiply_strips(void (*multiply_strip)(const Strip&), const BlockProduct& product);
+void multiply_strips(void (*multiply_strip)(const Strip&), const BlockProduct& product, i64 left_words = 1);
 
 // How to multiply words that are not floats.
 struct Arithmetic {

@@ -41,7 +41,8 @@ enum class Operands : u8 {
 // The arithmetic on words. Others are in words.cpp, and may take a word's parts in several passes.
 struct FloatDot {
   static constexpr int passes = 1;
-  INGOT_INLINE static Floats left(Floats words, int /*pass*/) { return words; }
+  static constexpr int left_words = 1;  // In a step.
+  INGOT_INLINE static Floats left(const f32* words, int /*pass*/) { return *words; }
   INGOT_INLINE static Floats right(Floats words, int /*pass*/) { return words; }
   INGOT_INLINE static Floats add_products(Floats a, Floats b, Floats sums) { return fma(a, b, sums); }
   INGOT_INLINE static Floats add(Floats a, Floats b) { return a + b; }
@@ -116,7 +117,7 @@ struct TileWalk {
   template <int steps, int period>
   INGOT_INLINE void advance() {
     const i64 row_stride = operands == Operands::transposed_left ? 1 : left_stride;
-    const i64 left_step = operands == Operands::transposed_left ? left_stride : 1;
+    const i64 left_step = operands == Operands::transposed_left ? left_stride : Dot::left_words;
     // Hiding where the lower rows begin leaves each address one base and one scaled index.
     const f32* lower = left + 3 * row_stride;
     if (operands != Operands::transposed_left) asm("" : "+r"(lower));
@@ -135,7 +136,7 @@ struct TileWalk {
       if (pass == 0 && k % period == period - 1) prefetch += period * prefetch_step;
 #pragma unroll
       for (i64 i = 0; i < rows; ++i) {
-        const Floats factor = Dot::left((i < 3 ? left : lower)[i % 3 * row_stride + k * left_step], pass);
+        const Floats factor = Dot::left((i < 3 ? left : lower) + i % 3 * row_stride + k * left_step, pass);
 #pragma unroll
         for (i64 j = 0; j < vectors; ++j)
           sums.at[i][j] = Dot::add_products(factor, factors[j], sums.at[i][j]);

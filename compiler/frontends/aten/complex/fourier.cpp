@@ -211,7 +211,8 @@ Value inverse_short_time_transform(const Call& call) {
                                         call.flag("return_complex") ? Half::neither : Half::to_reals,
                                         call.flag("normalized") ? Scaling::by_root : Scaling::by_length});
   const Tensor window = framing.window.real;
-  const Tensor all_weights = overlap_add(broadcast_to(window * window, {count, framing.size}), framing.hop);
+  const Tensor all_weights =
+      overlapped_frames(broadcast_to(window * window, {count, framing.size}), framing.hop);
   const Expr start = call.flag("center") ? framing.size / 2 : 0, total = all_weights.size(0);
   const Expr length = call.has("length") ? call.size("length") : total - 2 * start;
   const Expr covered = builder.simplify(min(length, total - start));
@@ -220,7 +221,8 @@ Value inverse_short_time_transform(const Call& call) {
                 {"the windows leave a sample without weight"});
   return each_part(frames,
                    [&](Tensor part) {
-                     const Tensor sums = overlap_add(transpose(part, axis, axis + 1) * window, framing.hop);
+                     const Tensor sums =
+                         overlapped_frames(transpose(part, axis, axis + 1) * window, framing.hop);
                      const Exprs none(sums.rank(), 0);
                      return pad(slice(sums, axis, start, covered) / weights, none,
                                 with(none, axis, length - covered), real(0, sums.dtype()));

@@ -12,7 +12,8 @@ constexpr Declined too_thin{"its channels and filters would leave the vectors ne
 
 // The outputs along the first axis join the batch, and the taps along it join each group's channels.
 ConvolutionProblem planes_of(const ConvolutionProblem& volume) {
-  const auto& [input, weight, bias, window, groups] = volume;
+  const auto& [given, weight, bias, window, groups] = volume;
+  const Tensor input = move_axis(stored(move_axis(given, 1, 4)), 4, 1);
   const Shape images{input.size(0), volume.result_shape()[2]},
       channels{groups, weight.size(2), weight.size(1)};
   const Tensor unfolded = input.builder().map(

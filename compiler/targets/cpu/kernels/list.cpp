@@ -11,10 +11,12 @@ namespace ingot::codegen::cpu {
   each(narrow_gemm) \
   each(packed_gemm) \
   each(gemm) \
+  each(double_gemm) \
   each(depthwise_convolution) \
   each(integer_convolution) \
   each(narrow_convolution) \
   each(gemm_convolution) \
+  each(double_convolution) \
   each(flash_attention) \
   each(row_scan) \
   each(compaction) \

@@ -32,8 +32,8 @@ struct WideningDot : ByteDot {
   template <class T>
   using Shorts = Lanes<T, 2 * lanes>;
 
-  INGOT_INLINE static Floats left(Floats words, int pass) {
-    const auto pairs = same_bits<Shorts<u16>>(words);
+  INGOT_INLINE static Floats left(const f32* words, int pass) {
+    const auto pairs = same_bits<Shorts<u16>>(splat(*words));
     return same_bits<Floats>(pass == 0 ? pairs & u16{0xff} : pairs >> 8);
   }
   INGOT_INLINE static Floats right(Floats words, int pass) {

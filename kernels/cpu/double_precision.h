@@ -1,0 +1,153 @@
+// The common transcendental functions, for float64 vectors. All but erfc's are plain series, which need only
+// a few more terms than a fit would. The bounds are as in fitted.h.
+#pragma once
+
+#include "kernels/cpu/fitted.h"
+
+namespace ingot::cpu {
+inline namespace INGOT_LEVEL {
+
+using Doubles = Vec<f64>;
+
+namespace series {
+
+constexpr f64 infinity = __builtin_inf();
+constexpr f64 ln2 = 0x1.62e42fefa39efp-1, ln2_rest = 0x1.abc9e3b39803fp-56;
+constexpr f64 shifter = 0x1.8p52;  // Adding it leaves the nearest whole number in the low bits.
+
+constexpr f64 inverse_factorial(int n) {
+  f64 product = 1;
+  for (int factor = 2; factor <= n; ++factor) product *= factor;
+  return 1 / product;
+}
+
+// The sum of coefficient(k) * x^k for k below `count`.
+template <int count, auto coefficient, int first = 0>
+INGOT_INLINE Doubles sum(Doubles x) {
+  constexpr f64 own = coefficient(first);
+  if constexpr (first + 1 == count) {
+    return splat(own);
+  } else {
+    return fma(sum<count, coefficient, first + 1>(x), x, splat(own));
+  }
+}
+
+constexpr f64 of_expm1(int k) { return inverse_factorial(k + 2); }
+constexpr f64 of_sine(int k) { return (k % 2 == 0 ? -1 : 1) * inverse_factorial(2 * k + 3); }
+constexpr f64 of_cosine(int k) { return (k % 2 == 0 ? -1 : 1) * inverse_factorial(2 * k + 2); }
+constexpr f64 of_logarithm(int k) { return 2.0 / (2 * k + 3); }
+constexpr f64 of_erf(int k) {
+  return (k % 2 == 0 ? 1 : -1) * 0x1.20dd750429b6dp0 * inverse_factorial(k) / (2 * k + 1);
+}
+
+// exp(x) = (1 + excess) * 2^whole
+struct Exponential {
+  Doubles excess, whole;
+};
+
+INGOT_INLINE Exponential exponential_of(Doubles x) {
+  const Doubles whole = fma(x, splat(1 / ln2), splat(shifter)) - shifter;
+  const Doubles rest = fma(whole, splat(-ln2_rest), fma(whole, splat(-ln2), x));
+  return {fma(rest * rest, sum<12, of_expm1>(rest), rest), whole};
+}
+
+// For a whole n from -1022 to 1023.
+INGOT_INLINE Doubles power_of_two(Doubles n) {
+  return bit_cast<f64>(bit_cast<u64>(n + (shifter + 1023)) << 52);
+}
+
+// x = (1 + excess) * 2^whole, for a positive finite x. The first factor is between sqrt(1/2) and sqrt(2).
+INGOT_INLINE Exponential parts_of(Doubles x) {
+  constexpr u64 sqrt_half = 0x3fe6a09e667f3bcd, bias = u64{1023} << 52;
+  const auto is_tiny = x < 0x1p-1022;
+  const Vec<u64> bits = bit_cast<u64>(is_tiny ? x * 0x1p52 : x), biased = (bits - sqrt_half + bias) >> 52;
+  const Doubles whole = bit_cast<f64>(biased | bit_cast<u64>(0x1p52)) - (0x1p52 + 1023);
+  return {bit_cast<f64>(bits - (biased << 52) + bias) - 1.0, is_tiny ? whole - 52.0 : whole};
+}
+
+// log(1 + x) + small, for such an excess.
+INGOT_INLINE Doubles small_log1p(Doubles x, Doubles small) {
+  const Doubles ratio = x / (2.0 + x), square = ratio * ratio, half = 0.5 * x * x;
+  return x - (half - fma(ratio, fma(square, sum<10, of_logarithm>(square), half), small));
+}
+
+INGOT_INLINE Doubles with_log_limits(Doubles logarithm, Doubles argument) {
+  const Doubles at_edge = argument == 0.0 ? splat(-infinity) : splat(__builtin_nan(""));
+  return argument > 0.0 ? (argument < infinity ? logarithm : argument) : at_edge;
+}
+
+INGOT_INLINE Doubles log_plus(Doubles x, Doubles small) {
+  const auto [excess, whole] = parts_of(x);
+  return with_log_limits(fma(whole, splat(ln2), small_log1p(excess, fma(whole, splat(ln2_rest), small))), x);
+}
+
+// sin(x + turns * pi / 2)
+template <auto exact>
+INGOT_INLINE Doubles sine(Doubles x, u64 turns) {
+  const Doubles shifted = fma(x, splat(0x1.45f306dc9c883p-1), splat(shifter)), quarters = shifted - shifter;
+  Doubles angle = x;
+  for (const f64 part : (const f64[]){0x1.921fb54442d18p0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110})
+    angle = fma(quarters, splat(-part), angle);
+  const Vec<u64> quadrant = bit_cast<u64>(shifted) + turns;
+  const Doubles square = angle * angle;
+  const Doubles size = (quadrant & 1) == 0 ? fma(angle * square, sum<8, of_sine>(square), angle)
+                                           : fma(square, sum<8, of_cosine>(square), splat(1.0));
+  const Doubles result = bit_cast<f64>(bit_cast<u64>(size) ^ quadrant >> 1 << 63);
+  return or_exact<exact>(result, lt(splat(0x1p30), abs(x)), x);
+}
+
+INGOT_INLINE f64 libm_sin(f64 x) { return __builtin_sin(x); }
+INGOT_INLINE f64 libm_cos(f64 x) { return __builtin_cos(x); }
+
+}  // namespace series
+
+// Within 1 ulp.
+INGOT_INLINE Doubles exp(Doubles x) {
+  const auto [excess, whole] = series::exponential_of(at_most(at_least(x, splat(-750.0)), splat(710.0)));
+  const Doubles half = floor(0.5 * whole);  // The whole power could overflow, or vanish.
+  return (1.0 + excess) * series::power_of_two(half) * series::power_of_two(whole - half);
+}
+
+// Within 2 ulp.
+INGOT_INLINE Doubles expm1(Doubles x) {
+  const auto [excess, whole] = series::exponential_of(at_most(at_least(x, splat(-40.0)), splat(710.0)));
+  const Doubles half_power = series::power_of_two(whole - 1.0),
+                half = fma(half_power, excess, half_power - 0.5);
+  return abs(x) < 0x1p-54 ? x : half + half;
+}
+
+// Within 3 ulp, and never beyond 1.
+INGOT_INLINE Doubles tanh(Doubles x) {
+  const Doubles less = expm1(-2.0 * abs(x));
+  return copysign(less / (less + 2.0), x);
+}
+
+// Within 1.5 ulp.
+INGOT_INLINE Doubles log(Doubles x) { return series::log_plus(x, splat(0.0)); }
+
+// Within 2 ulp.
+INGOT_INLINE Doubles log1p(Doubles x) {
+  const Doubles sum = 1.0 + x;
+  return abs(x) < 0x1p-54 ? x : series::log_plus(sum, (x - (sum - 1.0)) / sum);
+}
+
+// Within 2 ulp.
+INGOT_INLINE Doubles sin(Doubles x) { return x == 0.0 ? x : series::sine<series::libm_sin>(x, 0); }
+INGOT_INLINE Doubles cos(Doubles x) { return series::sine<series::libm_cos>(x, 1); }
+
+// Within 2.5 ulp, and never beyond 1. From 1 on, a fit gives erfc(x) * exp(x^2).
+INGOT_INLINE Doubles erf(Doubles x) {
+  const Doubles size = at_most(abs(x), splat(6.0)), square = size * size;
+  const Doubles ratio = fitted::polynomial(
+      (size - 3.0) / (size + 3.0),
+      {0.17900115118138996, -0.32623356004303716, 0.24560380171233195, -0.15011593650078744,
+       0.07166583719774874, -0.024392499318273194, 0.004269136347508256, 0.0007077464443901538,
+       -0.0005970623517093284, 4.525472635483354e-05, 6.406182073530546e-05, -1.284889451252353e-05,
+       -8.008021319412685e-06, 2.023603179641757e-06, 1.2801900862962662e-06});
+  return copysign(
+      size >= 1.0 ? fma(-ratio, exp(-square), splat(1.0)) : size * series::sum<18, series::of_erf>(square),
+      x);
+}
+
+}  // namespace INGOT_LEVEL
+}  // namespace ingot::cpu

@@ -1,0 +1,140 @@
+#include "kernels/cpu/library/bands.h"
+
+#include "kernels/cpu/library/tile.h"
+
+namespace ingot::cpu {
+inline namespace INGOT_LEVEL {
+namespace {
+
+constexpr i64 most_band_floats = 64 * 1024, most_block_rows = 256, most_block_columns = 256;
+
+// Some outputs of one image.
+struct Band {
+  i64 image;
+  Range ys, xs;
+};
+
+class Bands {
+ public:
+  explicit Bands(const Convolution& problem)
+      : problem_(problem),
+        window_(problem.window),
+        channels_(problem.input.sizes[3] / problem.groups),
+        run_taps_(window_.dilation[1] == 1 ? window_.size[1] : 1) {}
+
+  i64 run_floats() const { return run_taps_ * channels_; }
+
+  // What a band of this many outputs reads at most.
+  i64 floats_for(i64 rows) const {
+    const i64 width = window_.output[1];
+    return reach(0, greater(1, lesser(rows / width, window_.output[0]))) * reach(1, lesser(rows, width)) *
+           channels_;
+  }
+
+  // Whole lines, or a part of one.
+  Split rows_of(i64 count) const {
+    const i64 width = window_.output[1], unit = width <= most_block_rows ? width : tile_rows;
+    i64 longest = most_block_rows / unit * unit;
+    while (longest > unit && floats_for(longest) > most_band_floats) longest -= unit;
+    return Split::at_most(longest, count, unit);
+  }
+
+  void compute(const CacheBlock& block, f32* buffer) const {
+    const i64 height = window_.output[0], width = window_.output[1];
+    for (i64 row = block.rows.begin; row < block.rows.end;) {
+      const Range xs = clipped(row % width, block.rows.end - row, width);
+      const i64 lines = xs.size() < width ? 1 : (block.rows.end - row) / width;
+      const Band band{row / width / height, clipped(row / width % height, lines, height), xs};
+      copy(band, block.index, buffer);
+      multiply(band, block, buffer, block.out + (row - block.rows.begin) * block.out_stride);
+      row += band.ys.size() * xs.size();
+    }
+  }
+
+ private:
+  i64 reach(int axis, i64 outputs) const {
+    return (outputs - 1) * window_.stride[axis] + (window_.size[axis] - 1) * window_.dilation[axis] + 1;
+  }
+
+  void copy(const Band& band, i64 group, f32* to) const {
+    const View<const f32>& input = problem_.input;
+    const i64 pixels = reach(1, band.xs.size()),
+              left = band.xs.begin * window_.stride[1] - window_.padding[1];
+    const i64 first = lesser(greater(0, -left), pixels),
+              end = greater(first, lesser(pixels, input.sizes[2] - left));
+    for (i64 line = 0; line < reach(0, band.ys.size()); ++line, to += pixels * channels_) {
+      const i64 y = band.ys.begin * window_.stride[0] - window_.padding[0] + line;
+      if (y < 0 || y >= input.sizes[1]) {
+        fill_floats(0, pixels * channels_, to);
+        continue;
+      }
+      const Strided image{input.data + band.image * input.strides[0] + y * input.strides[1], input.strides[2],
+                          1};
+      fill_floats(0, first * channels_, to);
+      copy_matrix(image.from(left + first, group * channels_), end - first, channels_, to + first * channels_,
+                  channels_);
+      fill_floats(0, (pixels - end) * channels_, to + end * channels_);
+    }
+  }
+
+  // All lines pass over a slice of the weights while it is in L1.
+  void multiply(const Band& band, const CacheBlock& block, const f32* inputs, f32* out) const {
+    const i64 depth = window_.size[0] * window_.size[1] * channels_,
+              filters = problem_.filters / problem_.groups;
+    const i64 line_floats = reach(1, band.xs.size()) * channels_;
+    const f32* weights = problem_.packed + block.index * round_up(filters, panel_width) * depth;
+    const Split slices = Split::at_most(filters > 2 * panel_width ? 96 : 192, run_floats(), 4);
+    Strip strip{.left_stride = window_.stride[1] * channels_,
+                .panel_stride = depth * panel_width,
+                .out_stride = block.out_stride,
+                .rows = band.xs.size()};
+    for (i64 column = block.columns.begin; column < block.columns.end; column += tile_columns) {
+      strip.columns = lesser(tile_columns, block.columns.end - column);
+      for (i64 tap = 0; tap * channels_ < depth; tap += run_taps_) {
+        const f32* run = inputs + tap / window_.size[1] * window_.dilation[0] * line_floats +
+                         tap % window_.size[1] * window_.dilation[1] * channels_;
+        for (i64 part = 0; part < slices.parts; ++part) {
+          const Range steps = slices[part];
+          strip.right = weights + column * depth + (tap * channels_ + steps.begin) * panel_width;
+          strip.depth = steps.size();
+          strip.accumulates = tap > 0 || part > 0;
+          strip.upcoming = strip.right + strip.depth * panel_width;
+          for (i64 line = 0; line < band.ys.size(); ++line) {
+            strip.left = run + line * window_.stride[0] * line_floats + steps.begin;
+            strip.out = out + line * strip.rows * block.out_stride + column - block.columns.begin;
+            multiply_strip<Operands::packed>(strip);
+          }
+        }
+      }
+    }
+  }
+
+  const Convolution& problem_;
+  const Window& window_;
+  i64 channels_, run_taps_;  // The second is how many taps of a window's row lie side by side.
+};
+
+}  // namespace
+
+bool suits_bands(const Convolution& problem) {
+  constexpr i64 least_width = 10, least_run = 32;
+  const Window& window = problem.window;
+  const Bands bands(problem);
+  return problem.filters / problem.groups <= 1024 && window.output[1] >= least_width &&
+         window.output[0] * problem.input.sizes[0] * problem.filters > 0 && bands.run_floats() >= least_run &&
+         window.size[0] * window.size[1] > window.stride[0] * window.stride[1] &&
+         bands.floats_for(window.output[1] <= most_block_rows ? window.output[1] : most_block_rows / 2) <=
+             most_band_floats;
+}
+
+bool convolve_bands(rt::Call* call, const Convolution& problem, const Products& products) {
+  const Bands bands(problem);
+  Grid grid{bands.rows_of(products.rows), Split::at_most(most_block_columns, products.columns, tile_columns),
+            useful_threads(call, products.work())};
+  grid.balance(products.count);
+  return compute_blocks(call, products, grid, bands.floats_for(grid.rows.longest()), problem.result,
+                        [&](const CacheBlock& block, f32* buffer) { bands.compute(block, buffer); });
+}
+
+}  // namespace INGOT_LEVEL
+}  // namespace ingot::cpu

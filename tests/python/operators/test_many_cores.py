@@ -1,0 +1,67 @@
+"""Kernels whose shape on the CPU depends on the threads, the type or the layout."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.nn import functional as F
+
+import ingot
+import targets
+from test_complex import Rows, assert_near
+
+
+def library_of(rows, example, folder, level):
+    program = torch.export.export(Rows(rows), example, dynamic_shapes=[({0: Dim.AUTO},) * len(example)])
+    ingot.compile(program, folder / "model.so", cpu=level)
+    return folder / "model.so"
+
+
+def test_scatters_give_the_same_bits_on_any_threads_and_beside_other_calls(tmp_path):
+    rows = {
+        "sums": lambda x, index: x.new_zeros(300, 96).index_add(0, index, x),
+        "last wins": lambda x, index: x.new_zeros(300, 96).index_put([index], x),
+        "products": lambda x, index: (x[:, :, None] * x[:, None, :8]).sum(1),
+    }
+    args = torch.randn(9000, 96), torch.randint(300, (9000,))
+    library = library_of(rows, args, tmp_path, "x86-64-v3")
+    alone = ingot.load(library, threads=1)(*args)
+    torch.testing.assert_close(alone["sums"], rows["sums"](*args), rtol=1e-4, atol=1e-4)
+    for threads, clients in ((3, 1), (8, 3), (70, 2), (4, 6)):
+        with ThreadPoolExecutor(clients) as pool:
+            for results in pool.map(ingot.load(library, threads), *([each] * 12 for each in args)):
+                torch.testing.assert_close(results, alone, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("level", targets.LEVELS_HERE)
+@torch.no_grad()
+def test_float64_products_and_convolutions(level, tmp_path):
+    linear, plane, line = nn.Linear(500, 37), nn.Conv2d(4, 10, 3, 2, 1, groups=2), nn.Conv1d(20, 5, 3, dilation=2)
+    weights = [[each.detach().double() for each in layer.parameters()] for layer in (linear, plane, line)]
+    rows = {
+        "linear": lambda x: F.linear(x, *weights[0]).tanh(),
+        "computed": lambda x: x @ x.T,
+        "batched": lambda x: x.view(-1, 20, 25) @ x.view(-1, 25, 20),
+        "plane": lambda x: F.conv2d(x.view(-1, 4, 5, 25), *weights[1], 2, 1, groups=2),
+        "line": lambda x: F.conv1d(x.view(-1, 20, 25), *weights[2], dilation=2),
+    }
+    model = ingot.load(library_of(rows, (torch.randn(3, 500).double(),), tmp_path, level))
+    for count in (2, 7, 330):
+        x = torch.randn(count, 500, dtype=torch.float64)
+        assert_near(model(x), Rows(rows)(x), 1e-13)
+
+
+@pytest.mark.parametrize("level", targets.LEVELS_HERE)
+def test_even_and_odd_elements(level, tmp_path):
+    def paired(x):
+        return torch.stack([x[1:] > 0 if x.dtype == torch.bool else x[1:], x[:-1]], -1)
+
+    types = torch.float32, torch.float64, torch.bfloat16, torch.int8, torch.bool
+    rows = {str(dtype): lambda x, dtype=dtype: paired((4 * x).to(dtype)).flatten() for dtype in types}
+    rows |= {"repeated": lambda x: x.repeat_interleave(2), "turned": lambda x: paired(x).flip(1) * x[:2]}
+    model = ingot.load(library_of(rows, (torch.randn(50),), tmp_path, level))
+    for count in range(3, 36):
+        x = torch.randn(count)
+        torch.testing.assert_close(model(x), Rows(rows)(x), rtol=0, atol=0)
