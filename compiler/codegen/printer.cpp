@@ -187,9 +187,9 @@ std::string Printer::operation(Expr expr, const std::vector<std::string>& operan
     return define(format("{}({})", name_of(expr.op()), listed(operands)));
 
   // The host computes with Python's numbers, and so with the same library as Python.
-  const bool is_elementary = expr.op() >= Op::exp && expr.op() <= Op::erfc;
+  const bool is_elementary = expr.op() >= Op::exp && expr.op() <= Op::hypot && expr.op() != Op::lgamma;
   if (!dialect_.on_overflow.empty() && type == DType::f64 && is_elementary)
-    return define(format("__builtin_{}({})", name_of(expr.op()), operands[0]));
+    return define(format("__builtin_{}({})", name_of(expr.op()), listed(operands)));
 
   std::string text;
   if (const std::string_view sign = infix_sign(expr); !sign.empty()) {

@@ -35,6 +35,7 @@ INGOT_INLINE Doubles sum(Doubles x) {
 constexpr f64 of_expm1(int k) { return inverse_factorial(k + 2); }
 constexpr f64 of_sine(int k) { return (k % 2 == 0 ? -1 : 1) * inverse_factorial(2 * k + 3); }
 constexpr f64 of_cosine(int k) { return (k % 2 == 0 ? -1 : 1) * inverse_factorial(2 * k + 2); }
+constexpr f64 of_arctangent(int k) { return (k % 2 == 0 ? -1.0 : 1.0) / (2 * k + 3); }
 constexpr f64 of_logarithm(int k) { return 2.0 / (2 * k + 3); }
 constexpr f64 of_erf(int k) {
   return (k % 2 == 0 ? 1 : -1) * 0x1.20dd750429b6dp0 * inverse_factorial(k) / (2 * k + 1);
@@ -81,6 +82,23 @@ INGOT_INLINE Doubles log_plus(Doubles x, Doubles small) {
   return with_log_limits(fma(whole, splat(ln2), small_log1p(excess, fma(whole, splat(ln2_rest), small))), x);
 }
 
+INGOT_INLINE Doubles small_exp(Doubles x) {
+  const auto [excess, whole] = exponential_of(x);
+  return (1.0 + excess) * power_of_two(whole);
+}
+
+// For x from 1 to 6, where the fit gives erfc(x) * exp(x^2).
+INGOT_INLINE Doubles erfc_from_one(Doubles x) {
+  const Doubles square = x * x;
+  const Doubles ratio = fitted::polynomial(
+      (x - 3.0) / (x + 3.0),
+      {0.17900115118138996, -0.32623356004303716, 0.24560380171233195, -0.15011593650078744,
+       0.07166583719774874, -0.024392499318273194, 0.004269136347508256, 0.0007077464443901538,
+       -0.0005970623517093284, 4.525472635483354e-05, 6.406182073530546e-05, -1.284889451252353e-05,
+       -8.008021319412685e-06, 2.023603179641757e-06, 1.2801900862962662e-06});
+  return small_exp(-square) * fma(ratio, fma(-x, x, square), ratio);  // Mends the square's rounding.
+}
+
 // sin(x + turns * pi / 2)
 template <auto exact>
 INGOT_INLINE Doubles sine(Doubles x, u64 turns) {
@@ -97,6 +115,9 @@ INGOT_INLINE Doubles sine(Doubles x, u64 turns) {
 }
 
 INGOT_INLINE f64 libm_sin(f64 x) { return __builtin_sin(x); }
+INGOT_INLINE f64 libm_erfc(f64 x) { return __builtin_erfc(x); }
+INGOT_INLINE f64 libm_atan2(f64 y, f64 x) { return __builtin_atan2(y, x); }
+INGOT_INLINE f64 libm_hypot(f64 x, f64 y) { return __builtin_hypot(x, y); }
 INGOT_INLINE f64 libm_cos(f64 x) { return __builtin_cos(x); }
 
 }  // namespace series
@@ -135,18 +156,49 @@ INGOT_INLINE Doubles log1p(Doubles x) {
 INGOT_INLINE Doubles sin(Doubles x) { return x == 0.0 ? x : series::sine<series::libm_sin>(x, 0); }
 INGOT_INLINE Doubles cos(Doubles x) { return series::sine<series::libm_cos>(x, 1); }
 
-// Within 2.5 ulp, and never beyond 1. From 1 on, a fit gives erfc(x) * exp(x^2).
+// Within 2.5 ulp, and never beyond 1.
 INGOT_INLINE Doubles erf(Doubles x) {
-  const Doubles size = at_most(abs(x), splat(6.0)), square = size * size;
-  const Doubles ratio = fitted::polynomial(
-      (size - 3.0) / (size + 3.0),
-      {0.17900115118138996, -0.32623356004303716, 0.24560380171233195, -0.15011593650078744,
-       0.07166583719774874, -0.024392499318273194, 0.004269136347508256, 0.0007077464443901538,
-       -0.0005970623517093284, 4.525472635483354e-05, 6.406182073530546e-05, -1.284889451252353e-05,
-       -8.008021319412685e-06, 2.023603179641757e-06, 1.2801900862962662e-06});
+  const Doubles size = at_most(abs(x), splat(6.0));
   return copysign(
-      size >= 1.0 ? fma(-ratio, exp(-square), splat(1.0)) : size * series::sum<18, series::of_erf>(square),
+      size >= 1.0 ? 1.0 - series::erfc_from_one(size) : size * series::sum<18, series::of_erf>(size * size),
       x);
+}
+
+// Within 12 ulp.
+INGOT_INLINE Doubles erfc(Doubles x) {
+  const Doubles size = at_most(abs(x), splat(6.0)), tail = series::erfc_from_one(size);
+  const Doubles result = size >= 1.0 ? (x < 0.0 ? 2.0 - tail : tail)
+                                     : fma(-x, series::sum<18, series::of_erf>(x * x), splat(1.0));
+  return or_exact<series::libm_erfc>(result, lt(splat(6.0), x), x);
+}
+
+// Within 3 ulp.
+INGOT_INLINE Doubles atan2(Doubles y, Doubles x) {
+  constexpr f64 eighth = 0x1.921fb54442d18p-1, eighth_rest = 0x1.1a62633145c07p-55,
+                tan_of_sixteenth = 0.41421356237309503;
+  const Doubles rise = abs(y), run = abs(x), low = min(rise, run), high = max(rise, run);
+  // The angle is a whole number of eighths of a turn, and a small rest to either side.
+  const auto is_middling = low > tan_of_sixteenth * high, is_steep = rise > run,
+             is_back = bit_cast<i64>(x) < 0;
+  const Doubles slope = (is_middling ? low - high : low) / (is_middling ? low + high : high),
+                square = slope * slope;
+  Doubles rest = fma(slope * square, series::sum<20, series::of_arctangent>(square), slope);
+  Doubles eighths = is_middling ? splat(1.0) : splat(0.0);
+  eighths = is_steep ? 2.0 - eighths : eighths;
+  eighths = is_back ? 4.0 - eighths : eighths;
+  rest = is_steep == is_back ? rest : -rest;
+  const Doubles angle = copysign(fma(eighths, splat(eighth), fma(eighths, splat(eighth_rest), rest)), y);
+  return or_exact<series::libm_atan2>(angle, negate(both(lt(splat(0.0), high), lt(high, splat(0x1p1022)))), y,
+                                      x);
+}
+INGOT_INLINE Doubles atan(Doubles x) { return atan2(x, splat(1.0)); }
+
+// Within 1.5 ulp.
+INGOT_INLINE Doubles hypot(Doubles x, Doubles y) {
+  const Doubles square = fma(x, x, y * y), high = max(abs(x), abs(y));
+  const Mask is_in_range =
+      both(either(eq(high, splat(0.0)), lt(splat(0x1p-480), high)), lt(high, splat(0x1p500)));
+  return or_exact<series::libm_hypot>(sqrt(square), negate(is_in_range), x, y);
 }
 
 }  // namespace INGOT_LEVEL

@@ -45,7 +45,7 @@ INGOT_IN_VECTORS(exp)
 INGOT_FITTED(exp2)
 INGOT_IN_VECTORS(expm1)
 INGOT_IN_VECTORS(erf)
-INGOT_FITTED(erfc)
+INGOT_IN_VECTORS(erfc)
 INGOT_IN_VECTORS(log)
 INGOT_IN_VECTORS(log1p)
 INGOT_FITTED(log2)
@@ -55,7 +55,7 @@ INGOT_IN_VECTORS(cos)
 INGOT_FITTED(tan)
 INGOT_FITTED(asin)
 INGOT_FITTED(acos)
-INGOT_FITTED(atan)
+INGOT_IN_VECTORS(atan)
 INGOT_FITTED(sinh)
 INGOT_FITTED(cosh)
 INGOT_IN_VECTORS(tanh)
@@ -63,9 +63,18 @@ INGOT_FITTED(asinh)
 INGOT_FITTED(acosh)
 INGOT_FITTED(atanh)
 INGOT_FITTED_BINARY(pow, pow)
-INGOT_FITTED_BINARY(atan2, atan2)
-INGOT_FITTED_BINARY(hypot, hypot)
 INGOT_FITTED_BINARY(rem, fmod)
+
+template <class T>
+  requires(!is_vector<T>)
+INGOT_INLINE T atan2(T y, T x) {
+  return atan2(splat(y), splat(x))[0];
+}
+template <class T>
+  requires(!is_vector<T>)
+INGOT_INLINE T hypot(T x, T y) {
+  return hypot(splat(x), splat(y))[0];
+}
 
 INGOT_INLINE f32 nextafter(f32 a, f32 b) { return __builtin_nextafterf(a, b); }
 INGOT_INLINE f64 nextafter(f64 a, f64 b) { return __builtin_nextafter(a, b); }

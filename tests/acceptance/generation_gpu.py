@@ -3,6 +3,7 @@
 
 import argparse
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,7 +13,9 @@ from pathlib import Path
 import torch
 
 import ingot
-from suites.production import Llama
+
+sys.path.append(str(Path(__file__).with_name("suites")))
+from production import Llama
 
 CAPACITY, POSITION = 2048, 200
 

@@ -183,14 +183,23 @@ TEST_CASE("float64 functions keep their error bounds") {
                            1 + fraction / 1024, std::round(1e6 * fraction) * 1.5707963267948966});
   }
   all.resize((all.size() / lanes + 1) * lanes);
-  for (const WideFunction& function : {WideFunction{"exp", exp, expl, 1},
-                                       {"expm1", expm1, expm1l, 2},
-                                       {"tanh", tanh, tanhl, 3},
-                                       {"log", log, logl, 1.5},
-                                       {"log1p", log1p, log1pl, 2},
-                                       {"sin", sin, sinl, 2},
-                                       {"cos", cos, cosl, 2},
-                                       {"erf", erf, erfl, 2.5}}) {
+  for (const WideFunction& function :
+       {WideFunction{"exp", exp, expl, 1},
+        {"expm1", expm1, expm1l, 2},
+        {"tanh", tanh, tanhl, 3},
+        {"log", log, logl, 1.5},
+        {"log1p", log1p, log1pl, 2},
+        {"sin", sin, sinl, 2},
+        {"cos", cos, cosl, 2},
+        {"erf", erf, erfl, 2.5},
+        {"erfc", erfc, erfcl, 12},
+        {"atan", atan, atanl, 3},
+        {"atan2", [](Doubles x) { return atan2(x, splat(-0.7)); },
+         [](long double x) { return atan2l(x, -0.7); }, 3},
+        {"atan2 by x", [](Doubles x) { return atan2(splat(-0.0), x); },
+         [](long double x) { return atan2l(-0.0, x); }, 1},
+        {"hypot", [](Doubles x) { return hypot(x, x / 4.0); },
+         [](long double x) { return hypotl(x, static_cast<f64>(x) / 4); }, 1.5}}) {
     f64 worst = 0, worst_at = 0;
     for (size_t first = 0; first < all.size(); first += lanes) {
       const Doubles results = function.vector(load(&all[first], Full{}));

@@ -125,7 +125,7 @@ EDITS = {
         GRAPH, '"outputs": [{"as_tensor": {"name": "relu"', '"outputs": [{"as_tensor": {"name": "r"'
     ),
     "the file records int32[3, 4]": replacing(GRAPH, '"relu": {"dtype": 7', '"relu": {"dtype": 4'),
-    "complex64 are not supported": replacing(GRAPH, '"x": {"dtype": 7', '"x": {"dtype": 10'),
+    "complex32 are not supported": replacing(GRAPH, '"x": {"dtype": 7', '"x": {"dtype": 9'),
     "nests deeper": replacing(GRAPH, '"guards_code": []', '"guards_code": ' + "[" * 10**5),
     "more than 20000000 values": replacing(GRAPH, '"guards_code": []', '"x": [' + "[]," * 10**7 + "0]"),
     "multiplies more than 256": replacing(

@@ -216,7 +216,9 @@ def test_the_command_and_pytorch_read_the_file(tmp_path):
     assert json.loads(run("bench", "model.pt2", "--input", "x.npy", "--runs", "1", "--profile", "--json"))
 
 
-@pytest.mark.parametrize("other", [lambda x: (x, x), torch.Tensor.long, lambda x: torch.fft.fft(x).real])
+@pytest.mark.parametrize(
+    "other", [lambda x: (x, x), torch.Tensor.long, lambda x: torch.linalg.eigvals(x.T @ x).real[None]]
+)
 def test_sizes_whose_program_cannot_be_used_are_refused(other, tmp_path, capsys):
     model = compiled(tmp_path, lambda x: other(x) if x.size(0) == 1 else x + 1, (torch.randn(4, 3),), [ROWS])
     assert "calls like (args_0[1, 3]) are refused" in capsys.readouterr().err

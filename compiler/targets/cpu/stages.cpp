@@ -75,6 +75,19 @@ bool alternate(const Statement& even, const Statement& odd, Expr lane_axis) {
   return !stride.is_null() && stride.is(2);
 }
 
+// Such a statement need neither widen nor round.
+bool only_moves_halves(const Statement& store, Expr lane_axis) {
+  const Expr read = store.value;
+  const auto is_contiguous = [&](Expr offset) {
+    return !contains(offset - lane_axis, lane_axis) &&
+           std::ranges::none_of(collect(offset, Op::load),
+                                [](Expr index) { return index.subscripts().empty(); });
+  };
+  return store.kind == Kind::store && store.mask.is_true() && !store.combine && read.op() == Op::load &&
+         is_half(read.dtype()) && read.mask().is_true() && !read.subscripts().empty() &&
+         !lane_axis.is_constant() && is_contiguous(store.offset) && is_contiguous(read.subscripts()[0]);
+}
+
 std::string identity_text(const Statement& accumulate) {
   return literal_text(identity_of(accumulate.combine.value_or(Reducer::sum), accumulate.value.dtype()));
 }
@@ -225,6 +238,11 @@ void StagePrinter::print_statements(const Stage& stage, bool is_vectorised,
                         odd = printer_.vector(stage.statements[++i].value);
       printer_.out().line("store_pairs({}, {}, {}, span);",
                           printer_.address(statement.buffer, statement.offset), even, odd);
+    } else if (is_vectorised && only_moves_halves(statement, lane_axis_)) {
+      const std::string from = printer_.address(statement.value.source(), statement.value.subscripts()[0]);
+      printer_.out().line("store_or_stream(raw({}), load(raw({}), span), span, {});",
+                          printer_.address(statement.buffer, statement.offset), from,
+                          may_stream(statement.buffer) ? "streams" : "false");
     } else if (statement.kind == Kind::check) {
       print_check(statement, is_vectorised);
     } else if (statement.kind == Kind::store) {

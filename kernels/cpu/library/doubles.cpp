@@ -8,17 +8,16 @@ namespace {
 
 struct DoubleDot : FloatDot {
   static constexpr int left_words = 2;
-  using Doubles = Lanes<f64, lanes / 2>;
+  using Sum = Lanes<f64, lanes / 2>;
 
   INGOT_INLINE static Floats left(const f32* words, int /*pass*/) {
-    return same_bits<Floats>(Doubles(read(reinterpret_cast<const f64*>(words))));
+    return same_bits<Floats>(Sum(read(reinterpret_cast<const f64*>(words))));
   }
-  INGOT_INLINE static Floats add_products(Floats a, Floats b, Floats sums) {
-    return same_bits<Floats>(
-        __builtin_elementwise_fma(same_bits<Doubles>(a), same_bits<Doubles>(b), same_bits<Doubles>(sums)));
+  INGOT_INLINE static Sum add_products(Floats a, Floats b, Sum sums) {
+    return __builtin_elementwise_fma(same_bits<Sum>(a), same_bits<Sum>(b), sums);
   }
   INGOT_INLINE static Floats add(Floats a, Floats b) {
-    return same_bits<Floats>(same_bits<Doubles>(a) + same_bits<Doubles>(b));
+    return same_bits<Floats>(same_bits<Sum>(a) + same_bits<Sum>(b));
   }
 };
 

@@ -40,6 +40,7 @@ enum class Operands : u8 {
 
 // The arithmetic on words. Others are in words.cpp, and may take a word's parts in several passes.
 struct FloatDot {
+  using Sum = Floats;
   static constexpr int passes = 1;
   static constexpr int left_words = 1;  // In a step.
   INGOT_INLINE static Floats left(const f32* words, int /*pass*/) { return *words; }
@@ -48,10 +49,19 @@ struct FloatDot {
   INGOT_INLINE static Floats add(Floats a, Floats b) { return a + b; }
 };
 
-template <int rows, int vectors>
+template <int rows, int vectors, class Sum = Floats>
 struct Sums {
-  Floats at[rows][vectors];
+  Sum at[rows][vectors];
 };
+
+template <int rows, int vectors, class Sum>
+INGOT_INLINE Sums<rows, vectors> as_words(const Sums<rows, vectors, Sum>& sums) {
+  Sums<rows, vectors> words;
+#pragma unroll
+  for (int i = 0; i < rows * vectors; ++i)
+    words.at[i / vectors][i % vectors] = same_bits<Floats>(sums.at[i / vectors][i % vectors]);
+  return words;
+}
 
 // Writes a tile of which some rows or lanes are not wanted.
 template <class Dot>
@@ -111,7 +121,7 @@ struct TileWalk {
   const f32* right;
   const char* prefetch;
   i64 left_stride, panel_stride, prefetch_step;
-  Sums<rows, vectors> sums{};
+  Sums<rows, vectors, typename Dot::Sum> sums{};
 
   // Takes `steps` steps, and prefetches one line of each panel for every `period` of them.
   template <int steps, int period>
@@ -177,7 +187,7 @@ void multiply_tiles(const Strip& strip, const TileRun& run) {
 #pragma nounroll
     for (; rest > 0; --rest) walk.template advance<1, 1>();
     prefetch = walk.prefetch;
-    store_tile<Dot>(walk.sums, strip, strip.out + row * strip.out_stride);
+    store_tile<Dot>(as_words(walk.sums), strip, strip.out + row * strip.out_stride);
     if (strip.lookahead != nullptr) strip.lookahead->step();
   }
 }

@@ -10,6 +10,13 @@ namespace {
 
 constexpr Declined too_thin{"its channels and filters would leave the vectors nearly empty"};
 
+Window within_planes(const Window& window) {
+  return {{window.stride[1], window.stride[2]},
+          {window.dilation[1], window.dilation[2]},
+          without(window.padding_before, 0),
+          without(window.padding_after, 0)};
+}
+
 // The outputs along the first axis join the batch, and the taps along it join each group's channels.
 ConvolutionProblem planes_of(const ConvolutionProblem& volume) {
   const auto& [given, weight, bias, window, groups] = volume;
@@ -28,10 +35,7 @@ ConvolutionProblem planes_of(const ConvolutionProblem& volume) {
   return {.input = move_axis(planes, 3, 1),
           .weight = reshape(transpose(weight, 1, 2), {weight.size(0), weight.size(1) * weight.size(2),
                                                       weight.size(3), weight.size(4)}),
-          .window = {{window.stride[1], window.stride[2]},
-                     {window.dilation[1], window.dilation[2]},
-                     without(window.padding_before, 0),
-                     without(window.padding_after, 0)},
+          .window = within_planes(window),
           .groups = groups};
 }
 
@@ -103,7 +107,7 @@ class DepthwiseConvolution final : public PlanarConvolution {
         problem.weight.size(0).is(problem.groups * width) && (width == 2 || width == 4 || width == 8);
     if (problem.groups == 1 || (width != 1 && !is_square))
       return Declined{"it has no groups of 1, 2, 4 or 8 channels"};
-    if (problem.input.rank() > 4) return Declined{"it has three axes of space"};
+    if (problem.input.rank() > 4) return plane_by_plane(convolution, problem);
     if (is_thin(problem, selection.machines.costs())) return too_thin;
     return convolve_planes(convolution, [&](ConvolutionProblem planar, const Shape& result) {
       arrange(planar);
@@ -127,6 +131,31 @@ class DepthwiseConvolution final : public PlanarConvolution {
   }
 
  private:
+  // A sum over the taps along the first axis, each a convolution of planes.
+  static Lowered plane_by_plane(const Application& convolution, const ConvolutionProblem& volume) {
+    constexpr int64_t most_taps = 7;
+    const int64_t taps = volume.weight.size(2).as_int().value_or(0);
+    if (volume.input.rank() > 5 || taps < 1 || taps > most_taps) return Declined{"its window is too deep"};
+    const Window& window = volume.window;
+    const Tensor given = cast(volume.input, DType::f32), input = stored(move_axis(given, 1, 4));
+    const Shape shape = volume.result_shape();
+    const Tensor planes = move_axis(
+        reshape(input, joined({input.size(0) * input.size(1)}, without(without(input.shape(), 0), 0))), 3, 1);
+    std::optional<Tensor> sums;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const Tensor each = convolve(
+          {planes, cast(pick(volume.weight, 2, tap), DType::f32), {}, within_planes(window), volume.groups});
+      sums = convolution.builder().map(shape, [&](const Index& i) {
+        const Expr plane = i[2] * window.stride[0] + tap * window.dilation[0] - window.padding_before[0];
+        const Expr term =
+            when(plane >= 0 && plane < input.size(1),
+                 each.at({i[0] * input.size(1) + plane, i[1], i[3], i[4]}), real(0, DType::f32));
+        return sums ? sums->at(i) + term : term;
+      });
+    }
+    return Tensors{with_filter_bias(*sums, volume.bias, convolution.result().dtype())};
+  }
+
   static void arrange(ConvolutionProblem& planar) {
     if (planar.weight.size(1).is(1)) {  // Each of a channel's filters gets a copy of it.
       const Expr filters = planar.weight.size(0);
