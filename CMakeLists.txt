@@ -23,7 +23,7 @@ foreach(layer support expr graph ops frontends passes schedule codegen toolchain
   ingot_host_code(ingot_${layer})
   set(below ingot_${layer})
 endforeach()
-target_link_libraries(ingot_support PUBLIC z zstd pthread dl)
+target_link_libraries(ingot_support PUBLIC ${ingot_compression} -l:libcrypto.a pthread dl)
 target_link_libraries(ingot_toolchain PRIVATE ingot_llvm)
 ingot_embed_prebuilt(ingot_toolchain)
 

@@ -5,14 +5,19 @@ set -euo pipefail
 
 packages=(
   ccache cmake ninja-build clang-19 lld-19 llvm-19-dev libclang-19-dev liblld-19-dev libclang-rt-19-dev
-  libpolly-19-dev libprotozero-dev libcli11-dev libfmt-dev libspdlog-dev libxxhash-dev libzstd-dev nlohmann-json3-dev
-  zlib1g-dev doctest-dev python3-dev "$@"
+  libpolly-19-dev libprotozero-dev libcli11-dev libfmt-dev libspdlog-dev libssl-dev libxxhash-dev libzstd-dev
+  nlohmann-json3-dev zlib1g-dev doctest-dev python3-dev "$@"
 )
 
 if ! command -v dpkg-query >/dev/null; then
   echo "This script needs Debian or Ubuntu. Elsewhere, install the equivalents of: ${packages[*]}" >&2
   exit 1
 fi
+
+# The C and C++ headers of the other architecture that libraries are compiled for.
+[[ $(uname -m) == aarch64 ]] && other=amd64 || other=arm64
+[[ $(. /etc/os-release && echo "$ID") == ubuntu ]] && gcc=13 || gcc=12
+packages+=("libstdc++-$gcc-dev-$other-cross")
 
 missing=()
 for package in "${packages[@]}"; do

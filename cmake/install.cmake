@@ -22,6 +22,6 @@ install(FILES cmake/ingot-config.cmake ${PROJECT_BINARY_DIR}/ingot-config-versio
 install(FILES LICENSE DESTINATION share/doc/ingot)
 
 set(CPACK_GENERATOR TGZ)
-set(CPACK_PACKAGE_FILE_NAME ingot-${PROJECT_VERSION}-linux-x86_64)
+set(CPACK_PACKAGE_FILE_NAME ingot-${PROJECT_VERSION}-linux-${ingot_host})
 set(CPACK_STRIP_FILES ON)
 include(CPack)

@@ -18,7 +18,8 @@ endif()
 
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
-add_link_options(-fuse-ld=lld -Wl,--gc-sections -Wl,--as-needed)
+add_link_options(-fuse-ld=lld -Wl,--gc-sections -Wl,--as-needed -Wl,--build-id=sha1)
+set(ingot_compression -l:libz.a -l:libzstd.a)
 
 # Relocating LLVM's tables would cost each run of a position-independent executable many milliseconds.
 string(APPEND CMAKE_EXE_LINKER_FLAGS " -no-pie")

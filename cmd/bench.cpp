@@ -8,6 +8,7 @@
 #include "cmd/caller.h"
 #include "cmd/paths.h"
 #include "cmd/profile.h"
+#include "cmd/report/report.h"
 #include "cmd/tensors/made_up_inputs.h"
 #include "compiler/support/files.h"
 
@@ -99,7 +100,7 @@ void print_text(const Caller& caller, const Latency& latency, const std::optiona
   fmt::print("latency in us:");
   for (const auto& [name, value] : latency.microseconds) fmt::print("  {} {:.2f}", name, value);
   fmt::print("\n");
-  if (profile) fmt::print("\n{}", profile->table());
+  if (profile) fmt::print("\n{}", profile->tables());
 }
 
 void print_json(const Caller& caller, const Latency& latency, const std::optional<Profile>& profile) {
@@ -115,21 +116,24 @@ void print_json(const Caller& caller, const Latency& latency, const std::optiona
   const std::string text = fmt::format(
       R"({{"entry":{},"target":"{}","threads":{},"runs":{},"inputs":[{}],"latency_us":{{{}}}{}}})",
       json_string(caller.entry().name), caller.target(), caller.threads(), latency.runs,
-      fmt::join(inputs, ","), fmt::join(times, ","), profile ? R"(,"steps":)" + profile->json() : "");
+      fmt::join(inputs, ","), fmt::join(times, ","), profile ? "," + profile->json_members() : "");
   fmt::print("{}\n", indent_json(text));
 }
 
 }  // namespace
 
 void bench(const ModelArguments& model, const CallArguments& call, const BenchArguments& arguments) {
-  check_written_paths({arguments.trace_path}, {model.paths, call.inputs, {call.weights_path}});
+  check_written_paths({arguments.trace_path, arguments.report_path},
+                      {model.paths, call.inputs, {call.weights_path}});
   Caller caller(model, call);
   caller.set_inputs(choose_inputs(caller, call, arguments));
   const Latency latency = measure_latency(caller, arguments);
   std::optional<Profile> profile;
-  if (arguments.profile || !arguments.trace_path.empty()) {
+  if (arguments.profile || !arguments.trace_path.empty() || !arguments.report_path.empty()) {
     Profile measured = measure_profile(caller, arguments);
     if (!arguments.trace_path.empty()) write_file(arguments.trace_path, measured.chrome_trace());
+    if (!arguments.report_path.empty())
+      write_file(arguments.report_path, report_page(model.paths, caller, latency.microseconds, measured));
     if (arguments.profile) profile = std::move(measured);
   }
   (arguments.json ? print_json : print_text)(caller, latency, profile);

@@ -18,6 +18,7 @@ class Caller {
   const Entry& entry() const { return signature_.entries[call_.entry]; }
   std::string target() const { return context_.api().model_target(context_.model().get()); }
   int threads() const { return context_.api().model_threads(context_.model().get()); }
+  bool is_on_gpu() const { return is_on_gpu_; }
   bool has_state() const { return !signature_.state.empty(); }
 
   // The .pt2 file that the entry point comes from, unless a library was given.

@@ -23,6 +23,11 @@ struct CallArguments {
   uint64_t memory_limit = 0;
 };
 
+struct InspectArguments {
+  bool json = false;
+  bool verifies = false;
+};
+
 struct RunArguments {
   std::vector<std::string> outputs;
   std::vector<std::string> expected;
@@ -37,11 +42,12 @@ struct BenchArguments {
   int64_t runs = 0;  // Replaces `seconds` unless it is 0.
   bool profile = false;
   std::string trace_path;
+  std::string report_path;
   bool json = false;
 };
 
 void compile(const ModelArguments& model, const std::string& output_path);
-void inspect(const ModelArguments& model, bool json);
+void inspect(const ModelArguments& model, const InspectArguments& arguments);
 void run(const ModelArguments& model, const CallArguments& call, const RunArguments& arguments);
 void bench(const ModelArguments& model, const CallArguments& call, const BenchArguments& arguments);
 void ops(bool of_onnx);

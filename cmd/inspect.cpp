@@ -9,6 +9,7 @@
 #include "cmd/signature.h"
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
+#include "compiler/toolchain/checksums.h"
 #include "compiler/toolchain/elf.h"
 
 namespace ingot::cmd {
@@ -62,7 +63,7 @@ void print_entry(const Entry& entry, bool has_state) {
     print_section("or else, with the guards", alternative.guards, std::identity());
     print_section("the outputs", alternative.outputs, describe_leaf);
   }
-  print_section("steps", entry.steps, std::identity());
+  print_section("steps", entry.steps, [](const StepInfo& step) { return Sourced{step.name, step.source}; });
   fmt::print("  independent rows: {}\n",
              entry.row_dependence ? "not proved; " + *entry.row_dependence : "proved");
   if (has_state)
@@ -71,23 +72,46 @@ void print_entry(const Entry& entry, bool has_state) {
   fmt::print("  distinct kernels: {}\n  workspace bytes: {}\n", entry.kernel_count, entry.workspace);
 }
 
+void print_build(const Build& build) {
+  fmt::print("  build id: {}\n  compiler: ingot {} ({})\n  options: {}\n", build.id, build.compiler_version,
+             build.compiler_id, fmt::join(build.options, " "));
+  std::vector<Sourced> digests;
+  for (const Build::Source& source : build.sources) {
+    digests.push_back({source.entry, source.sha256});
+    for (const std::string& digest : source.data_sha256) digests.push_back({source.entry + ", data", digest});
+  }
+  print_section("sources, by SHA-256", digests, std::identity());
+  print_section("metadata", build.metadata,
+                [](const auto& each) { return Sourced{each.first, each.second}; });
+}
+
+void verify(const std::string& path, const Signature& signature) {
+  if (!signature.build) throw UserError("'{}' is older than checksums; compile it again to verify it", path);
+  toolchain::verify_checksums(map_file(path), path);
+}
+
 }  // namespace
 
-void inspect(const ModelArguments& model, bool json) {
+void inspect(const ModelArguments& model, const InspectArguments& arguments) {
+  if (arguments.verifies && !is_library(model.paths))
+    throw UserError("--verify checks a compiled library, which '{}' is not", model.paths[0]);
   const std::string text = read_signature(model);
   const Signature signature = parse_signature(text);
   clear_progress();
-  if (json) {
+  if (arguments.verifies) verify(model.paths[0], signature);
+  if (arguments.json) {
     fmt::print("{}\n", indent_json(text));
     return;
   }
   fmt::print("library\n  device: {} ({})\n  weights bytes: {}\n", signature.device,
              fmt::join(signature.targets, ", "), signature.weights_bytes);
+  if (signature.build) print_build(*signature.build);
   print_section("external weights", signature.external_weights, describe_leaf);
   print_section("custom operators", signature.custom_operators,
                 [](const std::string& name) { return Sourced{name, ""}; });
   print_section("state", signature.state, describe_leaf);
   for (const Entry& entry : signature.entries) print_entry(entry, !signature.state.empty());
+  if (arguments.verifies) fmt::print("\nthe weights and the code match their checksums\n");
 }
 
 }  // namespace ingot::cmd

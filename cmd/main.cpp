@@ -9,7 +9,9 @@
 #include "cmd/commands.h"
 #include "cmd/log.h"
 #include "cmd/paths.h"
+#include "cmd/signature.h"
 #include "compiler/support/error.h"
+#include "compiler/support/text.h"
 #include "runtime/include/ingot.hpp"
 
 namespace ingot::cmd {
@@ -30,10 +32,10 @@ struct Arguments {
   CallArguments call;
   RunArguments run;
   BenchArguments bench;
-  bool json = false;
+  InspectArguments inspect;
 };
 
-// Lowers the case and supplies a missing `prefix`, so that "V3" means "x86-64-v3".
+// Lowers the case and supplies a missing `prefix`, so that "90" means "sm_90".
 CLI::Validator spelled_with(const std::string& prefix) {
   const auto spell = [prefix](std::string& value) {
     value = CLI::detail::to_lower(value);
@@ -103,6 +105,21 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, cons
   return command;
 }
 
+std::map<std::string, std::string> parse_metadata(const std::vector<std::string>& arguments) {
+  std::map<std::string, std::string> metadata;
+  for (const std::string& argument : arguments) {
+    const auto refuse = [&](const char* why) {
+      throw CLI::ValidationError("--metadata", fmt::format("'{}' {}", without_controls(argument), why));
+    };
+    const size_t equals = argument.find('=');
+    if (equals == 0 || equals == std::string::npos) refuse("must have the form KEY=VALUE");
+    if (!is_utf8(argument)) refuse("is not UTF-8");
+    if (!metadata.emplace(argument.substr(0, equals), argument.substr(equals + 1)).second)
+      refuse("repeats a key");
+  }
+  return metadata;
+}
+
 // Those that matter only to a library that is kept.
 void add_library_options(CLI::App& command, CompileOptions& options) {
   const auto choose_weights = [&](const std::string& where) {
@@ -116,11 +133,19 @@ void add_library_options(CLI::App& command, CompileOptions& options) {
   add_repeatable(command, "--custom-op", options.custom_operators, "LIB::OP,...",
                  "Operators that the host supplies at load")
       ->delimiter(',');
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--metadata", [&](const auto& arguments) { options.metadata = parse_metadata(arguments); },
+          "Text of your own to keep in the signature; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
   add_repeatable(command, "--cpu", options.target.cpu_levels, "LEVEL,...",
                  "CPU levels to compile for; the best is chosen at load")
       ->delimiter(',')
-      ->transform(spelled_with("x86-64-"))
-      ->check(CLI::IsMember({"x86-64-v3", "x86-64-v4"}))
+      ->transform(CLI::IsMember({"x86-64-v3", "x86-64-v4", "arm64"}, CLI::ignore_case))
+      ->transform(
+          CLI::Transformer({{"v3", "x86-64-v3"}, {"v4", "x86-64-v4"}, {"aarch64", "arm64"}}, CLI::ignore_case)
+              .description(""))
       ->capture_default_str();
 }
 
@@ -149,7 +174,8 @@ void warn_of_idle_options(const CLI::App& command, const ModelArguments& model) 
   };
   if (command.get_name() != "compile" && is_library(model.paths)) {
     warn({"--device", "--cpu", "--cuda-arch", "--tf32", "--weights", "--custom-op", "--emit-source",
-          "--no-fuse", "--no-reuse", "--cost", "--quantise", "--trust-unguarded", "--rename-state"},
+          "--no-fuse", "--no-reuse", "--cost", "--quantise", "--trust-unguarded", "--rename-state",
+          "--metadata"},
          "on a library that is compiled already");
   } else if (model.compile.target.device == "cuda") {
     warn({"--cpu"}, "with --device cuda");
@@ -183,8 +209,9 @@ void add_inspect(CLI::App& app, Arguments& arguments) {
       add_command(app, "inspect", "Show a model's signature, guards and kernels, running none of it",
                   library_or_archives, arguments);
   add_library_options(command, arguments.model.compile);
-  command.add_flag("--json", arguments.json, "Print the signature as JSON");
-  set_action(command, arguments.model, [&] { inspect(arguments.model, arguments.json); });
+  command.add_flag("--json", arguments.inspect.json, "Print the signature as JSON");
+  command.add_flag("--verify", arguments.inspect.verifies, "Fail if a library's weights or code are damaged");
+  set_action(command, arguments.model, [&] { inspect(arguments.model, arguments.inspect); });
 }
 
 void add_run(CLI::App& app, Arguments& arguments) {
@@ -223,7 +250,9 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   command.add_option("--runs", options.runs, "Measure this many calls instead")
       ->check(at_least(1))
       ->excludes("--seconds");
-  command.add_flag("--profile", options.profile, "Show each step's time, GFLOP/s, GB/s and source line");
+  command.add_flag("--profile", options.profile, "Show the time of each kernel, source line and step");
+  command.add_option("--report", options.report_path, "Write a page to explore the profile in")
+      ->type_name("FILE");
   command.add_option("--trace", options.trace_path, "Write one call as a Chrome trace")->type_name("FILE");
   command.add_flag("--json", options.json, "Print the results as JSON");
   set_action(command, arguments.model, [&] { bench(arguments.model, arguments.call, options); });
@@ -234,7 +263,7 @@ int parse_and_run(int count, char** words) {
   arguments.model.compile.warn = log_warning;
   arguments.model.compile.begin_stage = show_progress;
 
-  CLI::App app("Compiles torch.export programs into self-contained shared libraries.", "ingot");
+  CLI::App app("Compiles torch.export and ONNX files into self-contained shared libraries.", "ingot");
   app.ignore_case();
   app.option_defaults()->ignore_case();
   app.set_version_flag("--version", "ingot " INGOT_VERSION);

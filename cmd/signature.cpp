@@ -55,11 +55,41 @@ Dimension read_dimension(const Json& dimension) {
   return {read_text(dimension.at("name")), optional("min"), optional("max"), optional("example")};
 }
 
-auto sourced_reader(const char* key) {
-  return [key](const Json& item) {
-    const Json source = item.value("source", Json());
-    return Sourced{read_text(item.at(key)), source.is_string() ? read_text(source) : ""};
+std::string read_optional_text(const Json& object, const char* key) {
+  const Json value = object.value(key, Json());
+  return value.is_null() ? "" : read_text(value);
+}
+
+Sourced read_guard(const Json& guard) {
+  return {read_text(guard.at("rule")), read_optional_text(guard, "source")};
+}
+
+StepInfo read_step(const Json& step) {
+  return {read_text(step.at("name")),
+          read_optional_text(step, "source"),
+          read_optional_text(step, "module"),
+          read_list(step, "operations",
+                    [](const Json& each) { return std::pair(read_text(each.at(0)), read_text(each.at(1))); }),
+          read_list(step, "after", read_integer),
+          read_formula(step.value("takes_bytes", Json())),
+          read_formula(step.value("frees_bytes", Json()))};
+}
+
+std::optional<Build> read_build(const Json& build) {
+  if (build.is_null()) return std::nullopt;
+  const auto read_source = [](const Json& source) {
+    return Build::Source{read_text(source.at("entry")), read_text(source.at("sha256")),
+                         read_list(source, "data_sha256", read_text)};
   };
+  std::vector<std::pair<std::string, std::string>> metadata;
+  for (const auto& [key, value] : build.at("metadata").items())
+    metadata.emplace_back(without_controls(key), read_text(value));
+  return Build{read_text(build.at("id")),
+               read_text(build.at("compiler_version")),
+               read_text(build.at("compiler_id")),
+               read_list(build, "options", read_text),
+               read_list(build, "sources", read_source),
+               metadata};
 }
 
 std::optional<std::string> read_row_dependence(const Json& entry) {
@@ -73,8 +103,7 @@ std::optional<std::string> read_why_unbatched(const Json& entry) {
 }
 
 Alternative read_alternative(const Json& alternative) {
-  return {read_list(alternative, "outputs", read_leaf),
-          read_list(alternative, "guards", sourced_reader("rule"))};
+  return {read_list(alternative, "outputs", read_leaf), read_list(alternative, "guards", read_guard)};
 }
 
 Entry read_entry(const Json& entry) {
@@ -82,8 +111,8 @@ Entry read_entry(const Json& entry) {
           read_list(entry, "inputs", read_leaf),
           read_list(entry, "outputs", read_leaf),
           read_list(entry, "dimensions", read_dimension),
-          read_list(entry, "guards", sourced_reader("rule")),
-          read_list(entry, "steps", sourced_reader("name")),
+          read_list(entry, "guards", read_guard),
+          read_list(entry, "steps", read_step),
           read_integer(entry.at("kernel_count")),
           read_formula(entry.at("workspace")),
           read_row_dependence(entry),
@@ -105,9 +134,16 @@ Signature parse_signature(std::string_view text) try {
           read_list(root, "external_weights", read_leaf),
           read_list(root, "custom_operators", read_text),
           read_list(root, "state", read_leaf),
-          read_list(root, "entries", read_entry)};
+          read_list(root, "entries", read_entry),
+          read_build(root.value("build", Json()))};
 } catch (const Json::exception& error) {
   throw UserError("the library's signature is damaged: {}", error.what());
+}
+
+bool is_utf8(const std::string& text) try {
+  return !Json(text).dump().empty();
+} catch (const Json::type_error&) {
+  return false;
 }
 
 std::string indent_json(std::string_view text) {

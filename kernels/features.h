@@ -18,6 +18,11 @@ constexpr Features avx512_vnni = 1 << 4;
 constexpr Features avx512_bf16 = 1 << 5;
 constexpr Features amx = 1 << 6;  // For int8 and bfloat16. See rt::may_use_amx.
 
+constexpr Features neon = 1 << 7;  // Armv8.0. The rest of Arm's are looked for while kernels run.
+constexpr Features dot_product = 1 << 8;
+constexpr Features i8mm = 1 << 9;
+constexpr Features arm_bf16 = 1 << 10;
+
 }  // namespace feature
 
 constexpr bool includes(Features present, Features needed) { return (present & needed) == needed; }

@@ -1,5 +1,5 @@
 // One call of an entry point, and the services that generated code uses during it.
-#include "runtime/machine.h"
+#include "runtime/machine/machine.h"
 #include "runtime/objects.h"
 #include "runtime/threads/float_environment.h"
 

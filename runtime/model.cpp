@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "runtime/machine.h"
+#include "runtime/machine/machine.h"
 #include "runtime/objects.h"
 #include "runtime/threads/processors.h"
 

@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#ifdef __x86_64__
 namespace {
 
 [[gnu::constructor(101)]] void require_level() {
@@ -12,3 +13,4 @@ namespace {
 }
 
 }  // namespace
+#endif

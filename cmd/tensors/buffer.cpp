@@ -1,48 +1,11 @@
 #include "cmd/tensors/buffer.h"
 
-#include <dlfcn.h>
-#include <fmt/core.h>
-
 #include <cstdlib>
 #include <cstring>
 
-#include "runtime/include/ingot.hpp"
+#include "cmd/cuda_driver.h"
 
 namespace ingot::cmd {
-namespace {
-
-// The driver is loaded on first use, so that ingot builds and runs without CUDA.
-template <class... Arguments>
-auto driver_function(const char* name) {
-  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
-  void* function = driver == nullptr ? nullptr : dlsym(driver, name);
-  if (function == nullptr) throw host::Error(INGOT_UNSUITABLE_HARDWARE, "the CUDA driver is missing");
-  return reinterpret_cast<int (*)(Arguments...)>(function);
-}
-
-void check(int result, const char* name) {
-  if (result != 0)
-    throw host::Error(INGOT_DEVICE_ERROR, fmt::format("{} failed with CUDA error {}", name, result));
-}
-
-template <class... Arguments>
-void call_driver(const char* name, Arguments... arguments) {
-  check(driver_function<Arguments...>(name)(arguments...), name);
-}
-
-// The model has initialised the driver, and works in the same context.
-void enter_primary_context() {
-  static void* const context = [] {
-    int device = 0;
-    void* primary = nullptr;
-    call_driver("cuDeviceGet", &device, 0);
-    call_driver("cuDevicePrimaryCtxRetain", &primary, device);
-    return primary;
-  }();
-  call_driver("cuCtxSetCurrent", context);
-}
-
-}  // namespace
 
 Buffer::Buffer(size_t bytes, bool is_on_gpu) : capacity_(bytes), is_on_gpu_(is_on_gpu) {
   void* data = nullptr;
@@ -75,7 +38,7 @@ std::string Buffer::read(size_t bytes) const {
 
 void wait_for_gpu() {
   static const auto synchronize = (enter_primary_context(), driver_function<>("cuCtxSynchronize"));
-  check(synchronize(), "cuCtxSynchronize");
+  check_driver(synchronize(), "cuCtxSynchronize");
 }
 
 }  // namespace ingot::cmd

@@ -5,16 +5,14 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
-#include <map>
 #include <random>
 
+#include "cmd/formula.h"
 #include "compiler/support/error.h"
 #include "kernels/float8.h"
 
 namespace ingot::cmd {
 namespace {
-
-using Sizes = std::map<std::string, int64_t, std::less<>>;
 
 std::optional<int64_t> parse_integer(std::string_view text) {
   int64_t value = 0;
@@ -42,34 +40,6 @@ Sizes choose_sizes(const Entry& entry, const std::vector<std::string>& dimension
     found->second = *size;
   }
   return sizes;
-}
-
-// A dimension's name may itself be a formula in parentheses.
-size_t last_outside_parentheses(std::string_view formula, std::string_view sign) {
-  int depth = 0;
-  for (size_t at = formula.size(); at-- > 0;) {
-    if (formula[at] == ')') ++depth;
-    if (formula[at] == '(') --depth;
-    if (depth == 0 && formula.substr(at).starts_with(sign)) return at;
-  }
-  return std::string_view::npos;
-}
-
-// Export derives one input size from another only by sums and products.
-std::optional<int64_t> evaluate(std::string_view formula, const Sizes& sizes) {
-  if (const auto found = sizes.find(formula); found != sizes.end()) return found->second;
-  for (const std::string_view sign : {" + ", " - ", "*"}) {
-    const size_t at = last_outside_parentheses(formula, sign);
-    if (at == std::string_view::npos) continue;
-    const std::optional<int64_t> left = evaluate(formula.substr(0, at), sizes);
-    const std::optional<int64_t> right = evaluate(formula.substr(at + sign.size()), sizes);
-    int64_t value = 0;
-    if (!left || !right) return std::nullopt;
-    if (sign == "*") return __builtin_mul_overflow(*left, *right, &value) ? -1 : value;
-    if (sign == " - ") return __builtin_sub_overflow(*left, *right, &value) ? -1 : value;
-    return __builtin_add_overflow(*left, *right, &value) ? -1 : value;
-  }
-  return parse_integer(formula);
 }
 
 // The bits of an element, in the low bytes.

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <future>
 
 #include "compiler/driver/library.h"
+#include "compiler/driver/provenance.h"
 #include "compiler/driver/state_names.h"
 #include "compiler/frontends/aten/registry.h"
 #include "compiler/frontends/onnx/importer.h"
@@ -25,8 +27,8 @@ StateNames name_state(const std::vector<Source>& sources, const CompileOptions& 
                      options.trusts_unguarded});
 }
 
-// The signature needs only the places of the prepared weights.
-enum class Wanted : uint8_t { signature, everything };
+// A signature needs only the places of the prepared weights, and code in memory no record of its sources.
+enum class Wanted : uint8_t { signature, code_in_memory, file };
 
 // Verifies the graph after each stage, and keeps it for --emit-source.
 class Stages {
@@ -132,12 +134,13 @@ class EntryScheduler {
 };
 
 std::vector<Graph> import_source(const std::string& path, const CompileOptions& options,
-                                 const pt2::ImportOptions& importing) {
-  if (!onnx::is_model(map_file(path).view())) return pt2::import_programs(path, options.warn, importing);
+                                 const pt2::ImportOptions& importing, std::vector<Bytes>& files) {
+  files.push_back(map_file(path));
+  if (!onnx::is_model(files[0].view())) return pt2::import_programs(path, options.warn, importing);
   if (options.has_external_weights)
     throw UserError("{}: the weights of an ONNX model cannot be external", path);
   std::vector<Graph> graphs;
-  graphs.push_back(onnx::import_model(path, {options.returns_intermediates, importing.costs}));
+  graphs.push_back(onnx::import_model(path, {options.returns_intermediates, importing.costs, &files}));
   return graphs;
 }
 
@@ -147,22 +150,28 @@ Library build(const std::vector<Source>& sources, Target& target, const CompileO
   Library library;
   const StateNames names = name_state(sources, options);
   library.stated_names = names.stated;
+  std::vector<SourceFiles> files;
   for (size_t i = 0; i < sources.size(); ++i) {
+    files.push_back({sources[i].name, {}});
     options.begin_stage("reading " + sources[i].path);
     pt2::ImportOptions importing = names.by_source[i];
     importing.costs = &target.machines().costs();
-    library.entries.push_back(
-        EntryScheduler(target, preparation, options)
-            .run(sources[i].name, import_source(sources[i].path, options, importing), std::to_string(i)));
+    library.entries.push_back(EntryScheduler(target, preparation, options)
+                                  .run(sources[i].name,
+                                       import_source(sources[i].path, options, importing, files[i].files),
+                                       std::to_string(i)));
   }
+  auto record =
+      std::async([&] { return wanted == Wanted::code_in_memory ? "" : build_json(files, options); });
   if (options.has_external_weights) {
     library.entries.push_back(schedule_preparation(preparation, target));
     library.supplied.weights = preparation.layout();
   } else {
     library.weights.size = preparation.layout().bytes;
-    if (wanted == Wanted::everything) prepare_weights(preparation, library.weights, options);
+    if (wanted != Wanted::signature) prepare_weights(preparation, library.weights, options);
   }
   options.begin_stage("generating source");
+  library.build = record.get();
   generate(library, target, options);
   return library;
 }
@@ -180,7 +189,7 @@ void emit_source(const CompileOptions& options, const std::string& name, const s
 void compile_to_file(const std::vector<Source>& sources, const CompileOptions& options,
                      const std::string& output_path) {
   const auto target = make_target(options.target);
-  const Library library = build(sources, *target, options, Wanted::everything);
+  const Library library = build(sources, *target, options, Wanted::file);
   options.begin_stage("compiling");
   const toolchain::Code code = compile(library, *target, options);
   options.begin_stage("linking");
@@ -197,7 +206,7 @@ struct LoadedProgram::Parts {
 
 LoadedProgram::LoadedProgram(const std::vector<Source>& sources, const CompileOptions& options) {
   const auto target = make_target(options.target, Audience::this_process);
-  Library library = build(sources, *target, options, Wanted::everything);
+  Library library = build(sources, *target, options, Wanted::code_in_memory);
   options.begin_stage("compiling");
   const toolchain::Code code = compile(library, *target, options);
   parts_ = std::make_unique<Parts>(Parts{toolchain::LoadedCode(code, std::move(library.weights))});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -22,12 +23,13 @@ struct CompileOptions {
   std::string source_folder;  // Where to keep the generated source and the IR, if not empty.
   bool fuse = true;
   bool reuses_memory = true;
-  int quantised_bits = 0;                     // 4 or 8 to quantise the weights.
-  bool has_external_weights = false;          // The host gives the state dict when it creates a model.
-  std::vector<std::string> custom_operators;  // "mylib::shrink": the host gives a function for each.
-  bool returns_intermediates = false;         // Every exported node's tensors become further outputs.
-  bool trusts_unguarded = false;              // Takes dynamic sizes from files of PyTorch before 2.9.
-  std::vector<std::string> state_renamings;   // Each is ENTRY:OLD=NEW, for a buffer or a module above it.
+  int quantised_bits = 0;                       // 4 or 8 to quantise the weights.
+  bool has_external_weights = false;            // The host gives the state dict when it creates a model.
+  std::vector<std::string> custom_operators;    // "mylib::shrink": the host gives a function for each.
+  bool returns_intermediates = false;           // Every exported node's tensors become further outputs.
+  bool trusts_unguarded = false;                // Takes dynamic sizes from files of PyTorch before 2.9.
+  std::vector<std::string> state_renamings;     // Each is ENTRY:OLD=NEW, for a buffer or a module above it.
+  std::map<std::string, std::string> metadata;  // The user's own, for the signature.
 
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   std::function<void(const std::string&)> begin_stage = [](const std::string&) {};  // For progress.

@@ -30,6 +30,7 @@ struct Library {
   std::set<std::string> stated_names;  // Of state that the user has said is shared.
   toolchain::Weights weights;
   codegen::HostSupplied supplied;
+  std::string build;  // As JSON. Empty for code that stays in this process.
   std::string signature;
   std::string wrapper;
 };
@@ -39,6 +40,9 @@ void generate(Library& library, Target& target, const CompileOptions& options);
 
 // Compiles what `generate` made.
 toolchain::Code compile(const Library& library, Target& target, const CompileOptions& options);
+
+// The entry point's "steps", as JSON.
+std::string steps_json(const ScheduledEntry& entry);
 
 std::string signature_json(const Library& library, const Target& target, const CompileOptions& options);
 

@@ -119,8 +119,6 @@ Json entry_json(const ScheduledEntry& entry, size_t kernel_count) {
   Json alternatives = Json::array();
   for (const ScheduledEntry& each : entry.alternatives)
     alternatives.push_back({{"outputs", outputs_json(each)}, {"guards", guards_json(each.program)}});
-  Json steps = Json::array();
-  for (const auto& step : entry.steps) steps.push_back({{"name", step.name}, {"source", step.source}});
   const std::string more = entry.program.block_count > 1 ? " + what depends on data" : "";
   return {{"name", entry.name},
           {"inputs", inputs},
@@ -136,7 +134,7 @@ Json entry_json(const ScheduledEntry& entry, size_t kernel_count) {
           {"batches_states", !entry.batched.empty()},
           {"why_unbatched", entry.batched.empty() ? Json(entry.why_unbatched) : Json()},
           {"alternatives", alternatives},
-          {"steps", steps},
+          {"steps", Json::parse(steps_json(entry))},
           {"kernel_count", kernel_count},
           {"workspace", to_string(arena_bytes(entry.program)) + more}};
 }
@@ -176,7 +174,8 @@ std::string signature_json(const Library& library, const Target& target, const C
                        {"external_weights", external},
                        {"custom_operators", library.supplied.operators},
                        {"state", state},
-                       {"entries", entries}};
+                       {"entries", entries},
+                       {"build", library.build.empty() ? Json() : Json::parse(library.build)}};
   return signature.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 

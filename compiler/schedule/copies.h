@@ -27,8 +27,11 @@ using Copies = std::map<NodeId, Copy>;
 
 Copies insert_copies(Graph& graph);
 
+// For each node, the maps that were substituted straight into it, looking through views.
+using InlinedMaps = std::vector<std::vector<NodeId>>;
+
 // Substitutes maps into their readers, where that is cheaper than storing them, and drops them from the
 // graph.
-void inline_maps(Graph& graph, const Copies& copies, const ScheduleOptions& options);
+InlinedMaps inline_maps(Graph& graph, const Copies& copies, const ScheduleOptions& options);
 
 }  // namespace ingot

@@ -41,17 +41,26 @@ class Inliner {
         usage_(graph.nodes.size()),
         is_inlined_(graph.nodes.size()) {}
 
-  void run() {
+  InlinedMaps run() {
     const std::vector<NodeId> order = all_nodes(graph_, graph_.body);
     std::for_each(order.rbegin(), order.rend(), [&](NodeId id) { count_reads(id); });
     for (const NodeId id : order) note_overwritten(id);
+    InlinedMaps inlined_maps(graph_.nodes.size());
+    std::vector<bool> was_view(graph_.nodes.size());
     for (const NodeId id : order) {
       Node& node = graph_.nodes[id];
+      was_view[id] = is_view(node);
+      for (const NodeId operand : operands_of(node)) {
+        if (!is_inlined_[operand]) continue;
+        std::ranges::copy(was_view[operand] ? inlined_maps[operand] : std::vector{operand},
+                          std::back_inserter(inlined_maps[id]));
+      }
       const bool was_free = is_free(id);
       substitute_producers(node);
       is_inlined_[id] = (was_free || should_inline(node, usage_[id])) && !outlives_its_source(id);
     }
     drop_inlined(graph_.body);
+    return inlined_maps;
   }
 
  private:
@@ -177,8 +186,8 @@ class Inliner {
 
 }  // namespace
 
-void inline_maps(Graph& graph, const Copies& copies, const ScheduleOptions& options) {
-  Inliner(graph, copies, options).run();
+InlinedMaps inline_maps(Graph& graph, const Copies& copies, const ScheduleOptions& options) {
+  return Inliner(graph, copies, options).run();
 }
 
 }  // namespace ingot

@@ -142,6 +142,28 @@ void plan_memory(Program& program, bool reuses) {
   }
 }
 
+std::vector<WorkspaceChange> workspace_changes(const Program& program) {
+  std::vector<int> times;
+  int time = 0;
+  for_each_step(program.body, [&](const Step& each) {
+    ++time;
+    if (each.as<step::Launch>() != nullptr || each.as<step::LibraryCall>() != nullptr) times.push_back(time);
+  });
+  std::vector<WorkspaceChange> changes(times.size());
+  const LifeFinder finder(program);
+  for (const auto& [id, life] : finder.lives()) {
+    const Buffer& buffer = program.buffers[id];
+    const Expr bytes = storage_bytes(buffer.count(), buffer.dtype);
+    const auto first = std::ranges::lower_bound(times, life.first) - times.begin();
+    const auto last = std::ranges::upper_bound(times, life.last) - times.begin() - 1;
+    if (buffer.kind != Buffer::Kind::workspace || first > last || !is_known_on_entry(program, bytes))
+      continue;
+    changes[first].taken = changes[first].taken + bytes;
+    changes[last].freed = changes[last].freed + bytes;
+  }
+  return changes;
+}
+
 Expr arena_bytes(const Program& program) {
   Expr total = 0;
   for (const Exprs& sizes : program.arena_slots) {

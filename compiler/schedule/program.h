@@ -154,7 +154,9 @@ struct Step {
   std::variant<step::Launch, step::LibraryCall, step::Read, prim::Bind, prim::Guard, step::Allocate,
                step::Return, step::Branch, step::Repeat>
       action;
-  std::vector<std::shared_ptr<const Origin>> origins = {};  // Of everything fused into it.
+  std::vector<std::shared_ptr<const Origin>> origins =
+      {};  // Of its own operation, and of the nests that joined it.
+  std::vector<std::shared_ptr<const Origin>> inlined = {};  // Of the maps inside those, but not of views.
 
   template <class T>
   const T* as() const {

@@ -53,8 +53,13 @@ void forget_unit_batches(Operand& matrices) {
 
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Copies& copies, const ScheduleOptions& options)
-      : graph_(graph), copies_(copies), options_(options), placement_(place_tensors(graph, copies)) {
+  Scheduler(const Graph& graph, const Copies& copies, const InlinedMaps& inlined,
+            const ScheduleOptions& options)
+      : graph_(graph),
+        copies_(copies),
+        inlined_(inlined),
+        options_(options),
+        placement_(place_tensors(graph, copies)) {
     for (const GraphInput& input : graph.inputs) {
       std::ranges::copy(input.sizes, std::back_inserter(program_.entry_symbols));
     }
@@ -224,6 +229,26 @@ class Scheduler {
     return std::move(sequence.steps);
   }
 
+  void add_origins(const Group& group, Step& step) const {
+    std::vector<NodeId> unvisited;
+    for (const Nest& member : group.members()) {
+      const bool is_known = member.node < std::ssize(inlined_);  // Else it was added later.
+      // A copy does the work of the map that it holds, and not of a view between them.
+      const bool holds_map = is_known && copies_.contains(member.node) && inlined_[member.node].size() == 1;
+      step.origins.push_back(graph_[holds_map ? inlined_[member.node][0] : member.node].origin);
+      if (is_known) unvisited.push_back(member.node);
+    }
+    std::set<NodeId> maps;
+    while (!unvisited.empty()) {
+      const NodeId reader = unvisited.back();
+      unvisited.pop_back();
+      for (const NodeId id : inlined_[reader]) {
+        if (maps.insert(id).second) unvisited.push_back(id);
+      }
+    }
+    for (const NodeId id : maps) step.inlined.push_back(graph_[id].origin);
+  }
+
   Step finish(const Pending& pending) {
     Step step = pending.step.value_or(Step{});
     if (pending.group && !pending.group->members().empty()) {
@@ -231,7 +256,7 @@ class Scheduler {
         return pinned_.contains(buffer) || reader_counts_[buffer] > (pending.reads.contains(buffer) ? 1 : 0);
       };
       Kernel kernel = pending.group->finish(program_.buffers, is_read_elsewhere);
-      for (const Nest& member : pending.group->members()) step.origins.push_back(member.origin);
+      add_origins(*pending.group, step);
       if (auto* call = std::get_if<step::LibraryCall>(&step.action)) {
         call->results.front().buffer = pending.block;
         call->epilogue = std::move(kernel);
@@ -265,6 +290,7 @@ class Scheduler {
 
   const Graph& graph_;
   const Copies& copies_;
+  const InlinedMaps& inlined_;
   const ScheduleOptions& options_;
   Placement placement_;
   Program program_;
@@ -276,9 +302,9 @@ class Scheduler {
 
 Program schedule(Graph graph, const ScheduleOptions& options) {
   const Copies copies = insert_copies(graph);
-  inline_maps(graph, copies, options);
+  const InlinedMaps inlined = inline_maps(graph, copies, options);
   read_before_scattering(graph, copies);
-  Program program = Scheduler(graph, copies, options).run();
+  Program program = Scheduler(graph, copies, inlined, options).run();
   verify(program);
   return program;
 }

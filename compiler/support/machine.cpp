@@ -43,7 +43,13 @@ void Costs::set(std::string_view name, int64_t value) {
   *found->second = value;
 }
 
-int host_vector_bytes() { return __builtin_cpu_supports("x86-64-v4") ? 64 : 32; }
+int host_vector_bytes() {
+#ifdef __aarch64__
+  return 16;
+#else
+  return __builtin_cpu_supports("x86-64-v4") ? 64 : 32;
+#endif
+}
 
 bool Machines::all_have(Features features) const {
   return std::ranges::all_of(all, [&](const Machine& each) { return includes(each.features, features); });

@@ -58,11 +58,14 @@ struct Costs {
 int host_vector_bytes();
 
 struct Machine {
-  std::string name;    // As the command line and the machine's compiler spell it.
+  std::string name;    // As the command line spells it.
   std::string tag;     // An identifier that keeps its code apart from other machines' in one library.
   std::string triple;  // LLVM's.
   Features features = 0;
   Costs costs = {};
+  std::string processor = name;  // LLVM's name.
+
+  std::string architecture() const { return triple.substr(0, triple.find('-')); }
 };
 
 // The machines of one library, best first. They share one schedule and one form of the weights.

@@ -43,7 +43,7 @@ std::unique_ptr<llvm::TargetMachine> machine_for(const Source& source) {
   const auto effort = source.optimisation == Optimisation::full ? llvm::CodeGenOptLevel::Default
                                                                 : llvm::CodeGenOptLevel::None;
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      triple, source.machine->name, "", options, llvm::Reloc::PIC_, std::nullopt, effort));
+      triple, source.machine->processor, "", options, llvm::Reloc::PIC_, std::nullopt, effort));
 }
 
 // The linker would merge copies of an inline function, and might keep one that needs a better machine.
@@ -103,7 +103,7 @@ Object compile_one(const Source& source) {
   optimise(*module, *machine, source.optimisation);
   std::string code = emit(*module, *machine);
   if (!errors.empty()) throw InternalError(fmt::format("{} does not compile:\n{}", source.name, errors));
-  return {source.machine->tag, Bytes(std::move(code))};
+  return {source.machine->tag, source.machine->architecture(), Bytes(std::move(code))};
 }
 
 }  // namespace

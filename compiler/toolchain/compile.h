@@ -28,8 +28,8 @@ struct Source {
 };
 
 struct Object {
-  std::string tag;  // The machine's.
-  Bytes code;       // A relocatable ELF file.
+  std::string tag, architecture;  // The machine's.
+  Bytes code;                     // A relocatable ELF file.
 };
 
 // Compiles the sources in parallel. The objects are in the same order, and depend on nothing but the

@@ -7,12 +7,11 @@
 #include <vector>
 
 #include "compiler/support/error.h"
+#include "compiler/toolchain/checksums.h"
 #include "runtime/program.h"
 
 namespace ingot::toolchain {
 namespace {
-
-constexpr uint64_t page_size = 4096;
 
 // A header, and where the file holds it.
 template <class T>
@@ -29,8 +28,9 @@ class Layout {
   Layout(std::string_view file, std::string path) : file_(file), path_(std::move(path)) {
     if (!is_elf(file)) throw UserError("'{}' is not a shared library", path_);
     const auto header = table<Elf64_Ehdr>(0, 1).front().value;
-    if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64) {
-      throw UserError("'{}' is not built for x86-64", path_);
+    if (header.e_ident[EI_CLASS] != ELFCLASS64 ||
+        (header.e_machine != EM_X86_64 && header.e_machine != EM_AARCH64)) {
+      throw UserError("'{}' is not built for x86-64 or arm64", path_);
     }
     segments_ = table<Elf64_Phdr>(header.e_phoff, header.e_phnum);
     sections_ = table<Elf64_Shdr>(header.e_shoff, header.e_shnum);
@@ -100,15 +100,15 @@ std::optional<Bytes> read_section(const Bytes& file, std::string_view name, cons
 FileRange add_weights_segment(std::string& library, uint64_t size) {
   const Layout layout(library, "the linker's output");
   auto segment = layout.last_loaded_segment();
-  auto section = layout.section(".ingot.weights");
+  auto section = layout.section(weights_section);
   const auto location = layout.section(weights_location_section);
   INGOT_ASSERT(section && segment.value.p_flags == PF_R && segment.value.p_vaddr == section->value.sh_addr);
   INGOT_ASSERT(location && layout.content(location->value).size() == sizeof(rt::WeightsLocation));
 
   // Large weights can be mapped with huge pages, if their address and their offset agree on the boundaries.
-  const uint64_t alignment = size >= 8 * huge_page_size ? huge_page_size : page_size;
+  const uint64_t alignment = size >= 8 * huge_page_size ? huge_page_size : segment.value.p_align;
   const auto aligned = [&](uint64_t position) { return (position + alignment - 1) / alignment * alignment; };
-  const FileRange range{aligned(library.size()), size + sizeof rt::weights_seal};
+  const FileRange range{aligned(library.size()), size + sizeof rt::weights_seal + sizeof(Checksums)};
   segment.value.p_vaddr = segment.value.p_paddr = section->value.sh_addr = aligned(section->value.sh_addr);
   segment.value.p_align = alignment;
   segment.value.p_offset = section->value.sh_offset = range.offset;

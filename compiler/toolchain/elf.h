@@ -1,4 +1,4 @@
-// Reads and extends x86-64 ELF files as data, without running any of their code.
+// Reads and extends 64-bit ELF files as data, without running any of their code.
 #pragma once
 
 #include <cstdint>
@@ -14,9 +14,11 @@ constexpr uint64_t huge_page_size = 2 << 20;
 
 bool is_elf(std::string_view file);
 
-// The content of the section `name`, or nothing if there is none. A file that is not x86-64 ELF, or is
+// The content of the section `name`, or nothing if there is none. A file that is not such a file, or is
 // damaged or cut short, is a UserError that mentions `path`.
 std::optional<Bytes> read_section(const Bytes& file, std::string_view name, const std::string& path);
+
+constexpr std::string_view weights_section = ".ingot.weights";
 
 // The section that holds nothing but `ingot_weights`.
 constexpr std::string_view weights_location_section = ".ingot.weights_location";
@@ -27,7 +29,8 @@ struct FileRange {
 };
 
 // Edits a freshly linked library so that it maps `size` more bytes of its file, read-only, and finds them
-// through `ingot_weights`. Returns the part of the file that the caller must write: they and the seal.
+// through `ingot_weights`. Returns the part of the file that the caller must write: they, the seal and
+// the checksums.
 FileRange add_weights_segment(std::string& library, uint64_t size);
 
 }  // namespace ingot::toolchain

@@ -39,8 +39,8 @@ std::vector<EmbeddedFile> embedded_headers() {
   return files_named([](std::string_view name) { return name.ends_with(".h") || name.ends_with(".cuh"); });
 }
 
-std::vector<EmbeddedFile> glibc_stubs() {
-  return files_named([](std::string_view name) { return name.find(".so.") != std::string_view::npos; });
+std::vector<EmbeddedFile> glibc_stubs(const Code& code) {
+  return files_named([&](std::string_view name) { return name.starts_with(code.architecture() + "_lib"); });
 }
 
 bool has_cuda_runtime() {
@@ -48,14 +48,19 @@ bool has_cuda_runtime() {
 }
 
 Archives archives_for(const Code& code) {
-  Archives archives{.whole = {embedded_file("libingot_startup.a")},
-                    .on_demand = {embedded_file("libingot_runtime.a")}};
+  const auto own = [&](std::string_view part) {
+    return embedded_file(fmt::format("libingot_{}_{}.a", part, code.architecture()));
+  };
+  Archives archives{.whole = {own("startup")}, .on_demand = {own("runtime")}};
   if (code.uses_cuda) archives.on_demand.push_back(embedded_file(cuda_runtime));
   std::set<std::string> tags;
   for (const Object& object : code.objects) tags.insert(object.tag);
   for (const std::string& tag : tags)
     archives.on_demand.push_back(embedded_file(fmt::format("libingot_kernels_{}.a", tag)));
-  archives.on_demand.push_back(embedded_file("libbuiltins.a"));
+  // Arm has instructions for all that x86 calls these for.
+  for (const EmbeddedFile& builtins :
+       files_named([&](std::string_view name) { return name == "builtins_" + code.architecture() + ".a"; }))
+    archives.on_demand.push_back(builtins);
   return archives;
 }
 

@@ -20,7 +20,7 @@ EmbeddedFile embedded_file(std::string_view name);
 std::vector<EmbeddedFile> embedded_headers();
 
 // Libraries that have glibc's names and symbol versions but no code.
-std::vector<EmbeddedFile> glibc_stubs();
+std::vector<EmbeddedFile> glibc_stubs(const Code& code);
 
 // False if ingot was built where CUDA's headers were missing.
 bool has_cuda_runtime();

@@ -66,7 +66,7 @@ llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> file_system_with(const Source& s
 void configure(clang::CompilerInstance& compiler, const Source& source) {
   std::string options = fmt::format("{} -triple {} -target-cpu {} -DINGOT_LEVEL={} -I/ -isysroot / -x c++",
                                     embedded_file("compiler/toolchain/clang_flags.txt").content,
-                                    source.machine->triple, source.machine->name, source.machine->tag);
+                                    source.machine->triple, source.machine->processor, source.machine->tag);
   if (const auto precompiled = precompiled_headers_for(source)) {
     options += fmt::format(" -include-pch {}", precompiled->name);
   }

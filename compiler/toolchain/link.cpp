@@ -10,6 +10,7 @@
 
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
+#include "compiler/toolchain/checksums.h"
 #include "compiler/toolchain/elf.h"
 #include "compiler/toolchain/embedded.h"
 #include "compiler/toolchain/llvm_setup.h"
@@ -103,7 +104,7 @@ std::string link_code(const Code& code, const std::string& destination) {
   arguments.emplace_back("--whole-archive");
   for (const EmbeddedFile& archive : archives.whole) arguments.push_back(folder.add(archive));
   arguments.emplace_back("--no-whole-archive");
-  for (const EmbeddedFile& stub : glibc_stubs()) arguments.push_back(folder.add(stub));
+  for (const EmbeddedFile& stub : glibc_stubs(code)) arguments.push_back(folder.add(stub));
   for (const EmbeddedFile& archive : archives.on_demand) arguments.push_back(folder.add(archive));
   run_lld(arguments);
   return std::string(map_file(output).view());
@@ -151,6 +152,7 @@ class HugePageWriter {
 void link_library(const Code& code, const Weights& weights, const std::string& path) {
   AtomicFile file(path, AtomicFile::Mode::executable);
   std::string library = link_code(code, path);
+  const Checksum::Value code_sum = checksum_of_code(Bytes(library), path);
   const FileRange segment = add_weights_segment(library, weights.size);
   HugePageWriter writer(file);
   writer.append(library);
@@ -158,13 +160,22 @@ void link_library(const Code& code, const Weights& weights, const std::string& p
   std::vector<WeightPiece> pieces = weights.pieces;
   std::erase_if(pieces, [](const WeightPiece& piece) { return piece.bytes.size() == 0; });
   std::ranges::sort(pieces, {}, &WeightPiece::offset);
+  pieces.push_back({weights.size, Bytes(std::string(rt::weights_seal, sizeof rt::weights_seal))});
+  Checksum sum;
+  uint64_t end = 0;
   for (const WeightPiece& piece : pieces) {
     writer.pad_to(segment.offset + piece.offset);
-    writer.append(piece.bytes.view());
-    note_reading(piece.bytes.size());
+    sum.add_zeros(piece.offset - end);
+    end = piece.offset + piece.bytes.size();
+    // Summed while it is in the cache.
+    for (size_t start = 0; start < piece.bytes.size(); start += huge_page_size) {
+      const std::string_view part = piece.bytes.view().substr(start, huge_page_size);
+      writer.append(part);
+      sum.add(part);
+    }
   }
-  writer.pad_to(segment.offset + weights.size);
-  writer.append({rt::weights_seal, sizeof rt::weights_seal});
+  const Checksums checksums{code_sum, sum.value()};
+  writer.append({reinterpret_cast<const char*>(&checksums), sizeof checksums});
   writer.flush();
   file.commit();
 }

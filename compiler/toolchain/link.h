@@ -14,6 +14,8 @@ namespace ingot::toolchain {
 struct Code {
   std::vector<Object> objects;
   bool uses_cuda = false;  // Adds the CUDA part of the runtime.
+
+  const std::string& architecture() const { return objects.front().architecture; }
 };
 
 struct WeightPiece {

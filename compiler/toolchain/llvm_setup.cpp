@@ -26,9 +26,12 @@ std::shared_mutex& initialised_llvm() {
     static char exhausted[] = "out of memory";
     llvm::install_fatal_error_handler(exit_with<70>, fatal);
     llvm::install_bad_alloc_error_handler(exit_with<1>, exhausted);
-    llvm::InitializeNativeTarget();
-    llvm::InitializeNativeTargetAsmPrinter();
-    llvm::InitializeNativeTargetAsmParser();
+    for (const auto initialise :
+         {LLVMInitializeX86TargetInfo, LLVMInitializeX86Target, LLVMInitializeX86TargetMC,
+          LLVMInitializeX86AsmPrinter, LLVMInitializeX86AsmParser, LLVMInitializeAArch64TargetInfo,
+          LLVMInitializeAArch64Target, LLVMInitializeAArch64TargetMC, LLVMInitializeAArch64AsmPrinter,
+          LLVMInitializeAArch64AsmParser})
+      initialise();
   });
   return mutex;
 }

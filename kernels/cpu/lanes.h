@@ -94,8 +94,13 @@ INGOT_INLINE u32 lane_bits(Mask mask) {
   using Packed = __type_pack_element<lanes / 16, u8, u16>;
   return __builtin_bit_cast(Packed, __builtin_convertvector(mask.bits < 0, Lanes<bool, lanes>));
 }
+#ifdef __aarch64__  // NEON has no one instruction for lane_bits.
+INGOT_INLINE bool any(Mask mask) { return __builtin_reduce_min(mask.bits) < 0; }
+INGOT_INLINE bool all(Mask mask) { return __builtin_reduce_max(mask.bits) < 0; }
+#else
 INGOT_INLINE bool any(Mask mask) { return lane_bits(mask) != 0; }
 INGOT_INLINE bool all(Mask mask) { return lane_bits(mask) == (1U << lanes) - 1; }
+#endif
 
 // `lanes` if there is none.
 INGOT_INLINE int first_true(Mask mask) { return __builtin_ctz(lane_bits(mask) | 1U << lanes); }

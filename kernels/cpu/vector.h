@@ -4,7 +4,11 @@
 
 #include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/lanes.h"
-#include "kernels/cpu/x86.h"
+#ifdef __aarch64__
+#include "kernels/cpu/instructions/neon.h"
+#else
+#include "kernels/cpu/instructions/x86.h"
+#endif
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {

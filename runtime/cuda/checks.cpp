@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include "runtime/cuda/session.h"
+#include "runtime/machine/machine.h"
 
 namespace ingot::cuda {
 namespace {
@@ -12,7 +13,7 @@ bool await_publication(Session& session) {
   for (;;) {
     for (int poll = 0; poll < polls_between_queries; ++poll) {
       if (__atomic_load_n(&session.mailbox->published, __ATOMIC_ACQUIRE) == awaited) return true;
-      __builtin_ia32_pause();
+      rt::relax();
     }
     const Driver& driver = session.driver();
     const CUresult progress =

@@ -210,7 +210,7 @@ typedef struct IngotApi {
   IngotStatus (*model_create)(const IngotModelOptions* options, IngotModel** model, char* message,
                               size_t message_capacity);
   void (*model_destroy)(IngotModel* model);
-  const char* (*model_target)(const IngotModel* model); /* The code chosen: "x86-64-v3", "cuda". */
+  const char* (*model_target)(const IngotModel* model); /* The code chosen: "x86-64-v3", "arm64", "cuda". */
   int32_t (*model_threads)(const IngotModel* model);
 
   IngotStatus (*context_create)(IngotModel* model, const IngotContextOptions* options, IngotContext** context,

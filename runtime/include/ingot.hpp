@@ -171,6 +171,11 @@ class Model {
         std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) {
       return "it is not a shared library; make one with `ingot compile`";
     }
+#ifdef __aarch64__
+    if (header.e_machine == EM_X86_64) return "it is for x86-64; compile it with --cpu arm64";
+#else
+    if (header.e_machine == EM_AARCH64) return "it is for arm64, and this machine is not";
+#endif
     bool is_whole = std::fseek(file.get(), static_cast<long>(header.e_phoff), SEEK_SET) == 0;
     for (int index = 0; is_whole && index < header.e_phnum; ++index) {
       Elf64_Phdr segment{};

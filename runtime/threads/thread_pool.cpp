@@ -11,7 +11,7 @@
 #include <climits>
 #include <csignal>
 
-#include "runtime/machine.h"
+#include "runtime/machine/machine.h"
 #include "runtime/threads/float_environment.h"
 #include "runtime/threads/patience.h"
 #include "runtime/threads/processors.h"
@@ -124,7 +124,7 @@ i64 spin_until(Condition is_met, i64 patience_ns) {
   for (i64 start = 0, now = 0;;) {
     for (int look = 0; look < looks_per_clock_reading; ++look) {
       if (is_met()) return now - start;
-      __builtin_ia32_pause();
+      relax();
     }
     now = monotonic_ns();
     if (start == 0) start = now;

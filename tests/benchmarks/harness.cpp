@@ -9,7 +9,7 @@
 #include <new>
 
 #include "kernels/cpu/vector.h"
-#include "runtime/machine.h"
+#include "runtime/machine/machine.h"
 
 namespace ingot::benchmark {
 namespace {

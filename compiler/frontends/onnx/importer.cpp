@@ -165,7 +165,8 @@ Graph import_model(const std::string& path, const ImportOptions& options) {
     graph.costs = options.costs;
     Builder builder(graph);
     std::vector<GraphOutput> intermediates;
-    const Values results = interpret(model, path, builder, declare_inputs(model.graph, builder),
+    const Values results = interpret(model, StoredTensors(path, options.data_files), builder,
+                                     declare_inputs(model.graph, builder),
                                      options.returns_intermediates ? &intermediates : nullptr);
     for (size_t i = 0; i < results.size(); ++i) add_output(model.graph.outputs[i], results[i], graph);
     if (results.size() == 1) graph.results = leaf(0);

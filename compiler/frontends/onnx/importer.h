@@ -12,6 +12,7 @@ bool is_model(std::string_view file);
 struct ImportOptions {
   bool returns_intermediates = false;  // Adds the outputs "NUMBER//VALUE", in the graph's order.
   const Costs* costs = &typical_costs;
+  std::vector<Bytes>* data_files = nullptr;  // Gets each file of external data that is read.
 };
 
 Graph import_model(const std::string& path, const ImportOptions& options = {});

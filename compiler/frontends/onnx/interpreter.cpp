@@ -23,15 +23,24 @@ struct Frame {
   BoundAttributes attributes = {};
 };
 
+// Exporters name a node by its path: "/encoder/layer.0/MatMul".
+std::string module_of(const FileNode& node) {
+  const size_t first = node.name.find_first_not_of('/'), last = node.name.rfind('/');
+  if (last == std::string_view::npos || first > last) return "";
+  std::string path = printable(node.name.substr(first, last - first));
+  std::ranges::replace(path, '/', '.');
+  return path;
+}
+
 std::shared_ptr<const Origin> origin_of(const FileNode& node) {
   std::string operation = node.type.substr(node.type.rfind('.') + 1);
   for (char& letter : operation) {
     const auto byte = static_cast<unsigned char>(letter);
     letter = std::isalnum(byte) != 0 ? static_cast<char>(std::tolower(byte)) : '_';
   }
-  return std::make_shared<const Origin>(operation,
-                                        fmt::format("{} node {}", printable(node.type), label_of(node)), "",
-                                        printable(node.outputs.empty() ? node.name : node.outputs[0]));
+  return std::make_shared<const Origin>(
+      operation, fmt::format("{} node {}", printable(node.type), label_of(node)), module_of(node),
+      printable(node.outputs.empty() ? node.name : node.outputs[0]));
 }
 
 class Scope final : public Environment {
@@ -174,9 +183,9 @@ std::string label_of(const FileNode& node) {
   return fmt::format("'{}'", printable(node.name));
 }
 
-Values interpret(const Model& model, const std::string& path, Builder& builder,
+Values interpret(const Model& model, StoredTensors stored, Builder& builder,
                  const std::map<std::string_view, Value>& inputs, std::vector<GraphOutput>* intermediates) {
-  Translation translation{model, builder, Evaluator(builder), StoredTensors(path)};
+  Translation translation{model, builder, Evaluator(builder), std::move(stored)};
   const Frame frame{model.opset};
   Scope scope(translation, frame, nullptr, 0);
   for (const auto& [name, value] : inputs) scope.define(name, value);

@@ -158,8 +158,7 @@ std::optional<size_t> Nest::split_off_inner(Expr count) {
 std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& placement,
                            const ScheduleOptions& options) {
   const Node& node = graph[id];
-  Nest nest{
-      .loops = {}, .reduced = {}, .statement = {}, .origin = node.origin, .next_level = first_nest_level};
+  Nest nest{.loops = {}, .reduced = {}, .statement = {}, .node = id, .next_level = first_nest_level};
   Statement& statement = nest.statement;
   if (const auto* check = node.as<prim::Check>()) {
     statement = {.kind = Statement::Kind::check,

@@ -12,8 +12,8 @@ struct Nest {
   bool is_reduction = false;
   bool is_serial = false;
   bool may_transpose = false;
-  Expr rows = {};  // If set, it wants Form::along_rows with this many rows.
-  std::shared_ptr<const Origin> origin = {};
+  Expr rows = {};    // If set, it wants Form::along_rows with this many rows.
+  NodeId node = -1;  // What it computes.
   int next_level = 0;
 
   Exprs expressions() const;

@@ -64,7 +64,8 @@ bool take_as_prologue(const Step& before, Step& step, std::vector<Buffer>& buffe
     return false;
   call.prologue = launch->kernel;
   buffers[row.buffer].kind = Buffer::Kind::row;
-  step.origins.insert(step.origins.begin(), before.origins.begin(), before.origins.end());
+  step.origins.insert(step.origins.end(), before.origins.begin(), before.origins.end());
+  step.inlined.insert(step.inlined.begin(), before.inlined.begin(), before.inlined.end());
   return true;
 }
 

@@ -9,7 +9,8 @@ namespace {
 
 constexpr const char* x86_linux = "x86_64-unknown-linux-gnu";
 
-constexpr Costs x86_costs() {
+// A vector on Arm is two registers, which makes its sizes those of AVX2.
+constexpr Costs cpu_costs() {
   constexpr int64_t float_bytes = 4, narrowest_vector = 8, vector_registers = 16;
   constexpr int64_t smallest_l2_bytes = int64_t{256} << 10;
   Costs costs;
@@ -26,14 +27,19 @@ constexpr Costs x86_costs() {
 // Best first.
 const std::vector<Machine>& all_machines() {
   static const std::vector<Machine> machines{
-      {"x86-64-v4", "v4", x86_linux, feature::avx2 | feature::avx512, x86_costs()},
-      {"x86-64-v3", "v3", x86_linux, feature::avx2, x86_costs()}};
+      {"x86-64-v4", "v4", x86_linux, feature::avx2 | feature::avx512, cpu_costs()},
+      {"x86-64-v3", "v3", x86_linux, feature::avx2, cpu_costs()},
+      {"arm64", "neon", "aarch64-unknown-linux-gnu", feature::neon, cpu_costs(), "generic"}};
   return machines;
 }
 
 Features host_features() {
+#ifdef __aarch64__
+  return feature::neon;
+#else
   return (__builtin_cpu_supports("x86-64-v3") ? feature::avx2 : 0) |
          (__builtin_cpu_supports("x86-64-v4") ? feature::avx512 : 0);
+#endif
 }
 
 }  // namespace
@@ -41,10 +47,12 @@ Features host_features() {
 Machines machines_named(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     if (std::ranges::count(all_machines(), name, &Machine::name) == 0)
-      throw UserError("there is no CPU level '{}'; choose x86-64-v3 or x86-64-v4", name);
+      throw UserError("there is no CPU level '{}'; choose x86-64-v3, x86-64-v4 or arm64", name);
   }
   Machines chosen{all_machines()};
   std::erase_if(chosen.all, [&](const Machine& each) { return std::ranges::count(names, each.name) == 0; });
+  if (!chosen.all.empty() && chosen.all.front().triple != chosen.all.back().triple)
+    throw UserError("one library cannot be for both x86-64 and arm64; compile one for each");
   return chosen;
 }
 
@@ -54,6 +62,12 @@ Machines best_for_host(const Machines& machines) {
   return best == machines.all.end() ? machines : Machines{{*best}};
 }
 
-const Machine& host_machine() { return all_machines().back(); }
+const Machine& plainest_like(const Machine& machine) {
+  return *std::ranges::find(all_machines().rbegin(), all_machines().rend(), machine.triple, &Machine::triple);
+}
+
+const Machine& host_machine() {
+  return *std::ranges::find(all_machines(), TargetOptions().cpu_levels.front(), &Machine::name);
+}
 
 }  // namespace ingot::codegen::cpu

@@ -54,7 +54,8 @@ inline bool fetch(rt::Call*, void* to, const void* from, int bytes) { return __b
       for (const Machine& machine : machines().all) sources.push_back({name, text, &machine});
     }
     // One wrapper serves all machines.
-    sources.push_back({"wrapper.cpp", std::move(wrapper), &host_machine(), toolchain::Optimisation::quick});
+    sources.push_back({"wrapper.cpp", std::move(wrapper), &plainest_like(machines().all.front()),
+                       toolchain::Optimisation::quick});
     return {toolchain::compile(sources)};
   }
 

@@ -10,8 +10,11 @@ Machines machines_named(const std::vector<std::string>& names);
 // The best of them that this process can run, or all if it can run none.
 Machines best_for_host(const Machines& machines);
 
+// The oldest of its architecture.
+const Machine& plainest_like(const Machine& machine);
+
 // For code that runs in the compiler, and a GPU library's host code. Sums depend on the vector width, so it
-// is the same on every builder.
+// is the same on every builder of one architecture.
 const Machine& host_machine();
 
 // Code that runs once is made small and quick to compile rather than fast.

@@ -25,11 +25,7 @@ constexpr int line_inputs(int taps, int stride) { return (group_size - 1) * stri
 INGOT_INLINE Floats shared_within(Floats values, i64 neighbours, i64 neighbour) {
   const Vec<i32> from =
       (Vec<i32>{INGOT_LANES()} & static_cast<i32>(-neighbours)) + static_cast<i32>(neighbour);
-#ifdef __AVX512F__
-  return __builtin_ia32_permvarsf512(values, from);
-#else
-  return __builtin_ia32_permvarsf256(values, from);
-#endif
+  return permute(values, from);
 }
 
 template <int taps, int stride, bool has_neighbours = false>

@@ -83,6 +83,7 @@ def compile(
     custom_ops: Sequence[str] = (),
     trust_unguarded: bool = False,
     rename_state: Sequence[str] = (),
+    metadata: Mapping[str, str] | None = None,
 ) -> None:
     """Compiles an exported program, a .pt2 or .onnx file, or a dict of them by entry point, into `path`."""
     options = [f"--output={os.fspath(path)}", f"--device={device}", f"--weights={weights}"]
@@ -102,6 +103,10 @@ def compile(
     options += [
         f"--rename-state={each}" for each in ([rename_state] if isinstance(rename_state, str) else rename_state)
     ]
+    for key, value in (metadata or {}).items():
+        if not isinstance(key, str) or not isinstance(value, str) or "=" in key or "\0" in key + value:
+            raise Error(f"metadata must map strings without '=' to strings, with no NUL in either: {key!r} does not")
+        options.append(f"--metadata={key}={value}")
     programs = program if isinstance(program, Mapping) else {"forward": program}
     with tempfile.TemporaryDirectory(prefix="ingot-") as folder:
         archives = archives_of(programs, Path(folder), trust_unguarded)

@@ -189,7 +189,7 @@ class Model(Entry):
 
     @property
     def target(self) -> str:
-        """The code that runs: "x86-64-v3", "x86-64-v4" or "cuda"."""
+        """The code that runs: "x86-64-v3", "x86-64-v4", "arm64" or "cuda"."""
         return self._library.target
 
     @property

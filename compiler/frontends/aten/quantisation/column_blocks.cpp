@@ -73,7 +73,7 @@ struct Weights {
 ColumnBlocks find_column_blocks(Tensor packed, Tensor factors, int64_t columns, int64_t depth,
                                 int64_t group) {
   constexpr std::array<ColumnBlocks, 3> known{{{64, true}, {32, true}, {32, false}}};
-  const ColumnBlocks own = known[host_vector_bytes() >= 64 ? 0 : 1];
+  const ColumnBlocks own = known[host_vector_bytes() >= 64 ? 0 : host_vector_bytes() >= 32 ? 1 : 2];
   const Weights weights{data_of(packed, columns * depth / 2),
                         data_of(factors, 2 * columns * depth / group),
                         factors.dtype(),

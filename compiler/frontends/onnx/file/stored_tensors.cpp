@@ -70,7 +70,8 @@ DType dtype_of(int64_t type) {
   return element.held;
 }
 
-StoredTensors::StoredTensors(const std::string& model_path) : model_path_(fs::absolute(model_path)) {}
+StoredTensors::StoredTensors(const std::string& model_path, std::vector<Bytes>* data_files)
+    : model_path_(fs::absolute(model_path)), data_files_(data_files) {}
 
 Tensor StoredTensors::load(Builder& builder, const StoredTensor& stored) try {
   const StoredType element = element_of(stored.type);
@@ -135,7 +136,9 @@ const Bytes& StoredTensors::external_file(std::string_view location) {
   if (!holds_file(fs::canonical(model_path_.parent_path(), error)) &&
       !holds_file(fs::canonical(model_path_, error).parent_path()))
     refuse();
-  return files_[location] = map_file(file);
+  const Bytes& content = files_[location] = map_file(file);
+  if (data_files_ != nullptr) data_files_->push_back(content);
+  return content;
 }
 
 }  // namespace ingot::onnx

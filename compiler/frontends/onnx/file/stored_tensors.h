@@ -18,7 +18,8 @@ DType dtype_of(int64_t type);  // Refuses those of under 8 bits.
 
 class StoredTensors {
  public:
-  explicit StoredTensors(const std::string& model_path);
+  // `data_files`, unless null, gets each file of external data that is read.
+  StoredTensors(const std::string& model_path, std::vector<Bytes>* data_files);
 
   Tensor load(Builder& builder, const StoredTensor& stored);
 
@@ -28,6 +29,7 @@ class StoredTensors {
 
   std::filesystem::path model_path_;
   std::map<std::string_view, Bytes> files_;
+  std::vector<Bytes>* data_files_;
 };
 
 }  // namespace ingot::onnx

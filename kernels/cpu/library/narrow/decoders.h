@@ -167,11 +167,10 @@ class TableDecoder : public Decoder<4> {
   INGOT_INLINE Panel at(const char* run, int step) const {
     const auto codes = load_panel<i32>(run) >> 4 * step;
 #ifdef __AVX512F__
-    return __builtin_ia32_permvarsf512(table_, codes);
+    return permute(table_, codes);
 #else
     const auto look_up = [&](Vec<i32> some) -> Floats {
-      return some << 28 < 0 ? Floats(__builtin_ia32_permvarsf256(table_.hi, some))
-                            : Floats(__builtin_ia32_permvarsf256(table_.lo, some));
+      return some << 28 < 0 ? permute(table_.hi, some) : permute(table_.lo, some);
     };
     return same_bits<Panel>(Halves<Floats>{look_up(codes.lo), look_up(codes.hi)});
 #endif

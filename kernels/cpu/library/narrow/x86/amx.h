@@ -2,7 +2,7 @@
 // and each strip of two panels stays in L1 while the rows pass over it.
 #pragma once
 
-#include "kernels/cpu/library/narrow/dots.h"
+#include "kernels/cpu/library/narrow/x86/dots.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {

@@ -1,19 +1,13 @@
 // Chooses among the instructions that multiply bytes and bfloat16.
 #include "kernels/cpu/library/narrow/decoders.h"
-#include "kernels/cpu/library/narrow/dots.h"
 #include "kernels/cpu/library/narrow/product.h"
+#include "kernels/cpu/library/narrow/x86/dots.h"
 #ifdef __AVX512F__
-#include "kernels/cpu/library/narrow/amx.h"
+#include "kernels/cpu/library/narrow/x86/amx.h"
 #endif
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
-namespace {
-
-template <class Dot>
-constexpr Arithmetic in_registers{multiply_in_registers<Dot>, tile_rows};
-
-}  // namespace
 
 #ifdef __AVX512F__
 

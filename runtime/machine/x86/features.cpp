@@ -1,11 +1,8 @@
-#include "runtime/machine.h"
-
 #include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <ctime>
-
+#include "runtime/machine/machine.h"
 #include "runtime/program.h"
 
 namespace ingot::rt {
@@ -75,12 +72,6 @@ bool may_use_amx(const Call* call) {
     __atomic_store_n(&answer, is_granted ? granted : refused, __ATOMIC_RELEASE);
   }
   return __atomic_load_n(&answer, __ATOMIC_ACQUIRE) == granted;
-}
-
-i64 monotonic_ns() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
 }  // namespace ingot::rt
