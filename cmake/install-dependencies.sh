@@ -14,10 +14,9 @@ if ! command -v dpkg-query >/dev/null; then
   exit 1
 fi
 
-# The C and C++ headers of the other architecture that libraries are compiled for.
-[[ $(uname -m) == aarch64 ]] && other=amd64 || other=arm64
+# The C and C++ headers for --cpu arm64.
 [[ $(. /etc/os-release && echo "$ID") == ubuntu ]] && gcc=13 || gcc=12
-packages+=("libstdc++-$gcc-dev-$other-cross")
+[[ $(uname -m) == aarch64 ]] || packages+=("libstdc++-$gcc-dev-arm64-cross")
 
 missing=()
 for package in "${packages[@]}"; do

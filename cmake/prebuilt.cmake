@@ -4,7 +4,6 @@ set(ingot_model_flags -fPIC -fno-exceptions -fno-rtti -fno-threadsafe-statics -f
     -ffunction-sections -fdata-sections -fno-stack-protector -U_FORTIFY_SOURCE -fno-math-errno)
 
 # The architectures, their folders of sources, and their levels. compiler/targets/cpu/machines.cpp has the same.
-set(ingot_architectures x86_64 aarch64)
 set(ingot_folder_x86_64 x86)
 set(ingot_folder_aarch64 arm)
 set(ingot_flags_x86_64 --target=x86_64-linux-gnu -march=x86-64)
@@ -19,6 +18,9 @@ set(ingot_processor_v4 x86-64-v4)
 set(ingot_processor_neon generic)
 set(ingot_host ${CMAKE_SYSTEM_PROCESSOR})
 set(ingot_levels ${ingot_levels_${ingot_host}})
+# Code for x86-64 calls the compiler's builtins, which an Arm builder has only for itself.
+set(ingot_architectures ${ingot_host} aarch64)
+list(REMOVE_DUPLICATES ingot_architectures)
 
 function(ingot_prebuilt target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;FLAGS")
@@ -29,7 +31,7 @@ endfunction()
 
 # Leaves the folders of other architectures out of the list `name`.
 function(ingot_keep_sources_of architecture name)
-  set(others ${ingot_architectures})
+  set(others x86_64 aarch64)
   list(REMOVE_ITEM others ${architecture})
   foreach(other ${others})
     list(FILTER ${name} EXCLUDE REGEX "/${ingot_folder_${other}}/[^/]*$")

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 source tests/environment.sh
 jobs=${JOBS:-$(nproc)}
 
-cmake/install-dependencies.sh git
+cmake/install-dependencies.sh git qemu-user chromium
 use_python
 cmake -S . -B build -G Ninja >/dev/null
 cmake --build build -j "$jobs"
@@ -49,6 +49,10 @@ acceptance_suites() {
 run acceptance_suites
 # The long suites take turns: the commit chooses the slice.
 run "$INGOT_PYTHON" tests/acceptance/check.py --jobs "$jobs" --slice 8 opinfo architectures reports jobs
+run "$INGOT_PYTHON" tests/acceptance/check.py --jobs "$jobs" --slice 4 --engine arm64-plain symbolic field exact kernels
+for processor in plain dot max; do
+  run "$INGOT_PYTHON" tests/acceptance/check.py --jobs "$jobs" --slice 8 --engine "arm64-$processor" quantised
+done
 
 echo "$passed passed, $failed failed"
 ((failed == 0))

@@ -150,9 +150,19 @@ class Model {
   }
 
  private:
+#ifdef __aarch64__
+  static constexpr int other_machine = EM_X86_64;
+  static constexpr char other_processor[] = "it is for x86-64; compile it with --cpu arm64";
+#else
+  static constexpr int other_machine = EM_AARCH64;
+  static constexpr char other_processor[] = "it is for arm64, and this machine is x86-64";
+#endif
+
   static Code open(const std::string& path) {
     const std::string failure = "cannot load '" + path + "': ";
-    if (const char* fault = find_fault(path)) throw Error(INGOT_REFUSED, failure + fault);
+    if (const char* fault = find_fault(path))
+      throw Error(std::strcmp(fault, other_processor) == 0 ? INGOT_UNSUITABLE_HARDWARE : INGOT_REFUSED,
+                  failure + fault);
     void* handle = dlopen(name_for_loader(path).c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle == nullptr) throw Error(INGOT_REFUSED, failure + dlerror());
     Code code{reinterpret_cast<IngotApiFunction>(dlsym(handle, "ingot_api")), {handle, dlclose}};
@@ -171,11 +181,7 @@ class Model {
         std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) {
       return "it is not a shared library; make one with `ingot compile`";
     }
-#ifdef __aarch64__
-    if (header.e_machine == EM_X86_64) return "it is for x86-64; compile it with --cpu arm64";
-#else
-    if (header.e_machine == EM_AARCH64) return "it is for arm64, and this machine is not";
-#endif
+    if (header.e_machine == other_machine) return other_processor;
     bool is_whole = std::fseek(file.get(), static_cast<long>(header.e_phoff), SEEK_SET) == 0;
     for (int index = 0; is_whole && index < header.e_phnum; ++index) {
       Elf64_Phdr segment{};

@@ -49,6 +49,9 @@ Machines machines_named(const std::vector<std::string>& names) {
     if (std::ranges::count(all_machines(), name, &Machine::name) == 0)
       throw UserError("there is no CPU level '{}'; choose x86-64-v3, x86-64-v4 or arm64", name);
   }
+  const bool wants_x86 = std::ranges::count(names, "arm64") != std::ssize(names);
+  if (wants_x86 && host_machine().name == "arm64")
+    throw UserError("on an Arm machine, ingot compiles only for --cpu arm64");
   Machines chosen{all_machines()};
   std::erase_if(chosen.all, [&](const Machine& each) { return std::ranges::count(names, each.name) == 0; });
   if (!chosen.all.empty() && chosen.all.front().triple != chosen.all.back().triple)

@@ -9,6 +9,19 @@ inline namespace INGOT_LEVEL {
 // The barrier that ends a task orders streaming stores too.
 INGOT_INLINE void finish_streams() {}
 
+// Keeps the next step's loads behind this one's arithmetic. Ahead of it, they would spill the sums.
+template <class Sum, int rows, int vectors>
+INGOT_INLINE void finish_step(Sum (&sums)[rows][vectors]) {
+#pragma unroll
+  for (int i = 0; i < rows * vectors; ++i) {
+    Sum& sum = sums[i / vectors][i % vectors];
+    auto low = sum.lo, high = sum.hi;
+    asm volatile("" : "+w"(low), "+w"(high)::"memory");
+    sum.lo = low;
+    sum.hi = high;
+  }
+}
+
 template <class T>
 constexpr bool has_masked_loads = false;
 

@@ -13,6 +13,9 @@ using Quad = long long;
 
 INGOT_INLINE void finish_streams() { __builtin_ia32_sfence(); }
 
+// The compiler orders the steps of a tile well by itself.
+INGOT_INLINE void finish_step(const auto& /*sums*/) {}
+
 // AVX2 has no masks for lanes of one or two bytes.
 template <class T>
 constexpr bool has_masked_loads = lanes == 16 || sizeof(T) >= 4;

@@ -151,6 +151,7 @@ struct TileWalk {
         for (i64 j = 0; j < vectors; ++j)
           sums.at[i][j] = Dot::add_products(factor, factors[j], sums.at[i][j]);
       }
+      finish_step(sums.at);
       // Keeping the words for the next pass would spill the sums.
       if (Dot::passes > 1) asm volatile("" ::: "memory");
     }
