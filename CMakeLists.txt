@@ -38,6 +38,7 @@ target_link_libraries(ingot PRIVATE ingot_commands)
 ingot_host_code(ingot)
 
 include(cmake/python.cmake)
+include(cmake/release/portable.cmake)
 include(cmake/install.cmake)
 
 option(INGOT_TESTS "Build the C++ tests" ON)

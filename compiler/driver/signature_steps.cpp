@@ -20,11 +20,9 @@ std::string module_of(const Step& step) {
 Json operations_json(const Step& step) {
   Json operations = Json::array();
   std::set<const Origin*> seen;
-  for (const auto* origins : {&step.origins, &step.inlined}) {
-    for (const auto& origin : *origins) {
-      if (origin && !origin->operation.empty() && seen.insert(origin.get()).second)
-        operations.push_back({origin->operation, origin->module});
-    }
+  for (const auto& origin : step.fused) {
+    if (origin && !origin->operation.empty() && seen.insert(origin.get()).second)
+      operations.push_back({origin->operation, origin->module});
   }
   return operations;
 }

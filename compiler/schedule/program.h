@@ -156,7 +156,8 @@ struct Step {
       action;
   std::vector<std::shared_ptr<const Origin>> origins =
       {};  // Of its own operation, and of the nests that joined it.
-  std::vector<std::shared_ptr<const Origin>> inlined = {};  // Of the maps inside those, but not of views.
+  std::vector<std::shared_ptr<const Origin>> fused =
+      {};  // Likewise, with the maps inside those, in the graph's order.
 
   template <class T>
   const T* as() const {

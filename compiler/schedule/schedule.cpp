@@ -162,7 +162,7 @@ class Scheduler {
     }
     pending.takes_prologue = contract.takes_prologue && options_.fuses;
     for (const Operand& result : call.results) sequence.last_writer[result.buffer] = sequence.steps.size();
-    pending.step = Step{std::move(call), {node.origin}};
+    pending.step = Step{std::move(call), {node.origin}, {node.origin}};
     sequence.steps.push_back(std::move(pending));
   }
 
@@ -230,23 +230,24 @@ class Scheduler {
   }
 
   void add_origins(const Group& group, Step& step) const {
+    std::set<NodeId> nodes;
     std::vector<NodeId> unvisited;
     for (const Nest& member : group.members()) {
       const bool is_known = member.node < std::ssize(inlined_);  // Else it was added later.
       // A copy does the work of the map that it holds, and not of a view between them.
       const bool holds_map = is_known && copies_.contains(member.node) && inlined_[member.node].size() == 1;
-      step.origins.push_back(graph_[holds_map ? inlined_[member.node][0] : member.node].origin);
-      if (is_known) unvisited.push_back(member.node);
+      const NodeId id = holds_map ? inlined_[member.node][0] : member.node;
+      step.origins.push_back(graph_[id].origin);
+      if (nodes.insert(id).second && is_known) unvisited.push_back(id);
     }
-    std::set<NodeId> maps;
     while (!unvisited.empty()) {
       const NodeId reader = unvisited.back();
       unvisited.pop_back();
       for (const NodeId id : inlined_[reader]) {
-        if (maps.insert(id).second) unvisited.push_back(id);
+        if (nodes.insert(id).second) unvisited.push_back(id);
       }
     }
-    for (const NodeId id : maps) step.inlined.push_back(graph_[id].origin);
+    for (const NodeId id : nodes) step.fused.push_back(graph_[id].origin);
   }
 
   Step finish(const Pending& pending) {

@@ -70,13 +70,12 @@ def test_a_reader_finds_what_fused_and_what_it_holds(report_of, tmp_path):
     expect(page.locator("#nodes .name")).to_have_text(["0 ›", "1 ›"])
     expect(page.locator("#nodes path")).to_have_count(1)
     page.locator("#nodes button", has_text="1 ›").click()
-    page.locator("#nodes button", has_text="up ›").click()
-    page.locator("#nodes button.step").click()
+    page.locator("#nodes button", has_text="up").click()
     details = page.locator("#details")
     expect(details.locator(".chip")).to_have_text(["linear", "gelu of 1.act"])
     expect(details).to_contain_text(f"{(32 + 96) * 4} kB of workspace")
     details.get_by_role("button", name="3. ").click()
-    expect(page.locator("#path")).to_contain_text("down")
+    expect(page.locator("#nodes .selected .name")).to_have_text("down")
 
     names = page.locator("tbody button")
     assert sorted(names.all_inner_texts()) == ["*.down", "*.up"]

@@ -71,7 +71,7 @@ function drawRoofline() {
     `${digits(rateOf(kernel, "flops"))} GFLOP/s, ${digits(rateOf(kernel, "bytes"))} GB/s`)));
   drawChart("#roofline", x, y, roofMarks(x, y), dots);
   find("#roofline p").textContent = `A dot is a kernel, sized by its time. The roofs are ${report.roofs.method}. ` +
-    "Work is counted for products and estimated for loops. Narrower types can pass the float32 roof.";
+    "Work is nominal, so narrow types and skipped blocks can pass a roof.";
   selection.listeners.push((step) => dots.forEach((dot, i) => dot.classList.toggle("selected", shown[i].name === step?.kernel)));
 }
 
@@ -99,7 +99,7 @@ function drawWorkspace() {
   }, hint);
   const area = svg("path", { class: "area", d: `M${frame.left} ${frame.bottom}${outline}V${frame.bottom}` });
   const chart = drawChart("#workspace", x, y, area, marker, pointer);
-  replace(note, `Intermediate tensors in use, but for those whose size depends on data. The most is ${bytesText(peak.workspace)}, at`,
+  replace(note, `Intermediate tensors whose size does not depend on data. The peak is ${bytesText(peak.workspace)}, at`,
     html("button", { onclick: () => select(peak) }, `${peak.number}. ${peak.kernel}`));
   selection.listeners.push((step) => marker.setAttribute("d",
     step ? `M${ends[steps.indexOf(step)] - (x.place(step.nanoseconds) - frame.left) / 2} ${frame.top}V${frame.bottom}` : ""));

@@ -12,7 +12,8 @@ function nodesIn(path) {
   return totalsBy((step) => [pathOf(step.module)[path.length] ?? step], inside);
 }
 
-const isModule = (node) => typeof node.name === "string";
+// A module of one step stands for that step.
+const isModule = (node) => node.members.length > 1;
 
 function openModule(path, passesThrough) {
   const nodes = nodesIn(path);
@@ -27,7 +28,8 @@ function chipsOf(members, most) {
 }
 
 function rowOf(node, longest) {
-  const step = isModule(node) ? null : node.name;
+  const step = isModule(node) ? null : node.members[0];
+  const name = step ? pathOf(step.module).slice(graph.path.length).join(".") || step.kernel : `${node.name} ›`;
   const holds = step ? chipsOf([step], 12) : [`${counted(node.members.length, "step")} `, ...chipsOf(node.members, 12)];
   const attributes = {
     class: `node share ${step ? "step" : "module"} ${node.members.includes(selection.step) ? "selected" : ""}`,
@@ -35,7 +37,7 @@ function rowOf(node, longest) {
     onclick: () => (step ? select(step) : openModule([...graph.path, node.name], true)),
   };
   return html("button", attributes,
-    html("span", { class: "name" }, step ? step.kernel : `${node.name} ›`),
+    html("span", { class: "name" }, name),
     html("span", { class: "holds quiet" }, holds),
     html("span", {}, timeText(node.nanoseconds)));
 }
@@ -82,7 +84,8 @@ function drawGraph() {
 function showInGraph(step) {
   if (!step) return drawGraph();
   graph.path = pathOf(step.module);
-  const place = nodesIn(graph.path).findIndex((node) => node.name === step);
+  while (graph.path.length > 0 && steps.filter((other) => liesIn(other, graph.path)).length === 1) graph.path.pop();
+  const place = nodesIn(graph.path).findIndex((node) => node.members.includes(step));
   graph.page = Math.floor(place / graph.rowsOnPage);
   drawGraph();
   const view = find("#graph .scrolls");

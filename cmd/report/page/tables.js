@@ -21,7 +21,7 @@ function tableRowOf(total, longest) {
     digits(rateOf(total, "flops")), digits(rateOf(total, "bytes"))];
   return html("tr", {},
     html("td", { class: "share", style: `--share: ${percentText(total.nanoseconds / (longest || 1))}` },
-      html("button", { title: total.name, onclick }, total.name)),
+      html("button", { title: total.name, onclick }, html("bdi", {}, total.name))),
     figures.map((text) => html("td", {}, text)));
 }
 
@@ -34,6 +34,8 @@ function drawTable(grouping = table.grouping, rows = table.moreRows) {
     html("button", { "aria-current": name === grouping, onclick: () => drawTable(name) }, name)));
   replace(find("thead"), html("tr", {}, [grouping, "time", "share", "runs", "GFLOP/s", "GB/s"].map((text) => html("th", {}, text))));
   replace(find("tbody"), totals.slice(0, rows).map((total) => tableRowOf(total, totals[0].nanoseconds)));
+  // A long path loses its start, and any other name its end.
+  find("tbody").classList.toggle("of-modules", grouping === "layer" || grouping === "module");
   find("#more").hidden = totals.length <= rows;
   find("#more").textContent = `Show more of ${digits(totals.length)}`;
 }

@@ -65,7 +65,7 @@ bool take_as_prologue(const Step& before, Step& step, std::vector<Buffer>& buffe
   call.prologue = launch->kernel;
   buffers[row.buffer].kind = Buffer::Kind::row;
   step.origins.insert(step.origins.end(), before.origins.begin(), before.origins.end());
-  step.inlined.insert(step.inlined.begin(), before.inlined.begin(), before.inlined.end());
+  step.fused.insert(step.fused.begin(), before.fused.begin(), before.fused.end());
   return true;
 }
 
