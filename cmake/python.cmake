@@ -28,7 +28,7 @@ add_library(ingot_native MODULE ${sources})
 target_include_directories(ingot_native SYSTEM PRIVATE ${Python3_INCLUDE_DIRS})
 target_compile_definitions(ingot_native PRIVATE Py_LIMITED_API=0x030B0000)
 target_compile_options(ingot_native PRIVATE -O2 -fvisibility=hidden)
-target_link_libraries(ingot_native PRIVATE dl)
+target_link_libraries(ingot_native PRIVATE dl pthread)
 set_target_properties(ingot_native PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/ingot)
 

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 micromamba create -q -y -p "$work/tools" -c conda-forge sysroot_linux-64=2.28 bubblewrap
-micromamba create -q -y -p "$work/python" -c conda-forge python=3.11 pip
+micromamba create -q -y -p "$work/python" -c conda-forge python=3.11 pip libstdcxx
 mkdir -p "$work/root/lib64" "$work/home"
 cp -L "$work"/tools/*/sysroot/lib64/{ld-linux-x86-64,libc,libdl,libm,libpthread,librt,libutil}.so.* "$work/root/lib64"
 

@@ -42,7 +42,8 @@ void Turn::refuse_holder() const {
 
 void Turn::lock() {
   if (try_lock()) return;
-  while (!mutex_.try_lock_for(signal_interval)) {
+  // Waiting by the steady clock needs glibc 2.30.
+  while (!mutex_.try_lock_until(std::chrono::system_clock::now() + signal_interval)) {
     if (has_handler_raised()) throw Raised{};
   }
   holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
