@@ -46,6 +46,8 @@ def main() -> None:
         ingot.compile(torch.export.export(single, one), Path(folder, "step.so"), device="cuda")
         model = ingot.load(Path(folder, "step.so"))
     peer = llama(count)
+    for own, given in zip(peer.state_dict().values(), single.state_dict().values(), strict=True):
+        own.copy_(given)
     for buffer in peer.buffers():  # Else CUDA graphs refuse to update the cache.
         torch._dynamo.mark_static_address(buffer)
     source = torch.empty(1 << 30, dtype=torch.uint8, device="cuda").random_()
