@@ -245,7 +245,11 @@ bool bind_rows(Context& context) {
   char* table = reserve(&context, context.scratch_block + 1 + input, bytes);
   context.arguments[input].data = table;
   context.state = context.model->state_offsets;
-  return table != nullptr && context.model->device->copy(context, table, addresses.get(), bytes);
+  if (table == nullptr) return false;
+  const Device& device = *context.model->device;
+  return device.store_words != nullptr
+             ? device.store_words(context, reinterpret_cast<i64*>(table), addresses.get(), count)
+             : device.copy(context, table, addresses.get(), bytes);
 }
 
 IngotStatus run_batch(Context& context, const IngotCall* request, Rows rows) {

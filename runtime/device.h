@@ -58,6 +58,8 @@ struct Device {
   // One side of `copy` may be host memory; the host may use that side as soon as it returns.
   bool (*copy)(Context& context, void* to, const void* from, i64 bytes);
   bool (*copy_strided)(Context& context, const StridedCopy& copy);
+  // Optional. A `copy` of a few numbers from the host, which waits for nothing.
+  bool (*store_words)(Context& context, i64* to, const i64* from, i64 count);
 };
 
 extern const Device host_device;

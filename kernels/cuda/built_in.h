@@ -16,6 +16,11 @@ extern "C" __global__ void ingot_publish(Signals* signals, volatile Mailbox* mai
   mailbox->published = ++signals->published;
 }
 
+extern "C" __global__ void ingot_store(const __grid_constant__ Words words) {
+  begin_kernel();
+  if (threadIdx.x < words.count) words.to[threadIdx.x] = words.values[threadIdx.x];
+}
+
 struct CopyParameters {
   Copy copy;
   const Signals* signals;

@@ -91,14 +91,22 @@ INGOT_INLINE u32 mask_and_set(u32 a, u32 mask, u32 bits) {
   return a;
 }
 
+// For loads: whether the L2 cache gives up their lines before any other.
+INGOT_INLINE u64 cache_policy(bool is_first_to_go) {
+  u64 first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return is_first_to_go ? first : normal;
+}
+
 // Loads 1, 2 or 4 words of weights that are read once. The load stays where it is written.
 template <int count>
-INGOT_INLINE void load_once(u32* to, const u32* from) {
+INGOT_INLINE void load_once(u32* to, const u32* from, u64 policy) {
   const u64 address = __cvta_generic_to_global(from);
   if constexpr (count == 4) {
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "l"(address));
+                 : "l"(address), "l"(policy));
   } else if constexpr (count == 2) {
     asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(address));
   } else if constexpr (count == 1) {
@@ -166,6 +174,11 @@ INGOT_INLINE T* pinned_global(T* pointer) {
 INGOT_INLINE void start_copy(void* to, const void* from, bool is_present) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(is_present ? 16 : 0)
+               : "memory");
+}
+INGOT_INLINE void start_copy(void* to, const void* from, bool is_present, u64 policy) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(shared_address(to)),
+               "l"(from), "r"(is_present ? 16 : 0), "l"(policy)
                : "memory");
 }
 INGOT_INLINE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -39,6 +39,14 @@ struct Copy {
   i64 from_strides[max_rank];
 };
 
+// The argument of the kernel `ingot_store`, which brings numbers from the host without a copy to wait for.
+struct Words {
+  static constexpr int most = 128;
+  i64* to;
+  i64 count;
+  i64 values[most];
+};
+
 constexpr int most_team_values = 8;  // That a team reduces at once.
 constexpr int widest_team = 512;     // Threads of one block that share a row.
 constexpr int across_threads = 256;  // In a block whose teams lie across a matrix's columns.

@@ -1,4 +1,6 @@
 // The device seam for models that run on a GPU: in its primary context, and on the caller's stream.
+#include <cstring>
+
 #include "runtime/cuda/session.h"
 
 namespace ingot::cuda {
@@ -40,6 +42,7 @@ bool load_kernels(Gpu& gpu, Report& report) {
   gpu.has_warp_groups = image->architecture == 90 && !image->is_ptx;
   gpu.multiplies_float8 = architecture >= 89;
   gpu.multiprocessors = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  gpu.cache_bytes = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
   gpu.kernels = rt::allocate_zeroed<CUfunction>(module.kernel_count);
   gpu.parts = rt::allocate_zeroed<CUmodule>(module.part_count);
   if (gpu.kernels == nullptr || gpu.parts == nullptr)
@@ -167,6 +170,15 @@ bool copy_anywhere(Context& context, void* to, const void* from, i64 bytes) {
          (!involves_host || synchronize(context));
 }
 
+bool store_words(Context& context, i64* to, const i64* from, i64 count) {
+  for (i64 first = 0; first < count; first += Words::most) {
+    Words words{to + first, count - first < Words::most ? count - first : Words::most, {}};
+    memcpy(words.values, from + first, words.count * sizeof(i64));
+    if (!launch(&context, {store_kernel, Words::most, 1}, &words, sizeof words)) return false;
+  }
+  return true;
+}
+
 bool copy_strided(Context& context, const rt::StridedCopy& plan) {
   if (plan.rank >= Copy::max_rank) {
     return context.report.fail(INGOT_REFUSED, "an input is strided in %d dimensions; make it contiguous",
@@ -206,6 +218,7 @@ constinit const rt::Device device{.type = INGOT_DEVICE_CUDA,
                                   .allocate = allocate,
                                   .release = release,
                                   .copy = copy_anywhere,
-                                  .copy_strided = copy_strided};
+                                  .copy_strided = copy_strided,
+                                  .store_words = store_words};
 
 }  // namespace ingot::cuda

@@ -33,7 +33,7 @@ extern const Module module;      // Defined by generated code.
 extern const rt::Device device;  // For Program::device.
 
 // The runtime's own kernels come first in Module::kernels.
-enum BuiltInKernel : u8 { copy_kernel, publish_kernel };
+enum BuiltInKernel : u8 { copy_kernel, publish_kernel, store_kernel };
 
 struct Launch {
   int kernel;
@@ -61,6 +61,7 @@ struct Word {
 bool launch(rt::Call* call, const Launch& shape, const void* parameters, int bytes);
 
 int multiprocessors(rt::Call* call);
+bool weights_outgrow_cache(rt::Call* call);
 i64 resident_blocks(rt::Call* call, int kernel, int threads);
 Signals* signals(rt::Call* call);
 

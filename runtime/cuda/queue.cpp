@@ -178,6 +178,11 @@ bool fetch(rt::Call* call, void* to, const void* from, int bytes) {
 
 int multiprocessors(rt::Call* call) { return session_of(call).gpu->multiprocessors; }
 
+bool weights_outgrow_cache(rt::Call* call) {
+  const Session& session = session_of(call);
+  return session.context->model->weights_bytes > session.gpu->cache_bytes;
+}
+
 i64 resident_blocks(rt::Call* call, int kernel, int threads) {
   const Gpu& gpu = *session_of(call).gpu;
   int each = 0;

@@ -45,6 +45,7 @@ struct Gpu {
   CUfunction* kernels;
   CUdeviceptr weights;
   int multiprocessors;
+  i64 cache_bytes;       // Of the L2 cache.
   bool has_warp_groups;  // The kernels are those for sm_90a.
   bool multiplies_float8;
   bool overlaps_launches;  // A kernel may start before the previous one ends, and wait for it itself.

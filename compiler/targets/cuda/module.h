@@ -43,7 +43,8 @@ class Module {
 
   const Machines& machines_;
   std::vector<std::string> names_;
-  std::vector<NamedKernel> kernels_{{"ingot_copy", 0}, {"ingot_publish", 0}};  // As in runtime/cuda/launch.h.
+  std::vector<NamedKernel> kernels_{
+      {"ingot_copy", 0}, {"ingot_publish", 0}, {"ingot_store", 0}};  // As in runtime/cuda/launch.h.
   std::vector<Part> parts_{{{"kernels/cuda/built_in.h"}}};
   std::set<std::string> host_headers_{"runtime/cuda/launch.h"};
   std::string host_text_;

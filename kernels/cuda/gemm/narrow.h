@@ -109,9 +109,11 @@ class NarrowGemm : public StreamedTile<T, tiling, form> {
     for (int tile = 0; tile < tiles; ++tile) {
 #pragma unroll
       for (int word = 0; word < words; word += 4)
-        load_once<4>(stage.codes[tile] + word, codes_[tile] + ahead * turn_words + word * warp_size);
+        load_once<4>(stage.codes[tile] + word, codes_[tile] + ahead * turn_words + word * warp_size,
+                     Tile::weights_policy());
       load_once<format.factors()>(stage.factors[tile],
-                                  factors_[tile] + ahead * turn_factors + uneven * 8 * format.factors());
+                                  factors_[tile] + ahead * turn_factors + uneven * 8 * format.factors(),
+                                  Tile::weights_policy());
     }
   }
 

@@ -50,11 +50,14 @@ class StreamedTile {
   INGOT_INLINE static u32 own_row() { return threadIdx.x / (part_columns / lanes); }
   INGOT_INLINE static u32 own_column() { return threadIdx.x % (part_columns / lanes) * lanes; }
 
+  INGOT_INLINE u64 weights_policy() const { return cache_policy(split_.reads_once != 0); }
   INGOT_INLINE u32 width() const { return operands_.columns / parts; }
   INGOT_INLINE u32 column_tiles() const { return (width() + part_columns - 1) / part_columns; }
-  INGOT_INLINE u32 tile() const { return blockIdx.x / split_.blocks; }
+  INGOT_INLINE u32 tile() const { return blockIdx.x * split_.reciprocal >> 32; }
   INGOT_INLINE u32 first_column() const { return tile() % column_tiles() * part_columns; }
-  INGOT_INLINE u32 first_k() const { return blockIdx.x % split_.blocks * split_.steps * tile_depth; }
+  INGOT_INLINE u32 first_k() const {
+    return (blockIdx.x - tile() * split_.blocks) * split_.steps * tile_depth;
+  }
   INGOT_INLINE u32 own_steps() const {
     return min(split_.steps, (operands_.depth - first_k() + tile_depth - 1) / tile_depth);
   }

@@ -23,6 +23,7 @@ class StreamingGemm : public StreamedTile<T, tiling, form> {
   // Only a grouped product reads anything but weights here.
   INGOT_INLINE StreamingGemm(const GemmOperands<T>& operands, const DepthSplit& split)
       : Tile(operands, split) {
+    if (form.is_grouped && steps_ == 0) return;
 #pragma unroll
     for (int turn = 0; turn < weight_turns; ++turn)
       weights_[turn] = pinned(weights_at(copied_row(turn)) + copied_k());
@@ -98,11 +99,10 @@ class StreamingGemm : public StreamedTile<T, tiling, form> {
   }
 
   INGOT_INLINE void start_weights(Stage& stage, u32 step) const {
-    if (step >= steps_) return;
 #pragma unroll
     for (int turn = 0; turn < weight_turns; ++turn)
       start_copy(stage.weights.at(copied_row(turn), copied_k()), weights_[turn] + step * tile_depth,
-                 is_within_depth(step));
+                 step < steps_ && is_within_depth(step), Tile::weights_policy());
   }
 
   INGOT_INLINE void start_left(Stage& stage, u32 step) const {

@@ -71,8 +71,11 @@ struct WeightFormat {
 struct DepthSplit {
   u32 blocks;
   u32 steps;       // For each of them.
+  u64 reciprocal;  // 2^32 / blocks, rounded up. A division would delay every block's first load.
   void* partials;  // StreamTiling::sums_per_thread words for each thread of each block.
   u32* arrivals;   // A zero for each tile, and left so.
+  // The weights will be out of the cache before they are read again, so they should not displace the rest.
+  u64 reads_once;  // A whole word, since launches are compared as bytes.
 };
 
 // A block of the persistent kernel takes tiles of 128 x `columns` results, 64 terms at a step.

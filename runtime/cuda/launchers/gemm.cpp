@@ -54,8 +54,14 @@ bool launch_gemm(rt::Call* call, const StreamingLaunch& gemm, const void* parame
   if (tiles == 0) return true;
   const i64 steps = ceil_div(gemm.sizes.depth, tiling.depth);
   const i64 each = ceil_div(steps, blocks_for_each_tile(call, gemm, tiles));
-  DepthSplit split{static_cast<u32>(ceil_div(steps, each)), static_cast<u32>(each), nullptr,
-                   signals(call)->arrivals};
+  const bool reads_once = gemm.sizes.rows <= tiling.rows && weights_outgrow_cache(call);
+  const i64 sharers = ceil_div(steps, each);
+  DepthSplit split{static_cast<u32>(sharers),
+                   static_cast<u32>(each),
+                   static_cast<u64>(ceil_div(i64{1} << 32, sharers)),
+                   nullptr,
+                   signals(call)->arrivals,
+                   reads_once ? 1U : 0U};
   const i64 blocks = tiles * split.blocks;
   if (split.blocks > 1) {
     const i64 sums = blocks * StreamTiling::threads * tiling.sums_per_thread(gemm.sizes.parts);

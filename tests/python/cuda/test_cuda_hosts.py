@@ -72,6 +72,24 @@ def test_a_state_is_used_in_order_by_streams_and_by_graphs(tmp_path):
 
 
 @needs_gpu
+def test_a_batch_waits_for_nothing_and_can_be_captured(tmp_path):
+    model = ingot.load(cuda_library(export(Accumulate(), (torch.ones(2),)), tmp_path))
+    states = [model.new_state() for _ in range(300)]
+    x, graph = torch.arange(600.0, device="cuda").view(300, 2), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        model.batch(states, x)
+    for order in (1, -1, 1):
+        model.batch(states[::order], x.flip(0) if order < 0 else x)
+    torch.cuda._sleep(10 * A_WHILE)
+    graph.replay()
+    totals = model.batch(states, x)
+    assert not torch.cuda.current_stream().query()
+    eager = [Accumulate() for _ in states]
+    expected = [[module(row) for _ in range(5)][-1] for module, row in zip(eager, x.cpu(), strict=True)]
+    torch.testing.assert_close(totals.cpu(), torch.stack(expected))
+
+
+@needs_gpu
 def test_a_hosts_graph_keeps_its_memory_while_it_lives(path):
     model, x, graph = ingot.load(path), torch.randn(100_000, 256, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -97,7 +97,7 @@ class ComplexCall {
     if (viewed != nullptr && type_ == viewed->pairs.dtype()) {
       if (const Value found = as_view_of(viewed->pairs); !found.is_none()) return found;
     }
-    const Value reals = run(parts(Part::real));
+    Value reals = run(parts(Part::real));
     if (result_ == DType::boolean)
       return zipped(reals, run(parts(Part::imaginary)), [](Tensor a, Tensor b) {
         return elementwise(a, b, [](Expr x, Expr y) { return x || y; });

@@ -139,7 +139,10 @@ class Gemm final : public MatrixKernel {
 void add_streaming(Alternatives& ways, const GemmProblem& problem) {
   const bool has_many_weights =
       (problem.columns * problem.depth >= problem.source.machines().costs().streamed_weights).is_true();
-  for (const StreamTiling& tiling : {stream_8, stream_32, stream_64}) {
+  const bool has_few_columns =
+      !problem.ends &&
+      (2 * problem.columns < problem.source.machines().costs().multiprocessors * stream_64.columns).is_true();
+  for (const StreamTiling& tiling : {stream_8, stream_32, has_few_columns ? stream_64_slim : stream_64}) {
     ways.add(problem.rows <= tiling.rows, [&] { print_streaming(problem, tiling); });
     if (!has_many_weights) return;
   }

@@ -38,6 +38,8 @@ constexpr StreamTiling stream_1{.rows = 1, .columns = 16, .depth = 512, .stages 
 constexpr StreamTiling stream_8{.rows = 8, .columns = 16, .depth = 256, .stages = 5, .slices = 8};
 constexpr StreamTiling stream_32{.rows = 32, .columns = 32, .depth = 256, .stages = 3, .slices = 4};
 constexpr StreamTiling stream_64{.rows = 64, .columns = 64, .depth = 128, .stages = 3, .slices = 4};
+// For few columns, where wider tiles would have to split the depth among many blocks.
+constexpr StreamTiling stream_64_slim{.rows = 64, .columns = 32, .depth = 256, .stages = 2, .slices = 8};
 
 // Source for a WeightFormat and for its NarrowWeights, on the device.
 struct NarrowText {
