@@ -21,6 +21,7 @@ void add_loaded(std::vector<BufferId>& list, const Kernel& kernel) {
 
 void transform_kernel(Kernel& kernel, const std::function<Expr(Expr)>& transform) {
   for (Loop* loop : {&kernel.row, &kernel.tile, &kernel.column}) loop->extent = transform(loop->extent);
+  kernel.independent_parts = transform(kernel.independent_parts);
   for (Stage& stage : kernel.stages) {
     for (Loop& loop : stage.loops) loop.extent = transform(loop.extent);
     for (Statement& statement : stage.statements) transform_statement(statement, transform);
@@ -36,7 +37,7 @@ const Kernel* kernel_of(const Step& step) {
 }
 
 Exprs expressions_of(const Kernel& kernel) {
-  Exprs all{kernel.row.extent, kernel.tile.extent, kernel.column.extent};
+  Exprs all{kernel.row.extent, kernel.tile.extent, kernel.column.extent, kernel.independent_parts};
   for (const Stage& stage : kernel.stages) {
     for (const Loop& loop : stage.loops) all.push_back(loop.extent);
     for (const Statement& statement : stage.statements) {

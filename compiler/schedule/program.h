@@ -79,6 +79,7 @@ struct Kernel {
   Loop row, tile, column;
   std::vector<Stage> stages;
   bool is_serial = false;  // Its stores may collide, so points go in row-major order, or combine atomically.
+  Expr independent_parts = 1;  // Stores collide only within each of so many equal runs of rows.
 };
 
 // A strided view of a buffer, in elements.

@@ -1,4 +1,4 @@
-// The common transcendental functions, for float64 vectors. All but erfc's are plain series, which need only
+// The transcendental functions, for float64 vectors. All but erfc's are plain series, which need only
 // a few more terms than a fit would. The bounds are as in fitted.h.
 #pragma once
 
@@ -82,6 +82,54 @@ INGOT_INLINE Doubles log_plus(Doubles x, Doubles small) {
   return with_log_limits(fma(whole, splat(ln2), small_log1p(excess, fma(whole, splat(ln2_rest), small))), x);
 }
 
+// A number of about 64 bits, as a sum.
+struct Extended {
+  Doubles high, low;
+};
+
+// Exact if `large` has the greater exponent, or is zero.
+INGOT_INLINE Extended exact_sum(Doubles large, Doubles small) {
+  const Doubles high = large + small;
+  return {high, (large - high) + small};
+}
+
+INGOT_INLINE Extended times(Extended a, Doubles high, Doubles low) {
+  const Doubles product = a.high * high;
+  return {product, fma(a.high, high, -product) + fma(a.high, low, a.low * high)};
+}
+
+// For a positive finite x.
+INGOT_INLINE Extended extended_log(Doubles x) {
+  const auto [excess, whole] = parts_of(x);
+  const Extended below = exact_sum(splat(2.0), excess);
+  const Doubles inverse = 1.0 / below.high, rough = excess * inverse;
+  const Extended ratio{rough, fma(-rough, below.low, fma(-rough, below.high, excess)) * inverse};
+  const Extended square = times(ratio, ratio.high, ratio.low), cube = times(square, ratio.high, ratio.low);
+  const Extended factor = exact_sum(splat(2.0 / 3), square.high * sum<12, of_logarithm, 1>(square.high));
+  const Extended tail = times(cube, factor.high, factor.low + 0x1.5555555555555p-55);
+  const Extended near = exact_sum(2.0 * ratio.high, tail.high),
+                 far = times({splat(ln2), splat(ln2_rest)}, whole, splat(0.0));
+  const Extended all = exact_sum(far.high, near.high);
+  return exact_sum(all.high, all.low + (far.low + (near.low + fma(splat(2.0), ratio.low, tail.low))));
+}
+
+// Rounds once, so a result that a float64 can hold is exact.
+INGOT_INLINE Doubles extended_exp(Extended x) {
+  const Doubles high = at_most(at_least(x.high, splat(-750.0)), splat(710.0));
+  const Doubles whole = fma(high, splat(1 / ln2), splat(shifter)) - shifter, half = floor(0.5 * whole);
+  const Doubles rest = fma(whole, splat(-ln2), high),
+                low = fma(whole, splat(-ln2_rest), high == x.high ? x.low : splat(0.0));
+  const Extended head = exact_sum(splat(1.0), rest);
+  const Doubles tail = rest * rest * sum<13, of_expm1>(rest);
+  return (head.high + (tail + fma(low, head.high + tail, head.low))) * power_of_two(half) *
+         power_of_two(whole - half);
+}
+
+INGOT_INLINE Doubles log_times(Doubles x, f64 factor, f64 factor_rest) {
+  const auto [high, low] = times(extended_log(x), splat(factor), splat(factor_rest));
+  return with_log_limits(high + low, x);
+}
+
 INGOT_INLINE Doubles small_exp(Doubles x) {
   const auto [excess, whole] = exponential_of(x);
   return (1.0 + excess) * power_of_two(whole);
@@ -152,9 +200,55 @@ INGOT_INLINE Doubles log1p(Doubles x) {
   return abs(x) < 0x1p-54 ? x : series::log_plus(sum, (x - (sum - 1.0)) / sum);
 }
 
+// Within 1 ulp, and exact where a float64 can hold the result.
+INGOT_INLINE Doubles log2(Doubles x) {
+  return series::log_times(x, 0x1.71547652b82fep0, 0x1.777d0ffda0d24p-56);
+}
+INGOT_INLINE Doubles log10(Doubles x) {
+  return series::log_times(x, 0x1.bcb7b1526e50ep-2, 0x1.95355baaafad3p-57);
+}
+INGOT_INLINE Doubles exp2(Doubles x) {
+  return series::extended_exp(series::times({splat(series::ln2), splat(series::ln2_rest)}, x, splat(0.0)));
+}
+INGOT_INLINE Doubles pow(Doubles x, Doubles y) {
+  return fitted::with_power_limits(
+      series::extended_exp(series::times(series::extended_log(abs(x)), y, splat(0.0))), x, y);
+}
+
+// Within 3 ulp. The exponential is squared, since it overflows before these do.
+INGOT_INLINE Doubles sinh(Doubles x) {
+  const auto is_far = abs(x) > 700.0;
+  const Doubles less = expm1(is_far ? 0.5 * abs(x) : abs(x));
+  return copysign(0.5 * less * (is_far ? less : 1.0 + 1.0 / (less + 1.0)), x);
+}
+INGOT_INLINE Doubles cosh(Doubles x) {
+  const auto is_far = abs(x) > 700.0;
+  const Doubles power = exp(is_far ? 0.5 * abs(x) : abs(x));
+  return is_far ? 0.5 * power * power : 0.5 * (power + 1.0 / power);
+}
+
+// Within 3 ulp.
+INGOT_INLINE Doubles asinh(Doubles x) {
+  const Doubles size = abs(x), square = size * size;
+  const auto is_far = size > 0x1p60;
+  return copysign(log1p(is_far ? size : size + square / (1.0 + sqrt(square + 1.0))) +
+                      (is_far ? splat(series::ln2) : splat(0.0)),
+                  x);
+}
+INGOT_INLINE Doubles acosh(Doubles x) {
+  const Doubles excess = x - 1.0;
+  const auto is_far = x > 0x1p60;
+  return log1p(is_far ? x : fma(sqrt(excess), sqrt(x + 1.0), excess)) +
+         (is_far ? splat(series::ln2) : splat(0.0));
+}
+INGOT_INLINE Doubles atanh(Doubles x) { return copysign(0.5 * log1p(2.0 * abs(x) / (1.0 - abs(x))), x); }
+
 // Within 2 ulp.
 INGOT_INLINE Doubles sin(Doubles x) { return x == 0.0 ? x : series::sine<series::libm_sin>(x, 0); }
 INGOT_INLINE Doubles cos(Doubles x) { return series::sine<series::libm_cos>(x, 1); }
+
+// Within 4 ulp.
+INGOT_INLINE Doubles tan(Doubles x) { return sin(x) / cos(x); }
 
 // Within 2.5 ulp, and never beyond 1.
 INGOT_INLINE Doubles erf(Doubles x) {
@@ -192,6 +286,8 @@ INGOT_INLINE Doubles atan2(Doubles y, Doubles x) {
                                       x);
 }
 INGOT_INLINE Doubles atan(Doubles x) { return atan2(x, splat(1.0)); }
+INGOT_INLINE Doubles asin(Doubles x) { return atan2(x, sqrt(fma(-x, x, splat(1.0)))); }
+INGOT_INLINE Doubles acos(Doubles x) { return atan2(sqrt(fma(-x, x, splat(1.0))), x); }
 
 // Within 1.5 ulp.
 INGOT_INLINE Doubles hypot(Doubles x, Doubles y) {

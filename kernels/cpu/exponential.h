@@ -180,17 +180,7 @@ INGOT_INLINE Floats log10(Floats x) {
 
 // Within 1 ulp, and exact where a float can hold the result.
 INGOT_INLINE Floats pow(Floats x, Floats y) {
-  using namespace fitted;
-  const Floats zero = 0, one = 1, size = abs(x);
-  const Mask is_ordinary = both(lt(zero, size), lt(size, splat(infinity)));
-  // Zero and infinity have one of the two as every power. A NaN on either side stays one.
-  const Floats at_edge = at_least(y * (size - one) * infinity, zero);
-  Floats result = select(is_ordinary, positive_power(size, y), at_edge);
-  const Mask is_whole = eq(trunc(y), y);
-  result = select(both(is_whole, ne(trunc(y * 0.5f), y * 0.5f)), copysign(result, x), result);
-  result = select(both(both(is_ordinary, lt(x, zero)), negate(is_whole)), splat(not_a_number), result);
-  const Mask is_unit = either(eq(x, one), both(eq(size, one), eq(abs(y), splat(infinity))));
-  return select(either(is_unit, eq(y, zero)), one, result);
+  return fitted::with_power_limits(fitted::positive_power(abs(x), y), x, y);
 }
 
 // Within 3.5 ulp.

@@ -57,6 +57,20 @@ INGOT_INLINE Floats clamp(Floats x, f32 low, f32 high) {
   return at_most(at_least(x, splat(low)), splat(high));
 }
 
+// x to the power y, given what that is for the size of an x that is finite and not zero.
+template <class T>
+INGOT_INLINE Vec<T> with_power_limits(Vec<T> ordinary, Vec<T> x, Vec<T> y) {
+  const Vec<T> zero = 0, one = 1, endless = infinity, size = abs(x), half = y * T{0.5};
+  const Mask is_ordinary = both(lt(zero, size), lt(size, endless));
+  // Zero and infinity have one of the two as every power. A NaN on either side stays one.
+  Vec<T> result = select(is_ordinary, ordinary, at_least(y * (size - one) * endless, zero));
+  const Mask is_whole = eq(trunc(y), y);
+  result = select(both(is_whole, ne(trunc(half), half)), copysign(result, x), result);
+  result = select(both(both(is_ordinary, lt(x, zero)), negate(is_whole)), splat(T{not_a_number}), result);
+  const Mask is_unit = either(eq(x, one), both(eq(size, one), eq(abs(y), endless)));
+  return select(either(is_unit, eq(y, zero)), one, result);
+}
+
 // The whole number nearest to x * factor. The low bits of `biased` hold it plus `bias`.
 struct Nearest {
   Floats whole;

@@ -1,5 +1,5 @@
-// The transcendental functions for every width and type. Nearly all float32 ones and the common float64 ones
-// are inlined vector code, of which a scalar gets the same bits as a lane. The rest call libm.
+// The transcendental functions for every width and type. Nearly all are inlined vector code, of which a
+// scalar gets the same bits as a lane. The rest call libm.
 #pragma once
 
 #include "kernels/cpu/double_precision.h"
@@ -29,42 +29,41 @@ INGOT_INLINE Floats rem(Floats a, Floats b) {
   INGOT_INLINE Vec<T> name(Vec<T> x, More... more) {                                \
     return lane_by_lane<static_cast<T (*)(T, Element<More>...)>(name)>(x, more...); \
   }
-#define INGOT_FITTED(name)                                     \
-  INGOT_INLINE f32 name(f32 x) { return name(splat(x))[0]; }   \
-  INGOT_INLINE f64 name(f64 x) { return __builtin_##name(x); } \
-  INGOT_LANEWISE(name, f64)
 #define INGOT_IN_VECTORS(name)                               \
   INGOT_INLINE f32 name(f32 x) { return name(splat(x))[0]; } \
   INGOT_INLINE f64 name(f64 x) { return name(splat(x))[0]; }
-#define INGOT_FITTED_BINARY(name, libm)                                       \
-  INGOT_INLINE f32 name(f32 a, f32 b) { return name(splat(a), splat(b))[0]; } \
-  INGOT_INLINE f64 name(f64 a, f64 b) { return __builtin_##libm(a, b); }      \
-  INGOT_LANEWISE(name, f64)
 
 INGOT_IN_VECTORS(exp)
-INGOT_FITTED(exp2)
+INGOT_IN_VECTORS(exp2)
 INGOT_IN_VECTORS(expm1)
 INGOT_IN_VECTORS(erf)
 INGOT_IN_VECTORS(erfc)
 INGOT_IN_VECTORS(log)
 INGOT_IN_VECTORS(log1p)
-INGOT_FITTED(log2)
-INGOT_FITTED(log10)
+INGOT_IN_VECTORS(log2)
+INGOT_IN_VECTORS(log10)
 INGOT_IN_VECTORS(sin)
 INGOT_IN_VECTORS(cos)
-INGOT_FITTED(tan)
-INGOT_FITTED(asin)
-INGOT_FITTED(acos)
+INGOT_IN_VECTORS(tan)
+INGOT_IN_VECTORS(asin)
+INGOT_IN_VECTORS(acos)
 INGOT_IN_VECTORS(atan)
-INGOT_FITTED(sinh)
-INGOT_FITTED(cosh)
+INGOT_IN_VECTORS(sinh)
+INGOT_IN_VECTORS(cosh)
 INGOT_IN_VECTORS(tanh)
-INGOT_FITTED(asinh)
-INGOT_FITTED(acosh)
-INGOT_FITTED(atanh)
-INGOT_FITTED_BINARY(pow, pow)
-INGOT_FITTED_BINARY(rem, fmod)
+INGOT_IN_VECTORS(asinh)
+INGOT_IN_VECTORS(acosh)
+INGOT_IN_VECTORS(atanh)
 
+INGOT_INLINE f32 rem(f32 a, f32 b) { return rem(splat(a), splat(b))[0]; }
+INGOT_INLINE f64 rem(f64 a, f64 b) { return __builtin_fmod(a, b); }
+INGOT_LANEWISE(rem, f64)
+
+template <class T>
+  requires(!is_vector<T>)
+INGOT_INLINE T pow(T x, T y) {
+  return pow(splat(x), splat(y))[0];
+}
 template <class T>
   requires(!is_vector<T>)
 INGOT_INLINE T atan2(T y, T x) {
@@ -93,9 +92,7 @@ INGOT_LANEWISE(lgamma, f32)
 INGOT_LANEWISE(lgamma, f64)
 
 #undef INGOT_LANEWISE
-#undef INGOT_FITTED
 #undef INGOT_IN_VECTORS
-#undef INGOT_FITTED_BINARY
 
 }  // namespace INGOT_LEVEL
 }  // namespace ingot::cpu

@@ -189,6 +189,24 @@ TEST_CASE("float64 functions keep their error bounds") {
         {"tanh", tanh, tanhl, 3},
         {"log", log, logl, 1.5},
         {"log1p", log1p, log1pl, 2},
+        {"log2", log2, log2l, 1},
+        {"log10", log10, log10l, 1},
+        {"exp2", exp2, exp2l, 1},
+        {"pow", [](Doubles x) { return pow(x, splat(-1.7)); }, [](long double x) { return powl(x, -1.7); },
+         1},
+        {"odd pow", [](Doubles x) { return pow(x, splat(2001.0)); },
+         [](long double x) { return powl(x, 2001); }, 1},
+        {"pow of x", [](Doubles x) { return pow(splat(1.3), x); }, [](long double x) { return powl(1.3, x); },
+         1},
+        {"pow of both", [](Doubles x) { return pow(x, x); }, [](long double x) { return powl(x, x); }, 1},
+        {"sinh", sinh, sinhl, 3},
+        {"cosh", cosh, coshl, 3},
+        {"asinh", asinh, asinhl, 3},
+        {"acosh", acosh, acoshl, 3},
+        {"atanh", atanh, atanhl, 3},
+        {"tan", tan, tanl, 4},
+        {"asin", asin, asinl, 3},
+        {"acos", acos, acosl, 3},
         {"sin", sin, sinl, 2},
         {"cos", cos, cosl, 2},
         {"erf", erf, erfl, 2.5},
@@ -211,6 +229,25 @@ TEST_CASE("float64 functions keep their error bounds") {
     INFO(doctest::String(function.name), " at ", worst_at);
     CHECK(worst <= function.bound);
   }
+}
+
+TEST_CASE("float64 powers and logarithms are exact where they can be") {
+  int inexact = 0;
+  for (int base = 2; base < 2000; ++base) {
+    f64 power = base;
+    for (f64 exponent = 1; power < 0x1p53; ++exponent) {
+      inexact += pow(f64(base), exponent) != power ? 1 : 0;
+      inexact += base == 10 && log10(power) != exponent ? 1 : 0;
+      inexact += exponent == 2 && pow(power, 0.5) != base ? 1 : 0;
+      power *= base;
+    }
+  }
+  for (int exponent = -1074; exponent < 1024; ++exponent) {
+    const f64 power = std::ldexp(1.0, exponent);
+    inexact +=
+        log2(power) != exponent || exp2(f64(exponent)) != power || pow(2.0, f64(exponent)) != power ? 1 : 0;
+  }
+  CHECK(inexact == 0);
 }
 
 }  // namespace

@@ -272,3 +272,30 @@ def test_exporting_leaves_the_module_and_pytorch_as_they_were():
 def test_requests_may_be_joined_only_if_one_row_is_treated_like_several(function, is_independent, tmp_path):
     model = compiled(tmp_path, function, (torch.randn(4, 3),), [ROWS])
     assert model.signature["entries"][0]["independent_rows"] == is_independent
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: torch.nn.LSTM(8, 16, 2, batch_first=True, bidirectional=True),
+        lambda: torch.nn.LSTM(8, 16, proj_size=4),
+        lambda: torch.nn.GRU(8, 16, bias=False, batch_first=True),
+        lambda: torch.nn.RNN(8, 16, 2, nonlinearity="relu"),
+    ],
+)
+def test_a_recurrent_layer_takes_any_length(layer, tmp_path):
+    module = layer().eval()
+    model = compiled(tmp_path, module, (torch.randn(3, 5, 8),), ({0: DYNAMIC, 1: DYNAMIC},))
+    for sizes in ((2, 40), (1, 1), (33, 4)):
+        assert_like_eager(model, module, torch.randn(*sizes, 8))
+
+
+def test_a_gradient_never_leaves_out_a_recurrent_layer():
+    class Saliency(torch.nn.GRU):
+        def forward(self, x):
+            with torch.enable_grad():
+                moved = x.detach().requires_grad_()
+                return torch.autograd.grad(super().forward(moved)[0].sum() + moved.sum(), moved)[0]
+
+    with pytest.raises(ingot.Error, match="fixed length"):
+        exported(Saliency(8, 16), (torch.randn(5, 3, 8),), ({0: DYNAMIC},))

@@ -61,6 +61,21 @@ Tensor repeated_positions(Tensor counts, std::optional<Expr> length) {
   return scan(Reducer::sum, endings);
 }
 
+Tensor tally(Builder& builder, Expr count, Expr bins,
+             const std::function<std::pair<Expr, Expr>(Expr)>& event) {
+  // Each chunk has bins of its own, so threads do not contend for them.
+  constexpr int64_t shortest_chunk = 16384, events_for_bin = 16;
+  const Expr chunks = max(count / max(events_for_bin * bins, shortest_chunk), 1),
+             length = ceil_div(count, chunks);
+  const Tensor partial = builder.scatter(
+      zeros(builder, {chunks, bins}, DType::i64), {chunks, length}, {Reducer::sum}, [&](const Index& i) {
+        const Expr position = i[0] * length + i[1];
+        const auto [bin, counts] = event(trusted(min(position, count - 1), count));
+        return Write{{i[0], trusted(bin, bins)}, integer(1, DType::i64), position < count && counts};
+      });
+  return reduce(Reducer::sum, partial, {0}, KeepDim::no);
+}
+
 Tensor bincount(Tensor values, std::optional<Tensor> weights, Expr fewest) {
   Builder& builder = values.builder();
   expect_rank(values, 1, 1, "input");
@@ -70,7 +85,8 @@ Tensor bincount(Tensor values, std::optional<Tensor> weights, Expr fewest) {
     return max(largest, cast(fewest - 1, DType::i64)) + 1;
   });
   const Expr bins = builder.item(needed, "bins", {.low = 0});
-  if (!weights) weights = full(builder, x.shape(), integer(1, DType::i64));
+  if (!weights)
+    return tally(builder, x.size(0), bins, [&](Expr i) { return std::pair(x.at({i}), bins > 0); });
   require_same_shape(builder, weights->shape(), x.shape(), "the numbers of weights and of values");
   return builder.scatter(
       zeros(builder, {bins}, weights->dtype()), x.shape(), {Reducer::sum},

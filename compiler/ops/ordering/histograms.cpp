@@ -2,6 +2,7 @@
 
 #include "compiler/ops/checks.h"
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/indexing/counting.h"
 #include "compiler/ops/ordering/searching.h"
 #include "compiler/ops/subscripts.h"
 #include "compiler/ops/tensors.h"
@@ -50,10 +51,10 @@ Tensor even_histogram(Tensor x, Expr bins, std::optional<BinRange> range) {
   Builder& builder = x.builder();
   bin_count(builder, bins);
   const BinRange span = usable(builder, range ? *range : span_of_data(x), 1);
-  return builder.scatter(zeros(builder, {bins}, DType::i64), x.shape(), {Reducer::sum}, [&](const Index& i) {
-    const Expr value = x.at(i);
+  return tally(builder, x.size(0), bins, [&](Expr i) {
+    const Expr value = x.at({i});
     const Expr bin = cast((value - span.low) * cast(bins, x.dtype()) / (span.high - span.low), DType::i64);
-    return Write{{trusted(bin, bins)}, integer(1, DType::i64), value >= span.low && value <= span.high};
+    return std::pair(bin, value >= span.low && value <= span.high);
   });
 }
 

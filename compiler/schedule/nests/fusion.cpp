@@ -69,6 +69,8 @@ Group::Group(const Nest& first) {
   const auto outer = std::span(first.loops).first(first.loops.size() - (first.loops.empty() ? 0 : 1));
   INGOT_ASSERT(refit({Form::across, product(extents_of(outer)), innermost_extent(first)}, first));
   kernel_.is_serial = first.is_serial;
+  if (!exact_quotient(kernel_.row.extent, first.independent_parts).is_null())
+    kernel_.independent_parts = first.independent_parts;
 }
 
 Group::Group(Expr rows, Expr columns, BufferId product, BufferId block, DType type, int parts)
@@ -125,8 +127,9 @@ bool Group::join_unrelated(const Nest& nest) {
     return one.statement.buffer == written || std::ranges::count(one.loads(), written, &Expr::source) > 0;
   };
   const auto is_unrelated = [&](const Nest& member) {
-    return member.is_serial == nest.is_serial && same(extents_of(member.loops), extents_of(nest.loops)) &&
-           !touches(member, nest) && !touches(nest, member);
+    return member.is_serial == nest.is_serial && same(member.independent_parts, nest.independent_parts) &&
+           same(extents_of(member.loops), extents_of(nest.loops)) && !touches(member, nest) &&
+           !touches(nest, member);
   };
   return kernel_.form == Form::across && Group(nest).kernel_.form == Form::across && !nest.is_reduction &&
          has_room_for(nest) && std::ranges::all_of(members_, is_unrelated) && add(nest);

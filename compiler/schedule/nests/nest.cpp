@@ -90,6 +90,18 @@ std::vector<int> scatter_order(const prim::Scatter& scatter, Expr offset) {
   return order;
 }
 
+// Points write to different elements if they differ in an axis that is one of the subscripts.
+Expr independent_parts(const prim::Scatter& scatter) {
+  const Index axes = axes_of(scatter.domain);
+  Expr parts = 1;
+  for (size_t i = 0; i + 1 < axes.size(); ++i) {
+    const auto is_axis = [&](Expr subscript) { return same(subscript, axes[i]); };
+    if (!scatter.domain[i].is(1) && std::ranges::none_of(scatter.index, is_axis)) break;
+    parts = parts * scatter.domain[i];
+  }
+  return parts;
+}
+
 }  // namespace
 
 Exprs extents_of(std::span<const Loop> loops) {
@@ -178,6 +190,8 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
                  .combine = scatter->combine};
     nest.is_serial = !scatter->is_unique;
     open_loops(nest, scatter->domain, scatter_order(*scatter, statement.offset));
+    if (nest.is_serial && std::ranges::count(nest.loads(), statement.buffer, &Expr::source) == 0)
+      nest.independent_parts = independent_parts(*scatter);
   } else {
     statement = {.buffer = placement.places.at(id).buffer,
                  .offset = placement.offset_of(id, axes_of(node.shape)),

@@ -11,6 +11,7 @@ struct Nest {
   Statement statement;
   bool is_reduction = false;
   bool is_serial = false;
+  Expr independent_parts = 1;  // As in Kernel.
   bool may_transpose = false;
   Expr rows = {};    // If set, it wants Form::along_rows with this many rows.
   NodeId node = -1;  // What it computes.

@@ -86,6 +86,7 @@ class LaunchPrinter {
     name_row_buffers();
     const std::vector<BufferId> streamed = print_streaming_choice();
     if (bucket_.is_null()) {
+      if (kernel_.is_serial) out_.line("begin *= {0}, end *= {0};", printer_.scalar(items_in_part()));
       printer_.open("for (i64 item = begin; item < end; ++item)");
       name_item();
     } else {
@@ -130,17 +131,18 @@ class LaunchPrinter {
       const auto sizes = printer_.scalars(Exprs{kernel_.row.extent, row_bytes_});
       out_.line("if (!closure.row_buffers.reserve(call, {})) return false;", listed(sizes));
     }
-    const Expr points = min(kernel_.column.extent, segment_) * min(kernel_.tile.extent, tile_size);
-    const std::string items = printer_.scalar(kernel_.row.extent * segments_ * tiles_);
     if (!bucket_.is_null()) {
       out_.line("closure.owners = owners_for(call, {});",
                 listed(printer_.scalars(Exprs{kernel_.row.extent, kernel_.column.extent})));
       out_.line("if (!rt::parallel_for(call, closure.owners, 1, work, &closure)) return false;");
-    } else if (kernel_.is_serial) {
-      out_.line("work(&closure, 0, {}, 0);", items);
     } else {
-      const std::string cost = printer_.scalar(cost_of_point(kernel_) * cast(points, DType::f64));
-      out_.line("if (!rt::parallel_for(call, {}, grain_for({}), work, &closure)) return false;", items, cost);
+      const Expr items =
+          kernel_.is_serial ? kernel_.independent_parts : kernel_.row.extent * segments_ * tiles_;
+      const Expr points = min(kernel_.column.extent, segment_) * min(kernel_.tile.extent, tile_size) *
+                          (kernel_.is_serial ? items_in_part() : 1);
+      const auto sizes = printer_.scalars(Exprs{items, cost_of_point(kernel_) * cast(points, DType::f64)});
+      out_.line("if (!rt::parallel_for(call, {}, grain_for({}), work, &closure)) return false;", sizes[0],
+                sizes[1]);
     }
     print_refusals();
     finish_routine(routine_, printer_);
@@ -148,6 +150,8 @@ class LaunchPrinter {
   }
 
  private:
+  Expr items_in_part() const { return kernel_.row.extent / max(kernel_.independent_parts, 1) * segments_; }
+
   void name_row_buffers() {
     int number = 0;
     for (const auto& [id, offset] : row_offsets_) {

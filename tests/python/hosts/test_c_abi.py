@@ -104,7 +104,9 @@ def test_sanitizers_find_nothing_in_a_busy_host(models, tmp_path, sanitizer):
     flags = f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"
     language = "-std=c++20", "-w", "-fwrapv", "-fno-strict-aliasing", "-fno-exceptions", "-fno-rtti"
     compiler = "clang++-19", *language, "-O1", "-fPIC", "-fvisibility=hidden", f"-I{ROOT}", *flags
-    sources = sorted([*ROOT.glob("runtime/*.cpp"), *ROOT.glob("runtime/threads/*.cpp")])
+    sources = [
+        path for part in (".", "threads", "machine/x86") for path in sorted((ROOT / "runtime" / part).glob("*.cpp"))
+    ]
     (tmp_path / "runtime.cpp").write_text("".join(f'#include "{path}"\n' for path in sources))
     run(*compiler, "-O0", "-c", tmp_path / "runtime.cpp", "-o", tmp_path / "runtime.o")
     for model in models:

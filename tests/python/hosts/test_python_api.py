@@ -200,7 +200,7 @@ def test_loading_a_replaced_file_gives_the_new_model(tmp_path):
 
 def test_bad_files(library, tmp_path):
     (tmp_path / "short.so").write_bytes(library.read_bytes()[:9000])
-    (tmp_path / "blank.so").write_bytes(library.read_bytes()[:-12] + bytes(12))
+    (tmp_path / "blank.so").write_bytes(library.read_bytes()[:-44] + bytes(44))
     with pytest.raises(ingot.Error, match="end of the library is damaged"):
         ingot.load(tmp_path / "blank.so")
     for path, message in [("missing.so", "No such file"), ("short.so", "cut short"), (MLP, "ingot compile")]:

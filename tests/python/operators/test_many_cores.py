@@ -24,11 +24,18 @@ def test_scatters_give_the_same_bits_on_any_threads_and_beside_other_calls(tmp_p
         "sums": lambda x, index: x.new_zeros(300, 96).index_add(0, index, x),
         "last wins": lambda x, index: x.new_zeros(300, 96).index_put([index], x),
         "products": lambda x, index: (x[:, :, None] * x[:, None, :8]).sum(1),
+        "each row": lambda x, index: x.new_zeros(x.shape[0], 7).scatter_add(1, (50 * x).long() % 7, x),
+        "each plane": lambda x, index: x.view(-1, 8, 12).scatter(
+            1, (50 * x).long().view(-1, 8, 12) % 8, x.view(-1, 8, 12)
+        ),
+        "counts": lambda x, index: (9 * x).long().abs().flatten()[5:].bincount(),
+        "histogram": lambda x, index: x.histc(16, -2, 2),
     }
     args = torch.randn(9000, 96), torch.randint(300, (9000,))
     library = library_of(rows, args, tmp_path, "x86-64-v3")
     alone = ingot.load(library, threads=1)(*args)
-    torch.testing.assert_close(alone["sums"], rows["sums"](*args), rtol=1e-4, atol=1e-4)
+    expected = Rows(rows)(*args) | {"last wins": alone["last wins"]}  # Eager's threads race for that one.
+    torch.testing.assert_close(alone, expected, rtol=1e-4, atol=1e-4)
     for threads, clients in ((3, 1), (8, 3), (70, 2), (4, 6)):
         with ThreadPoolExecutor(clients) as pool:
             for results in pool.map(ingot.load(library, threads), *([each] * 12 for each in args)):

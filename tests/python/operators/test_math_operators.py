@@ -1,7 +1,7 @@
 """Mathematical operators against eager. Each table is one export with dynamic sizes."""
 
 import copy
-from math import inf, nan
+from math import inf, log10, nan, sqrt
 
 import pytest
 import torch
@@ -10,6 +10,7 @@ from torch import nn, special
 from torch.ao.quantization.fx import _decomposed  # noqa: F401 (it defines the quantized_decomposed operators)
 
 import ingot
+from exports import Fn
 from tables import Table, check_limits, check_results, compiled
 
 
@@ -226,3 +227,20 @@ LIMITS = {
 
 def test_numbers_past_a_limit_are_refused(tmp_path):
     check_limits(tmp_path, LIMITS)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 6e-7), (torch.float64, 2e-15)])
+def test_the_inverse_error_functions_over_their_whole_range(dtype, tolerance, tmp_path):
+    small = torch.logspace(log10(torch.finfo(dtype).tiny), 0, 4001, dtype=torch.float64)
+    x = torch.cat([small, 1 - small, torch.linspace(-1.01, 1.01, 4001)]).to(dtype)
+    both = Fn(lambda x: (special.erfinv(x), special.ndtri(x)))
+    ingot.compile(torch.export.export(both, (x,)), tmp_path / "model.so")
+    inverse, quantile = (each.double() for each in ingot.load(tmp_path / "model.so")(x))
+    # Eager's erfinv loses digits near 1, where its ndtri does not.
+    wide = x.double()
+    expected = torch.where(
+        wide.abs() < 0.5, special.erfinv(wide), -wide.sign() * special.ndtri((1 - wide.abs()) / 2) / sqrt(2)
+    )
+    torch.testing.assert_close(
+        (inverse, quantile), (expected, special.ndtri(wide)), rtol=tolerance, atol=0, equal_nan=True
+    )

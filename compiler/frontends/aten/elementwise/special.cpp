@@ -149,15 +149,16 @@ Expr log_normal_cdf(Expr x) {
 }
 
 // The z >= 0 with erf(z) = y. `rest` is 1 - y, which holds the digits when y is near 1.
-Expr inverse_erf(Expr y, Expr rest, int rounds) {
-  // Winitzki's approximation, refined by Halley's method.
-  constexpr double a = 0.147;
-  const Expr is_small = y < 0.5;
-  const Expr logarithm = log(rest * (1 + y));
-  const Expr middle = (2 / (pi * a)) + (logarithm * 0.5);
-  Expr z = choose(y < 0.1, y * (0.5 / inv_sqrtpi), sqrt(sqrt(square(middle) - (logarithm / a)) - middle));
-  for (int round = 0; round < rounds; ++round) {
-    const Expr step = choose(is_small, erf(z) - y, rest - erfc(z)) / (2 * inv_sqrtpi * exp(-square(z)));
+Expr inverse_erf(Expr y, Expr rest) {
+  // A fit of z / y to 4e-8, for every `rest` that float64 can hold.
+  const Expr t = sqrt(4 - log(rest * (1 + y))) - 2;
+  Expr z = y *
+           polynomial(t, {0.8862269255, 0.7743572621, 1.003726407, 0.6999724291, 0.5006206373, 0.2564287994,
+                          0.1066602036, 0.06257288147, 0.00670087486}) /
+           polynomial(t, {1, -0.173429596, 0.843914009, 0.05166712159, 0.2554516222, 0.03261247633,
+                          0.04926350493, 0.006700298052});
+  if (y.dtype() == DType::f64) {  // A step of Halley's method triples the digits.
+    const Expr step = choose(y < 0.5, erf(z) - y, rest - erfc(z)) / (2 * inv_sqrtpi * exp(-square(z)));
     z = z - (step / (1 + (z * step)));
   }
   return choose(rest == 0, infinity, z);
@@ -165,7 +166,7 @@ Expr inverse_erf(Expr y, Expr rest, int rounds) {
 
 Expr inverse_normal_cdf(Expr p) {
   const Expr centred = (2 * p) - 1;
-  return copysign(sqrt2 * inverse_erf(abs(centred), 2 * min(p, 1 - p), 4), centred);
+  return copysign(sqrt2 * inverse_erf(abs(centred), 2 * min(p, 1 - p)), centred);
 }
 
 }  // namespace
@@ -195,9 +196,8 @@ void add_special_functions(Registry& registry) {
             });
   add_alike(registry, {"igamma", "special_gammainc"}, two, incomplete_gamma_of(Tail::lower));
   add_alike(registry, {"igammac", "special_gammaincc"}, two, incomplete_gamma_of(Tail::upper));
-  add_unary(registry, {"erfinv", "special_erfinv"}, Domain::to_float, [](Expr y) {
-    return copysign(inverse_erf(abs(y), 1 - abs(y), y.dtype() == DType::f64 ? 3 : 2), y);
-  });
+  add_unary(registry, {"erfinv", "special_erfinv"}, Domain::to_float,
+            [](Expr y) { return copysign(inverse_erf(abs(y), 1 - abs(y)), y); });
   add_in_double(registry, {"special_erfcx"}, scaled_erfc);
   add_in_double(registry, {"special_ndtri"}, inverse_normal_cdf);
   add_in_double(registry, {"special_log_ndtr"}, log_normal_cdf);

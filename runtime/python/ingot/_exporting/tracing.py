@@ -25,6 +25,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from ingot._exporting.arguments import Arguments, Point
 from ingot._exporting.conditions import Condition, axis_symbol
 from ingot._exporting.graphs import sizes_that_decide_structure
+from ingot._exporting.recurrences import any_length
 from ingot._native import Error
 
 # The sizes of these operators' results, like those of pointwise ones, are one formula of their operands' sizes.
@@ -134,7 +135,11 @@ def trace(module: torch.nn.Module, arguments: Arguments, point: Point) -> Trace:
         for _axis, holds in arguments.declarations(given):
             torch._check(holds)
 
-    with sizes_from_zero() as made, module.register_forward_pre_hook(declare, prepend=True, with_kwargs=True):
+    with (
+        sizes_from_zero() as made,
+        any_length(),
+        module.register_forward_pre_hook(declare, prepend=True, with_kwargs=True),
+    ):
         program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
     if not arguments.axes:
         return Trace(program, point, {}, [])
