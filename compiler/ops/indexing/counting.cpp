@@ -70,8 +70,11 @@ Tensor tally(Builder& builder, Expr count, Expr bins,
   const Tensor partial = builder.scatter(
       zeros(builder, {chunks, bins}, DType::i64), {chunks, length}, {Reducer::sum}, [&](const Index& i) {
         const Expr position = i[0] * length + i[1];
-        const auto [bin, counts] = event(trusted(min(position, count - 1), count));
-        return Write{{i[0], trusted(bin, bins)}, integer(1, DType::i64), position < count && counts};
+        const auto [bin, counts] = event(position);
+        const Expr is_event = position < count;
+        return Write{{i[0], trusted(when(is_event, bin, integer(0, bin.dtype())), bins)},
+                     integer(1, DType::i64),
+                     when(is_event, counts, boolean(false))};
       });
   return reduce(Reducer::sum, partial, {0}, KeepDim::no);
 }

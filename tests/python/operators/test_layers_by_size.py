@@ -44,6 +44,7 @@ CONVOLUTIONS = {
             "several_tiles": nn.Conv2d(48, 208, 3, padding=2, dilation=2, groups=2),
             "wide": nn.Conv2d(64, 256, 3, padding=1, groups=2, bias=False),
             "few_filters": nn.Conv2d(40, 3, 3, padding=1),
+            "one_dilated_filter": nn.Conv2d(17, 1, (2, 3), padding=(0, 5), dilation=(1, 3)),
         },
     ),
     "volumes": (
@@ -53,6 +54,7 @@ CONVOLUTIONS = {
             "narrow": nn.Conv3d(32, 32, 3, padding=1),
             "wide": nn.Conv3d(12, 72, (3, 1, 2), (2, 1, 1), (2, 0, 1), (2, 1, 1)),
             "depthwise": nn.Conv3d(24, 24, 3, (1, 2, 1), 1, groups=24),
+            "few_filters": nn.Conv3d(32, 2, 3, padding=(1, 0, 2)),
             "transposed": nn.ConvTranspose3d(16, 8, 2, 2),
         },
     ),
@@ -61,6 +63,7 @@ CONVOLUTIONS = {
         [0, 2],
         {
             "long": nn.Conv1d(64, 64, 67, padding=33, groups=64),
+            "one_filter": nn.Conv1d(32, 1, 7, padding=3),
             "grouped": nn.Conv1d(96, 96, 16, 4, 8, groups=2),
             "transposed": nn.ConvTranspose1d(32, 16, 16, 8, 4),
             "transposed_depthwise": nn.ConvTranspose1d(24, 24, 12, 2, 5, groups=24),

@@ -2,6 +2,7 @@
 #include "compiler/ops/composites/convolution.h"
 
 #include "compiler/graph/compose.h"
+#include "compiler/ops/products.h"
 #include "compiler/targets/cpu/kernels/packing.h"
 #include "compiler/targets/cpu/kernels/panels.h"
 
@@ -204,6 +205,43 @@ class GemmConvolution final : public PlanarConvolution {
   }
 };
 
+// Few filters would leave lanes empty. So each tap becomes a filter of its own, whose results are then
+// shifted and added.
+class TapsAsFilters final : public Implementation {
+ public:
+  TapsAsFilters() : Implementation("convolution by taps", Convolution::kind) {}
+
+  Lowered lower(const Application& convolution, const Selection& /*selection*/) const override {
+    const auto problem = ConvolutionProblem::of(convolution);
+    const auto& [input, weight, bias, window, groups] = problem;
+    if (!computes_in_float32(input)) return not_float32;
+    const Shape taps = without(without(weight.shape(), 0), 0);
+    const Expr filters = weight.size(0), channels = weight.size(1), count = product(taps);
+    const bool repays =
+        (filters <= 8 && channels >= 16 && count >= 3 && filters * count <= 2 * channels).is_true();
+    if (groups != 1 || !repays || std::ranges::any_of(window.stride, [](int64_t step) { return step != 1; }))
+      return Declined{"it has no few filters, of many channels and stride 1"};
+    const Shape space = without(without(input.shape(), 0), 0);
+    const Tensor rows =
+        reshape(move_axis(cast(weight, DType::f32), 1, weight.rank() - 1), {filters * count, channels});
+    const Tensor planes = reshape(cast(input, DType::f32), {input.size(0), channels, product(space)});
+    const Tensor terms =
+        reshape(batched_matmul(broadcast_to(rows, inserted(rows.shape(), 0, input.size(0))), planes),
+                joined(joined({input.size(0), filters}, taps), space));
+    const Tensor sums = convolution.builder().reduce(
+        Reducer::sum, problem.result_shape(), taps, [&](const Index& i, const Index& tap) {
+          Index place = joined({i[0], i[1]}, tap);
+          Expr is_inside = boolean(true);
+          for (size_t axis = 0; axis < taps.size(); ++axis) {
+            place.push_back(i[2 + axis] + tap[axis] * window.dilation[axis] - window.padding_before[axis]);
+            is_inside = is_inside && place.back() >= 0 && place.back() < space[axis];
+          }
+          return when(is_inside, terms.at(place), real(0, DType::f32));
+        });
+    return Tensors{with_filter_bias(sums, bias, convolution.result().dtype())};
+  }
+};
+
 // After the paddings, the node's scalars are these, and then the panels' own.
 enum NarrowScalar : uint8_t { first_tap = 4, padding_word = 6 };
 
@@ -328,6 +366,7 @@ class NarrowConvolution final : public NarrowConvolutionBase {
 const Implementation& integer_convolution() { return instance_of<IntegerConvolution>(); }
 const Implementation& narrow_convolution() { return instance_of<NarrowConvolution>(); }
 const Implementation& depthwise_convolution() { return instance_of<DepthwiseConvolution>(); }
+const Implementation& convolution_by_taps() { return instance_of<TapsAsFilters>(); }
 const Implementation& gemm_convolution() { return instance_of<GemmConvolution>(); }
 
 }  // namespace ingot::codegen::cpu

@@ -14,6 +14,7 @@ namespace ingot::codegen::cpu {
   each(double_gemm) \
   each(depthwise_convolution) \
   each(integer_convolution) \
+  each(convolution_by_taps) \
   each(narrow_convolution) \
   each(gemm_convolution) \
   each(double_convolution) \
