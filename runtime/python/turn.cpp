@@ -69,7 +69,7 @@ void Turn::refuse_if_torn() const {
 
 // Keeping the GIL lets no new call begin. A call that is endless, or needs the GIL, outlasts the wait.
 void Turn::before_fork() {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  const auto deadline = std::chrono::system_clock::now() + std::chrono::seconds(1);
   for (Turn* turn : all_turns()) {
     if (turn->is_held_here() || !turn->mutex_.try_lock_until(deadline)) continue;
     turn->holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
