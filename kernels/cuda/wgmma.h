@@ -81,27 +81,28 @@ INGOT_INLINE void pin(T (&values)[groups][4]) {
 #define INGOT_SUMS_14 INGOT_SUMS_13, INGOT_FOUR(26), INGOT_FOUR(27)
 #define INGOT_SUMS_15 INGOT_SUMS_14, INGOT_FOUR(28), INGOT_FOUR(29)
 #define INGOT_SUMS_16 INGOT_SUMS_15, INGOT_FOUR(30), INGOT_FOUR(31)
-// Sixteens of columns, columns, and the numbers of the five operands that follow the sums.
+// Sixteens of columns, columns, and the numbers of the six operands that follow the sums.
 #define INGOT_WIDTHS(f) \
-  f(1, 16, 8, 9, 10, 11, 12) f(2, 32, 16, 17, 18, 19, 20) \
-  f(3, 48, 24, 25, 26, 27, 28) f(4, 64, 32, 33, 34, 35, 36) \
-  f(5, 80, 40, 41, 42, 43, 44) f(6, 96, 48, 49, 50, 51, 52) \
-  f(7, 112, 56, 57, 58, 59, 60) f(8, 128, 64, 65, 66, 67, 68) \
-  f(9, 144, 72, 73, 74, 75, 76) f(10, 160, 80, 81, 82, 83, 84) \
-  f(11, 176, 88, 89, 90, 91, 92) f(12, 192, 96, 97, 98, 99, 100) \
-  f(13, 208, 104, 105, 106, 107, 108) f(14, 224, 112, 113, 114, 115, 116) \
-  f(15, 240, 120, 121, 122, 123, 124) f(16, 256, 128, 129, 130, 131, 132)
+  f(1, 16, 8, 9, 10, 11, 12, 13) f(2, 32, 16, 17, 18, 19, 20, 21) \
+  f(3, 48, 24, 25, 26, 27, 28, 29) f(4, 64, 32, 33, 34, 35, 36, 37) \
+  f(5, 80, 40, 41, 42, 43, 44, 45) f(6, 96, 48, 49, 50, 51, 52, 53) \
+  f(7, 112, 56, 57, 58, 59, 60, 61) f(8, 128, 64, 65, 66, 67, 68, 69) \
+  f(9, 144, 72, 73, 74, 75, 76, 77) f(10, 160, 80, 81, 82, 83, 84, 85) \
+  f(11, 176, 88, 89, 90, 91, 92, 93) f(12, 192, 96, 97, 98, 99, 100, 101) \
+  f(13, 208, 104, 105, 106, 107, 108, 109) f(14, 224, 112, 113, 114, 115, 116, 117) \
+  f(15, 240, 120, 121, 122, 123, 124, 125) f(16, 256, 128, 129, 130, 131, 132, 133)
 #define INGOT_OPCODE(columns, type) "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type
 #define INGOT_FROM_SHARED_AS(type, n, columns, a, b, c)                                              \
   asm volatile(INGOT_OPCODE(columns, type) " {" INGOT_NAMES_##n "}, %" #a ", %" #b ", %" #c ", 1, 1, 0, 0;" \
                : INGOT_SUMS_##n : "l"(left.bits()), "l"(right.bits()), "n"(adds ? 1 : 0))
-#define INGOT_FROM_SHARED(n, columns, a, b, c, d, e)                                                 \
+#define INGOT_FROM_SHARED(n, columns, a, b, c, d, e, f)                                              \
   if constexpr (groups == 2 * n && is_same<Half, f16>) INGOT_FROM_SHARED_AS("f16", n, columns, a, b, c); \
   if constexpr (groups == 2 * n && is_same<Half, bf16>) INGOT_FROM_SHARED_AS("bf16", n, columns, a, b, c);
-#define INGOT_FROM_REGISTERS_AS(type, n, columns, a, b, c, d, e)                                     \
+#define INGOT_FROM_REGISTERS_AS(type, n, columns, a, b, c, d, e, f)                                  \
   asm volatile(INGOT_OPCODE(columns, type) " {" INGOT_NAMES_##n "}, "                                \
-               "{%" #a ", %" #b ", %" #c ", %" #d "}, %" #e ", 1, 1, 1, 1;"                          \
-               : INGOT_SUMS_##n : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right.bits()))
+               "{%" #a ", %" #b ", %" #c ", %" #d "}, %" #e ", 1, 1, 1, %" #f ";"                   \
+               : INGOT_SUMS_##n : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right.bits()), \
+                 "n"(lies_by_depth ? 1 : 0))
 #define INGOT_FROM_REGISTERS(n, ...)                                                                 \
   if constexpr (groups == 2 * n && is_same<Half, f16>) INGOT_FROM_REGISTERS_AS("f16", n, __VA_ARGS__); \
   if constexpr (groups == 2 * n && is_same<Half, bf16>) INGOT_FROM_REGISTERS_AS("bf16", n, __VA_ARGS__);
@@ -115,7 +116,8 @@ INGOT_INLINE void multiply(f32 (&sums)[groups][4], Descriptor left, Descriptor r
 }
 
 // Starts sums[64 x 8 * groups] += left[64 x 16] x right[16 x 8 * groups], with `left` as for multiply_add.
-template <class Half, int groups>
+// Unless the rows of `right` lie by depth, it is as in `multiply`.
+template <class Half, bool lies_by_depth = true, int groups>
 INGOT_INLINE void multiply_held(f32 (&sums)[groups][4], const u32 (&left)[4], Descriptor right) {
   static_assert(groups % 2 == 0 && groups <= 32);
   INGOT_WIDTHS(INGOT_FROM_REGISTERS)

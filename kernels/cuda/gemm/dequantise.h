@@ -6,6 +6,14 @@
 
 namespace ingot::cuda {
 
+// See WeightFormat. The depth is a multiple of 64, and each part's columns of 16 if there are two.
+template <class T>
+struct NarrowWeights {
+  const u32* codes;
+  const T* factors = nullptr;
+  const T* table = nullptr;
+};
+
 // The even bytes of `codes`: their bits under a wider exponent, times the difference of the biases. Infinity
 // and NaN fill that exponent.
 template <class T, int mantissa_bits>

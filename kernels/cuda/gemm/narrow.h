@@ -10,18 +10,10 @@
 
 namespace ingot::cuda {
 
-// See WeightFormat. The depth is a multiple of 64, and each part's columns of 16 if there are two.
-template <class T>
-struct NarrowWeights {
-  const u32* codes;
-  const T* factors = nullptr;
-  const T* table = nullptr;
-};
-
 template <class T, StreamTiling tiling, GemmForm form, WeightFormat format>
 class NarrowGemm : public StreamedTile<T, tiling, form> {
   using Tile = StreamedTile<T, tiling, form>;
-  using Tile::stages, Tile::row_fragments, Tile::part_columns, Tile::operands_, Tile::rows_;
+  using Tile::stages, Tile::row_fragments, Tile::operands_, Tile::rows_;
 
  public:
   INGOT_INLINE NarrowGemm(const GemmOperands<T>& operands, const NarrowWeights<T>& weights,
@@ -33,9 +25,7 @@ class NarrowGemm : public StreamedTile<T, tiling, form> {
     const u32 groups = format.group == 0 ? 1 : (operands.depth + group - 1) / group;
 #pragma unroll
     for (int tile = 0; tile < tiles; ++tile) {
-      const u32 column = Tile::warp_column() + 16 * tile;
-      const u32 within = min(Tile::first_column() + column % part_columns, Tile::width() - 1);
-      const u64 place = (column / part_columns * Tile::width() + within) / 16;
+      const u64 place = Tile::weight_tile(tile);
       codes_[tile] =
           pinned_global(weights.codes + (place * (operands.depth / 64) + k_ / 64) * tile_words + lane() * 4);
       const u64 pair = (place * groups + (has_even_groups ? k_ / group : 0)) * 8 + lane() / 4;

@@ -62,6 +62,13 @@ class StreamedTile {
     return min(split_.steps, (operands_.depth - first_k() + tile_depth - 1) / tile_depth);
   }
 
+  // Of WeightFormat's tiles of columns, this warp's `number`th. Those past the last repeat it.
+  INGOT_INLINE u32 weight_tile(int number) const {
+    const u32 column = warp_column() + WeightFormat::tile_columns * number;
+    const u32 within = min(first_column() + column % part_columns, width() - 1);
+    return (column / part_columns * width() + within) / WeightFormat::tile_columns;
+  }
+
   INGOT_INLINE void pad_left_row() const {
     for (u32 k = operands_.depth + threadIdx.x; k < tiling.row_bytes(operands_.depth) / sizeof(T);
          k += threads)

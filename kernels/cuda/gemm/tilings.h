@@ -22,11 +22,15 @@ struct StreamTiling {
   int stages;
   int slices;            // Of a step's depth, each for warps of its own.
   bool has_ring = true;  // Otherwise its stages are in registers.
+  int coded_bytes = 0;   // Of a stage's quantised weights, for the kernel with warp groups.
 
+  [[nodiscard]] constexpr bool has_warp_groups() const { return coded_bytes != 0; }
   [[nodiscard]] constexpr int shared_bytes() const {
-    const int operands = has_ring ? stages * (rows + columns) * depth * 2 : 0;
+    const int operands =
+        has_ring ? stages * (rows * depth * 2 + (has_warp_groups() ? coded_bytes : columns * depth * 2)) : 0;
     const int sums = slices * (rows < 8 ? 8 : rows) * (columns + 4) * 4;
-    return operands > sums ? operands : sums;
+    constexpr int barriers = 128;
+    return (operands > sums ? operands : sums) + (has_warp_groups() ? barriers : 0);
   }
   // A prologue's row follows that, in whole steps.
   [[nodiscard]] constexpr int row_bytes(int length) const { return (length + depth - 1) / depth * depth * 2; }
@@ -65,6 +69,11 @@ struct WeightFormat {
 
   [[nodiscard]] constexpr int bits() const { return codes == int4 || codes == table4 ? 4 : 8; }
   [[nodiscard]] constexpr int factors() const { return second != none ? 2 : (has_scales ? 1 : 0); }
+  // A tile's factors in shared memory: for all its steps, or for each 16.
+  [[nodiscard]] constexpr int tile_groups() const { return group % tile_depth == 0 ? 1 : 4; }
+  [[nodiscard]] constexpr int tile_bytes() const {
+    return tile_columns * (tile_depth * bits() / 8 + tile_groups() * (second != none ? 4 : 2));
+  }
 };
 
 // How the blocks of the streaming kernel share one tile's depth.
@@ -76,6 +85,12 @@ struct DepthSplit {
   u32* arrivals;   // A zero for each tile, and left so.
   // The weights will be out of the cache before they are read again, so they should not displace the rest.
   u64 reads_once;  // A whole word, since launches are compared as bytes.
+};
+
+// For the kernel with warp groups. A box has a tile's rows.
+struct MappedSplit {
+  TensorMap left;
+  DepthSplit split;
 };
 
 // A block of the persistent kernel takes tiles of 128 x `columns` results, 64 terms at a step.

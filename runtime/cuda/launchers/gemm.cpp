@@ -24,13 +24,15 @@ bool launch_with(rt::Call* call, const Launch& shape, const void* parameters, in
 }
 
 // Enough blocks to keep memory busy, if each reads enough to repay adding up their sums. A single row leaves
-// room on each multiprocessor for the next product to fetch its weights.
+// room on each multiprocessor for the next product to fetch its weights, and over 64 rows leave none for a
+// second block.
 i64 blocks_for_each_tile(rt::Call* call, const StreamingLaunch& gemm, i64 tiles) {
   constexpr i64 worthwhile_elements = 64 << 10;
   if (gemm.sizes.groups > 0 || tiles > Signals::most_split_tiles) return 1;
   const i64 elements = (gemm.tiling.rows + gemm.tiling.columns) * gemm.sizes.depth;
-  const i64 blocks = least((gemm.tiling.rows == 1 ? 1L : 2L) * multiprocessors(call) / tiles,
-                           elements / worthwhile_elements);
+  const i64 blocks =
+      least((gemm.tiling.rows == 1 || gemm.tiling.rows > 64 ? 1L : 2L) * multiprocessors(call) / tiles,
+            elements / worthwhile_elements);
   return blocks < 1 ? 1 : blocks;
 }
 
@@ -68,8 +70,14 @@ bool launch_gemm(rt::Call* call, const StreamingLaunch& gemm, const void* parame
     split.partials = rt::scratch(call, sums * static_cast<i64>(sizeof(f32)));
     if (split.partials == nullptr) return false;
   }
-  return launch_with(call, {gemm.kernel, StreamTiling::threads, blocks, gemm.shared_bytes}, parameters, bytes,
-                     split);
+  const Launch shape{gemm.kernel, StreamTiling::threads, blocks, gemm.shared_bytes};
+  if (!tiling.has_warp_groups()) return launch_with(call, shape, parameters, bytes, split);
+  MappedSplit mapped;
+  memset(&mapped, 0, sizeof mapped);  // Launches are compared as bytes, padding included.
+  mapped.split = split;
+  return map_matrices(call, gemm.left, 1, gemm.sizes.rows, gemm.sizes.depth, gemm.left_stride, tiling.rows,
+                      mapped.left) &&
+         launch_with(call, shape, parameters, bytes, mapped);
 }
 
 bool launch_gemm(rt::Call* call, const PersistentLaunch& gemm, const void* parameters, int bytes) {

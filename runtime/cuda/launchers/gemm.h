@@ -13,12 +13,14 @@ struct GemmSizes {
   int parts = 1;   // As in GemmForm.
 };
 
-// The kernel takes a DepthSplit after `parameters`.
+// The kernel takes a DepthSplit after `parameters`, or with warp groups a MappedSplit.
 struct StreamingLaunch {
   int kernel;
   StreamTiling tiling;
   GemmSizes sizes;
   int shared_bytes;
+  const void* left = nullptr;  // For that map.
+  i64 left_stride = 0;
 };
 bool launch_gemm(rt::Call* call, const StreamingLaunch& gemm, const void* parameters, int bytes);
 

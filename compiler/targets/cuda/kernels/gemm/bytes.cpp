@@ -26,8 +26,13 @@ class ByteKernel : public LibraryKernel {
     const GemmProblem problem(source, left.sizes[1], source.operand(Matmul::right).sizes[2], left.sizes[2]);
     const auto by_library = [&] { GemmPrinter(source, problem.rows, problem.columns).print_by_library(); };
     Alternatives ways(source);
-    add_streaming(ways, problem);
-    if (source.type_of(left) == DType::i8) return ways.otherwise(by_library);
+    if (source.type_of(left) == DType::i8) {
+      add_streaming(ways, problem);
+      return ways.otherwise(by_library);
+    }
+    // Streaming converts both operands to float16, which outweighs reading them beyond these rows.
+    for (const StreamTiling& tiling : {stream_8, stream_16})
+      ways.add(problem.rows <= tiling.rows, [&] { print_streaming(problem, tiling); });
     ways.add_for_float8(by_library);
     ways.otherwise([&] { print_streaming(problem, stream_64); });
   }

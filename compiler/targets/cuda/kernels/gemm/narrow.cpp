@@ -1,5 +1,6 @@
-// Products of 16-bit floats with quantised weights. Few rows go to kernels/cuda/gemm/narrow.h. For many, the
-// weights are first dequantised into workspace, which then is the right operand of an ordinary product.
+// Products of 16-bit floats with quantised weights. Few rows go to kernels/cuda/gemm/narrow.h or
+// narrow_batch.h. For many, the weights are first dequantised into workspace, which then is the right operand
+// of an ordinary product.
 #include <algorithm>
 #include <bit>
 
@@ -12,13 +13,14 @@
 namespace ingot::codegen::cuda {
 namespace {
 
-// Up to here, reading the codes again for each 32 rows costs less than writing and reading 16 bits of each
-// weight.
-constexpr int most_streamed_rows = 128;
+// Up to here, reading the codes again for each tile of rows costs less than writing and reading 16 bits of
+// each weight.
+constexpr int most_streamed_rows = 256;
 
 // Warps that lie side by side share the left operand's loads, but wide tiles are fewer and so split their
 // depth.
-StreamTiling tiling_for(int rows, int bits, const Costs& costs) {
+StreamTiling tiling_for(int rows, const WeightFormat& format, const Costs& costs) {
+  const int bits = format.bits();
   constexpr int warps = StreamTiling::threads / 32;
   const int warp_columns = rows > 16 && bits == 4 ? 64 : 32;
   const int64_t wanted = rows > 16 ? warp_columns : costs.narrow_gemm_columns;
@@ -31,6 +33,20 @@ StreamTiling tiling_for(int rows, int bits, const Costs& costs) {
           .stages = static_cast<int>(std::clamp<int64_t>(costs.narrow_gemm_stages, 1, most_stages)),
           .slices = slices,
           .has_ring = false};
+}
+
+// As many stages as leave room for two blocks on a multiprocessor, if their registers do.
+StreamTiling batch_tiling(int rows, const WeightFormat& format, const Costs& costs) {
+  constexpr int columns = 128, depth = 128, shared_bytes = 224 << 10;
+  const int coded_bytes =
+      columns / WeightFormat::tile_columns * depth / WeightFormat::tile_depth * format.tile_bytes();
+  const int stages = shared_bytes / (rows <= 64 ? 2 : 1) / (coded_bytes + rows * depth * 2);
+  return {.rows = rows,
+          .columns = columns,
+          .depth = depth,
+          .stages = static_cast<int>(std::clamp<int64_t>(costs.narrow_gemm_stages, 2, stages)),
+          .slices = 1,
+          .coded_bytes = coded_bytes};
 }
 
 // The node's last three operands are the codes, the factors and the table, and its scalars the format's
@@ -82,7 +98,7 @@ class NarrowKernel : public LibraryKernel {
     return {source, left.sizes[1], source.library_call().result().sizes[2], left.strides[1]};
   }
 
-  static void print_narrow(GemmProblem problem, int rows) {
+  static void print_narrow(GemmProblem problem, int rows, decltype(tiling_for) tiling = tiling_for) {
     RoutineSource& source = problem.source;
     const step::LibraryCall& call = source.library_call();
     const auto field = [&](size_t position) { return call.composite.scalars.at(position).range().low; };
@@ -101,9 +117,9 @@ class NarrowKernel : public LibraryKernel {
       }
       return designated(fields);
     };
-    const int bits =
-        WeightFormat{static_cast<WeightFormat::Codes>(field(0)), 0, 0, false, WeightFormat::none}.bits();
-    print_streaming(problem, tiling_for(rows, bits, source.machines().costs()), NarrowText{format, weights});
+    const WeightFormat coded{static_cast<WeightFormat::Codes>(field(0)), static_cast<int>(field(1)), 0,
+                             field(3) != 0, static_cast<WeightFormat::Second>(field(4))};
+    print_streaming(problem, tiling(rows, coded, source.machines().costs()), NarrowText{format, weights});
   }
 
  private:
@@ -148,6 +164,8 @@ class NarrowGemm final : public NarrowKernel {
     const GemmProblem problem = problem_of(source);
     Alternatives ways(source);
     for (const int rows : {8, 16}) ways.add(problem.rows <= rows, [&] { print_narrow(problem, rows); });
+    for (const auto& [most, rows] : {std::pair(32, 32), {64, 64}, {most_streamed_rows, 128}})
+      ways.add_for_warp_groups(problem.rows <= most, [&] { print_narrow(problem, rows, batch_tiling); });
     const bool has_workspace = source.type_of(problem.weights) != DType::u32;
     if (!has_workspace) return ways.otherwise([&] { print_narrow(problem, 32); });
     ways.add(problem.rows <= most_streamed_rows, [&] { print_narrow(problem, 32); });

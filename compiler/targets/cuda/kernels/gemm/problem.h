@@ -36,6 +36,7 @@ struct GemmProblem {
 // The tilings of the streaming kernel, by the most rows that one tile holds.
 constexpr StreamTiling stream_1{.rows = 1, .columns = 16, .depth = 512, .stages = 5, .slices = 8};
 constexpr StreamTiling stream_8{.rows = 8, .columns = 16, .depth = 256, .stages = 5, .slices = 8};
+constexpr StreamTiling stream_16{.rows = 16, .columns = 32, .depth = 256, .stages = 4, .slices = 8};
 constexpr StreamTiling stream_32{.rows = 32, .columns = 32, .depth = 256, .stages = 3, .slices = 4};
 constexpr StreamTiling stream_64{.rows = 64, .columns = 64, .depth = 128, .stages = 3, .slices = 4};
 // For few columns, where wider tiles would have to split the depth among many blocks.

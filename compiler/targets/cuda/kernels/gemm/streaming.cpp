@@ -12,7 +12,8 @@ std::string text_of(const StreamTiling& tiling) {
                                       {"depth", std::to_string(tiling.depth)},
                                       {"stages", std::to_string(tiling.stages)},
                                       {"slices", std::to_string(tiling.slices)},
-                                      {"has_ring", format("{}", tiling.has_ring)}});
+                                      {"has_ring", format("{}", tiling.has_ring)},
+                                      {"coded_bytes", std::to_string(tiling.coded_bytes)}});
 }
 
 // The whole block is one team, which keeps the row in registers from stage to stage.
@@ -56,18 +57,24 @@ void print_streaming(const GemmProblem& problem, StreamTiling tiling,
   const int parts = problem.epilogue.parts();
 
   const KernelJob job{source, problem.epilogue.with_parts_apart(problem.epilogue.of_sums()), {}};
-  source.include(narrow ? "kernels/cuda/gemm/narrow.h" : "kernels/cuda/gemm/streaming.h");
+  const bool is_batch = tiling.has_warp_groups();
+  source.include(
+      format("kernels/cuda/gemm/{}.h", is_batch ? "narrow_batch" : (narrow ? "narrow" : "streaming")));
+  if (is_batch) source.use(feature::warp_group_mma);
   source.include_on_host("runtime/cuda/launchers/gemm.h");
-  const int resident_blocks = narrow ? (tiling.rows <= 16 ? 2 : 1) : (tiling.rows <= 8 ? 3 : 2);
+  const int resident_blocks =
+      narrow ? (tiling.rows <= (is_batch ? 64 : 16) ? 2 : 1) : (tiling.rows <= 8 ? 3 : 2);
   KernelFrame frame(job, format("{}, {}", StreamTiling::threads, resident_blocks),
-                    {{"const DepthSplit", "split", ""}});
+                    {{is_batch ? "const __grid_constant__ MappedSplit" : "const DepthSplit", "split", ""}});
   if (problem.ends || !frame.is_weight(problem.weights.buffer)) frame.await_inputs();
   SourceText& out = source.device().out();
+  if (is_batch) out.line("#ifdef __CUDA_ARCH_FEAT_SM90_ALL");
   const std::string operands = problem.operands_text(/*adds_bias=*/false);
   const std::string form =
       format("{}, {}, {}", problem.element_text(), text_of(tiling), problem.form_text(/*adds_bias=*/false));
   if (narrow) {
-    out.line("NarrowGemm<{}, {}> gemm({}, {}, split);", form, narrow->format, operands, narrow->weights());
+    out.line("{}<{}, {}> gemm({}, {}, split);", is_batch ? "NarrowBatchGemm" : "NarrowGemm", form,
+             narrow->format, operands, narrow->weights());
   } else {
     out.line("StreamingGemm<{}> gemm({}, split);", form, operands);
   }
@@ -85,11 +92,14 @@ void print_streaming(const GemmProblem& problem, StreamTiling tiling,
     stage_printer.preload(all, thread_tile, [&](BufferId id) { return !problem.epilogue.is_block(id); });
   out.line("decltype(gemm)::Sums sums;\nif (!gemm.multiply(sums)) return;");
   stage_printer.print(all, thread_tile);
+  if (is_batch) out.line("#endif");
   const int shared_bytes = tiling.shared_bytes() + (prologue ? tiling.row_bytes(depth) : 0);
   frame.launch("StreamingLaunch" + designated({{"kernel", frame.place()},
                                                {"tiling", text_of(tiling)},
                                                {"sizes", problem.sizes_text()},
-                                               {"shared_bytes", std::to_string(shared_bytes)}}),
+                                               {"shared_bytes", std::to_string(shared_bytes)},
+                                               {"left", is_batch ? source.address(problem.left) : "nullptr"},
+                                               {"left_stride", source.host().scalar(problem.left_stride)}}),
                "launch_gemm");
 }
 
