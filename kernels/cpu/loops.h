@@ -30,7 +30,16 @@ INGOT_INLINE void for_each_vector(i64 begin, i64 end, Body body) {
   }
 }
 
-// Likewise, but if `aligns` a short first vector brings the others to where they can be streamed to `row`.
+// For [0, count), unrolled, so that a ColumnAccumulator stays in registers.
+template <i64 count, class Body>
+INGOT_INLINE void for_each_of_few_vectors(Body body) {
+#pragma unroll
+  for (i64 vector = 0; vector < count / lanes; ++vector) body(vector * lanes, Full{});
+  if constexpr (count % lanes != 0) body(count / lanes * lanes, Tail{count % lanes});
+}
+
+// As for_each_vector, but if `aligns` a short first vector brings the others to where they can be streamed to
+// `row`.
 template <class T, class Body>
 INGOT_INLINE void for_each_aligned_vector(const T* row, bool aligns, i64 begin, i64 end, Body body) {
   const i64 lead = aligns ? static_cast<i64>(-reinterpret_cast<u64>(row + begin) / sizeof(T) % lanes) : 0;
@@ -100,16 +109,16 @@ class RowAccumulator {
   Vector<T> total_;
 };
 
-// Folds each of the columns [begin, end), which are at most `most_columns`.
-template <class Reducer, class T, int most_columns, bool cascades>
+// Folds each of the columns [begin, end), which are at most `most_columns`, or if `are_few` just those.
+template <class Reducer, class T, int most_columns, bool cascades, bool are_few = false>
 class ColumnAccumulator {
  public:
   INGOT_INLINE ColumnAccumulator(T identity, i64 begin, i64 end)
       : identity_(splat(identity)), begin_(begin), count_((end - begin + lanes - 1) / lanes) {
-    for (i64 i = 0; i < count_; ++i) {
+    for_each_place([&](i64 i) {
       parts_[i] = identity_;
       if constexpr (cascades) totals_[i] = identity_;
-    }
+    });
   }
 
   INGOT_INLINE void add(i64 column, Vector<T> value) {
@@ -120,10 +129,10 @@ class ColumnAccumulator {
   // Follows each term. Like RowAccumulator::cascade, but now and then.
   INGOT_INLINE void cascade() {
     if (++terms_ % 128 != 0) return;
-    for (i64 i = 0; i < count_; ++i) {
+    for_each_place([&](i64 i) {
       totals_[i] = Reducer::combine(totals_[i], parts_[i]);
       parts_[i] = identity_;
-    }
+    });
   }
 
   INGOT_INLINE Vector<T> result(i64 column) const {
@@ -133,7 +142,18 @@ class ColumnAccumulator {
   }
 
  private:
-  INGOT_INLINE u64 place_of(i64 column) const { return static_cast<u64>(column - begin_) / lanes; }
+  INGOT_INLINE u64 place_of(i64 column) const {
+    return static_cast<u64>(are_few ? column : column - begin_) / lanes;
+  }
+
+  template <class Visit>
+  INGOT_INLINE void for_each_place(Visit visit) {
+    if constexpr (are_few) {
+      for_each_of_few_vectors<most_columns>([&](i64 column, auto) { visit(column / lanes); });
+    } else {
+      for (i64 i = 0; i < count_; ++i) visit(i);
+    }
+  }
 
   static constexpr int most_vectors = (most_columns + lanes - 1) / lanes;
   Vector<T> identity_;

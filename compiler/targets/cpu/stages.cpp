@@ -43,7 +43,7 @@ bool needs_cascade(const Statement& accumulate, const Stage& stage, int64_t most
 
 // Where a fold goes through rows of a table that data picks, the hardware cannot foresee them.
 std::vector<std::pair<BufferId, Expr>> rows_looked_up_later(const Stage& stage, Expr lane_axis) {
-  constexpr int64_t steps_ahead = 8;
+  constexpr int64_t steps_ahead = 12;
   std::vector<std::pair<BufferId, Expr>> rows;
   if (stage.loops.empty() || same(stage.loops.back().axis, lane_axis)) return rows;
   const auto [step, steps] = stage.loops.back();
@@ -86,6 +86,16 @@ bool only_moves_halves(const Statement& store, Expr lane_axis) {
   return store.kind == Kind::store && store.mask.is_true() && !store.combine && read.op() == Op::load &&
          is_half(read.dtype()) && read.mask().is_true() && !read.subscripts().empty() &&
          !lane_axis.is_constant() && is_contiguous(store.offset) && is_contiguous(read.subscripts()[0]);
+}
+
+// Whether the kernel folds so few columns, with so little work, that their accumulators may stay in
+// registers.
+bool folds_few_columns(const Kernel& kernel) {
+  constexpr int64_t most_columns = 128, most_cost = 48;
+  const auto folds = std::ssize(statements_of(kernel, Kind::accumulate));
+  return kernel.form == Kernel::Form::across && kernel.column.extent.is_constant() && folds > 0 &&
+         kernel.column.extent.range().high <= most_columns / folds &&
+         std::ranges::all_of(kernel.stages, [](const Stage& stage) { return cost_of(stage) <= most_cost; });
 }
 
 std::string identity_text(const Statement& accumulate) {
@@ -202,15 +212,19 @@ void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::st
     loop = format("for_each_aligned_vector({} + {}, streams, ", printer_.pointer(store->buffer),
                   printer_.scalar(store->offset - axis));
   }
-  auto accesses = rows_looked_up_later(stage, axis);
-  for (const auto& [buffer, offset] : accesses) printer_.hoist({&offset, 1}, {&axis, 1});
-  printer_.open(format("{}{}, [&](i64 column, auto span) INGOT_BODY", loop, range));
+  const auto looked_up = rows_looked_up_later(stage, axis);
+  for (const auto& [buffer, offset] : looked_up) printer_.hoist({&offset, 1}, {&axis, 1});
+  loop = folds_few_columns(kernel_)
+             ? format("for_each_of_few_vectors<{}>(", kernel_.column.extent.range().high)
+             : loop + range + ", ";
+  printer_.open(loop + "[&](i64 column, auto span) INGOT_BODY");
   printer_.name(axis, "column");
   printer_.vectorise(lane_axis_ = axis);
-  std::ranges::copy(accesses_to_fetch(stage), std::back_inserter(accesses));
+  for (const auto& [buffer, offset] : looked_up)
+    printer_.out().line("__builtin_prefetch({} + {});", printer_.pointer(buffer), printer_.scalar(offset));
   const std::string condition =
       fetches_operands_when.empty() ? "" : format("if ({}) ", fetches_operands_when);
-  for (const auto& [buffer, offset] : accesses)
+  for (const auto& [buffer, offset] : accesses_to_fetch(stage))
     printer_.out().line("{}fetch_ahead({} + {});", condition, printer_.pointer(buffer),
                         printer_.scalar(offset));
 }
@@ -293,15 +307,16 @@ void StagePrinter::print_along_row() {
 
 void StagePrinter::print_across_columns(int64_t most_columns, int64_t multiple) {
   SourceText& out = printer_.out();
+  if (folds_few_columns(kernel_)) most_columns = kernel_.column.extent.range().high;
   Exprs locals;
   for (const Stage& stage : kernel_.stages) {
     std::vector<std::string> cascading;
     for (const Statement* accumulate : accumulations_of(stage)) {
       const std::string& name = accumulators_.at(accumulate->buffer);
       if (needs_cascade(*accumulate, stage, 256)) cascading.push_back(name);
-      out.line("ColumnAccumulator<{}, {}, {}> {}({}, column_begin, column_end);",
-               reducer_and_type(*accumulate), most_columns, needs_cascade(*accumulate, stage, 256), name,
-               identity_text(*accumulate));
+      out.line("ColumnAccumulator<{}, {}, {}, {}> {}({}, column_begin, column_end);",
+               reducer_and_type(*accumulate), most_columns, needs_cascade(*accumulate, stage, 256),
+               folds_few_columns(kernel_), name, identity_text(*accumulate));
     }
     Exprs pending = locals;
     pending.push_back(kernel_.column.axis);

@@ -166,7 +166,9 @@ template <Operands operands, class Dot, int rows, int vectors>
 void multiply_tiles(const Strip& strip, const TileRun& run) {
   using Walk = TileWalk<operands, Dot, rows, vectors>;
   constexpr int unrolled = 4;
-  constexpr bool is_unrolled = rows * vectors >= least_sums && vectors == tile_vectors && Dot::passes == 1;
+  constexpr bool is_common =
+      vectors == tile_vectors ? rows * vectors >= least_sums : Walk::is_packed && rows >= tile_rows - 1;
+  constexpr bool is_unrolled = is_common && Dot::passes == 1;
   constexpr bool may_be_sparse = is_unrolled && Walk::is_packed && rows >= tile_rows - 1;
   const bool is_sparse = may_be_sparse && run.prefetch_step * unrolled <= line_floats * i64{sizeof(f32)};
   const i64 row_stride = operands == Operands::transposed_left ? 1 : strip.left_stride;
