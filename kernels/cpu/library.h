@@ -41,6 +41,8 @@ struct Gemm {
   Result result;
 };
 bool matmul(rt::Call* call, const Gemm& problem);
+// Each word of both is two steps of the depth in bfloat16. Sizes and strides count words.
+bool pair_matmul(rt::Call* call, const Gemm& problem);
 
 // The same with one packed right-hand side.
 struct PackedGemm {

@@ -112,9 +112,8 @@ bool suits_columns(const Input& left, i64 columns) {
   return suits_vectors(columns, left.sizes[3], left.strides[3], left.strides[2]);
 }
 
-}  // namespace
-
-bool matmul(rt::Call* call, const Gemm& problem) {
+template <Words words>
+bool multiply_computed(rt::Call* call, const Gemm& problem) {
   const auto& [left, right, result] = problem;
   const i64 columns = right.sizes[3];
   if (batch_of(left) == 0 || left.sizes[2] == 0 || columns == 0) return true;
@@ -129,14 +128,24 @@ bool matmul(rt::Call* call, const Gemm& problem) {
   const i64 height = left_part.rows;
   const bool by_rows = suits_vectors(height, left.sizes[3], right.strides[2], right.strides[3]);
   const bool by_columns = suits_columns(rows, columns) && (!by_rows || columns < height);
-  if (by_rows || by_columns) return multiply_thin(call, rows, factors, by_columns, result);
+  if (words == Words::floats && (by_rows || by_columns))
+    return multiply_thin(call, rows, factors, by_columns, result);
   const auto right_part = [&](i64 index, Range depth, Range part, f32* buffer) {
     return pack_panels(matrix_of(factors, index).from(depth.begin, part.begin), depth.size(), part.size(),
                        buffer);
   };
   Products products{count, height, left.sizes[3], columns};
   if (count == 1 && !left_part.is_buffered) products.whole_left = {rows.data, rows.strides[2]};
+  if constexpr (words == Words::bf16_pairs)
+    return multiply_pairs(call, products, {left_part, left_part.is_buffered, words}, right_part, result);
   return multiply(call, products, {left_part, right_part, left_part.is_buffered, true}, result);
+}
+
+}  // namespace
+
+bool matmul(rt::Call* call, const Gemm& problem) { return multiply_computed<Words::floats>(call, problem); }
+bool pair_matmul(rt::Call* call, const Gemm& problem) {
+  return multiply_computed<Words::bf16_pairs>(call, problem);
 }
 
 bool matmul_packed(rt::Call* call, const PackedGemm& problem) {

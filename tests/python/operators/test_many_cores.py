@@ -72,3 +72,20 @@ def test_even_and_odd_elements(level, tmp_path):
     for count in range(3, 36):
         x = torch.randn(count)
         torch.testing.assert_close(model(x), Rows(rows)(x), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("level", targets.LEVELS_HERE)
+def test_computed_bfloat16_products_of_whole_numbers_are_exact(level, tmp_path):
+    rows = {
+        "turned": lambda x: x @ x.T,
+        "plain": lambda x: x[:, :50] @ x[:1].view(50, 18),
+        "odd strides": lambda x: x[:, 1:865].view(-1, 32, 27)[..., :26] @ x[:, 3:471].view(-1, 18, 26).mT,
+        "shared right": lambda x: x.view(-1, 18, 50) @ x[0].view(50, 18),
+        "shared left": lambda x: x[0].view(30, 30) @ x.view(-1, 30, 30).mT,
+        "dynamic depth": lambda x: x.view(-1, 18).T @ x.view(-1, 18),
+    }
+    model = ingot.load(library_of(rows, (torch.ones(3, 900).bfloat16(),), tmp_path, level))
+    for count in (2, 7, 330):
+        x = torch.randint(-3, 4, (count, 900)).float()
+        expected = {name: each.bfloat16() for name, each in Rows(rows)(x).items()}
+        torch.testing.assert_close(model(x.bfloat16()), expected, rtol=0, atol=0)

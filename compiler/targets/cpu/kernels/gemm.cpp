@@ -25,8 +25,8 @@ class GemmBase : public LibraryKernel {
  protected:
   explicit GemmBase(std::string_view name) : LibraryKernel(name, Matmul::kind) {}
 
-  Tensors multiply(const Application& product, Tensor right) const {
-    const Tensor left = with_two_batch_axes(product.operand(Matmul::left));
+  Tensors multiply(const Application& product, Tensor right, DType type = DType::f32) const {
+    const Tensor left = with_two_batch_axes(product.operand(Matmul::left), type);
     const Shape& shape = product.result().shape();
     const Tensor sums = call(product.builder(), {product.composite().operation, {left.id(), right.id()}},
                              with(left.shape(), 3, shape.back()), DType::f32)[0];
@@ -130,6 +130,32 @@ class PackedGemm final : public GemmBase {
   }
 };
 
+class PairGemm final : public GemmBase {
+ public:
+  PairGemm() : GemmBase("GEMM of pairs") {}
+
+  Lowered lower(const Application& product, const Selection& /*selection*/) const override {
+    constexpr int64_t least_side = 16;
+    const Tensor left = product.operand(Matmul::left), right = product.operand(Matmul::right);
+    if (right.dtype() != DType::bf16 || word_type(left.dtype(), left.size(-1)) != DType::bf16)
+      return Declined{"it is not of bfloat16, with an even depth"};
+    if ((left.size(-2) < least_side || left.size(-1) < least_side || right.size(-1) < least_side).is_true())
+      return Declined{"its matrices are thin"};
+    return multiply(product, with_two_batch_axes(right, DType::bf16), DType::bf16);
+  }
+
+  Contract contract(const Node& /*node*/) const override {
+    return {.operands = {word_demand(3), word_demand(2)}, .takes_epilogue = true, .has_batch_axes = true};
+  }
+
+  void emit(CallSource& source) const override {
+    source.invoke(library_header, "pair_matmul",
+                  {{"left", word_view(source, {0, 1, 2, 3})},
+                   {"right", word_view(source, {0, 1, 2, 3}, Matmul::right)},
+                   {"result", source.result()}});
+  }
+};
+
 class Gemm final : public GemmBase {
  public:
   Gemm() : GemmBase("GEMM") {}
@@ -158,6 +184,7 @@ class Gemm final : public GemmBase {
 const Implementation& integer_gemm() { return instance_of<IntegerGemm>(); }
 const Implementation& narrow_gemm() { return instance_of<NarrowGemm>(); }
 const Implementation& packed_gemm() { return instance_of<PackedGemm>(); }
+const Implementation& pair_gemm() { return instance_of<PairGemm>(); }
 const Implementation& gemm() { return instance_of<Gemm>(); }
 
 }  // namespace ingot::codegen::cpu

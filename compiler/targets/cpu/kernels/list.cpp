@@ -10,6 +10,7 @@ namespace ingot::codegen::cpu {
   each(integer_gemm) \
   each(narrow_gemm) \
   each(packed_gemm) \
+  each(pair_gemm) \
   each(gemm) \
   each(double_gemm) \
   each(depthwise_convolution) \

@@ -166,9 +166,9 @@ std::string words_text(CallSource& source) {
   return type == DType::bf16 ? "Words::bf16_pairs" : "Words::byte_quads";
 }
 
-std::string word_view(CallSource& source, std::initializer_list<int> order) {
-  Operand words = source.operand(0);
-  const int fields = 32 / bit_width(source.type_of(words)), depth_axis = *std::rbegin(order);
+std::string word_view(CallSource& source, std::initializer_list<int> order, size_t operand) {
+  Operand words = source.operand(operand);
+  const int fields = 32 / bit_width(source.type_of(words)), depth_axis = std::rbegin(order)[operand];
   if (fields == 1) return source.view(words, order);
   for (Expr& stride : words.strides) stride = stride / fields;
   words.strides[depth_axis] = 1;

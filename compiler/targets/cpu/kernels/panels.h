@@ -40,7 +40,8 @@ class Panels {
 // Each gives source for a field of cpu::NarrowGemm, whose left is the call's first operand.
 std::string weights_text(CallSource& source);
 std::string words_text(CallSource& source);
-std::string word_view(CallSource& source, std::initializer_list<int> order);
+// The depth is last in `order`, or for the right operand last but one.
+std::string word_view(CallSource& source, std::initializer_list<int> order, size_t operand = 0);
 
 // Words of a left operand lie side by side.
 Demand word_demand(int depth_axis);

@@ -23,6 +23,25 @@ Operand widen_pairs(Operand pairs, i64 rows, i64 count, f32* buffer) {
   return {buffer, stride};
 }
 
+// Panels of pairs as panels of floats, in place.
+void widen_panels(f32* panels, i64 words) {
+  for (i64 i = words - panel_width; i >= 0; i -= panel_width) {
+    for (i64 lane = 0; lane < panel_width; lane += lanes) {
+      const Vec<u32> pairs = bit_cast<u32>(load_all(panels + i + lane));
+      store_all(panels + 2 * i + lane, bit_cast<f32>(pairs << 16));
+      store_all(panels + 2 * i + panel_width + lane, bit_cast<f32>(pairs & 0xffff0000U));
+    }
+  }
+}
+
+// The left operand as floats, for a processor that does not multiply pairs.
+auto widened(const NarrowLeft& left) {
+  return [&left](i64 index, Range rows, Range steps, f32* buffer) {
+    return widen_pairs(left.source(index, rows, {steps.begin / 2, steps.end / 2}, buffer), rows.size(),
+                       steps.size(), buffer);
+  };
+}
+
 i64 first_panel(const Products& products, i64 index, Range columns) {
   return index * ceil_div(products.columns, panel_width) + columns.begin / panel_width;
 }
@@ -99,13 +118,24 @@ bool multiply_narrow(rt::Call* call, Products products, const NarrowLeft& left, 
   if (left.words == Words::byte_quads || products.rows > most_streamed_rows)
     products.arithmetic = arithmetic_for(call, left.words, products.rows);
   if (products.arithmetic != nullptr) return multiply_words(call, products, left, weights, result);
-  const auto widened = [&](i64 index, Range rows, Range steps, f32* buffer) {
-    return widen_pairs(left.source(index, rows, {steps.begin / 2, steps.end / 2}, buffer), rows.size(),
-                       steps.size(), buffer);
+  products.depth *= 2;
+  products.whole_left = {};
+  return multiply_floats(call, products, widened(left), true, weights, result);
+}
+
+bool multiply_pairs(rt::Call* call, Products products, const NarrowLeft& left, const Source& right,
+                    const Result& result) {
+  products.arithmetic = arithmetic_for(call, Words::bf16_pairs, products.rows);
+  if (products.arithmetic != nullptr)
+    return multiply(call, products, {left.source, right, left.is_buffered, true}, result);
+  const auto floats = [&](i64 index, Range steps, Range columns, f32* buffer) {
+    right(index, {steps.begin / 2, steps.end / 2}, columns, buffer);
+    widen_panels(buffer, steps.size() / 2 * round_up(columns.size(), panel_width));
+    return Operand{buffer, steps.size() * panel_width};
   };
   products.depth *= 2;
   products.whole_left = {};
-  return multiply_floats(call, products, widened, true, weights, result);
+  return multiply(call, products, {widened(left), floats, true, true}, result);
 }
 
 }  // namespace INGOT_LEVEL

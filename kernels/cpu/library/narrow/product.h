@@ -16,6 +16,10 @@ struct NarrowLeft {
 bool multiply_narrow(rt::Call* call, Products products, const NarrowLeft& left, const NarrowWeights& weights,
                      const Result& result);
 
+// Of two computed matrices. `right` packs panels of pairs into its buffer.
+bool multiply_pairs(rt::Call* call, Products products, const NarrowLeft& left, const Source& right,
+                    const Result& result);
+
 // The fastest that the processor has for so many rows. For pairs there may be none.
 const Arithmetic* arithmetic_for(const rt::Call* call, Words words, i64 rows);
 
