@@ -76,7 +76,7 @@ def seeds_of_libraries(scratch: Path) -> Iterator[tuple[str, bytes]]:
 
 def random_archives(count: int) -> Iterator[bytes]:
     """These need PyTorch, and use many more operators than the samples."""
-    sys.path += [str(ROOT / "tests/random_programs"), str(ROOT / "tests/acceptance")]
+    sys.path += [str(ROOT / "tests" / folder) for folder in ("random_programs", "acceptance", "python")]
     import torch
 
     from generate import generate
