@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <nlohmann/json_fwd.hpp>
 
 #include "compiler/codegen/wrapper.h"
 #include "compiler/driver/driver.h"
@@ -41,8 +42,8 @@ void generate(Library& library, Target& target, const CompileOptions& options);
 // Compiles what `generate` made.
 toolchain::Code compile(const Library& library, Target& target, const CompileOptions& options);
 
-// The entry point's "steps", as JSON.
-std::string steps_json(const ScheduledEntry& entry);
+// The entry point's "steps" in the signature.
+nlohmann::ordered_json steps_json(const ScheduledEntry& entry);
 
 std::string signature_json(const Library& library, const Target& target, const CompileOptions& options);
 

@@ -134,7 +134,7 @@ Json entry_json(const ScheduledEntry& entry, size_t kernel_count) {
           {"batches_states", !entry.batched.empty()},
           {"why_unbatched", entry.batched.empty() ? Json(entry.why_unbatched) : Json()},
           {"alternatives", alternatives},
-          {"steps", Json::parse(steps_json(entry))},
+          {"steps", steps_json(entry)},
           {"kernel_count", kernel_count},
           {"workspace", to_string(arena_bytes(entry.program)) + more}};
 }

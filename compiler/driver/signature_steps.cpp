@@ -58,13 +58,13 @@ void add_steps(const Program& program, const std::vector<codegen::StepDescriptio
 
 }  // namespace
 
-std::string steps_json(const ScheduledEntry& entry) {
+Json steps_json(const ScheduledEntry& entry) {
   Json steps = Json::array();
   add_steps(entry.program, entry.steps, steps);
   for (const auto* others : {&entry.alternatives, &entry.batched}) {
     for (const ScheduledEntry& other : *others) add_steps(other.program, entry.steps, steps);
   }
-  return steps.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  return steps;
 }
 
 }  // namespace ingot

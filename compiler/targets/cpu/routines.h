@@ -36,6 +36,7 @@ class StagePrinter {
   std::vector<std::pair<BufferId, Expr>> accesses_to_fetch(const Stage& stage) const;
   const Statement* streamed_store(const Stage& stage, Expr axis) const;
   int open_loops(const Stage& stage, std::span<const Loop> loops, Exprs pending);
+  std::string vector_loop_head(const Stage& stage, Expr axis, const std::string& range, int64_t multiple);
   void open_vector_loop(const Stage& stage, Expr axis, const std::string& range, int64_t multiple);
   void print_statements(const Stage& stage, bool is_vectorised, const std::string& accumulate_format);
   void print_check(const Statement& check, bool is_vectorised);

@@ -202,22 +202,27 @@ const Statement* StagePrinter::streamed_store(const Stage& stage, Expr axis) con
   return nullptr;
 }
 
-void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::string& range,
-                                    int64_t multiple) {
+// The call of a loop over vectors, up to its last argument, which is the body.
+std::string StagePrinter::vector_loop_head(const Stage& stage, Expr axis, const std::string& range,
+                                           int64_t multiple) {
+  if (folds_few_columns(kernel_))
+    return format("for_each_of_few_vectors<{}>(", kernel_.column.extent.range().high);
+  if (const Statement* store = multiple % 16 == 0 ? nullptr : streamed_store(stage, axis)) {
+    return format("for_each_aligned_vector({} + {}, streams, {}, ", printer_.pointer(store->buffer),
+                  printer_.scalar(store->offset - axis), range);
+  }
   const bool is_short_fold =
       kernel_.form == Kernel::Form::along_rows && cost_of(stage) <= 6 && !accumulations_of(stage).empty();
-  std::string loop = is_short_fold ? format("for_each_vector<{}, 4>(", multiple)
-                                   : format("for_each_vector<{}, 1>(", std::min<int64_t>(multiple, 16));
-  if (const Statement* store = multiple % 16 == 0 ? nullptr : streamed_store(stage, axis)) {
-    loop = format("for_each_aligned_vector({} + {}, streams, ", printer_.pointer(store->buffer),
-                  printer_.scalar(store->offset - axis));
-  }
+  return is_short_fold ? format("for_each_vector<{}, 4>({}, ", multiple, range)
+                       : format("for_each_vector<{}, 1>({}, ", std::min<int64_t>(multiple, 16), range);
+}
+
+void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::string& range,
+                                    int64_t multiple) {
+  const std::string head = vector_loop_head(stage, axis, range, multiple);
   const auto looked_up = rows_looked_up_later(stage, axis);
   for (const auto& [buffer, offset] : looked_up) printer_.hoist({&offset, 1}, {&axis, 1});
-  loop = folds_few_columns(kernel_)
-             ? format("for_each_of_few_vectors<{}>(", kernel_.column.extent.range().high)
-             : loop + range + ", ";
-  printer_.open(loop + "[&](i64 column, auto span) INGOT_BODY");
+  printer_.open(head + "[&](i64 column, auto span) INGOT_BODY");
   printer_.name(axis, "column");
   printer_.vectorise(lane_axis_ = axis);
   for (const auto& [buffer, offset] : looked_up)
