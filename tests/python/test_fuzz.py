@@ -22,6 +22,7 @@ def corpus(tmp_path_factory):
 def test_a_parser_takes_or_refuses_damaged_seeds(corpus, parser, tmp_path):
     runs = RUNS.get(parser, 5000)
     options = [f"--parser={parser}", f"-runs={runs}", "-seed=1", "-keep_seed=1", "-timeout=20"]
-    command = [ROOT / "build/bin/ingot_fuzz_quick", *options, corpus / parser]
+    # A child inherits pytest's peak memory, which libFuzzer would hold against its limit. A grandchild does not.
+    command = ["timeout", "300", ROOT / "build/bin/ingot_fuzz_quick", *options, corpus / parser]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0 and f"Done {runs} runs" in done.stderr, done.stderr[-3000:]
