@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from torch.export import Dim
+from torch.nn.utils import rnn
 
 import ingot
 from exports import Fn, assert_like_eager, loaded
@@ -288,6 +289,40 @@ def test_a_recurrent_layer_takes_any_length(layer, tmp_path):
     model = compiled(tmp_path, module, (torch.randn(3, 5, 8),), ({0: DYNAMIC, 1: DYNAMIC},))
     for sizes in ((2, 40), (1, 1), (33, 4)):
         assert_like_eager(model, module, torch.randn(*sizes, 8))
+
+
+class OverPacked(torch.nn.Module):
+    def __init__(self, layer, is_sorted=False, keeps_length=False):
+        super().__init__()
+        self.layer, self.is_sorted, self.keeps_length = layer, is_sorted, keeps_length
+
+    def forward(self, x, lengths):
+        packed = rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=self.is_sorted)
+        outputs, state = self.layer(packed, self.layer(packed)[1])
+        padded = rnn.pad_packed_sequence(outputs, True, -1.0, x.shape[1] if self.keeps_length else None)
+        return padded, state, outputs.data.sum(0) / outputs.data.shape[0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: OverPacked(torch.nn.LSTM(8, 16, 2, bidirectional=True)),
+        lambda: OverPacked(torch.nn.LSTM(8, 16, proj_size=4), is_sorted=True),
+        lambda: OverPacked(torch.nn.GRU(8, 16, bias=False, bidirectional=True), keeps_length=True),
+        lambda: OverPacked(torch.nn.RNN(8, 16, 2, nonlinearity="relu")),
+    ],
+)
+def test_a_recurrent_layer_takes_packed_sequences(make, tmp_path):
+    module, example = make().eval(), (torch.randn(3, 5, 8), torch.tensor([5, 3, 2]))
+    model = compiled(tmp_path, module, example, ({0: DYNAMIC, 1: DYNAMIC}, {0: DYNAMIC}))
+    for steps, lengths in ((40, [1, 33, 7, 40]), (1, [1]), (9, [4, 6]), (3, [3, 3])):
+        x, counts = torch.randn(len(lengths), steps, 8), torch.tensor(lengths)
+        counts = counts.sort(descending=True).values if module.is_sorted else counts
+        x[torch.arange(steps) >= counts[:, None]] = torch.inf
+        assert_like_eager(model, module, x, counts)
+    for wrong in ([3, 0], [4, 1]):
+        with pytest.raises(ingot.Error, match="the lengths must be sorted"):
+            model(x, torch.tensor(wrong))
 
 
 def test_a_gradient_never_leaves_out_a_recurrent_layer():

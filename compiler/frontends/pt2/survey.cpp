@@ -133,7 +133,7 @@ void refuse_numbers_after_packing(const std::vector<const ExportedNode*>& nodes)
         continue;
       throw UserError(
           "{}: export records a wrong length for a packed sequence, and a number here may come from that. "
-          "Select the steps with a mask instead\n  at {}",
+          "Export with ingot.export instead\n  at {}",
           operator_name(**node), source_line((*node)->stack_trace));
     }
   }

@@ -196,6 +196,14 @@ CONTROL = {
     "rnn": recurrent("RNN", 1, ', activations = ["Relu", "Relu"]'),
 }
 QUANTISED = {
+    "quantised lstm": Case(
+        """(float[t, n, 5] x) => (float[?, ?, ?, ?] y, float[?, ?, ?] h, float[?, ?, ?] c) {
+            y, h, c = com.microsoft.DynamicQuantizeLSTM <hidden_size = 4, direction = "bidirectional">
+                (x, w, r, b, , , , , scales, zeros, scales, zeros) }""",
+        [[floats(6, 1, 5)], [floats(11, 1, 5)]],
+        {"w": codes("u1", 2, 5, 16), "r": codes("u1", 2, 4, 16), "b": floats(2, 32)}
+        | {"scales": np.array([0.01, 0.005], "f4"), "zeros": np.array([128, 120], "u1")},
+    ),
     "integer product": Case(
         "(uint8[n, 70] x, uint8 zero) => (int32[?, 24] y) { y = MatMulInteger (x, w, zero, zeros) }",
         [[codes("u1", 1, 70), np.array(3, "u1")], [codes("u1", 21, 70), np.array(200, "u1")]],

@@ -232,6 +232,11 @@ Tensor dequantised(Tensor codes, Tensor scale, std::optional<Tensor> zero) {
   return (zero ? cast(codes, type) - cast(*zero, type) : cast(codes, type)) * widen(scale);
 }
 
+Tensor rounded_to_bytes(Tensor x) {
+  const Tensors parts = quantised_by_range(widen(x));
+  return cast(dequantised(parts[0], parts[1], parts[2]), x.dtype());
+}
+
 void add_quantisation(Registry& registry) {
   for (const char* name : {"QuantizeLinear", "com.microsoft.QuantizeLinear"}) registry.add(name, quantise);
   for (const char* name : {"DequantizeLinear", "com.microsoft.DequantizeLinear"})

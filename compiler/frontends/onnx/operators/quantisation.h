@@ -8,4 +8,7 @@ namespace ingot::onnx {
 // (codes - zero) * scale in the scale's compute type. All three broadcast.
 Tensor dequantised(Tensor codes, Tensor scale, std::optional<Tensor> zero);
 
+// What is left of `x` after DynamicQuantizeLinear.
+Tensor rounded_to_bytes(Tensor x);
+
 }  // namespace ingot::onnx

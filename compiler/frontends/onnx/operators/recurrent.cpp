@@ -1,10 +1,11 @@
 // LSTM, GRU and RNN. The usual forms go to the recurrence kernels, and the others become loops.
+#include "compiler/ops/layers/recurrent.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "compiler/frontends/onnx/operators/quantisation.h"
 #include "compiler/frontends/onnx/registry.h"
-#include "compiler/ops/composites/recurrence.h"
 #include "compiler/ops/counted_loop.h"
 #include "compiler/ops/products.h"
 #include "compiler/support/text.h"
@@ -15,8 +16,12 @@ namespace {
 class Layer {
  public:
   // The weights are [directions, gates * width, features].
-  Layer(const Call& call, Cell cell, Tensor input_weights, Tensor hidden_weights)
-      : call_(call), cell_(cell), is_batch_first_(call.flag("layout")), width_(hidden_weights.size(2)) {
+  Layer(const Call& call, Cell cell, Tensor input_weights, Tensor hidden_weights, bool quantises = false)
+      : call_(call),
+        cell_(cell),
+        is_batch_first_(call.flag("layout")),
+        quantises_(quantises),
+        width_(hidden_weights.size(2)) {
     call.ignore({"hidden_size"});
     const std::string_view direction = call.choice("direction", {"forward", "reverse", "bidirectional"});
     const int directions = direction == "bidirectional" ? 2 : 1;
@@ -39,7 +44,7 @@ class Layer {
       const auto bias = [&](int half) {
         return reordered(slice(pick(biases, 0, way), 0, half * gates, gates));
       };
-      Pass pass{linear(x, reordered(pick(input_weights, 0, way)), bias(0)),
+      Pass pass{linear(as_operand(x), reordered(pick(input_weights, 0, way)), bias(0)),
                 reordered(pick(hidden_weights, 0, way)),
                 bias(1),
                 {}};
@@ -77,6 +82,8 @@ class Layer {
 
   Tensor time_first(Tensor x) const { return is_batch_first_ ? transpose(x, 0, 1) : x; }
 
+  Tensor as_operand(Tensor x) const { return quantises_ ? rounded_to_bytes(x) : x; }
+
   // From ONNX's order of gates to that of `advance`.
   Tensor reordered(Tensor x) const {
     const Exprs sources = cell_ == Cell::lstm  ? Exprs{0, 2, 3, 1}
@@ -91,12 +98,12 @@ class Layer {
   Tensors run() const {
     Builder& builder = call_.builder();
     const Tensor inputs = passes_[0].inputs;
-    const auto by_kernel = [&] {
-      Recurrence found = recur(cell_, passes_);
+    const auto in_a_list = [](Recurrence found) {
       found.state.insert(found.state.begin(), found.outputs);
       return found.state;
     };
-    const bool is_usual = !peepholes_ && !resets_first_ && std::isinf(clip_);
+    const auto by_kernel = [&] { return in_a_list(recur(cell_, passes_)); };
+    const bool is_usual = !peepholes_ && !resets_first_ && std::isinf(clip_) && !quantises_;
     if (!call_.has(4)) return is_usual ? by_kernel() : by_steps({});
     const Tensor lengths = call_.tensor(4);
     expect_indices(lengths);
@@ -108,7 +115,7 @@ class Layer {
           return cast(lengths.at(i), DType::i64) == cast(inputs.size(0), DType::i64);
         });
     return builder.cond(builder.item(are_full, "all_lengths_are_full"), by_kernel,
-                        [&] { return by_steps(lengths); });
+                        [&] { return in_a_list(recur_unevenly(cell_, passes_, cast(lengths, DType::i64))); });
   }
 
   Tensors by_steps(std::optional<Tensor> lengths) const {
@@ -150,7 +157,7 @@ class Layer {
 
   Tensors advanced(size_t way, Tensor inputs, const Tensors& state) const {
     const Pass& pass = passes_[way];
-    const Tensor hidden = linear(state[0], pass.weight, pass.bias);
+    const Tensor hidden = linear(as_operand(state[0]), pass.weight, pass.bias);
     const auto share = [&](Tensor gates, int gate, const Index& i) {
       return widen(gates.at({i[0], gate * width_ + i[1]}));
     };
@@ -192,14 +199,15 @@ class Layer {
 
   const Call& call_;
   Cell cell_;
-  bool is_batch_first_, resets_first_ = false;
+  bool is_batch_first_, quantises_, resets_first_ = false;
   Expr width_;
   double clip_ = infinity;
   std::optional<Tensor> peepholes_;
   std::vector<Pass> passes_;
 };
 
-// The weights are bytes, [directions, features, gates * width]. The inputs are not quantised.
+// The weights are bytes, [directions, features, gates * width]. The input, and the state at each step, are
+// quantised by their range.
 Tensors quantised_lstm(const Call& call) {
   const auto weights = [&](size_t position, size_t scale) {
     const auto parameter = [&](size_t at) {
@@ -208,7 +216,7 @@ Tensors quantised_lstm(const Call& call) {
     };
     return transpose(dequantised(call.tensor(position, 3, 3), parameter(scale), parameter(scale + 1)), 1, 2);
   };
-  return Layer(call, Cell::lstm, weights(1, 8), weights(2, 10)).results();
+  return Layer(call, Cell::lstm, weights(1, 8), weights(2, 10), /*quantises=*/true).results();
 }
 
 }  // namespace

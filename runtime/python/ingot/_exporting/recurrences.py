@@ -46,13 +46,24 @@ def by_formula(step_by_step: Callable[..., Any]) -> Callable[..., Any]:
     return results
 
 
+def packed_results(data: torch.Tensor, _sizes: Any, first: Any, weights: list[torch.Tensor], *options: Any) -> Any:
+    states = [first] if isinstance(first, torch.Tensor) else list(first)
+    every = [data.shape[0], states[0].shape[2] * (2 if options[-1] else 1)]
+    return tuple(
+        Unknown.apply(sizes, data, *states, *weights) for sizes in (every, *(list(each.shape) for each in states))
+    )
+
+
 @contextmanager
 def any_length() -> Iterator[None]:
     with ExitStack() as patches:
         for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-            operator = getattr(torch.ops.aten, name).input
-            formula = by_formula(operator.py_kernels[COMPOSITE])
-            patches.callback(operator._dispatch_cache.clear)
-            patches.enter_context(mock.patch.dict(operator.py_kernels, {COMPOSITE: formula}))
-            operator._dispatch_cache.clear()
+            forms = getattr(torch.ops.aten, name)
+            for operator, formula in (
+                (forms.input, by_formula(forms.input.py_kernels[COMPOSITE])),
+                (forms.data, packed_results),
+            ):
+                patches.callback(operator._dispatch_cache.clear)
+                patches.enter_context(mock.patch.dict(operator.py_kernels, {COMPOSITE: formula}))
+                operator._dispatch_cache.clear()
         yield

@@ -25,6 +25,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from ingot._exporting.arguments import Arguments, Point
 from ingot._exporting.conditions import Condition, axis_symbol
 from ingot._exporting.graphs import sizes_that_decide_structure
+from ingot._exporting.packed_sequences import packed_sequences
 from ingot._exporting.recurrences import any_length
 from ingot._native import Error
 
@@ -138,6 +139,7 @@ def trace(module: torch.nn.Module, arguments: Arguments, point: Point) -> Trace:
     with (
         sizes_from_zero() as made,
         any_length(),
+        packed_sequences(),
         module.register_forward_pre_hook(declare, prepend=True, with_kwargs=True),
     ):
         program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
