@@ -88,7 +88,8 @@ class Joiner {
 
   void note_product(NodeId id) {
     const Node& node = graph_[id];
-    if (operation_of<Matmul>(node) == nullptr || node.shape.size() != 2) return;
+    // A product of weights alone may be what its sibling multiplies.
+    if (operation_of<Matmul>(node) == nullptr || node.shape.size() != 2 || is_static_[id]) return;
     const std::vector<NodeId> operands = whole_operands_of(node);
     const auto element_of = [&](NodeId operand) {
       return through_views(graph_, load(operand, graph_[operand].dtype, axes_of(graph_[operand].shape)));

@@ -10,7 +10,7 @@ from torch.export import Dim
 
 import ingot
 import targets
-from cuda_tools import cuda_library, has_gpu
+from cuda_tools import cuda_library, has_gpu, skip_without_gpu
 
 # Costs under which small products go to the kernel that is meant for large ones.
 STREAMING = ("--cost=streamed_weights=0", "--cost=streamed_gemv_weights=0")
@@ -125,3 +125,10 @@ def test_products_get_their_kernel_and_match_eager(name, tmp_path):
         x, order, ends = inputs(200)
         with pytest.raises(ingot.Error, match="a group ends at"):
             model(x, order, ends.flip(0) * 2 - 9)
+
+
+def test_a_product_of_weights_is_not_joined_with_one_that_reads_it(tmp_path):
+    layer, x = Layer(lambda x, edges, nodes: x @ (edges @ (edges @ nodes)), (24, 24), (24, 16)), signs(5, 24)
+    library = cuda_library(torch.export.export(layer, (x,)), tmp_path)
+    skip_without_gpu()
+    torch.testing.assert_close(targets.load(library)(x), layer(x))
