@@ -12,6 +12,7 @@
 #include "compiler/expr/polynomial.h"
 #include "compiler/ops/composites/attention.h"
 #include "compiler/ops/composites/convolution.h"
+#include "compiler/ops/composites/fourier.h"
 #include "compiler/ops/composites/recurrence.h"
 #include "compiler/ops/composites/scan.h"
 #include "compiler/ops/composites/sort.h"
@@ -248,6 +249,8 @@ class RowProver {
     const std::vector<NodeId>& operands = composite.operands;
     if (!are_local(resolved(composite.scalars))) return {};
     if (const auto* scan = operation_of<Scan>(node)) return prove_along(scan->axis(), operands[0], id);
+    if (const auto* fourier = operation_of<Fourier>(node))
+      return prove_along(fourier->axis(), operands[0], id);
     if (operation_of<Sort>(node) != nullptr) return prove_sort(operands, id);
     if (operation_of<TruePositions>(node) != nullptr) return only_if(all_lack_rows(operands, 0), RowAxis{});
     if (const auto* steps = operation_of<RecurrentSteps>(node)) return prove_recurrence(*steps, operands, id);

@@ -145,8 +145,8 @@ class Inliner {
     for (const Expr read : loads) {
       if (!read.mask().is_true()) masks.insert(read.mask());
     }
-    const bool joins_pairs =
-        options_.interleaves && masks.size() <= 2 && !node.shape.empty() && node.shape.back().is(2);
+    const bool has_pairs = masks.size() <= 2 && !node.shape.empty() && node.shape.back().is(2);
+    const bool joins_pairs = options_.interleaves && has_pairs;
     const auto masked =
         joins_pairs ? 0 : std::ranges::count_if(loads, [](Expr read) { return !read.mask().is_true(); });
     if (!options_.fuses || cost > largest_body || masked > most_joined_parts) return false;
@@ -154,7 +154,8 @@ class Inliner {
     // An epilogue stores its value in place of the product, which is free.
     const bool could_be_epilogue = std::ranges::any_of(
         loads, [&](Expr read) { return contract_of(graph_[read.source()]).takes_epilogue; });
-    if (could_be_epilogue && usage.readers > 1) return false;
+    const int readers_of_an_element = has_pairs && !masks.empty() ? (usage.readers + 1) / 2 : usage.readers;
+    if (could_be_epilogue && readers_of_an_element > 1) return false;
     if (!is_reread(node, usage)) return true;
     return !usage.is_library_operand && !could_be_epilogue && cost <= graph_.costs->recomputed_work &&
            std::ssize(loads) <= graph_.costs->recomputed_loads;

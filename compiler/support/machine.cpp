@@ -20,6 +20,7 @@ void Costs::set(std::string_view name, int64_t value) {
                                                     {"thin_channels", &thin_channels},
                                                     {"thin_filters", &thin_filters},
                                                     {"gemm_channels", &gemm_channels},
+                                                    {"composed_fourier", &composed_fourier},
                                                     {"multiprocessors", &multiprocessors},
                                                     {"kernel_start", &kernel_start},
                                                     {"large_gemm_start", &large_gemm_start},

@@ -31,6 +31,8 @@ struct Costs {
   int64_t thin_filters = 3;
   // A grouped convolution is a batch of products from this many channels in a group.
   int64_t gemm_channels = 0;
+  // Fourier transforms of up to this length are composed of products.
+  int64_t composed_fourier = 1;
 
   // What a GPU's ways to multiply are timed by, in compiler/targets/cuda/kernels/gemm/times.cpp. Starts are
   // nanoseconds, and rates are for one nanosecond of the whole GPU.

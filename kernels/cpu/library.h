@@ -139,6 +139,20 @@ struct DepthwiseConvolution {
 };
 bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& problem);
 
+// Unscaled transforms along the middle axis of dense [outer, length, inner] arrays, whose complex numbers are
+// pairs. No prime factor of the length is above `largest_fourier_prime`. With reals on one side, the length
+// is even, `inner` is 1 and the other side has length / 2 + 1 elements.
+template <class T>
+struct Fourier {
+  const T* in;
+  T* out;
+  i64 outer, length, inner;
+  int sign;  // Of the exponent.
+  bool from_reals, to_reals;
+};
+bool fourier_transform(rt::Call* call, const Fourier<f32>& problem);
+bool double_fourier_transform(rt::Call* call, const Fourier<f64>& problem);
+
 // Scaled scores of one head. Either the queries or the keys are neighbours, and the others `stride` apart.
 struct ScoreBlock {
   f32* scores;

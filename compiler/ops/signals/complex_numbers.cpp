@@ -1,5 +1,6 @@
 #include "compiler/ops/signals/complex_numbers.h"
 
+#include <algorithm>
 #include <numbers>
 
 #include "compiler/ops/formulas.h"
@@ -20,6 +21,17 @@ Tensor part_of(Tensor pairs, int part) {
                                                   : pick(pairs, last, part);
 }
 
+// The tensor of which `x` is this part.
+std::optional<NodeId> picked_from(Tensor x, int part) {
+  const auto* map = x.node().as<prim::Map>();
+  if (map == nullptr || map->is_stored || map->value.op() != Op::load) return std::nullopt;
+  const Tensor pairs = x.builder().tensor(map->value.source());
+  const auto are_same = [](Expr a, Expr b) { return same(a, b); };
+  const bool is_part = std::ranges::equal(pairs.shape(), joined(x.shape(), {2}), are_same) &&
+                       same(map->value, pairs.at(joined(axes_of(x.shape()), {part})));
+  return is_part ? std::optional(pairs.id()) : std::nullopt;
+}
+
 // A factor of zero wins over an infinite one.
 Expr scaled(Expr size, Expr factor) { return select(factor == 0, factor, size * factor); }
 
@@ -27,6 +39,8 @@ Expr scaled(Expr size, Expr factor) { return select(factor == 0, factor, size * 
 
 Tensor paired(const ComplexParts& x) {
   const int last = x.real.rank();
+  if (const auto pairs = picked_from(x.real, 0), other = picked_from(x.imaginary, 1); pairs && pairs == other)
+    return x.real.builder().tensor(*pairs);
   return concatenate({unsqueeze(x.real, last), unsqueeze(x.imaginary, last)}, last);
 }
 

@@ -1,202 +1,12 @@
-// Stockham's algorithm, with each stage's butterflies as one matrix product: the rows are the two parts of a
-// digit of the position, and the columns are the other digits and then the batch. A length with a large prime
-// factor becomes a convolution, by Bluestein's method.
 #include "compiler/ops/signals/fourier.h"
 
-#include <algorithm>
-
 #include "compiler/ops/checks.h"
-#include "compiler/ops/counted_loop.h"
+#include "compiler/ops/composites/fourier.h"
 #include "compiler/ops/formulas.h"
-#include "compiler/ops/products.h"
 #include "compiler/ops/subscripts.h"
-#include "compiler/ops/tensors.h"
 
 namespace ingot {
 namespace {
-
-constexpr int64_t usual_radix = 32, largest_radix = 64, largest_prime_radix = 128;
-constexpr int loop_radix_bits = 4, loop_radix = 1 << loop_radix_bits, most_loop_stages = 9;
-
-// As even as the prime factors allow, largest first. Empty if one of those is too large.
-std::vector<int64_t> radices_of(int64_t length) {
-  if (length <= largest_radix) return {length};
-  std::vector<int64_t> primes;
-  int64_t rest = length;
-  for (int64_t prime = 2; prime <= largest_prime_radix; ++prime) {
-    for (; rest % prime == 0; rest /= prime) primes.insert(primes.begin(), prime);
-  }
-  if (rest > 1) return {};
-  for (size_t count = 1;; ++count) {
-    std::vector<int64_t> radices(count, 1);
-    for (const int64_t prime : primes) *std::ranges::min_element(radices) *= prime;
-    std::ranges::sort(radices, std::greater());
-    const auto suits = [&](int64_t radix) {
-      return radix <= usual_radix || std::ranges::count(primes, radix) > 0;
-    };
-    if (std::ranges::all_of(radices, suits)) return radices;
-  }
-}
-
-// A length as `rest` times `stages` factors of `loop_radix`, rounded up to that form.
-struct Plan {
-  Expr stages, rest, length;
-};
-
-Expr named(Builder& builder, Expr size, const char* name, Interval range = {.low = 1}) {
-  size = builder.simplify(size);
-  return size.is_constant() ? size : builder.bind(size, name, range);
-}
-
-Plan plan_for(Builder& builder, Expr least) {
-  Expr stages = 0, span = 1;
-  for (int64_t stage = 1, reach = 1; stage <= most_loop_stages; ++stage, reach *= loop_radix) {
-    stages = select(least > usual_radix * reach, Expr(stage), stages);
-    span = select(least > usual_radix * reach, Expr(reach * loop_radix), span);
-  }
-  span = named(builder, span, "fourier_span");
-  const Expr rest = named(builder, ceil_div(least, span), "fourier_radix");
-  return {named(builder, stages, "fourier_stages", {0, most_loop_stages}), rest,
-          named(builder, rest * span, "fourier_length")};
-}
-
-// What a caller reads of a transform.
-struct Wanted {
-  Expr count;  // Of the first results.
-  int parts = 2;
-};
-
-// Planes are [1 or 2 parts, length, batch].
-class Transformer {
- public:
-  Transformer(Builder& builder, DType type, Towards towards)
-      : builder_(builder), type_(type), sign_(towards == Towards::samples ? 1 : -1) {}
-
-  Tensor transformed(Tensor planes, const Wanted& wanted) const {
-    const Expr length = planes.size(1);
-    if (const auto fixed = length.as_int()) {
-      const std::vector<int64_t> radices = radices_of(*fixed);
-      return radices.empty() ? by_convolution(planes, wanted) : in_fixed_stages(planes, radices, wanted);
-    }
-    if (builder_.proves(length <= largest_radix)) return last_stage(planes, length, 1, wanted);
-    const Plan plan = plan_for(builder_, length);
-    const auto directly = [&] {
-      const Tensor all = in_loop(resized(planes, 2, plan.length), plan);
-      return Tensors{resized(all, wanted.parts, wanted.count)};
-    };
-    return builder_.cond(plan.length == length, directly,
-                         [&] { return Tensors{by_convolution(planes, wanted)}; })[0];
-  }
-
- private:
-  static Tensor resized(Tensor planes, Expr parts, Expr length) {
-    return pad(planes, {0, 0, 0}, {parts - planes.size(0), length - planes.size(1), 0},
-               real(0, planes.dtype()));
-  }
-
-  ComplexExpr root(Expr steps, Expr circle) const { return root_of_unity(sign_ * steps, circle, type_); }
-
-  // [parts * results, columns], from `x` as [its parts * radix, columns].
-  Tensor butterflies(Tensor x, Expr radix, Expr columns, const Wanted& wanted) const {
-    const Expr rows = x.size(0) * radix;
-    const Tensor waves =
-        stored(builder_.map({wanted.parts, wanted.count, x.size(0), radix}, [&](const Index& i) {
-          const ComplexExpr wave = root(i[1] * i[3], radix);
-          return select(i[0] == i[2], wave.real, select(i[0] == 1, wave.imaginary, -wave.imaginary));
-        }));
-    return matmul(reshape(waves, {wanted.parts * wanted.count, rows}), reshape(stored(x), {rows, columns}));
-  }
-
-  // `x` holds `width` interleaved sequences of `radix * rest` elements. The result holds `radix` times as
-  // many.
-  Tensor stage(Tensor x, Expr radix, Expr rest, Expr width) const {
-    const Tensor sums = reshape(butterflies(x, radix, rest * width, {radix}), {2, radix, rest, width});
-    const ComplexParts turns =
-        complex_map(builder_, {rest, radix}, [&](const Index& i) { return root(i[0] * i[1], radix * rest); });
-    const Tensor cosines = stored(turns.real), sines = stored(turns.imaginary);
-    return stored(builder_.map({2, rest, radix, width}, [&](const Index& i) {
-      const Expr sine = sines.at({i[1], i[2]});
-      return fma(sums.at({i[0], i[2], i[1], i[3]}), cosines.at({i[1], i[2]}),
-                 sums.at({1 - i[0], i[2], i[1], i[3]}) * select(i[0] == 0, -sine, sine));
-    }));
-  }
-
-  // `done` is the product of the earlier radices.
-  Tensor last_stage(Tensor planes, Expr radix, Expr done, const Wanted& wanted) const {
-    const Expr batch = planes.size(2), digits = builder_.simplify(ceil_div(wanted.count, done));
-    const Tensor sums = butterflies(planes, radix, done * batch, {digits, wanted.parts});
-    return slice(reshape(sums, {wanted.parts, digits * done, batch}), 1, 0, wanted.count);
-  }
-
-  Tensor in_fixed_stages(Tensor planes, const std::vector<int64_t>& radices, const Wanted& wanted) const {
-    const Expr length = planes.size(1), batch = planes.size(2);
-    int64_t done = 1;
-    for (const int64_t radix : std::span(radices).first(radices.size() - 1)) {
-      planes = reshape(stage(planes, radix, length / (done * radix), done * batch), {2, length, batch});
-      done *= radix;
-    }
-    return last_stage(planes, radices.back(), done, wanted);
-  }
-
-  Tensor in_loop(Tensor planes, const Plan& plan) const {
-    if (const auto fixed = plan.length.as_int()) return in_fixed_stages(planes, radices_of(*fixed), {*fixed});
-    const auto step = [&](Expr number, const Tensors& state) {
-      const Expr bits = cast(min(number, most_loop_stages) * loop_radix_bits, DType::i64);
-      const Expr done =
-          named(builder_, cast(apply(Op::shift_left, {integer(1, DType::i64), bits}), DType::index),
-                "fourier_done");
-      const Expr rest = named(builder_, plan.length / (done * loop_radix), "fourier_rest");
-      return Tensors{reshape(stage(state[0], loop_radix, rest, done * planes.size(2)), planes.shape())};
-    };
-    const Tensor staged = repeat_steps(plan.stages, {planes}, step)[0];
-    const Expr columns = named(builder_, plan.length / plan.rest, "fourier_done") * planes.size(2);
-    return reshape(butterflies(staged, plan.rest, columns, {plan.rest}), planes.shape());
-  }
-
-  // j * k = (j^2 + k^2 - (k - j)^2) / 2
-  Tensor by_convolution(Tensor planes, const Wanted& wanted) const {
-    const Expr length = planes.size(1);
-    const Plan plan = plan_for(builder_, 2 * length - 1);
-    const auto stacked = [&](const Shape& shape, const std::function<ComplexExpr(const Index&)>& element) {
-      const ComplexParts parts = complex_map(builder_, inserted(shape, 0, 1),
-                                             [&](const Index& i) { return element(without(i, 0)); });
-      return concatenate({parts.real, parts.imaginary}, 0);
-    };
-    const auto at = [](Tensor x, const Index& i) {
-      return ComplexExpr{x.at(inserted(i, 0, 0)),
-                         x.size(0).is(1) ? real(0, x.dtype()) : x.at(inserted(i, 0, 1))};
-    };
-    const Tensor chirp = stored(
-        stacked({length}, [&](const Index& i) { return root(i[0] * i[0] % (2 * length), 2 * length); }));
-    const Tensor filter = stacked({plan.length, 1}, [&](const Index& i) {
-      const Expr distance = min(i[0], plan.length - i[0]);
-      const ComplexExpr wave = at(chirp, {min(distance, length - 1)});
-      const Expr scale = choose(distance < length, cast(1 / cast(plan.length, DType::f64), type_), 0);
-      return ComplexExpr{wave.real * scale, -wave.imaginary * scale};
-    });
-    const Tensor turned =
-        stacked({length, planes.size(2)}, [&](const Index& i) { return at(planes, i) * at(chirp, {i[0]}); });
-    const Tensor spectrum = in_loop(resized(turned, 2, plan.length), plan), response = in_loop(filter, plan);
-    const Tensor filtered = stacked({plan.length, planes.size(2)}, [&](const Index& i) {
-      return at(spectrum, i) * at(response, {i[0], 0});
-    });
-    const Transformer back(builder_, type_, sign_ > 0 ? Towards::frequencies : Towards::samples);
-    const Tensor sums = back.in_loop(filtered, plan);
-    const Tensor results = stacked({wanted.count, planes.size(2)}, [&](const Index& i) {
-      return at(sums, {min(i[0], plan.length - 1), i[1]}) * at(chirp, {i[0]});
-    });
-    return slice(results, 0, 0, wanted.parts);
-  }
-
-  Builder& builder_;
-  DType type_;
-  int sign_;
-};
-
-Tensor with_length(Tensor x, int axis, Expr length) {
-  const Exprs none(x.rank(), 0);
-  return pad(x, none, with(none, axis, length - x.size(axis)), real(0, x.dtype()));
-}
 
 void check(Tensor x, const Transform& transform) {
   expect(x.dtype() == DType::f32 || x.dtype() == DType::f64, "a Fourier transform takes float32 or float64");
@@ -205,57 +15,36 @@ void check(Tensor x, const Transform& transform) {
                       {"a Fourier transform cannot have the length {}", {transform.length}});
 }
 
-Tensors transformed(const Tensors& parts, const Transform& transform, Wanted wanted) {
-  Builder& builder = parts[0].builder();
-  const Expr length = builder.simplify(transform.length);
-  wanted.count = builder.simplify(wanted.count);
-  const Shape batch = without(parts[0].shape(), transform.axis);
-  Tensors planes;
-  for (const Tensor part : parts)
-    planes.push_back(unsqueeze(move_axis(with_length(part, transform.axis, length), transform.axis, 0), 0));
-  const Tensor x = reshape(stored(concatenate(planes, 0)), {parts.size(), length, product(batch)});
-  const Tensor y = Transformer(builder, x.dtype(), transform.towards).transformed(x, wanted);
-  Tensors results;
-  for (int part = 0; part < wanted.parts; ++part)
-    results.push_back(
-        move_axis(reshape(pick(y, 0, part), inserted(batch, 0, wanted.count)), 0, transform.axis));
-  return results;
-}
-
-// These elements of a real sequence's transform are their own conjugates.
-Expr is_real_at(const Index& index, const Transform& transform) {
-  return index[transform.axis] == 0 || 2 * index[transform.axis] == transform.length;
-}
-
 }  // namespace
+
+Tensor with_length(Tensor x, int axis, Expr length) {
+  const Exprs none(x.rank(), 0);
+  return pad(x, none, with(none, axis, length - x.size(axis)), real(0, x.dtype()));
+}
 
 ComplexParts fourier_transform(const ComplexParts& x, const Transform& transform) {
   check(x.real, transform);
-  const Tensors parts = transformed({x.real, x.imaginary}, transform, {transform.length});
-  return {parts[0], parts[1]};
+  return parts_of(
+      fourier(with_length(paired(x), transform.axis, transform.length), Fourier::Reals::neither, transform));
 }
 
 ComplexParts transform_of_reals(Tensor x, const Transform& transform, bool is_onesided) {
   check(x, transform);
-  const Tensors parts =
-      transformed({x}, transform, {is_onesided ? transform.length / 2 + 1 : transform.length});
-  return {parts[0], x.builder().map(parts[1].shape(), [&](const Index& i) {
-            return choose(is_real_at(i, transform), 0, parts[1].at(i));
-          })};
+  const int axis = transform.axis;
+  const ComplexParts half =
+      parts_of(fourier(with_length(x, axis, transform.length), Fourier::Reals::operand, transform));
+  if (is_onesided) return half;
+  return complex_map(x.builder(), with(x.shape(), axis, transform.length), [&](const Index& i) {
+    const Expr mirrored = transform.length - i[axis];
+    const ComplexExpr z = element_of(half, with(i, axis, min(min(i[axis], mirrored), transform.length / 2)));
+    return ComplexExpr{z.real, select(mirrored < i[axis], -z.imaginary, z.imaginary)};
+  });
 }
 
-// The mirrored half adds the conjugate of what the given half does, which doubles the real part.
 Tensor transform_to_reals(const ComplexParts& half, const Transform& transform) {
   check(half.real, transform);
-  const Expr count = transform.length / 2 + 1;
-  const ComplexParts x{with_length(half.real, transform.axis, count),
-                       with_length(half.imaginary, transform.axis, count)};
-  const ComplexParts doubled = complex_map(x.real.builder(), x.real.shape(), [&](const Index& i) {
-    const Expr is_real = is_real_at(i, transform);
-    return ComplexExpr{select(is_real, x.real.at(i), 2 * x.real.at(i)),
-                       choose(is_real, 0, 2 * x.imaginary.at(i))};
-  });
-  return transformed({doubled.real, doubled.imaginary}, transform, {transform.length, 1})[0];
+  return fourier(with_length(paired(half), transform.axis, transform.length / 2 + 1), Fourier::Reals::result,
+                 transform);
 }
 
 Tensor overlapped_frames(Tensor frames, Expr hop) {

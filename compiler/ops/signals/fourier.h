@@ -15,6 +15,8 @@ struct Transform {
   Towards towards = Towards::frequencies;
 };
 
+Tensor with_length(Tensor x, int axis, Expr length);
+
 ComplexParts fourier_transform(const ComplexParts& x, const Transform& transform);
 
 // With `is_onesided`, only the first length / 2 + 1 results. The others are their conjugates.

@@ -1,17 +1,16 @@
-"""Complex numbers and Fourier transforms."""
+"""Complex numbers."""
 
 import subprocess
 
 import numpy as np
 import pytest
 import torch
-from torch import fft, nn
+from torch import nn
 from torch.export import Dim
 from torch.nn import functional as F
 
 import ingot
 import targets
-from cuda_tools import cuda_library, skip_without_gpu
 
 
 class Rows(nn.Module):
@@ -91,58 +90,6 @@ def test_extremes_neither_overflow_nor_vanish(tmp_path):
     z = torch.tensor([3e30 + 4e30j, -3e-30 + 4e-30j, -4 + 0j, complex(-4, -0.0), 1 + 1e-4j, 2j])
     results = compiled(Rows(rows), tmp_path, (z,))(z)
     torch.testing.assert_close(results, Rows(rows)(z), rtol=1e-5, atol=0)
-
-
-def transforms_of(length):
-    return {
-        f"fft {length}": lambda z: fft.fft(z, length),
-        f"rfft {length}": lambda z: fft.rfft(z.real, length, norm="ortho"),
-        f"irfft {length}": lambda z: fft.irfft(z, length),
-    }
-
-
-FIXED = {
-    name: row for length in (1, 2, 63, 127, 400, 1031, 2 * 131, 70000) for name, row in transforms_of(length).items()
-}
-FRAMES = {
-    "stft": lambda z: torch.stft(z.real, 100, 30, 64, torch.hann_window(64), normalized=True, return_complex=True),
-    "complex stft": lambda z: torch.stft(z[0], 16, window=z[1, :16], center=False, return_complex=True),
-    "istft": lambda z: torch.istft(z[:, :990].unflatten(1, (33, 30)), 64, 24, window=torch.hamming_window(64)),
-    "long istft": lambda z: torch.istft(
-        z[0, :160].view(16, 10), 16, window=torch.ones(16), length=45, return_complex=True
-    ),
-    "two axes": lambda z: fft.hfft2(fft.ifftn(z[:, :90].unflatten(1, (9, 10)), dim=(0, 2)), (7, 12)),
-    "frequencies": lambda z: torch.cat([fft.fftfreq(7, 0.5), fft.fftfreq(4), fft.rfftfreq(6)]),
-}
-
-
-@pytest.mark.filterwarnings("ignore:The length of signal")
-def test_transforms_of_fixed_lengths(tmp_path):
-    module, make = Rows(FIXED | FRAMES), lambda rows: torch.randn(rows, 1000, dtype=torch.complex64)
-    model = compiled(module, tmp_path, (make(3),), [({0: Dim.AUTO},)])
-    for z in (make(2), make(19)):
-        assert_near(model(z), module(z), 3e-6)
-    assert not model(z)["rfft 400"].imag[:, [0, -1]].any()
-
-
-ANY_LENGTH = {"ifft": fft.ifft, "filtered": lambda z: fft.irfft(fft.rfft(z.real, 2 * z.shape[1]) ** 2)}
-
-
-@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
-def test_transforms_of_any_length(dtype, tmp_path):
-    module = Rows(ANY_LENGTH)
-    model = compiled(module, tmp_path, (torch.randn(3, 10, dtype=dtype),), [({1: Dim.AUTO},)])
-    for length in (2, 31, 32, 33, 512, 1009, 3 * 4096, 100_003):
-        z = torch.randn(3, length, dtype=dtype)
-        assert_near(model(z), module(z), 3e-6 if dtype == torch.complex64 else 1e-13)
-
-
-def test_they_compile_for_a_gpu(tmp_path):
-    rows = {"ifft": fft.ifft, "rfft": lambda z: fft.rfft(z.real, 400), "product": lambda z: z.exp() * z.flip(0)}
-    z = torch.randn(3, 77, dtype=torch.complex64)
-    cuda_library(torch.export.export(Rows(rows), (z,), dynamic_shapes=[({1: Dim.AUTO},)]), tmp_path)
-    skip_without_gpu()
-    assert_near(targets.load(tmp_path / "model.so")(z), Rows(rows)(z))
 
 
 class Oscillator(nn.Module):

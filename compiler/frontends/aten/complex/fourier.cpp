@@ -62,7 +62,8 @@ Signal transformed(Signal x, const Request& request) {
     step(transform, false);
   if (request.half == Half::to_reals)
     return {scaled(transform_to_reals(x.parts(), rest.back()), request), {}};
-  return {scaled(x.real, request), scaled(x.parts().imaginary, request)};
+  const ComplexParts result = parts_of(scaled(paired(x.parts()), request));
+  return {result.real, result.imaginary};
 }
 
 Scaling scaling_of(const Call& call, Towards towards) {

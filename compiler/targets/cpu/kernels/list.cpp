@@ -20,6 +20,7 @@ namespace ingot::codegen::cpu {
   each(gemm_convolution) \
   each(double_convolution) \
   each(flash_attention) \
+  each(fourier_kernel) \
   each(row_scan) \
   each(compaction) \
   each(row_sort) \
