@@ -10,7 +10,7 @@ import torch
 
 import ingot
 from cuda_tools import compile_for_cuda, skip_without_gpu
-from onnx_cases import CASES
+from onnx_cases import CASES, Case, floats
 from targets import OnGpu
 
 
@@ -65,3 +65,16 @@ def test_the_models_on_a_gpu(files, tmp_path):
 def test_an_operator_reaches_its_kernel(files, name, kernel):
     done = subprocess.run(["ingot", "inspect", "--verbose", files[name]], capture_output=True, text=True, check=True)
     assert kernel in done.stderr
+
+
+def test_the_phase_of_an_absent_frequency_is_zero(tmp_path):
+    text = """(float[n, 8, 1] x) => (float[?, ?] phase, float[?, ?, ?] other) {
+        z = DFT <onesided = 1> (x)  re = Gather <axis = 2> (z, zero)  im = Gather <axis = 2> (z, one)
+        ratio = Div (im, re)  phase = Atan (ratio)  plain = Div (x, x)  other = Atan (plain) }"""
+    onnx.save(Case(text, [], {"zero": np.int64(0), "one": np.int64(1)}).model(), tmp_path / "model.onnx")
+    ingot.compile(tmp_path / "model.onnx", tmp_path / "model.so")
+    x = torch.stack([torch.zeros(8, 1), torch.ones(8, 1), torch.from_numpy(floats(8, 1))])
+    phase, other = ingot.load(tmp_path / "model.so")(x)
+    z = torch.fft.rfft(x[..., 0])
+    torch.testing.assert_close(phase, (z * z.real.sign()).angle().where(z != 0, 0))
+    torch.testing.assert_close(other, (x / x).atan(), equal_nan=True)

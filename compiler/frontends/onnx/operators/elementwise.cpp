@@ -151,9 +151,8 @@ void add_unary(Registry& registry) {
       {"Floor", Op::floor}, {"Ceil", Op::ceil},   {"Round", Op::round}, {"Sqrt", Op::sqrt},
       {"Exp", Op::exp},     {"Expm1", Op::expm1}, {"Log", Op::log},     {"Log1p", Op::log1p},
       {"Sin", Op::sin},     {"Cos", Op::cos},     {"Tan", Op::tan},     {"Asin", Op::asin},
-      {"Acos", Op::acos},   {"Atan", Op::atan},   {"Sinh", Op::sinh},   {"Cosh", Op::cosh},
-      {"Tanh", Op::tanh},   {"Asinh", Op::asinh}, {"Acosh", Op::acosh}, {"Atanh", Op::atanh},
-      {"Erf", Op::erf}};
+      {"Acos", Op::acos},   {"Sinh", Op::sinh},   {"Cosh", Op::cosh},   {"Tanh", Op::tanh},
+      {"Asinh", Op::asinh}, {"Acosh", Op::acosh}, {"Atanh", Op::atanh}, {"Erf", Op::erf}};
   for (const auto& [name, op] : functions) {
     registry.add(name, [which = op](const Call& call) {
       return elementwise(call.tensor(0), [&](Expr x) { return apply(which, {x}); });

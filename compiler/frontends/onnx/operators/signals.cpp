@@ -1,9 +1,9 @@
-// Window functions, and Fourier transforms.
+// Window functions, Fourier transforms and their phases.
 #include "compiler/frontends/onnx/operators/axes.h"
 #include "compiler/frontends/onnx/registry.h"
+#include "compiler/ops/composites/fourier.h"
 #include "compiler/ops/shapes/ranges.h"
 #include "compiler/ops/shapes/slicing.h"
-#include "compiler/ops/signals/fourier.h"
 
 namespace ingot::onnx {
 namespace {
@@ -69,9 +69,37 @@ Tensor short_time_fourier(const Call& call) {
   return cast(transformed(frames, {.length = length, .is_onesided = call.flag("onesided", true)}), x.dtype());
 }
 
+bool is_part_of_spectrum(const Graph& graph, Expr element) {
+  for (Exprs reads = collect(element, Op::load); reads.size() == 1;) {
+    const Node& source = graph[reads[0].source()];
+    if (!source.is<prim::Map>()) return operation_of<Fourier>(source) != nullptr;
+    reads = collect(source.as<prim::Map>()->value, Op::load);
+  }
+  return false;
+}
+
+// Exporters spell a phase as atan(imaginary / real). Whether a frequency that is absent comes out as exactly
+// 0 / 0 depends on rounding, so its phase is 0, as in the model that was exported.
+Tensor arctangent(const Call& call) {
+  const Tensor x = call.tensor(0);
+  const auto* map = x.node().as<prim::Map>();
+  const Exprs quotients = map == nullptr ? Exprs() : collect(map->value, Op::div);
+  const auto is_part = [&](int side) {
+    return is_part_of_spectrum(call.builder().graph(), quotients[0].operand(side));
+  };
+  const bool is_phase = quotients.size() == 1 && is_part(0) && is_part(1);
+  const Tensor angles = elementwise(x, [](Expr ratio) { return apply(Op::atan, {ratio}); });
+  if (!is_phase) return angles;
+  return call.builder().map(x.shape(), [&](const Index& i) {
+    const Expr is_absent = quotients[0].operand(0) == 0 && quotients[0].operand(1) == 0;
+    return choose(substitute(is_absent, axes_of(x.shape()), i), 0, angles.at(i));
+  });
+}
+
 }  // namespace
 
 void add_signals(Registry& registry) {
+  registry.add("Atan", arctangent);
   registry.add("HannWindow", [](const Call& call) { return window(call, 0.5, 0.5, 0); });
   registry.add("BlackmanWindow", [](const Call& call) { return window(call, 0.42, 0.5, 0.08); });
   registry.add("HammingWindow", [](const Call& call) {

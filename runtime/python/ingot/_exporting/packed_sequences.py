@@ -15,7 +15,7 @@ class Packing:
     """Packs and pads with ordinary operators, and remembers how many sequences each packed batch has."""
 
     def __init__(self) -> None:
-        self.counts = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self.counts = WeakIdKeyDictionary()
 
     def count_of(self, batch_sizes: torch.Tensor) -> Any:
         return self.counts[batch_sizes] if batch_sizes in self.counts else batch_sizes[0].item()
