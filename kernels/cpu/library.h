@@ -172,6 +172,7 @@ struct ScoreFormulas {
   void (*across_queries)(const void* closure, i64 batch, i64 head, const ScoreBlock& block);
   void (*along_keys)(const void* closure, i64 batch, i64 head, const ScoreBlock& block);
   Coverage (*coverage)(const void* closure, i64 batch, i64 head, i64 query_block, i64 key_block);
+  bool covers_by_head;  // Whether `coverage` may differ between heads.
 };
 
 // The result of a query that sees no key. `mean` is that of all values, as if hidden keys had equal scores.

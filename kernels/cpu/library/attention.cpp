@@ -36,9 +36,10 @@ i64 key_head(const Attention& problem, i64 head) {
 }  // namespace
 
 StoredRows::StoredRows(const View<const f32>& view, DType type, const i64* offsets, i64 batch, i64 head)
-    : data_(reinterpret_cast<const char*>(view.data) +
+    : element_bytes_(bit_width(type) / 8),
+      data_(reinterpret_cast<const char*>(view.data) +
             (batch * view.strides[0] + head * view.strides[1] + (offsets == nullptr ? 0 : offsets[batch])) *
-                (bit_width(type) / 8)),
+                element_bytes_),
       stride_(view.strides[2]),
       features_(view.sizes[3]),
       type_(type) {}
@@ -74,6 +75,16 @@ Head::Head(const Attention& problem, i64 index)
     allowed =
         raw(problem.allowed.data) + batch * problem.allowed.strides[0] + head * problem.allowed.strides[1];
   }
+}
+
+Head Head::later(const Attention& problem, i64 count) const {
+  Head head = *this;
+  head.number += count;
+  head.query.data += count * problem.query.strides[1];
+  head.result += count * problem.result.strides[1];
+  if (bias.data != nullptr) head.bias.data += count * problem.bias.strides[1];
+  if (allowed != nullptr) head.allowed += count * problem.allowed.strides[1];
+  return head;
 }
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the tables matter only with a mask.

@@ -17,7 +17,12 @@ class StoredRows {
   [[nodiscard]] Strided floats(Range rows, f32* room, bool is_dense = false) const;
   void look_ahead(Lookahead& lookahead, Range rows) const;
 
+  [[nodiscard]] const char* address(i64 row) const { return data_ + row * stride_ * element_bytes_; }
+  [[nodiscard]] i64 features() const { return features_; }
+  [[nodiscard]] i64 row_bytes() const { return features_ * element_bytes_; }
+
  private:
+  i64 element_bytes_;
   const char* data_;
   i64 stride_, features_;
   DType type_;
@@ -26,6 +31,9 @@ class StoredRows {
 // One query head of a problem, and the keys and values that it uses.
 struct Head {
   Head(const Attention& problem, i64 index);
+
+  // One that comes `count` after it, and has the same keys.
+  [[nodiscard]] Head later(const Attention& problem, i64 count) const;
 
   i64 batch, number;
   Strided query;

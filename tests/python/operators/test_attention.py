@@ -57,6 +57,9 @@ PLAIN = {
 }
 FORMULAS = {
     "window": lambda q, k, v, lengths, bias: sdpa(q, k, v, (ahead(q, k) <= 0) & (ahead(q, k) > -100)),
+    "window by head": lambda q, k, v, lengths, bias: sdpa(
+        q, k, v, ahead(q, k) > -1 - 150 * torch.arange(HEADS)[:, None, None]
+    ),
     "documents": lambda q, k, v, lengths, bias: sdpa(q, k, v, same_document(q, k, lengths) & (ahead(q, k) <= 0)),
     "scattered": lambda q, k, v, lengths, bias: sdpa(q, k, v, bias > 1),
     "alibi": lambda q, k, v, lengths, bias: sdpa(q, k, v, slopes(q, k)),
@@ -134,6 +137,11 @@ def test_heads_of_any_width(widths, dtype, tmp_path):
     if dtype == torch.float32 and widths[0] > 256:
         widths = 256, 8
     check(PLAIN, PROMPTS, widths, dtype, tmp_path)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_step_reads_narrow_keys(dtype, tmp_path):
+    check(PLAIN, STEPS, (72, 104), dtype, tmp_path)
 
 
 @pytest.mark.parametrize("architecture", ["80", "90"])

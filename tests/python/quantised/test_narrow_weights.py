@@ -109,7 +109,7 @@ def test_products(tmp_path, target, dtype, columns, depth):
     torch.manual_seed(0)
     layers = EachFormat(F.linear, columns, depth, dtype)
     model = load(saved(tmp_path, layers, (torch.randn(5, depth).to(dtype),), ROWS), tmp_path, target)
-    inputs = [torch.randn(rows, depth).to(dtype) for rows in (1, 2, 3, 4, 5, 16, 20, 37, 100, 150, 300)]
+    inputs = [torch.randn(rows, depth).to(dtype) for rows in (1, 2, 3, 4, 5, 7, 12, 16, 20, 37, 100, 150, 300)]
     if dtype != torch.float16:
         inputs[1][0, depth // 2] = 1e20  # It must not reach the outputs whose weight for it is zero.
     check_layers(model, layers, inputs)

@@ -37,10 +37,16 @@ class FormulaPrinter {
     return designated({{"closure", "arguments"},
                        {"across_queries", print_adjustment("across_queries", query)},
                        {"along_keys", print_adjustment("along_keys", key)},
-                       {"coverage", formulas_.shows.is_true() ? "nullptr" : print_coverage()}});
+                       {"coverage", formulas_.shows.is_true() ? "nullptr" : print_coverage()},
+                       {"covers_by_head", covers_by_head() ? "true" : "false"}});
   }
 
  private:
+  bool covers_by_head() const {
+    const auto varies = [&](Expr bound) { return contains(bound, formulas_.axes[head]); };
+    return !formulas_.shows.is_true() && (varies(formulas_.may_show) || varies(formulas_.shows_all));
+  }
+
   void open_function(Printer& printer, std::string_view name, std::string_view parameters) {
     printer.open(format("const auto {} = [](const void* shared, i64 batch, i64 head, {})", name, parameters));
     out_.line("const auto* arguments = (const rt::Slot*)shared;");

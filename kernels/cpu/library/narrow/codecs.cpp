@@ -23,7 +23,23 @@ INGOT_INLINE void prefetch_run(const char* run) {
     __builtin_prefetch(run + line, 0, locality);
 }
 
-template <class Decoder>
+INGOT_INLINE Panel rounded_pair(Panel low, Panel high) {
+#ifdef __AVX512F__
+  Lanes<u16, 2 * lanes> halves;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(halves) : "v"(low), "v"(high));
+#define INGOT_PAIR(lane) (lane), lanes + (lane)
+  return same_bits<Panel>(__builtin_shufflevector(halves, halves, INGOT_LANES(INGOT_PAIR)));
+#undef INGOT_PAIR
+#else
+  const auto pair = [](Floats a, Floats b) {
+    return bit_cast<f32>(bf16_rounding(a) >> 16 | (bf16_rounding(b) & 0xffff0000U));
+  };
+  return same_bits<Panel>(Halves<Floats>{pair(low.lo, high.lo), pair(low.hi, high.hi)});
+#endif
+}
+
+// `each` steps make a word.
+template <class Decoder, int each>
 void unpack(const NarrowWeights& weights, i64 depth, i64 panel, Range steps, f32* to) {
   Decoder decoder(weights, panel);
   const PanelFactors scales(weights.scales, panel);
@@ -34,16 +50,23 @@ void unpack(const NarrowWeights& weights, i64 depth, i64 panel, Range steps, f32
     const Panel scale = scales[group];
     decoder.begin_group(group, scale);
     const i64 end = lesser(steps.end, (group + 1) * group_steps);
-    for (; k < end; k += run_steps, run += run_bytes<Decoder>) {
+    const auto unpack_run = [&](i64 count) __attribute__((always_inline)) {
+      const auto weight = [&](int step) __attribute__((always_inline)) {
+        return Decoder::applies_scale ? decoder.at(run, step) : decoder.at(run, step) * scale;
+      };
       prefetch_run<Decoder, 2>(run + panel_bytes);
-      const i64 count = end - k;
+      Panel words[run_steps / each];
 #pragma unroll
-      for (int step = 0; step < run_steps; ++step, to += panel_width) {
-        if (step >= count) break;
-        const Panel weight = Decoder::applies_scale ? decoder.at(run, step) : decoder.at(run, step) * scale;
-        __builtin_memcpy(to, &weight, sizeof weight);
+      for (int step = 0; step < run_steps; step += each)
+        words[step / each] = each == 1 ? weight(step) : rounded_pair(weight(step), weight(step + each - 1));
+#pragma unroll
+      for (int word = 0; word < run_steps / each; ++word) {
+        if (word * each < count) __builtin_memcpy(to + word * panel_width, &words[word], sizeof(Panel));
       }
-    }
+      k += run_steps, run += run_bytes<Decoder>, to += run_steps / each * panel_width;
+    };
+    while (k + run_steps <= end) unpack_run(run_steps);
+    if (k < end) unpack_run(end - k);
   }
 }
 
@@ -52,7 +75,7 @@ void unpack(const NarrowWeights& weights, i64 depth, i64 panel, Range steps, f32
 template <class Decoder, int rows>
 INGOT_INLINE void stream_panel(const NarrowWeights& weights, i64 depth, i64 panel, Operand left,
                                Panel (&totals)[rows]) {
-  constexpr int chains = static_cast<int>(greater(1, lanes / 4 / (rows == 3 ? 4 : rows)));
+  constexpr int chains = lanes == 16 ? (rows <= 2 ? 4 : rows <= 6 ? 2 : 1) : rows == 1 ? 2 : 1;
   constexpr i64 prefetch_bytes = 2048;
   Decoder decoder(weights, panel);
   const PanelFactors scales(weights.scales, panel);
@@ -86,10 +109,10 @@ INGOT_INLINE void stream_panel(const NarrowWeights& weights, i64 depth, i64 pane
   }
 }
 
-template <class Decoder, int rows = most_streamed_rows>
-void stream(const NarrowWeights& weights, i64 depth, i64 panel, Operand left, const CacheBlock& block) {
+template <class Decoder, int rows = streamed_band>
+void stream_band(const NarrowWeights& weights, i64 depth, i64 panel, Operand left, const CacheBlock& block) {
   if constexpr (rows > 1) {
-    if (block.rows.size() < rows) return stream<Decoder, rows - 1>(weights, depth, panel, left, block);
+    if (block.rows.size() < rows) return stream_band<Decoder, rows - 1>(weights, depth, panel, left, block);
   }
   for (i64 column = 0; column < block.columns.size(); column += panel_width, ++panel) {
     Panel totals[rows] = {};
@@ -104,7 +127,22 @@ void stream(const NarrowWeights& weights, i64 depth, i64 panel, Operand left, co
 }
 
 template <class Decoder>
-constexpr Codec codec_of{unpack<Decoder>, stream<Decoder>};
+void stream(const NarrowWeights& weights, i64 depth, i64 panel, Operand left, const CacheBlock& block) {
+  const Split bands = Split::at_most(streamed_band, block.rows.size(), 1);
+  const i64 width = bands.parts == 1 ? block.columns.size() : 4 * panel_width;
+  for (i64 column = 0; column < block.columns.size(); column += width) {
+    for (i64 band = 0; band < bands.parts; ++band) {
+      const i64 top = bands[band].begin;
+      stream_band<Decoder>(weights, depth, panel + column / panel_width,
+                           {left.data + top * left.stride, left.stride},
+                           {block.index, bands[band], clipped(column, width, block.columns.size()),
+                            block.out + top * block.out_stride + column, block.out_stride});
+    }
+  }
+}
+
+template <class Decoder>
+constexpr Codec codec_of{unpack<Decoder, 1>, unpack<Decoder, 2>, stream<Decoder>};
 
 }  // namespace
 

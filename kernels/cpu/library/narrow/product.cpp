@@ -92,17 +92,10 @@ bool multiply_words(rt::Call* call, const Products& products, const NarrowLeft& 
   if (weights.codec == nullptr || weights.codec == &bf16_codec)
     return multiply(call, products, {left.source, in_place, left.is_buffered, false}, result);
   const auto unpacked = [&](i64 index, Range words, Range columns, f32* buffer) {
-    constexpr i64 at_once = 64;
-    alignas(64) f32 floats[2 * at_once * panel_width];
     const i64 stride = words.size() * panel_width;
-    for (i64 panel = 0; panel * panel_width < columns.size(); ++panel) {
-      for (i64 word = words.begin; word < words.end; word += at_once) {
-        const Range steps = clipped(2 * word, 2 * at_once, 2 * words.end);
-        weights.codec->unpack(weights, 2 * products.depth, first_panel(products, index, columns) + panel,
-                              steps, floats);
-        round_to_pairs(floats, steps.size(), buffer + panel * stride + (word - words.begin) * panel_width);
-      }
-    }
+    for (i64 panel = 0; panel * panel_width < columns.size(); ++panel)
+      weights.codec->unpack_pairs(weights, 2 * products.depth, first_panel(products, index, columns) + panel,
+                                  {2 * words.begin, 2 * words.end}, buffer + panel * stride);
     return Operand{buffer, stride};
   };
   return multiply(call, products, {left.source, unpacked, left.is_buffered, true}, result);
@@ -115,7 +108,7 @@ bool multiply_narrow(rt::Call* call, Products products, const NarrowLeft& left, 
   if (products.rows == 0) return true;
   if (left.words == Words::floats)
     return multiply_floats(call, products, left.source, left.is_buffered, weights, result);
-  if (left.words == Words::byte_quads || products.rows > most_streamed_rows)
+  if (left.words == Words::byte_quads || products.rows > most_widened_rows)
     products.arithmetic = arithmetic_for(call, left.words, products.rows);
   if (products.arithmetic != nullptr) return multiply_words(call, products, left, weights, result);
   products.depth *= 2;

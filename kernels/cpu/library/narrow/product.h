@@ -23,15 +23,16 @@ bool multiply_pairs(rt::Call* call, Products products, const NarrowLeft& left, c
 // The fastest that the processor has for so many rows. For pairs there may be none.
 const Arithmetic* arithmetic_for(const rt::Call* call, Words words, i64 rows);
 
-// [steps][panel_width] floats, rounded, as [steps / 2][panel_width] pairs. Only where pairs have an
-// arithmetic.
-void round_to_pairs(const f32* floats, i64 steps, f32* pairs);
-
-constexpr int most_streamed_rows = 4;
+// So few rows of pairs are multiplied as floats, which spares packing the weights as pairs.
+constexpr int most_widened_rows = 4;
+// Streaming decodes the weights once for each band of rows.
+constexpr int streamed_band = lanes / 2, most_streamed_rows = lanes == 16 ? 32 : 4;
 
 struct Codec {
   // Writes `steps` of one panel as floats. They start at a whole run.
   void (*unpack)(const NarrowWeights& weights, i64 depth, i64 panel, Range steps, f32* to);
+  // Likewise, rounded to pairs. Only where pairs have an arithmetic.
+  void (*unpack_pairs)(const NarrowWeights& weights, i64 depth, i64 panel, Range steps, f32* to);
   // Multiplies the block's few rows, which are padded with zeros to whole runs, with the panels from `panel`
   // on.
   void (*stream)(const NarrowWeights& weights, i64 depth, i64 panel, Operand left, const CacheBlock& block);

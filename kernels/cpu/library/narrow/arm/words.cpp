@@ -91,15 +91,5 @@ const Arithmetic* arithmetic_for(const rt::Call* call, Words words, i64 /*rows*/
   return includes(call->features, feature::dot_product) ? &raised : &in_registers<WideningDot>;
 }
 
-void round_to_pairs(const f32* floats, i64 steps, f32* pairs) {
-  for (i64 step = 0; step < steps; step += 2, floats += 2 * panel_width, pairs += panel_width) {
-    for (i64 i = 0; i < panel_width; i += lanes) {
-      const Vec<u32> low = bf16_rounding(load_all(floats + i)),
-                     high = bf16_rounding(load_all(floats + panel_width + i));
-      store_all(pairs + i, bit_cast<f32>(low >> 16 | (high & 0xffff0000U)));
-    }
-  }
-}
-
 }  // namespace INGOT_LEVEL
 }  // namespace ingot::cpu
