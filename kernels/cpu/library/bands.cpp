@@ -1,5 +1,6 @@
 #include "kernels/cpu/library/bands.h"
 
+#include "kernels/cpu/library/sliding.h"
 #include "kernels/cpu/library/tile.h"
 
 namespace ingot::cpu {
@@ -46,7 +47,8 @@ class Bands {
       const i64 lines = xs.size() < width ? 1 : (block.rows.end - row) / width;
       const Band band{row / width / height, clipped(row / width % height, lines, height), xs};
       copy(band, block.index, buffer);
-      multiply(band, block, buffer, block.out + (row - block.rows.begin) * block.out_stride);
+      f32* const out = block.out + (row - block.rows.begin) * block.out_stride;
+      slides() ? slide_along(band, block, buffer, out) : multiply(band, block, buffer, out);
       row += band.ys.size() * xs.size();
     }
   }
@@ -74,6 +76,37 @@ class Bands {
       copy_matrix(image.from(left + first, group * channels_), end - first, channels_, to + first * channels_,
                   channels_);
       fill_floats(0, (pixels - end) * channels_, to + end * channels_);
+    }
+  }
+
+  // Bands are then whole lines, so that all sums have one order.
+  bool slides() const {
+    const bool has_plain_rows =
+        window_.size[1] == sliding_taps && window_.stride[1] == 1 && window_.dilation[1] == 1;
+    // Deep sums gain by staying in registers, until the pixels are so far apart that they share cache sets.
+    const bool gains =
+        problem_.filters / problem_.groups <= panel_width || (channels_ >= 128 && channels_ <= 256);
+    return lanes == panel_width && has_plain_rows && gains && window_.output[1] >= fewest_sliding_outputs &&
+           window_.output[1] <= most_block_rows;
+  }
+
+  void slide_along(const Band& band, const CacheBlock& block, const f32* inputs, f32* out) const {
+    const i64 depth = window_.size[0] * sliding_taps * channels_,
+              line_floats = reach(1, band.xs.size()) * channels_;
+    const f32* weights =
+        problem_.packed + block.index * round_up(problem_.filters / problem_.groups, panel_width) * depth;
+    for (i64 column = block.columns.begin; column < block.columns.end; column += panel_width) {
+      for (i64 line = 0; line < band.ys.size(); ++line) {
+        slide({.inputs = inputs + line * window_.stride[0] * line_floats,
+               .weights = weights + column * depth,
+               .window_rows = window_.size[0],
+               .row_stride = window_.dilation[0] * line_floats,
+               .channels = channels_,
+               .outputs = band.xs.size(),
+               .out = out + line * band.xs.size() * block.out_stride + column - block.columns.begin,
+               .out_stride = block.out_stride,
+               .filters = lesser(panel_width, block.columns.end - column)});
+      }
     }
   }
 

@@ -12,8 +12,9 @@ constexpr int tile_rows = 6;
 constexpr int tile_vectors = lanes == 16 ? 4 : 2;
 constexpr i64 tile_columns = i64{tile_vectors} * lanes;
 
-// Fewer sums than this leave the FMA units waiting for their own results, so low tiles are wider.
-constexpr int least_sums = 8;
+// Fewer sums than this leave the FMA units waiting for their own results, so low tiles are wider, and
+// narrow ones taller.
+constexpr int least_sums = 8, tall_tile_rows = 14;
 constexpr int widest_tile(i64 rows) {
   return rows <= 2 ? static_cast<int>(greater(least_sums / rows, tile_vectors)) : tile_vectors;
 }
@@ -129,8 +130,13 @@ struct TileWalk {
     const i64 row_stride = operands == Operands::transposed_left ? 1 : left_stride;
     const i64 left_step = operands == Operands::transposed_left ? left_stride : Dot::left_words;
     // Hiding where the lower rows begin leaves each address one base and one scaled index.
-    const f32* lower = left + 3 * row_stride;
-    if (operands != Operands::transposed_left) asm("" : "+r"(lower));
+    const f32* thirds[ceil_div(rows, 3)] = {left};
+#pragma unroll
+    for (i64 i = 3; i < rows; i += 3) {
+      const f32* lower = left + i * row_stride;
+      if (operands != Operands::transposed_left) asm("" : "+r"(lower));
+      thirds[i / 3] = lower;
+    }
 #pragma unroll
     for (i64 turn = 0; turn < i64{steps} * Dot::passes; ++turn) {
       const i64 k = turn / Dot::passes;
@@ -146,7 +152,7 @@ struct TileWalk {
       if (pass == 0 && k % period == period - 1) prefetch += period * prefetch_step;
 #pragma unroll
       for (i64 i = 0; i < rows; ++i) {
-        const Floats factor = Dot::left((i < 3 ? left : lower) + i % 3 * row_stride + k * left_step, pass);
+        const Floats factor = Dot::left(thirds[i / 3] + i % 3 * row_stride + k * left_step, pass);
 #pragma unroll
         for (i64 j = 0; j < vectors; ++j)
           sums.at[i][j] = Dot::add_products(factor, factors[j], sums.at[i][j]);
@@ -214,9 +220,25 @@ template <Operands operands, class Dot, int most_rows = tile_rows, int most_vect
   multiply_tiles<operands, Dot, most_rows, most_vectors>(strip, run);
 }
 
-// `strip.columns` is at most `tile_columns`, or with packed operands exactly the width of `widest_tile`.
 template <Operands operands, class Dot = FloatDot>
+void multiply_strip(const Strip& strip);
+
+template <class Dot>
+void multiply_tall_tiles(Strip strip) {
+  const i64 tiles = strip.rows / tall_tile_rows, done = tiles * tall_tile_rows;
+  const i64 step = ceil_div(panel_width * sizeof(f32), tiles);
+  multiply_tiles<Operands::packed, Dot, tall_tile_rows, 1>(
+      strip, {0, tiles, reinterpret_cast<const char*>(strip.upcoming), step});
+  strip.rows -= done, strip.left += done * strip.left_stride, strip.out += done * strip.out_stride;
+  if (strip.rows > 0) multiply_strip<Operands::packed, Dot>(strip);
+}
+
+// `strip.columns` is at most `tile_columns`, or with packed operands exactly the width of `widest_tile`.
+template <Operands operands, class Dot>
 [[gnu::noinline]] void multiply_strip(const Strip& strip) {
+  if constexpr (lanes == 16 && operands == Operands::packed && Dot::passes == 1) {
+    if (strip.columns <= lanes && strip.rows >= tall_tile_rows) return multiply_tall_tiles<Dot>(strip);
+  }
   // The last few tiles are each one row lower, so that none is very low.
   const i64 tiles = ceil_div(strip.rows, tile_rows);
   const i64 height = tiles >= tile_rows ? tile_rows : ceil_div(strip.rows, tiles);
