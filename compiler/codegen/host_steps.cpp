@@ -211,7 +211,9 @@ class HostPrinter {
   void print(const Step& each) {
     const Origin* origin = each.origins.empty() ? nullptr : each.origins[0].get();
     if (each.as<step::Launch>() != nullptr || each.as<step::LibraryCall>() != nullptr) {
+      if (each.follows_undo) out().line("call->has_written = false;");
       print_routine_call(each);
+      if (each.follows_undo) out().line("call->has_written = true;");
     } else if (const auto* read = each.as<step::Read>()) {
       print_read(*read, origin);
     } else if (const auto* binding = each.as<prim::Bind>()) {

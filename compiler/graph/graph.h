@@ -157,6 +157,7 @@ struct Check {
   Expr condition;
   Expr shown;
   Message message;
+  bool follows_undo = false;  // It runs after all writes, which have changed nothing if it fails.
 };
 
 // Blocks may read any tensor defined before them. Where the branches' sizes differ, the result's size is a

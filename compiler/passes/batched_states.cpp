@@ -7,6 +7,7 @@
 #include "compiler/graph/compose.h"
 #include "compiler/graph/operation.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/writes.h"
 #include "compiler/support/error.h"
 #include "kernels/states.h"
 
@@ -14,16 +15,6 @@ namespace ingot {
 namespace {
 
 constexpr int64_t all_elements = int64_t{1} << 56;  // No address is higher.
-
-// What `x` is, apart from its shape.
-Tensor before_reshaping(Tensor x) {
-  const Tensor base = base_of(x);
-  const Index axes = axes_of(x.shape());
-  const auto index = index_in(base, x, axes);
-  const bool is_same = index && same(x.numel(), base.numel()) &&
-                       same(flatten_index(*index, base.shape()), flatten_index(axes, x.shape()));
-  return is_same ? base : x;
-}
 
 // Refuses, in words for `inspect`, what has no batched form.
 [[noreturn]] void refuse(const Node& node, std::string_view why) {
@@ -74,18 +65,12 @@ class Batcher {
     addresses_ = builder_.input("states", DType::i64, {batch_.size()}, {batch_.size()});
   }
 
-  // Those are the scatters that lead from a state to its next value.
   void note_writes_in_place(const Mutation& mutation) {
     if (!graph_[mutation.target].is<prim::State>()) return;
-    std::vector<NodeId> scatters;
-    Tensor x = before_reshaping(builder_.tensor(mutation.value));
-    while (const auto* scatter = x.node().as<prim::Scatter>()) {
-      scatters.push_back(x.id());
-      x = before_reshaping(builder_.tensor(scatter->target));
-    }
-    if (x.id() != mutation.target) return;
+    const auto scatters = scatters_of(mutation, builder_);
+    if (!scatters) return;
     memories_[mutation.target].is_written_in_place = true;
-    for (const NodeId id : scatters) written_states_[id] = mutation.target;
+    for (const NodeId id : *scatters) written_states_[id] = mutation.target;
   }
 
   Index place_of(Expr row, const Index& index, Tensor one) const {

@@ -2,38 +2,9 @@
 #include <algorithm>
 
 #include "compiler/passes/passes.h"
+#include "compiler/passes/writes.h"
 
 namespace ingot {
-namespace {
-
-bool is_host_step(const Node& node) {
-  return node.is<prim::Item>() || node.is<prim::Bind>() || node.is<prim::Guard>() || !blocks_of(node).empty();
-}
-
-// With what the node's blocks read.
-std::vector<NodeId> all_operands_of(const Graph& graph, NodeId id) {
-  std::vector<NodeId> all;
-  for (const NodeId each : all_nodes(graph, {{id}, {}}))
-    std::ranges::copy(operands_of(graph[each]), std::back_inserter(all));
-  return all;
-}
-
-// By NodeId, whether a node is, or depends on, a scatter that may change state or an input in place.
-std::vector<bool> find_writes_and_dependents(const Graph& graph) {
-  std::vector<bool> is_callers(graph.nodes.size());
-  std::vector<bool> follows_write(graph.nodes.size());
-  for (const Mutation& mutation : graph.mutations) is_callers[mutation.target] = true;
-  for (const NodeId id : graph.body.nodes) {
-    const std::vector<NodeId> operands = all_operands_of(graph, id);
-    const auto* scatter = graph[id].as<prim::Scatter>();
-    if (is_view(graph[id]) && is_callers[operands[0]]) is_callers[id] = true;
-    follows_write[id] = (scatter != nullptr && is_callers[scatter->target]) ||
-                        std::ranges::any_of(operands, [&](NodeId operand) { return follows_write[operand]; });
-  }
-  return follows_write;
-}
-
-}  // namespace
 
 void check_before_writing(Graph& graph) {
   const std::vector<bool> follows_write = find_writes_and_dependents(graph);

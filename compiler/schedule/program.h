@@ -158,7 +158,8 @@ struct Step {
   std::vector<std::shared_ptr<const Origin>> origins =
       {};  // Of its own operation, and of the nests that joined it.
   std::vector<std::shared_ptr<const Origin>> fused =
-      {};  // Likewise, with the maps inside those, in the graph's order.
+      {};                     // Likewise, with the maps inside those, in the graph's order.
+  bool follows_undo = false;  // As its checks do.
 
   template <class T>
   const T* as() const {

@@ -66,9 +66,15 @@ class Scheduler {
   }
 
   Program run() {
-    const std::vector<Pending> body = arrange(graph_.body);
+    Block work, refusals;
+    for (const NodeId id : graph_.body.nodes) {
+      const auto* check = graph_[id].as<prim::Check>();
+      (check != nullptr && check->follows_undo ? refusals : work).nodes.push_back(id);
+    }
+    const std::vector<Pending> body = arrange(work, /*is_outermost=*/true), last = arrange(refusals);
     program_.buffers = placement_.buffers;
     program_.body = finish(body);
+    for (Step& step : finish(last)) program_.body.emplace_back(std::move(step)).follows_undo = true;
     for (int i = 0; i < std::ssize(graph_.outputs); ++i) {
       if (const Expr value = graph_.outputs[i].scalar; !value.is_null())
         program_.body.push_back({step::Return{i, value}});
@@ -210,7 +216,7 @@ class Scheduler {
            (copy != copies_.end() && copy->second.role == Copy::Role::update);
   }
 
-  std::vector<Pending> arrange(const Block& block) {
+  std::vector<Pending> arrange(const Block& block, bool is_outermost = false) {
     Sequence sequence;
     for (const NodeId id : block.nodes) {
       const Node& node = graph_[id];
@@ -223,7 +229,7 @@ class Scheduler {
         for (const Nest& nest : nests_of(graph_, id, placement_, options_))
           add_nest(sequence, nest, overwrites(id));
       } else {
-        add_host_step(sequence, node, &block == &graph_.body);
+        add_host_step(sequence, node, is_outermost);
       }
     }
     return std::move(sequence.steps);

@@ -185,3 +185,45 @@ def test_rows_that_take_turns_are_all_checked_first(tmp_path):
     with pytest.raises(ingot.Error, match="^row 1: output output_0 has another shape") as refusal:
         call(torch.tensor([[1.0, 1, 1], [1, -1, 1]]), [[0, 1], [0, 1]])
     assert refusal.value.status == "failed_midway"
+
+
+class Sampler(nn.Module):
+    """Its checks read what it has written."""
+
+    def __init__(self):
+        super().__init__()
+        self.cache, self.seen = nn.Buffer(torch.zeros(9, 4)), nn.Buffer(torch.zeros(2, 6))
+        self.steps, self.table = nn.Buffer(torch.zeros(())), nn.Parameter(torch.randn(5))
+
+    def forward(self, x, places):
+        self.steps += 1
+        self.cache.index_add_(0, places, x)
+        self.cache[places[:1]] *= 2
+        scores = self.cache.sum(0)
+        x[0] = scores
+        token = torch.multinomial(scores.softmax(0), 1)
+        self.seen.view(-1)[token * 0 + 3] += 1
+        return self.table[scores[:1].long()]
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_check_that_follows_writes_undoes_them(rows, tmp_path):
+    module, make = Sampler(), lambda: (torch.rand(3, 4) / 9, torch.tensor([2, 7, 2]))
+    model = loaded(torch.export.export(copy.deepcopy(module), make()), tmp_path)
+    assert model.signature["entries"][0]["batches_states"]
+    pairs = [(model.new_state(), copy.deepcopy(module)) for _ in range(rows)]
+    states = [state for state, _ in pairs]
+    for poison, cause in ((torch.nan, "probabilit"), (99, "out of bounds")):
+        assert_rows_like_eager(model, "forward", pairs, [make() for _ in pairs])
+        before = [{name: x.clone() for name, x in dict(state).items()} for state in states]
+        x, places = for_device(model, [torch.stack([each] * rows) for each in make()])
+        x[-1, 1, 0] = poison
+        given = x.clone()
+        with pytest.raises(ingot.Error, match=f"^row {rows - 1}: .*{cause}") as refusal:
+            model.batch(states, x, places)
+        assert refusal.value.status == "refused"
+        torch.testing.assert_close([x, *map(dict, states)], [given, *before], rtol=0, atol=0, equal_nan=True)
+    assert_rows_like_eager(model, "forward", pairs, [make() for _ in pairs])
+    for state, eager in pairs:
+        for name, buffer in eager.named_buffers():
+            torch.testing.assert_close(state[name], buffer, check_device=False)
