@@ -13,6 +13,7 @@
 #include "compiler/ops/composites/attention.h"
 #include "compiler/ops/composites/convolution.h"
 #include "compiler/ops/composites/fourier.h"
+#include "compiler/ops/composites/matrix_operation.h"
 #include "compiler/ops/composites/recurrence.h"
 #include "compiler/ops/composites/scan.h"
 #include "compiler/ops/composites/sort.h"
@@ -239,8 +240,9 @@ class RowProver {
 
   Proof prove(const prim::Result& result, NodeId /*id*/) const {
     const Node& node = graph_[result.composite];
-    const bool has_rows_alike =
-        operation_of<Sort>(node) != nullptr || operation_of<RecurrentSteps>(node) != nullptr;
+    const bool has_rows_alike = operation_of<Sort>(node) != nullptr ||
+                                operation_of<RecurrentSteps>(node) != nullptr ||
+                                operation_of<MatrixOperation>(node) != nullptr;
     return only_if(has_rows_alike, proofs_[result.composite]);
   }
 
@@ -254,6 +256,7 @@ class RowProver {
     if (operation_of<Sort>(node) != nullptr) return prove_sort(operands, id);
     if (operation_of<TruePositions>(node) != nullptr) return only_if(all_lack_rows(operands, 0), RowAxis{});
     if (const auto* steps = operation_of<RecurrentSteps>(node)) return prove_recurrence(*steps, operands, id);
+    if (const auto* each = operation_of<MatrixOperation>(node)) return prove_matrices(*each, operands, id);
     if (operation_of<Matmul>(node) != nullptr) return prove_matmul(operands, id);
     if (operation_of<Convolution>(node) != nullptr) return prove_convolution(operands, id);
     return operation_of<Attention>(node) != nullptr ? prove_attention(operands, id) : Proof();
@@ -272,6 +275,13 @@ class RowProver {
     if (left->axis == batch_rank && lacks_rows(right)) return with_shape_of(id, left);
     if (right->axis == batch_rank + 1 && lacks_rows(left)) return with_shape_of(id, right);
     return only_if(left->axis < batch_rank, with_shape_of(id, in_common(left, right)));
+  }
+
+  Proof prove_matrices(const MatrixOperation& operation, const std::vector<NodeId>& operands, NodeId id) {
+    Proof all = proofs_[operands[0]];
+    for (const NodeId operand : operands) all = in_common(all, proofs_[operand]);
+    const int batch_rank = operation.batch_rank(static_cast<int>(graph_[operands[0]].shape.size()));
+    return only_if(all && all->axis < batch_rank, with_shape_of(id, all));
   }
 
   Proof prove_convolution(const std::vector<NodeId>& operands, NodeId id) {

@@ -21,6 +21,8 @@ void Costs::set(std::string_view name, int64_t value) {
                                                     {"thin_filters", &thin_filters},
                                                     {"gemm_channels", &gemm_channels},
                                                     {"composed_fourier", &composed_fourier},
+                                                    {"composed_matrix", &composed_matrix},
+                                                    {"composed_spectrum", &composed_spectrum},
                                                     {"multiprocessors", &multiprocessors},
                                                     {"kernel_start", &kernel_start},
                                                     {"large_gemm_start", &large_gemm_start},

@@ -33,6 +33,9 @@ struct Costs {
   int64_t gemm_channels = 0;
   // Fourier transforms of up to this length are composed of products.
   int64_t composed_fourier = 1;
+  // So are factorisations with sides up to this, whose vectors then run along the batch, and spectra.
+  int64_t composed_matrix = 8;
+  int64_t composed_spectrum = 0;
 
   // What a GPU's ways to multiply are timed by, in compiler/targets/cuda/kernels/gemm/times.cpp. Starts are
   // nanoseconds, and rates are for one nanosecond of the whole GPU.

@@ -1,5 +1,7 @@
 """Holds a table of operators against eager, with one export for all its rows."""
 
+import subprocess
+
 import pytest
 import torch
 from torch.export import Dim
@@ -18,18 +20,23 @@ class Table(torch.nn.Module):
         return {name: tree_leaves(row(*args)) for name, row in self.rows.items()}
 
 
-def compiled(rows, example, dynamic, folder):
+def compiled(rows, example, dynamic, folder, costs=()):
+    """With `costs`, it is for the CPU whatever the target."""
     shapes = tuple(dict.fromkeys(axes, Dim.DYNAMIC) for axes in dynamic)
     torch.export.save(torch.export.export(Table(rows), example, dynamic_shapes=(shapes,)), folder / "model.pt2")
-    options = targets.compile_options(targets.chosen_target(targets.LEVELS_HERE[-1]))
-    ingot.compile(folder / "model.pt2", folder / "model.so", **options)
+    if costs:
+        flags = [f"--cost={each}" for each in costs]
+        subprocess.run(["ingot", "compile", "model.pt2", "-o", "model.so", "--cpu=v3", *flags], cwd=folder, check=True)
+    else:
+        options = targets.compile_options(targets.chosen_target(targets.LEVELS_HERE[-1]))
+        ingot.compile(folder / "model.pt2", folder / "model.so", **options)
     return targets.load(folder / "model.so")
 
 
-def check_results(folder, rows, make, dynamic, sizes, rtol=1e-4, atol=1e-4):
+def check_results(folder, rows, make, dynamic, sizes, rtol=1e-4, atol=1e-4, costs=()):
     """`make` gives the rows' arguments for each of `sizes`, and `dynamic` lists each argument's dynamic axes."""
     torch.manual_seed(0)
-    model = compiled(rows, make(*sizes[0]), dynamic, folder)
+    model = compiled(rows, make(*sizes[0]), dynamic, folder, costs)
     for size in sizes:
         args = make(*size)
         torch.testing.assert_close(model(*args), Table(rows)(*args), rtol=rtol, atol=atol, equal_nan=True)

@@ -1,6 +1,7 @@
 #include "compiler/ops/linear_algebra/factorisations.h"
 
 #include "compiler/ops/checks.h"
+#include "compiler/ops/composites/matrix_operation.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/reductions/reductions.h"
 #include "compiler/ops/shapes/rearranging.h"
@@ -9,6 +10,8 @@
 
 namespace ingot {
 namespace {
+
+using Method = MatrixOperation::Method;
 
 Shape sides_of(Tensor x) { return last_of(x.shape(), 2); }
 
@@ -86,22 +89,22 @@ Tensors clear_column(Expr k, const Tensors& state) {
   return {reflect(marked, marked, scales, k, k + 1), scales};
 }
 
-Tensors by_columns(Tensor x, DType noted, const std::function<Tensors(Expr, const Tensors&)>& step) {
+Tensors by_columns(Method method, Tensor x, DType noted, Tensors (*step)(Expr, const Tensors&)) {
   expect_matrices(x);
+  const auto by_steps = [step](const Application& all) {
+    const TensorType notes = all.composite().further_results[0];
+    return repeat_along_side(notes.shape.back(),
+                             {all.operand(0), zeros(all.builder(), notes.shape, notes.dtype)}, step);
+  };
   const Expr steps = x.builder().simplify(min(x.size(-2), x.size(-1)));
-  return repeat_along_side(steps, {x, zeros(x.builder(), joined(batch_shape(x), {steps}), noted)}, step);
+  return apply_to_matrices({method, {}, by_steps}, {x},
+                           {{x.shape(), x.dtype()}, {joined(batch_shape(x), {steps}), noted}});
 }
 
-}  // namespace
-
-Lu lu_factor(Tensor x) {
-  const Tensors found = by_columns(x, DType::i64, eliminate);
-  return {found[0], found[1]};
-}
-
-Tensor row_order(Tensor pivots, Expr rows) {
-  Builder& builder = pivots.builder();
-  builder.require(pivots.size(-1) <= rows, {"there are more pivots than rows"});
+Tensors order_by_steps(const Application& application) {
+  Builder& builder = application.builder();
+  const Tensor pivots = application.operand(0);
+  const Expr rows = application.result().size(-1);
   const Shape shape = with(pivots.shape(), pivots.rank() - 1, rows);
   return repeat_along_side(
       pivots.size(-1), {broadcast_to(iota(builder, rows), shape)}, [&](Expr k, const Tensors& order) {
@@ -109,11 +112,11 @@ Tensor row_order(Tensor pivots, Expr rows) {
           const Place at(i, 1);
           return at.of(order[0], {swapped(at.row(), k, trusted(at.of(pivots, {k}), rows))});
         }))};
-      })[0];
+      });
 }
 
-Tensor cholesky(Tensor x) {
-  require_square(x);
+Tensors cholesky_by_steps(const Application& application) {
+  const Tensor x = application.operand(0);
   const auto step = [&](Expr k, const Tensors& state) {
     const Tensor rest = state[0];
     const Tensor column = for_each_matrix(x, {x.size(-1)}, [&](const Place& at) {
@@ -126,7 +129,37 @@ Tensor cholesky(Tensor x) {
                     select(at.column() == k, part, own - part * at.of(column, {at.column()})));
     })};
   };
-  return triangle(repeat_along_side(x.size(-1), {x}, step)[0], Triangle::lower, 0);
+  return repeat_along_side(x.size(-1), {x}, step);
+}
+
+Tensors reflect_by_steps(const Application& application) {
+  const Tensor scales = application.operand(1);
+  const bool is_transposed = application.operation<MatrixOperation>().options().is_transposed;
+  return repeat_along_side(scales.size(-1), {application.operand(2)}, [&](Expr step, const Tensors& state) {
+    const Expr k = is_transposed ? step : scales.size(-1) - 1 - step;
+    return Tensors{reflect(state[0], application.operand(0), scales, k, 0)};
+  });
+}
+
+}  // namespace
+
+Lu lu_factor(Tensor x) {
+  const Tensors found = by_columns(Method::lu, x, DType::i64, eliminate);
+  return {found[0], found[1]};
+}
+
+Tensor row_order(Tensor pivots, Expr rows) {
+  pivots.builder().require(pivots.size(-1) <= rows, {"there are more pivots than rows"});
+  const Shape shape = with(pivots.shape(), pivots.rank() - 1, rows);
+  return apply_to_matrices({Method::row_order, {}, order_by_steps}, {cast(pivots, DType::i64)},
+                           {{shape, DType::i64}})[0];
+}
+
+Tensor cholesky(Tensor x) {
+  require_square(x);
+  return triangle(
+      apply_to_matrices({Method::cholesky, {}, cholesky_by_steps}, {x}, {{x.shape(), x.dtype()}})[0],
+      Triangle::lower, 0);
 }
 
 Tensor first_failure(Tensor x, const std::function<Expr(Expr)>& is_bad) {
@@ -140,7 +173,7 @@ Tensor first_failure(Tensor x, const std::function<Expr(Expr)>& is_bad) {
 }
 
 Householder householder_factor(Tensor x) {
-  const Tensors found = by_columns(x, x.dtype(), clear_column);
+  const Tensors found = by_columns(Method::householder, x, x.dtype(), clear_column);
   return {found[0], found[1]};
 }
 
@@ -153,9 +186,9 @@ Tensor reflected(const Householder& q, Tensor x, bool is_transposed) {
   require_shape(x, with(q.factors.shape(), q.factors.rank() - 1, x.size(-1)), "the other matrix");
   x.builder().require(count <= min(q.factors.size(-2), q.factors.size(-1)),
                       {"there are too many reflections"});
-  return repeat_along_side(count, {x}, [&](Expr step, const Tensors& state) {
-    return Tensors{reflect(state[0], q.factors, q.scales, is_transposed ? step : count - 1 - step, 0)};
-  })[0];
+  return apply_to_matrices({Method::reflect, {.is_transposed = is_transposed}, reflect_by_steps},
+                           {slice(q.factors, x.rank() - 1, 0, count), q.scales, x},
+                           {{x.shape(), x.dtype()}})[0];
 }
 
 }  // namespace ingot

@@ -1,4 +1,5 @@
-// LU, Cholesky and QR in LAPACK's forms. Each takes one column at a time, for the whole batch at once.
+// LU, Cholesky and QR in LAPACK's forms. Composed, each takes one column at a time, for the whole batch at
+// once.
 #pragma once
 
 #include "compiler/ops/linear_algebra/matrices.h"

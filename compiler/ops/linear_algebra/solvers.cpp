@@ -1,5 +1,8 @@
 #include "compiler/ops/linear_algebra/solvers.h"
 
+#include <cmath>
+
+#include "compiler/ops/composites/matrix_operation.h"
 #include "compiler/ops/counted_loop.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/products.h"
@@ -20,25 +23,35 @@ Tensor signed_diagonal(const Lu& lu) {
 
 Tensor fold_last(Reducer reducer, Tensor x) { return reduce(reducer, x, {x.rank() - 1}, KeepDim::no); }
 
+Tensors solve_by_steps(const Application& application) {
+  const Tensor a = application.operand(0), b = application.operand(1);
+  const MatrixOperation::Options options = application.operation<MatrixOperation>().options();
+  const Expr size = b.size(-2).is_constant() ? b.size(-2) : a.size(-1);
+  return repeat_along_side(size, {b}, [&](Expr step, const Tensors& state) {
+    const Tensor x = state[0];
+    const Expr k = options.is_upper ? size - 1 - step : step;
+    const Tensor solved = for_each_matrix(x, {x.size(-1)}, [&](const Place& at) {
+      const Expr rest = at.of(x, {k, at.column()});
+      return options.has_unit_diagonal ? rest : rest / at.of(a, {k, k});
+    });
+    return Tensors{for_each_matrix(x, last_of(x.shape(), 2), [&](const Place& at) {
+      const Expr own = at.of(x, {at.row(), at.column()}), known = at.of(solved, {at.column()});
+      const Expr is_left = options.is_upper ? at.row() < k : at.row() > k;
+      return select(is_left, own - at.of(a, {at.row(), k}) * known, select(at.row() == k, known, own));
+    })};
+  });
+}
+
 }  // namespace
 
 Tensor solve_triangular(Tensor a, Tensor b, Triangle part, bool has_unit_diagonal) {
   require_square(a);
   std::tie(a, b) = with_common_batch(a, b);
-  const Expr size = a.builder().require_equal(a.size(-1), b.size(-2), "the rows of the two sides");
-  return repeat_along_side(size, {b}, [&](Expr step, const Tensors& state) {
-    const Tensor x = state[0];
-    const Expr k = part == Triangle::lower ? step : size - 1 - step;
-    const Tensor solved = for_each_matrix(x, {x.size(-1)}, [&](const Place& at) {
-      const Expr rest = at.of(x, {k, at.column()});
-      return has_unit_diagonal ? rest : rest / at.of(a, {k, k});
-    });
-    return Tensors{for_each_matrix(x, last_of(x.shape(), 2), [&](const Place& at) {
-      const Expr own = at.of(x, {at.row(), at.column()}), known = at.of(solved, {at.column()});
-      const Expr is_left = part == Triangle::lower ? at.row() > k : at.row() < k;
-      return select(is_left, own - at.of(a, {at.row(), k}) * known, select(at.row() == k, known, own));
-    })};
-  })[0];
+  a.builder().require_equal(a.size(-1), b.size(-2), "the rows of the two sides");
+  const MatrixOperation::Options options{.is_upper = part == Triangle::upper,
+                                         .has_unit_diagonal = has_unit_diagonal};
+  return apply_to_matrices({MatrixOperation::Method::solve_triangular, options, solve_by_steps}, {a, b},
+                           {{b.shape(), b.dtype()}})[0];
 }
 
 Tensor solve_factored(const Lu& lu, Tensor b, bool is_transposed) {
@@ -89,7 +102,7 @@ Tensors sign_and_log_determinant(const Lu& lu) {
 
 // Each matrix is halved until its norm is at most 1, where Taylor's series is short, and then squared back.
 Tensor matrix_exponential(Tensor x) {
-  constexpr int terms = 18, most_halvings = 1024;
+  constexpr int group = 4, groups = 5, most_halvings = 1024;
   require_square(x);
   Builder& builder = x.builder();
   const Tensor wide = cast(x, DType::f64), one = identities(wide, x.size(-1), x.size(-1));
@@ -100,11 +113,19 @@ Tensor matrix_exponential(Tensor x) {
       });
   const Tensor small =
       elementwise(wide, halvings, [](Expr v, Expr count) { return v * apply(Op::exp2, {-count}); });
-  const Tensor series = repeat_steps(terms, {one}, [&](Expr step, const Tensors& rest) {
-    return Tensors{elementwise(one, matmul(small, rest[0]), [&](Expr unit, Expr term) {
-      return unit + term / cast(terms - step, DType::f64);
-    })};
-  })[0];
+  Tensors powers{one, small};
+  while (powers.size() <= group) powers.push_back(matmul(powers.back(), small));
+  // Horner's rule in the highest power, after Paterson and Stockmeyer.
+  Tensor series;
+  for (int first = group * (groups - 1); first >= 0; first -= group) {
+    const auto rest =
+        first == group * (groups - 1) ? std::nullopt : std::optional(matmul(powers[group], series));
+    series = stored(builder.map(wide.shape(), [&](const Index& i) {
+      Expr total = rest ? rest->at(i) : real(0, DType::f64);
+      for (int k = group - 1; k >= 0; --k) total = total + powers[k].at(i) * (1 / std::tgamma(first + k + 1));
+      return total;
+    }));
+  }
   const Tensor most = reduce(Reducer::max, cast(halvings, DType::i64), identity_order(x.rank()), KeepDim::no);
   const Expr count = builder.item(elementwise(most, relu), "squarings", {0, most_halvings});
   return cast(repeat_steps(count, {series},

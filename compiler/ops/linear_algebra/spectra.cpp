@@ -1,119 +1,38 @@
-// One-sided Jacobi, in float64: pairs of columns are rotated until all are orthogonal. Their lengths are then
-// the singular values. Each round pairs all columns at once, as in a round-robin tournament.
+// Both are found in float64.
 #include "compiler/ops/linear_algebra/spectra.h"
 
 #include "compiler/ops/formulas.h"
-#include "compiler/ops/linear_algebra/factorisations.h"
-#include "compiler/ops/ordering/sorting.h"
+#include "compiler/ops/linear_algebra/jacobi.h"
 #include "compiler/ops/products.h"
 #include "compiler/ops/reductions/reductions.h"
 #include "compiler/ops/subscripts.h"
-#include "compiler/ops/tensors.h"
 
 namespace ingot {
 namespace {
 
-constexpr int most_sweeps = 60;
-constexpr double least_square = 1e-40;  // Beside a largest element of 1, a shorter column is zero.
+using Method = MatrixOperation::Method;
 
-// Without an opponent, a column gets itself.
-Expr opponent(Expr column, Expr round, Expr columns, Expr rounds) {
-  const Expr other =
-      select(column == rounds, round, select(column == round, rounds, (2 * round - column) % rounds));
-  return select(other < columns, other, column);
-}
-
-// Only the first `rows` decide the angles. Gives the rotated matrices, and whether any changed.
-Tensors rotated(Tensor x, Expr rows, const std::function<Expr(Expr)>& other) {
-  const auto dots = [&](const std::function<Expr(Expr)>& with) {
-    return x.builder().reduce(
-        Reducer::sum, joined(batch_shape(x), {x.size(-1)}), {rows}, [&](const Index& i, const Index& row) {
-          const Place at(i, 1);
-          return at.of(x, {row[0], at.column()}) * at.of(x, {row[0], with(at.column())});
-        });
-  };
-  const Tensor squares = dots(std::identity()), overlaps = dots(other);
-  const Tensor tangents = for_each_matrix(x, {x.size(-1)}, [&](const Place& at) {
-    // Both columns read the first one's sum, so that they agree on the angle to the last bit.
-    const Expr own = at.column(), overlap = at.of(overlaps, {min(own, other(own))});
-    const Expr a = at.of(squares, {own}), b = at.of(squares, {other(own)}), ratio = (b - a) / (2 * overlap);
-    const Expr size = 1 / (abs(ratio) + sqrt(1 + square(ratio)));
-    const Expr is_skew =
-        abs(overlap) > 0x1p-51 * sqrt(a * b * cast(rows, DType::f64)) && min(a, b) > least_square;
-    return choose(is_skew && own != other(own),
-                  select(ratio > 0 || (ratio == 0 && own < other(own)), size, -size), 0);
-  });
-  const Tensor cosines =
-      stored(elementwise(tangents, [](Expr tangent) { return 1 / sqrt(1 + square(tangent)); }));
-  const Tensor turned = for_each_matrix(x, last_of(x.shape(), 2), [&](const Place& at) {
-    const Expr own = at.column();
-    return at.of(cosines, {own}) *
-           (at.of(x, {at.row(), own}) - at.of(tangents, {own}) * at.of(x, {at.row(), other(own)}));
-  });
-  return {turned,
-          reduce(Reducer::max, cast(tangents, DType::boolean), identity_order(tangents.rank()), KeepDim::no)};
-}
-
-Tensor orthogonalised(Tensor x, Expr rows) {
-  Builder& builder = x.builder();
-  const Expr columns = x.size(-1), rounds = builder.simplify(max(columns + columns % 2 - 1, 1));
-  const Tensor none = zeros(builder, {}, DType::i64);
-  // The state has the rounds so far, and those since the last change.
-  const auto goes_on = [&](const Tensors& state) {
-    return builder.item(state[1], "round") < most_sweeps * rounds &&
-           builder.item(state[2], "quiet_rounds") < rounds;
-  };
-  return builder.loop({x, none, none}, goes_on, [&](const Tensors& state) {
-    const Expr round = builder.item(state[1], "round", {.low = 0});
-    const Tensors next = rotated(
-        state[0], rows, [&](Expr column) { return opponent(column, round % rounds, columns, rounds); });
-    return Tensors{next[0], full(builder, {}, round + 1),
-                   elementwise(next[1], state[2],
-                               [](Expr changed, Expr quiet) { return choose(changed, 0, quiet + 1); })};
-  })[0];
-}
-
-// x * rotation = columns * scale, in float64. The lengths and the scale broadcast with the columns.
-struct Orthogonal {
-  Tensor columns, rotation, lengths, scale;
-
-  Tensor values() const { return lengths * scale; }
-};
-
-Tensor largest_magnitude(Tensor x) {
-  const Tensor sizes = elementwise(x, [](Expr v) { return abs(v); });
-  return reduce(Reducer::max, sizes, {x.rank() - 2, x.rank() - 1}, KeepDim::yes);
-}
-
-Orthogonal orthogonal_form(Tensor x, bool wants_rotation) {
+// `vectors` has the sides of each matrix that follows the values.
+Tensors spectrum(MatrixOperation operation, Tensor x, const std::vector<Shape>& vectors) {
   x.builder().check(x.shape(), [&](const Index& i) { return is_finite(x.at(i)); }, {},
                     {"the matrix is not finite"});
-  x = cast(x, DType::f64);
-  const int axis = x.rank() - 2;
-  const Expr rows = x.size(-2), extra = wants_rotation ? x.size(-1) : 0;
-  const Tensor scale = elementwise(largest_magnitude(x), [](Expr top) { return choose(top > 0, top, 1); });
-  const Tensor both = orthogonalised(concatenate({x / scale, identities(x, extra, x.size(-1))}, axis), rows);
-  const Tensor columns = slice(both, axis, 0, rows);
-  return {columns, slice(both, axis, rows, extra), vector_norm(columns, 2, {{axis}, KeepDim::yes}), scale};
-}
-
-// Fewer columns are less work. A matrix that may be wide is only slower: its spare columns become zero.
-bool is_wide(Tensor x) {
-  expect_matrices(x);
-  return x.builder().proves(x.size(-2) < x.size(-1));
+  std::vector<TensorType> results{
+      {joined(batch_shape(x), {x.builder().simplify(min(x.size(-2), x.size(-1)))}), DType::f64}};
+  for (const Shape& sides : vectors) results.push_back({joined(batch_shape(x), sides), DType::f64});
+  return apply_to_matrices(std::move(operation), {cast(x, DType::f64)}, results);
 }
 
 Tensor descending_values(Tensor x) {
-  const Tensor values =
-      pick(orthogonal_form(is_wide(x) ? transposed(x) : x, false).values(), x.rank() - 2, 0);
-  const int last = values.rank() - 1;
-  return slice(sorted(values, last, Direction::descending)[0], last, 0, min(x.size(-2), x.size(-1)));
+  expect_matrices(x);
+  return spectrum({Method::singular_system, {}, singular_system_by_rotations}, x, {})[0];
 }
 
-Tensor columns_in_order(Tensor x, Tensor order) {
-  return for_each_matrix(x, last_of(x.shape(), 2), [&](const Place& at) {
-    return at.of(x, {at.row(), trusted(at.of(order, {at.column()}), x.size(-1))});
-  });
+// The values, U and V.
+Tensors singular_system(Tensor x, bool is_full) {
+  expect_matrices(x);
+  const Expr rows = x.size(-2), columns = x.size(-1), count = x.builder().simplify(min(rows, columns));
+  return spectrum({Method::singular_system, {.is_full = is_full}, singular_system_by_rotations}, x,
+                  {{rows, is_full ? rows : count}, {columns, is_full ? columns : count}});
 }
 
 // Of values along the last axis, after `inner` axes in all that the batch lacks.
@@ -130,24 +49,9 @@ Tensor counts_in(Tensor values, const Cutoff& cutoff, int inner) {
 
 Tensor singular_values(Tensor x) { return cast(descending_values(x), x.dtype()); }
 
-// QR scales the columns to length 1, and completes them where they are zero or too few.
 Tensors singular_decomposition(Tensor x, bool is_full) {
-  if (is_wide(x)) {
-    const Tensors found = singular_decomposition(transposed(x), is_full);
-    return {found[2], found[1], found[0]};
-  }
-  const int last = x.rank() - 1;
-  const Expr rows = x.size(-2), count = x.builder().simplify(min(rows, x.size(-1)));
-  const Orthogonal found = orthogonal_form(x, true);
-  const Tensors values = sorted(pick(found.values(), last - 1, 0), last - 1, Direction::descending);
-  const Householder q = householder_factor(slice(columns_in_order(found.columns, values[1]), last, 0, count));
-  const Tensor signs = for_each_matrix(x, {rows, is_full ? rows : count}, [&](const Place& at) {
-    const Expr k = at.column(), is_flipped = when(k < count, at.of(q.factors, {k, k}) < 0, boolean(false));
-    return cast(select(at.row() != k, 0, select(is_flipped, -1, 1)), DType::f64);
-  });
-  const Tensor v = slice(columns_in_order(found.rotation, values[1]), last, 0, is_full ? x.size(-1) : count);
-  return {cast(reflected(q, signs), x.dtype()), cast(slice(values[0], last - 1, 0, count), x.dtype()),
-          cast(v, x.dtype())};
+  const Tensors found = singular_system(x, is_full);
+  return {cast(found[1], x.dtype()), cast(found[0], x.dtype()), cast(found[2], x.dtype())};
 }
 
 Tensor from_lower_triangle(Tensor x) {
@@ -157,15 +61,12 @@ Tensor from_lower_triangle(Tensor x) {
   });
 }
 
-// A shift by the largest sum of a row makes every eigenvalue a singular value.
 Tensors symmetric_eigensystem(Tensor x, bool wants_vectors) {
-  const Tensor wide = cast(x, DType::f64);
-  const int last = x.rank() - 2;
-  const Tensor sums = vector_norm(wide, 1, {{last + 1}, KeepDim::yes}), shift = largest_magnitude(sums);
-  const Tensor shifted = wide + identities(wide, x.size(-1), x.size(-1)) * shift;
-  const Orthogonal found = orthogonal_form(shifted, wants_vectors);
-  const Tensors values = sorted(pick(found.values() - shift, last, 0), last, Direction::ascending);
-  return {cast(values[0], x.dtype()), cast(columns_in_order(found.rotation, values[1]), x.dtype())};
+  const Shape sides{x.size(-1), x.size(-1)};
+  Tensors found = spectrum({Method::eigensystem, {}, eigensystem_by_rotations}, x,
+                           std::vector(wants_vectors ? 1 : 0, sides));
+  for (Tensor& each : found) each = cast(each, x.dtype());
+  return found;
 }
 
 Tensor matrix_rank(Tensor x, const Cutoff& cutoff) {
@@ -174,13 +75,12 @@ Tensor matrix_rank(Tensor x, const Cutoff& cutoff) {
 }
 
 Tensor pseudo_inverse(Tensor x, const Cutoff& cutoff) {
-  if (is_wide(x)) return transposed(pseudo_inverse(transposed(x), cutoff));
-  const Orthogonal found = orthogonal_form(x, true);
-  const Tensor weights =
-      elementwise({counts_in(found.values(), cutoff, 2), found.lengths, found.scale}, [](const Exprs& v) {
-        return choose(v[0] && square(v[1]) > least_square, 1 / (square(v[1]) * v[2]), 0);
-      });
-  return cast(matmul(found.rotation * weights, transposed(found.columns)), x.dtype());
+  const Tensors found = singular_system(x, false);
+  const Tensor values = unsqueeze(found[0], x.rank() - 2);
+  const Tensor weights = elementwise(counts_in(values, cutoff, 2), values, [](Expr counts, Expr value) {
+    return choose(counts && value > 0, 1 / value, 0);
+  });
+  return cast(matmul(found[2] * weights, transposed(found[1])), x.dtype());
 }
 
 }  // namespace ingot

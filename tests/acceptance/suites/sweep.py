@@ -91,6 +91,11 @@ FUNCTIONS = {
         lambda x: torch.stft(wide(x), 400, 160, window=wide(x[0, :400]), return_complex=True).abs(),
         lambda: (normal(2, 160000),),
     ),
+    "systems": (
+        lambda x: linalg.solve(wide(x) + 30 * torch.eye(128, device=TARGET.device), wide(x)),
+        lambda: (normal(8, 128, 128),),
+    ),
+    "eigenvalues": (lambda x: linalg.eigvalsh(wide(x)), lambda: (normal(64, 32, 32),)),
     "small_inverses": (
         lambda x: linalg.inv(wide(x) + 9 * torch.eye(3, device=TARGET.device)),
         lambda: (normal(10000, 3, 3),),

@@ -61,13 +61,47 @@ FIXED = {  # PyTorch exports these only with fixed sizes.
 
 @pytest.mark.parametrize("rows", [SQUARE, OBLONG], ids=["square", "oblong"])
 def test_matrices_of_any_size(tmp_path, rows):
-    sizes = [(2, 5, 3), (7, 2, 6), (3, 70, 33), (2, 9, 9)]
+    sizes = [(2, 5, 3), (7, 2, 6), (3, 70, 33), (2, 9, 9), (2, 150, 170)]
     check_results(tmp_path, rows, systems, [(0, 1, 2), (0, 1, 2)], sizes, rtol=1e-8, atol=1e-8)
 
 
 @pytest.mark.parametrize("size", [(2, 20, 7), (1, 6, 31)])
 def test_matrices_of_less_than_full_rank(tmp_path, size):
     check_results(tmp_path, FIXED, systems, [(), ()], [size], rtol=1e-8, atol=1e-8)
+
+
+def test_the_composed_forms_that_a_gpu_runs(tmp_path):
+    costs = "composed_matrix=99", "composed_spectrum=99"
+    check_results(tmp_path, SQUARE | OBLONG | FIXED, systems, [(), ()], [(2, 20, 23)], 1e-8, 1e-8, costs)
+
+
+def test_spectra_that_are_hard_to_find(tmp_path):
+    side = 21
+    steps, ones = torch.arange(side, dtype=torch.float64), torch.ones(side - 1, dtype=torch.float64)
+    noise, grades = torch.randn(side, side, dtype=torch.float64), 10**-steps
+    turn = linalg.qr(noise)[0]
+    matrices = [
+        (steps - 10).abs().diag() + ones.diag(1) + ones.diag(-1),  # Wilkinson's, whose values come in close pairs.
+        ones.diag(1) + ones.diag(-1),
+        ones.diag(1) + (steps % 3).diag(),
+        torch.eye(side).roll(1, 0),
+        turn * (steps // 7) @ turn.T,
+        1 / (steps + steps[:, None] + 1),
+        noise * grades * grades[:, None],
+        noise * (grades * grades[:, None]).flip(0, 1) ** 9,
+        noise * 0 + 1,
+    ]
+    rows = {"eigh": eigen_identities, "svd": lambda a: svd_identities(a, False)}
+    check_results(tmp_path, rows, lambda: (torch.stack(matrices),), [()], [()], rtol=0, atol=1e-12)
+
+
+def test_large_matrices_in_float32_and_under_vmap(tmp_path):
+    def make(batch, side):
+        return torch.randn(batch, side, side) / side**0.5 + 2 * torch.eye(side).roll(1, 0), torch.randn(batch, side, 70)
+
+    rows = {name: SQUARE[name] for name in ("inverse", "solve", "cholesky", "triangle")} | {"qr": OBLONG["qr"]}
+    rows["mapped"] = lambda a, b: torch.vmap(linalg.solve)(a, b)
+    check_results(tmp_path, rows, make, [(), ()], [(5, 131)])
 
 
 def test_small_fixed_matrices_in_float32(tmp_path):

@@ -21,6 +21,7 @@ namespace ingot::codegen::cpu {
   each(double_convolution) \
   each(flash_attention) \
   each(fourier_kernel) \
+  each(matrix_kernel) \
   each(row_scan) \
   each(compaction) \
   each(row_sort) \
