@@ -69,22 +69,24 @@ Tensors clear_column(Expr k, const Tensors& state) {
       reduce(Reducer::max, elementwise(below, [](Expr v) { return abs(v); }), down.axes, down.keep);
   const Tensor squares =
       sum(elementwise(below, largest, [](Expr v, Expr top) { return square(v / top); }), down);
+  // In these units subnormal numbers keep their digits too.
+  const auto unit = [&](const Place& at) { return max(at.of(largest, {0}), abs(at.of(x, {k, k}))); };
+  const auto first = [&](const Place& at) { return at.of(x, {k, k}) / unit(at); };
   const Tensor heads = for_each_matrix(x, {}, [&](const Place& at) {
-    const Expr first = at.of(x, {k, k}), top = at.of(largest, {0});
-    return select(top == 0, first,
-                  -copysign(apply(Op::hypot, {first, top * sqrt(at.of(squares, {0}))}), first));
+    const Expr rest = square(at.of(largest, {0}) / unit(at)) * at.of(squares, {0});
+    return -copysign(sqrt(square(first(at)) + rest), first(at));
   });
   const auto unless_clear = [&](const Place& at, Expr value) {
     return choose(at.of(largest, {0}) == 0, 0, value);
   };
-  const Tensor scales =
-      with_element(state[1], k, for_each_matrix(x, {}, [&](const Place& at) {
-                     return unless_clear(at, (at.of(heads) - at.of(x, {k, k})) / at.of(heads));
-                   }));
+  const Tensor scales = with_element(state[1], k, for_each_matrix(x, {}, [&](const Place& at) {
+                                       return unless_clear(at, (at.of(heads) - first(at)) / at.of(heads));
+                                     }));
   const Tensor marked = for_each_matrix(x, sides_of(x), [&](const Place& at) {
     const Expr own = at.of(x, {at.row(), at.column()});
-    const Expr part = unless_clear(at, own / (at.of(x, {k, k}) - at.of(heads)));
-    return select(at.column() != k || at.row() < k, own, select(at.row() == k, at.of(heads), part));
+    const Expr part = unless_clear(at, own / unit(at) / (first(at) - at.of(heads)));
+    const Expr head = select(at.of(largest, {0}) == 0, own, at.of(heads) * unit(at));
+    return select(at.column() != k || at.row() < k, own, select(at.row() == k, head, part));
   });
   return {reflect(marked, marked, scales, k, k + 1), scales};
 }

@@ -69,10 +69,10 @@ struct Method {
 // Common rows of a window are one line, whose inputs are loaded once. Otherwise each tap is a line.
 Method method_for(const Window& window, bool has_neighbours) {
   static constexpr Method methods[] = {
-      {3, 1, false, convolve_group<3, 1>},     {3, 2, false, convolve_group<3, 2>},
-      {5, 1, false, convolve_group<5, 1>},     {5, 2, false, convolve_group<5, 2>},
-      {7, 1, false, convolve_group<7, 1>},     {3, 1, true, convolve_group<3, 1, true>},
-      {3, 2, true, convolve_group<3, 2, true>}};
+      {3, 1, false, convolve_group<3, 1>},      {3, 2, false, convolve_group<3, 2>},
+      {5, 1, false, convolve_group<5, 1>},      {5, 2, false, convolve_group<5, 2>},
+      {7, 1, false, convolve_group<7, 1>},      {4, 1, false, convolve_group<4, 1>},
+      {3, 1, true, convolve_group<3, 1, true>}, {3, 2, true, convolve_group<3, 2, true>}};
   for (const Method& method : methods) {
     const bool fits = method.taps == window.size[1] && method.stride == window.stride[1];
     if (fits && window.dilation[1] == 1 && method.has_neighbours == has_neighbours) return method;

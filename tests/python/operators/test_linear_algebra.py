@@ -95,6 +95,14 @@ def test_spectra_that_are_hard_to_find(tmp_path):
     check_results(tmp_path, rows, lambda: (torch.stack(matrices),), [()], [()], rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("side", [8, 30])
+def test_q_stays_orthogonal_where_the_columns_fade_to_subnormal_numbers(side, tmp_path):
+    def make():
+        return (torch.stack([torch.ones(side, side), torch.randn(side, side) * 1e-43]),)
+
+    check_results(tmp_path, {"q": lambda a: (q := linalg.qr(a)[0]).mT @ q}, make, [()], [()])
+
+
 def test_large_matrices_in_float32_and_under_vmap(tmp_path):
     def make(batch, side):
         return torch.randn(batch, side, side) / side**0.5 + 2 * torch.eye(side).roll(1, 0), torch.randn(batch, side, 70)
