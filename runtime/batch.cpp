@@ -222,7 +222,7 @@ bool try_batched_program(Context& context, const IngotCall& request, Rows rows) 
   return takes_call;
 }
 
-// A batched program does not know which row failed its check.
+// A batched program names a refused row, but not the value that is wrong in it.
 void name_refused_row(Context& context, const IngotCall& request, Rows rows) {
   const Report cause = context.report;
   context.report.clear();

@@ -91,7 +91,7 @@ class EntryScheduler {
     const bool has_state =
         std::ranges::any_of(graph.body.nodes, [&](NodeId id) { return graph[id].is<prim::State>(); });
     const auto original = tries_batching && has_state ? std::optional(graph) : std::nullopt;
-    ScheduledEntry entry = finish(name, std::move(graph), stages, States::one);
+    ScheduledEntry entry = finish(name, std::move(graph), stages);
     entry.row_dependence = row_dependence;
     if (original) add_batched(entry, *original, label + "_batched");
     return entry;
@@ -103,7 +103,7 @@ class EntryScheduler {
       return buffer.kind != Buffer::Kind::state && spans_all_states(buffer.shape);
     };
     try {
-      ScheduledEntry batched = finish(entry.name, with_batched_states(one), stages, States::many);
+      ScheduledEntry batched = finish(entry.name, with_batched_states(one), stages);
       if (std::ranges::any_of(batched.program.buffers, copies_states))
         throw UserError("it reads a buffer's old value after it has written the new one");
       entry.batched.push_back(std::move(batched));
@@ -112,9 +112,9 @@ class EntryScheduler {
     }
   }
 
-  ScheduledEntry finish(const std::string& name, Graph graph, Stages& stages, States states) const {
+  ScheduledEntry finish(const std::string& name, Graph graph, Stages& stages) const {
     check_before_writing(graph);
-    undo_before_refusing(graph, states);
+    undo_before_refusing(graph);
     stages.end("rewritten", graph);
     lower(graph, target_, options_);
     stages.end("lowered", graph);

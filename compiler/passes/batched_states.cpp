@@ -106,12 +106,25 @@ class Batcher {
     if (composite != nullptr && !composite->operation->is_pure()) refuse(node, "is a custom operator");
     if (!batch_.varies(x.id())) return builder_.adopt(x.id());
     if (node.is<prim::Item>()) refuse(node, "takes a number from data");
-    if (node.is<prim::Check>()) return batch_.check_all_rows(node);
+    if (node.is<prim::Check>()) return check_rows(node);
     try {
       batch_.all_rows(x);
     } catch (const UserError&) {
       refuse(node, "has no batched form");
     }
+  }
+
+  // A check shows one number, which here is the row. The runtime then asks that row for its own message.
+  void check_rows(const Node& node) {
+    const size_t first = graph_.nodes.size();
+    batch_.check_all_rows(node);
+    auto* const check =
+        graph_.nodes.size() > first ? std::get_if<prim::Check>(&graph_.nodes.back().primitive) : nullptr;
+    if (check == nullptr) return;
+    std::string& text = check->message.text;
+    if (!check->shown.is_null()) text.replace(text.find("{}"), 2, "?");
+    text.insert(0, "row {}: ");
+    check->shown = cast(axes_of(check->domain)[0], DType::i64);
   }
 
   void finish(const Mutation& mutation) {

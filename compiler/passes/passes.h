@@ -22,10 +22,8 @@ std::vector<bool> find_prepared_nodes(const Graph& graph);
 // Moves guards and checks above the writes to state and inputs that they do not depend on.
 void check_before_writing(Graph& graph);
 
-// Has the other checks undo the writes before they refuse. With many states, each check's first axis is
-// theirs.
-enum class States : uint8_t { one, many };
-void undo_before_refusing(Graph& graph, States states);
+// Has the other checks undo the writes before they refuse.
+void undo_before_refusing(Graph& graph);
 
 // Makes one Attention of two products around a softmax.
 void recognise_attention(Graph& graph);

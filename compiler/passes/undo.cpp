@@ -15,8 +15,8 @@ namespace {
 
 class Undoer {
  public:
-  Undoer(Graph& graph, std::vector<NodeId> checks, States states)
-      : graph_(graph), checks_(std::move(checks)), states_(states), builder_(graph) {
+  Undoer(Graph& graph, std::vector<NodeId> checks)
+      : graph_(graph), checks_(std::move(checks)), builder_(graph) {
     for (const Mutation& mutation : graph.mutations) {
       const auto scatters = scatters_of(mutation, builder_);
       in_place_.push_back(scatters);
@@ -63,7 +63,9 @@ class Undoer {
       const auto is_defined = [&](Expr read) { return defined_.contains(read.source()); };
       if (!std::ranges::all_of(collect(old, Op::load), is_defined)) return false;
       builder_.set_origin(graph_[id].origin);
-      saved_[id] = stored(builder_.map(scatter.domain, [&](const Index&) { return old; }));
+      saved_[id] = stored(builder_.map(scatter.domain, [&](const Index& point) {
+        return substitute(old, axes_of(scatter.domain), point);
+      }));
       return true;
     });
   }
@@ -82,14 +84,10 @@ class Undoer {
     const Index point =
         unflatten_index(subscript(first_failure.at({}), max(count, 1), Negative::refused), check.domain);
     prim::Check refusal{{}, first_failure.at({}) == none, {}, check.message, /*follows_undo=*/true};
-    Expr shown = check.shown.is_null() ? Expr() : mask_loads(at(check.shown, point), count > 0);
-    if (states_ == States::many) {
-      if (!shown.is_null()) refusal.message.text.replace(refusal.message.text.find("{}"), 2, "?");
-      refusal.message.text.insert(0, "row {}: ");
-      shown = cast(point[0], DType::i64);
-    }
-    if (!shown.is_null())
+    if (!check.shown.is_null()) {
+      const Expr shown = mask_loads(at(check.shown, point), count > 0);
       refusal.shown = stored(builder_.map({}, [&](const Index&) { return shown; })).at({});
+    }
     refusals_.emplace_back(refusal, graph_[id].origin);
     if (id != checks_.back()) return;
     Expr all = boolean(true);
@@ -109,18 +107,21 @@ class Undoer {
     for (const NodeId id : *scatters) {
       if (!saved_.contains(id)) continue;
       const prim::Scatter scatter = *graph_[id].as<prim::Scatter>();
-      value =
-          builder_.scatter(reshape(before_reshaping(value), graph_[id].shape), scatter.domain,
-                           {.is_unique = scatter.is_unique}, [&](const Index& point) {
-                             return Write{scatter.index, saved_.at(id).at(point), scatter.mask && !passes()};
-                           });
+      const auto restore = [&](const Index& point) {
+        const auto at = [&](Expr expr) { return substitute(expr, axes_of(scatter.domain), point); };
+        Index place;
+        std::ranges::transform(scatter.index, std::back_inserter(place), at);
+        return Write{place, saved_.at(id).at(point), at(scatter.mask) && !passes()};
+      };
+      // Points that share a place have saved the same value, so their order does not matter.
+      value = builder_.scatter(reshape(before_reshaping(value), graph_[id].shape), scatter.domain,
+                               {.is_unique = true}, restore);
     }
     mutation.value = reshape(value, target.shape()).id();
   }
 
   Graph& graph_;
   std::vector<NodeId> checks_;
-  States states_;
   Builder builder_;
   std::vector<std::optional<std::vector<NodeId>>> in_place_;  // By mutation.
   std::set<NodeId> defined_, unsaved_;
@@ -131,7 +132,7 @@ class Undoer {
 
 }  // namespace
 
-void undo_before_refusing(Graph& graph, States states) {
+void undo_before_refusing(Graph& graph) {
   const std::vector<bool> follows_write = find_writes_and_dependents(graph);
   const std::vector<NodeId>& order = graph.body.nodes;
   std::vector<NodeId> checks;
@@ -144,7 +145,7 @@ void undo_before_refusing(Graph& graph, States states) {
     if (node.is<prim::Check>()) checks.push_back(*id);
   }
   if (checks.empty()) return;
-  Undoer(graph, std::move(checks), states).run();
+  Undoer(graph, std::move(checks)).run();
   remove_dead_code(graph);
 }
 
