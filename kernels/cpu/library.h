@@ -71,9 +71,9 @@ struct Window {
   i64 output[2];
 };
 
-// `input` is [batch, height, width, channels] with unit channel stride. Each group's weights are packed in
-// turn, with depth running over (window row, window column, channel of the group). The result's rows run
-// over (batch, output row, output column) and its columns over the `filters`.
+// `input` is [batch, height, width, channels], with unit stride along one of the last two. Each group's
+// weights are packed in turn, with depth running over (window row, window column, channel of the group). The
+// result's rows run over (batch, output row, output column) and its columns over the `filters`.
 struct Convolution {
   View<const f32> input;
   const f32* packed;

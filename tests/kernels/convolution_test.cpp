@@ -44,8 +44,8 @@ struct Problem {
       const i64 y = line % window.output[0] * c.stride[0] - c.padding[0] + i * c.dilation[0];
       const i64 x = row % window.output[1] * c.stride[1] - c.padding[1] + j * c.dilation[1];
       if (y < 0 || y >= c.input[1] || x < 0 || x >= c.input[2]) return;
-      const f32* pixel = &input(line / window.output[0], y, x, first_channel);
-      for (i64 k = 0; k < channels; ++k) sum += f64{pixel[k]} * weights(filter, i, j, k);
+      for (i64 k = 0; k < channels; ++k)
+        sum += f64{input(line / window.output[0], y, x, first_channel + k)} * weights(filter, i, j, k);
     });
     return sum;
   }
@@ -102,6 +102,14 @@ TEST_CASE("convolution") {
       {.input = {2, 9, 18, 20}, .filters = 7, .layout = {.gap = 2}, .more_padding = 3},
       {{1, 7, 15, 11}, 5, {2, 3}, {2, 1}, {3, 1}, {2, 1}},
       {{1, 3, 43, 128}, 35, {1, 3}, {1, 1}, {0, 0}},
+      {.input = {2, 9, 21, 40}, .filters = 22, .groups = 2, .layout = {.order = {0, 3, 1, 2}}},
+      {.input = {2, 3, 2, 17}, .filters = 7, .stride = {2, 2}, .layout = {.order = {0, 3, 1, 2}, .gap = 1}},
+      {.input = {1, 1, 900, 16},
+       .filters = 7,
+       .size = {1, 5},
+       .padding = {0, 2},
+       .layout = {.order = {0, 3, 1, 2}}},
+      {.input = {0, 9, 8, 16}, .filters = 7, .layout = {.order = {0, 3, 1, 2}}},
       {{0, 9, 8, 5}, 7},
       {{2, 9, 8, 0}, 7},
       {{2, 9, 8, 5}, 0},

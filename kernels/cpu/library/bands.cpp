@@ -70,8 +70,7 @@ class Bands {
         fill_floats(0, pixels * channels_, to);
         continue;
       }
-      const Strided image{input.data + band.image * input.strides[0] + y * input.strides[1], input.strides[2],
-                          1};
+      const Strided image = matrix_at(input, band.image, y);
       fill_floats(0, first * channels_, to);
       copy_matrix(image.from(left + first, group * channels_), end - first, channels_, to + first * channels_,
                   channels_);
@@ -153,6 +152,7 @@ bool suits_bands(const Convolution& problem) {
   constexpr i64 least_width = 10, least_run = 32;
   const Window& window = problem.window;
   const Bands bands(problem);
+  if (problem.input.strides[3] != 1) return true;
   return problem.filters / problem.groups <= 1024 && window.output[1] >= least_width &&
          window.output[0] * problem.input.sizes[0] * problem.filters > 0 && bands.run_floats() >= least_run &&
          window.size[0] * window.size[1] > window.stride[0] * window.stride[1] &&
@@ -161,6 +161,7 @@ bool suits_bands(const Convolution& problem) {
 }
 
 bool convolve_bands(rt::Call* call, const Convolution& problem, const Products& products) {
+  if (products.rows == 0 || products.columns == 0) return true;
   const Bands bands(problem);
   Grid grid{bands.rows_of(products.rows), Split::at_most(most_block_columns, products.columns, tile_columns),
             useful_threads(call, products.work())};

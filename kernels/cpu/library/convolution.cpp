@@ -105,7 +105,7 @@ Products products_of(const View<const f32>& input, const Window& window, i64 fil
 
 bool convolution(rt::Call* call, const Convolution& problem) {
   const auto& [input, packed, filters, groups, window, result] = problem;
-  if (groups == 1 && is_pointwise(input, window))
+  if (groups == 1 && input.strides[3] == 1 && is_pointwise(input, window))
     return matmul_packed(call, {pixels_of(input, window), packed, filters, result});
   const Products products = products_of(input, window, filters, groups);
   if (suits_bands(problem)) return convolve_bands(call, problem, products);

@@ -176,9 +176,21 @@ class GemmConvolution final : public PlanarConvolution {
     const auto problem = ConvolutionProblem::of(convolution);
     if (const auto declined = unfit_for_gemm(problem, selection)) return *declined;
     return convolve_planes(convolution, [&](ConvolutionProblem planar, const Shape& result) {
+      const bool copies = copies_bands(planar, result);
       arrange(planar);
-      return Tensors{sums_of(planar, result)};
+      prim::Composite node = planar.composite();
+      node.scalars.push_back(boolean(copies));
+      return call(convolution.builder(), node, result, DType::f32);
     });
+  }
+
+  Contract contract(const Node& node) const override {
+    Contract contract = PlanarConvolution::contract(node);
+    if (node.as<prim::Composite>()->scalars.back().is_true())
+      contract.operands[0].also_accepts = [](const Operand& input, DType /*type*/) {
+        return input.strides[3].is(1) && !input.sizes[3].is(1);
+      };
+    return contract;
   }
 
   Expr work(const Operation& /*operation*/, const std::vector<Shape>& operands,
@@ -198,6 +210,16 @@ class GemmConvolution final : public PlanarConvolution {
   }
 
  private:
+  // The kernel then moves the channels last as it copies, which saves a pass over the input.
+  static bool copies_bands(const ConvolutionProblem& planar, const Shape& result) {
+    const Shape& weight = planar.weight.shape();
+    const bool overlaps =
+        (weight[2] * weight[3] > planar.window.stride[0] * planar.window.stride[1]).is_true();
+    return overlaps && planar.window.dilation[0] == 1 && planar.window.dilation[1] == 1 &&
+           (weight[1] >= 16 && weight[1] <= 64 && weight[0] / planar.groups <= 256).is_true() &&
+           !(result[3] < 10).is_true();
+  }
+
   static void arrange(ConvolutionProblem& planar) {
     const Shape& shape = planar.weight.shape();
     planar.weight = packed(reshape(move_axis(planar.weight, 1, 3),
