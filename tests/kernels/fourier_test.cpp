@@ -1,4 +1,5 @@
 // Fourier transforms, against their definition.
+#include <algorithm>
 #include <complex>
 #include <numbers>
 
@@ -38,7 +39,7 @@ void check_transform(Fourier<T> problem) {
   REQUIRE(run(&alone, problem));
   problem.out = again.view().data;
   REQUIRE(run(&shared, problem));
-  CHECK(std::memcmp(out.view().data, again.view().data, out.bytes().size()) == 0);
+  CHECK(std::equal(out.bytes().data(), out.bytes().data() + out.bytes().size(), again.bytes().data()));
   CHECK(out.bytes().is_intact_before());
 
   std::vector<Exact> roots;
