@@ -176,7 +176,10 @@ std::string Printer::operation(Expr expr, const std::vector<std::string>& operan
     return text == operands[0] ? text : define(text);
   }
   if (expr.op() == Op::bit_cast) return define(bit_cast_text(expr.operand(0).dtype(), type, operands[0]));
-  if (const auto text = simple_division(expr, operands, varies(expr))) return define(*text);
+  const bool is_left_to_call =
+      dialect_.divides_in_floats && varies(expr) && !expr.operands().back().is_constant();
+  if (const auto text = simple_division(expr, operands, varies(expr)); text && !is_left_to_call)
+    return define(*text);
   const bool may_overflow = expr.range().low <= -Interval::highest || expr.range().high == Interval::highest;
   if (!dialect_.on_overflow.empty() && type == DType::index && may_overflow &&
       (expr.op() == Op::add || expr.op() == Op::mul)) {

@@ -25,6 +25,7 @@ class Printer {
     std::string on_overflow = {};
     bool operators_wrap = true;         // If not, sums and products of integer data are calls.
     bool stores_collide = false;        // Combining stores always go through scatter_combine.
+    bool divides_in_floats = false;     // Then a vector's division by a variable is best left to a call.
     std::string streams_when = {};      // If set, a flag under which whole-vector stores bypass the cache.
     SpellConstant spell_constant = {};  // If not set, constants are literals.
   };

@@ -146,7 +146,7 @@ class Inliner {
       if (!read.mask().is_true()) masks.insert(read.mask());
     }
     const bool has_pairs = masks.size() <= 2 && !node.shape.empty() && node.shape.back().is(2);
-    const bool joins_pairs = options_.interleaves && has_pairs;
+    const bool joins_pairs = options_.interleaved >= 2 && has_pairs;
     const auto masked =
         joins_pairs ? 0 : std::ranges::count_if(loads, [](Expr read) { return !read.mask().is_true(); });
     if (!options_.fuses || cost > largest_body || masked > most_joined_parts) return false;

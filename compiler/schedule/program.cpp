@@ -82,7 +82,7 @@ void transform_expressions(Step& step, const std::function<Expr(Expr)>& transfor
 Expr local_of(const Statement& accumulate) { return load(accumulate.buffer, accumulate.value.dtype(), {}); }
 
 bool is_transposed(Expr read, const Loop& tile, const Loop& column) {
-  if (read.subscripts().empty() || !read.mask().is_true() || read.subscripts()[0].has_load()) return false;
+  if (read.subscripts().empty() || !read.mask().is_true()) return false;
   const Expr along_tile = stride_along(read.subscripts()[0], tile.axis);
   const Expr along_column = stride_along(read.subscripts()[0], column.axis);
   return !along_tile.is_null() && along_tile.is(1) && !along_column.is_null() && !along_column.has_axis() &&

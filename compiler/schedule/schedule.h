@@ -7,9 +7,12 @@ namespace ingot {
 
 struct ScheduleOptions {
   bool fuses = true;
-  bool reuses_memory = true;  // Else each workspace buffer has a block of its own, for memory checkers.
-  bool transposes = true;     // Strided loads go through a tile, rather than lane by lane.
-  bool interleaves = false;   // Even and odd elements are computed apart where their formulas differ.
+  bool reuses_memory = true;        // Else each workspace buffer has a block of its own, for memory checkers.
+  bool transposes = true;           // Strided loads go through a tile, rather than lane by lane.
+  bool transposes_lookups = false;  // So do those whose rows are looked up in a table.
+  // Strides up to this cost only shuffles, so the elements of runs as short are computed apart.
+  int interleaved = 0;
+  int unrolled_terms = 0;  // A reduction of up to so many becomes one formula.
 };
 
 // Every composite has an implementation. The scheduler rewrites the graph as it works.

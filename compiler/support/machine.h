@@ -36,6 +36,8 @@ struct Costs {
   // So are factorisations with sides up to this, whose vectors then run along the batch, and spectra.
   int64_t composed_matrix = 8;
   int64_t composed_spectrum = 0;
+  // From this many rows, bytes are transposed to resize them along their rows. 0 is never.
+  int64_t turned_resize_rows = 16;
 
   // What a GPU's ways to multiply are timed by, in compiler/targets/cuda/kernels/gemm/times.cpp. Starts are
   // nanoseconds, and rates are for one nanosecond of the whole GPU.

@@ -141,6 +141,16 @@ INGOT_INLINE V round_to(V x) {
   }
 }
 
+template <class V>
+INGOT_INLINE bool is_known(V x) {
+  if constexpr (is_vector<V>) {
+    const Element<V> first = x[0];
+    return __builtin_constant_p(first);
+  } else {
+    return __builtin_constant_p(x);
+  }
+}
+
 // Division. The remainder of floats is in math.h.
 
 // Replaces the divisors that can trap by 1.
@@ -150,21 +160,53 @@ INGOT_INLINE V harmless_divisor(V b) {
   return b == V(0) ? V(1) : b;
 }
 
+template <class T>
+[[gnu::noinline]] static void divide_each(Vec<T>& a, const Vec<T>& b) {
+  a /= b;
+}
+
+// Processors divide only floats in vectors. Where those hold both operands, rounding cannot carry a quotient
+// up to the next whole number.
+template <class V>
+INGOT_INLINE V whole_quotient(V a, V b) {
+  using T = Element<V>;
+  if (is_known(b)) return V(a / b);
+  if constexpr (!is_vector<V>) {
+    return V(a / b);
+  } else if constexpr (sizeof(T) <= 2) {
+    return plain_cast<T>(plain_cast<i32>(plain_cast<f32>(a) / plain_cast<f32>(b)));
+  } else if constexpr (sizeof(T) == 4) {
+    return plain_cast<T>(plain_cast<f64>(a) / plain_cast<f64>(b));
+  } else {
+    constexpr f64 shifter = 0x1.8p52;  // Beside it, a number's bits are those of a float's fraction.
+    constexpr u64 shifter_bits = __builtin_bit_cast(u64, shifter), offset = __is_signed(T) ? u64{1} << 50 : 0;
+    const Vec<u64> top = bit_cast<u64>(a), bottom = bit_cast<u64>(b);
+    if (any(ne(((top + offset) | (bottom + offset)) >> 51, Vec<u64>{}))) [[unlikely]] {
+      divide_each(a, b);
+      return a;
+    }
+    const Vec<f64> quotient =
+        (bit_cast<f64>(top + shifter_bits) - shifter) / (bit_cast<f64>(bottom + shifter_bits) - shifter);
+    return bit_cast<T>(bit_cast<u64>(__builtin_elementwise_trunc(quotient) + shifter) - shifter_bits);
+  }
+}
+
 template <class V>
 INGOT_INLINE V div(V a, V b) {
   if constexpr (is_real<V>) {
     return a / b;
   } else if constexpr (__is_signed(Element<V>)) {
-    return b == V(-1) ? negated(a) : V(a / harmless_divisor(b));
+    return b == V(-1) ? negated(a) : whole_quotient(a, harmless_divisor(b));
   } else {
-    return V(a / harmless_divisor(b));
+    return whole_quotient(a, harmless_divisor(b));
   }
 }
 
 template <class V>
   requires(!is_real<V>)
 INGOT_INLINE V rem(V a, V b) {
-  return V(a % harmless_divisor(b));
+  b = harmless_divisor(b);
+  return V(a - whole_quotient(a, b) * b);
 }
 
 // Whether truncation, which left `remainder`, rounded the quotient up.
@@ -205,16 +247,6 @@ INGOT_INLINE V with_nan_of(V x, V other) {
     return __builtin_bit_cast(V, __builtin_bit_cast(decltype(is_nan), x) | is_nan);
   } else {
     return __builtin_isnan(other) ? other : x;
-  }
-}
-
-template <class V>
-INGOT_INLINE bool is_known(V x) {
-  if constexpr (is_vector<V>) {
-    const Element<V> first = x[0];
-    return __builtin_constant_p(first);
-  } else {
-    return __builtin_constant_p(x);
   }
 }
 

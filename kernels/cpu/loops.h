@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/cpu/agreed_sizes.h"
+#include "kernels/cpu/scattered.h"
 #include "kernels/cpu/transpose.h"
-#include "kernels/cpu/vector.h"
 #include "runtime/program.h"
 
 #define INGOT_BODY __attribute__((always_inline))

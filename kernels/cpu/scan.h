@@ -10,51 +10,58 @@ namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
 namespace scanning {
 
-// As in eager, float32 accumulates in float64.
-template <class T>
-using Total = __type_pack_element<__is_same(Value<T>, f32), Value<T>, f64>;
+template <class Reducer>
+constexpr bool is_extreme = __is_same(Reducer, Min) || __is_same(Reducer, Max);
 
-// Each lane becomes the sum of the lanes up to it.
-template <int distance = 1, class T>
-INGOT_INLINE Vec<T> prefix_sums(Vec<T> x) {
+// As in eager, float32 accumulates in float64.
+template <class Reducer, class T>
+using Total = __type_pack_element<__is_same(Value<T>, f32) && !is_extreme<Reducer>, Value<T>, f64>;
+
+// Each lane becomes the fold of the lanes up to it.
+template <class Reducer, int distance = 1, class T>
+INGOT_INLINE Vec<T> prefixes(Vec<T> x, Vec<T> neutral) {
   if constexpr (distance == lanes) {
     return x;
   } else {
 #define INGOT_EARLIER(lane) ((lane) < distance ? lanes : (lane) - distance)
-    return prefix_sums<2 * distance>(x + __builtin_shufflevector(x, Vec<T>{}, INGOT_LANES(INGOT_EARLIER)));
+    const Vec<T> earlier = __builtin_shufflevector(x, neutral, INGOT_LANES(INGOT_EARLIER));
 #undef INGOT_EARLIER
+    return prefixes<Reducer, 2 * distance>(Reducer::combine(earlier, x), neutral);
   }
 }
 
 // Regrouping is harmless only where the total is exact, or a sum that is wider than the result.
 template <class Reducer, class T>
-constexpr bool can_regroup = !is_real<Value<T>> || __is_same(Reducer, Min) || __is_same(Reducer, Max) ||
-                             (__is_same(Reducer, Sum) && !__is_same(T, f64));
+constexpr bool can_regroup =
+    !is_real<Value<T>> || is_extreme<Reducer> || (__is_same(Reducer, Sum) && !__is_same(T, f64));
 
 // A value that changes no prefix of the row.
 template <class Reducer, class T>
-INGOT_INLINE Total<T> neutral_for(const T* row) {
-  if constexpr (__is_same(Reducer, Sum)) return static_cast<Total<T>>(-0.0);
+INGOT_INLINE Total<Reducer, T> neutral_for(const T* row) {
+  if constexpr (__is_same(Reducer, Sum)) return static_cast<Total<Reducer, T>>(-0.0);
   if constexpr (__is_same(Reducer, Product)) return 1;
   return read(row);
 }
 
 // Returns the chunk's own total. With `writes`, the results are its running totals after `prefix`.
 template <class Reducer, bool writes, class T>
-INGOT_INLINE Total<T> fold_chunk(const T* in, T* out, i64 length, Total<T> prefix) {
-  Total<T> total = neutral_for<Reducer>(in);
+INGOT_INLINE Total<Reducer, T> fold_chunk(const T* in, T* out, i64 length, Total<Reducer, T> prefix) {
+  Total<Reducer, T> total = neutral_for<Reducer>(in);
   i64 i = 0;
-  if constexpr (__is_same(Reducer, Sum) && can_regroup<Reducer, T> && !__is_same(T, bool)) {
-    Vec<Total<T>> before = total;
+  if constexpr (can_regroup<Reducer, T> && !__is_same(T, bool)) {
+    const Vec<Total<Reducer, T>> neutral = total;
+    Vec<Total<Reducer, T>> before = neutral;
     for (; i + lanes <= length; i += lanes) {
-      const Vec<Total<T>> sums = prefix_sums(convert<Total<T>>(load(in + i, Full{})));
-      if constexpr (writes) store(out + i, convert<Value<T>>(prefix + before + sums), Full{});
-      before += sums[lanes - 1];
+      const Vec<Total<Reducer, T>> folds =
+          prefixes<Reducer>(convert<Total<Reducer, T>>(load(in + i, Full{})), neutral);
+      const Vec<Total<Reducer, T>> results = Reducer::combine(Reducer::combine(splat(prefix), before), folds);
+      if constexpr (writes) store(out + i, convert<Value<T>>(results), Full{});
+      before = Reducer::combine(before, splat(folds[lanes - 1]));
     }
     total = before[0];
   }
   for (; i < length; ++i) {
-    total = Reducer::combine(total, static_cast<Total<T>>(read(in + i)));
+    total = Reducer::combine(total, static_cast<Total<Reducer, T>>(read(in + i)));
     if constexpr (writes) write(out + i, static_cast<Value<T>>(Reducer::combine(prefix, total)));
   }
   return total;
@@ -71,9 +78,16 @@ struct RowScan {
 
 template <class Reducer, class T>
 static bool scan(rt::Call* call, const RowScan<T>& job) {
-  using Total = scanning::Total<T>;
+  using Total = scanning::Total<Reducer, T>;
   if (job.rows == 0 || job.length == 0) return true;
   constexpr i64 elements_worth_a_thread = 8192;
+  if (job.length < lanes) {
+    return for_each_item(call, job.rows, elements_worth_a_thread / job.length, [=](i64 row, int /*worker*/) {
+      const T* in = job.in + row * job.length;
+      scanning::fold_chunk<Reducer, true>(in, job.out + row * job.length, job.length % lanes,
+                                          scanning::neutral_for<Reducer>(in));
+    });
+  }
   const i64 chunk = scanning::can_regroup<Reducer, T> ? elements_worth_a_thread : job.length;
   const i64 chunks = (job.length - 1) / chunk + 1;
   // Sharing a row takes a second pass over it.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/scattered.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {

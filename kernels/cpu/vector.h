@@ -145,26 +145,6 @@ INGOT_INLINE void store(T* to, Vector<T> value, Span span, Mask mask) {
   store_some(raw(to), Storage<T>::encode(value), both(live(span), mask));
 }
 
-// Lane i of `even` goes to to[2 * i], and that of `odd` after it.
-template <class T, class Span>
-INGOT_INLINE void store_pairs(T* to, Vector<T> even, Vector<T> odd, Span span) {
-  const Vec<Raw<T>> a = Storage<T>::encode(even), b = Storage<T>::encode(odd);
-#define INGOT_LOW(lane) ((lane) / 2 + (lane) % 2 * lanes)
-#define INGOT_HIGH(lane) (INGOT_LOW(lane) + lanes / 2)
-  const Vec<Raw<T>> low = __builtin_shufflevector(a, b, INGOT_LANES(INGOT_LOW)),
-                    high = __builtin_shufflevector(a, b, INGOT_LANES(INGOT_HIGH));
-#undef INGOT_LOW
-#undef INGOT_HIGH
-  if constexpr (__is_same(Span, Full)) {
-    store_all(raw(to), low);
-    store_all(raw(to) + lanes, high);
-  } else {
-    const bool fills_low = 2 * span.count >= lanes;
-    if (fills_low) store_all(raw(to), low);
-    store_first(raw(to) + (fills_low ? lanes : 0), fills_low ? high : low, Tail{2 * span.count % lanes});
-  }
-}
-
 // A store that bypasses the cache where it can. The thread calls finish_streams before another reads.
 template <class T, class Span>
 INGOT_INLINE void stream(T* to, Vector<T> value, Span span) {
@@ -173,89 +153,6 @@ INGOT_INLINE void stream(T* to, Vector<T> value, Span span) {
     __builtin_nontemporal_store(Storage<T>::encode(value), reinterpret_cast<Bits*>(to));
   } else {
     store(to, value, span);
-  }
-}
-
-// Scattered elements.
-
-// Plain loads match the gather instructions on AMD, and beat them on Intel since their microcode fix.
-template <class T>
-INGOT_INLINE Vector<T> gather(const T* from, Vec<i64> offsets, Mask mask) {
-  static constexpr Raw<T> zero = 0;
-  const Vec<i64> wanted = reinterpret_cast<i64>(from) + offsets * static_cast<i64>(sizeof(T));
-  const Vec<i64> addresses = select(mask, wanted, splat(reinterpret_cast<i64>(&zero)));
-#define INGOT_READ(lane) read(reinterpret_cast<const Raw<T>*>(addresses[lane]))
-  return Storage<T>::decode(Vec<Raw<T>>{INGOT_LANES(INGOT_READ)});  // NOLINT(performance-no-int-to-ptr)
-#undef INGOT_READ
-}
-
-template <class T>
-INGOT_INLINE Vec<T> load_reversed(const T* from, Mask mask) {
-#define INGOT_MIRRORED(lane) (lanes - 1 - (lane))
-  const Vec<T> values = load_some(
-      from - (lanes - 1), {__builtin_shufflevector(mask.bits, mask.bits, INGOT_LANES(INGOT_MIRRORED))});
-  return __builtin_shufflevector(values, values, INGOT_LANES(INGOT_MIRRORED));
-#undef INGOT_MIRRORED
-}
-
-template <class T>
-INGOT_INLINE Vec<T> load_every_other(const T* from, Mask mask) {
-#define INGOT_LOW(lane) ((lane) % 2 == 0 ? (lane) / 2 : lanes)
-#define INGOT_HIGH(lane) ((lane) % 2 == 0 ? (lanes + (lane)) / 2 : lanes)
-#define INGOT_EVEN(lane) (2 * (lane))
-  const Vec<T> low =
-      load_some(from, {__builtin_shufflevector(mask.bits, Vec<i32>{}, INGOT_LANES(INGOT_LOW))});
-  const Vec<T> high =
-      load_some(from + lanes, {__builtin_shufflevector(mask.bits, Vec<i32>{}, INGOT_LANES(INGOT_HIGH))});
-  return __builtin_shufflevector(low, high, INGOT_LANES(INGOT_EVEN));
-#undef INGOT_LOW
-#undef INGOT_HIGH
-#undef INGOT_EVEN
-}
-
-template <class T>
-INGOT_INLINE Vector<T> load_strided(const T* from, i64 stride, Mask mask) {
-  if constexpr (has_masked_loads<T>) {
-    if (stride == -1) return Storage<T>::decode(load_reversed(raw(from), mask));
-    if (stride == 2) return Storage<T>::decode(load_every_other(raw(from), mask));
-  }
-  if (!all(mask)) return gather(from, lane_index() * stride, mask);
-#define INGOT_READ(lane) read(raw(from) + (lane) * stride)
-  return Storage<T>::decode(Vec<Raw<T>>{INGOT_LANES(INGOT_READ)});
-#undef INGOT_READ
-}
-
-// A vector in memory. Indexing a register by a variable would store all of it for each lane.
-template <class T>
-class LaneArray {
- public:
-  INGOT_INLINE explicit LaneArray(Vec<T> x) { store_all(at_, x); }
-  INGOT_INLINE explicit LaneArray(Mask x) : LaneArray(x.bits) {}
-
-  // The lane of the lowest set bit.
-  [[nodiscard]] INGOT_INLINE T first_of(u32 bits) const { return at_[__builtin_ctz(bits)]; }
-
- private:
-  T at_[lanes];
-};
-LaneArray(Mask) -> LaneArray<i32>;
-
-// Lanes are written in order, so the last of equal offsets wins.
-template <class T>
-INGOT_INLINE void scatter(T* to, Vec<i64> offsets, Vector<T> value, Mask mask) {
-  const LaneArray places(offsets);
-  const LaneArray<Raw<T>> encoded(Storage<T>::encode(value));
-  for (u32 bits = lane_bits(mask); bits != 0; bits &= bits - 1)
-    write(raw(to) + places.first_of(bits), encoded.first_of(bits));
-}
-
-template <class Reducer, class T>
-INGOT_INLINE void scatter_combine(T* to, Vec<i64> offsets, Vector<T> value, Mask mask) {
-  const LaneArray places(offsets);
-  const LaneArray terms(value);
-  for (u32 bits = lane_bits(mask); bits != 0; bits &= bits - 1) {
-    T* element = to + places.first_of(bits);
-    write(element, Reducer::combine(read(element), static_cast<Value<T>>(terms.first_of(bits))));
   }
 }
 

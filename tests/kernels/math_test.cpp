@@ -25,9 +25,9 @@ f64 error_in_ulp(f32 got, f64 exact) {
 std::vector<f32> arguments() {
   std::vector<f32> all;
   for (u64 bits = 0; bits < u64{1} << 32; bits += 8191) all.push_back(bit_cast<f32>(static_cast<u32>(bits)));
-  for (const f32 edge :
-       {0.0f, 0x1p-126f, 0x1p-25f, 0.5f, 0.7853982f, 89.415985f, 0x1p30f, 1.0f, 1.5707964f, 3.1415927f, 3.8f,
-        10.0f, 87.33655f, 88.72284f, 103.97208f, 128.0f, 150.0f, 0x1p16f, infinity}) {
+  for (const f32 edge : {0.0f,      0x1p-126f, 0x1p-25f,   0.5f,       0.7853982f, 89.415985f, 0x1p30f,
+                         0x1p100f,  1.0f,      2.0f,       1.5707964f, 3.1415927f, 3.8f,       10.0f,
+                         87.33655f, 88.72284f, 103.97208f, 128.0f,     150.0f,     0x1p16f,    infinity}) {
     for (u32 step = 0; step < 32; ++step) {
       const f32 near = bit_cast<f32>(bit_cast<u32>(edge) + step - 16);
       all.insert(all.end(), {near, -near});
@@ -55,7 +55,7 @@ TEST_CASE("float32 functions keep their error bounds, and scalars match lanes") 
         FUNCTION(erfc, 6),  FUNCTION(log, 1.5),  FUNCTION(log1p, 2), FUNCTION(sin, 2.5), FUNCTION(cos, 2.5),
         FUNCTION(tan, 4),   FUNCTION(asin, 3),   FUNCTION(acos, 2),  FUNCTION(atan, 3),  FUNCTION(log2, 1),
         FUNCTION(log10, 1), FUNCTION(sinh, 3.5), FUNCTION(cosh, 3),  FUNCTION(asinh, 3), FUNCTION(acosh, 3),
-        FUNCTION(atanh, 3)}) {
+        FUNCTION(atanh, 3), FUNCTION(lgamma, 4)}) {
     f64 worst = 0;
     f32 worst_at = 0;
     int mismatches = 0;
@@ -93,10 +93,12 @@ TEST_CASE("float32 functions of two operands keep their error bounds") {
     Floats (*vector)(Floats, Floats);
     f64 (*exact)(f64, f64);
     f64 bound;
-  } functions[] = {{"pow", pow, ::pow, 1},
-                   {"atan2", atan2, ::atan2, 3},
-                   {"hypot", hypot, ::hypot, 1},
-                   {"rem", rem, ::fmod, 0}};
+  } functions[] = {
+      {"pow", pow, ::pow, 1},
+      {"atan2", atan2, ::atan2, 3},
+      {"hypot", hypot, ::hypot, 1},
+      {"rem", rem, ::fmod, 0},
+      {"nextafter", nextafter, [](f64 a, f64 b) -> f64 { return nextafterf(f32(a), f32(b)); }, 0}};
   const std::vector<f32> all = operands();
   for (const auto& function : functions) {
     f64 worst = 0;
@@ -216,6 +218,12 @@ TEST_CASE("float64 functions keep their error bounds") {
          [](long double x) { return atan2l(x, -0.7); }, 3},
         {"atan2 by x", [](Doubles x) { return atan2(splat(-0.0), x); },
          [](long double x) { return atan2l(-0.0, x); }, 1},
+        {"rem", [](Doubles x) { return rem(x, splat(-0.7)); }, [](long double x) { return fmodl(x, -0.7); },
+         0},
+        {"rem by x", [](Doubles x) { return rem(splat(-1e9), x); },
+         [](long double x) { return fmodl(-1e9, x); }, 0},
+        {"nextafter", [](Doubles x) { return nextafter(x, splat(-1.0)); },
+         [](long double x) -> long double { return std::nextafter(f64(x), -1.0); }, 0},
         {"hypot", [](Doubles x) { return hypot(x, x / 4.0); },
          [](long double x) { return hypotl(x, static_cast<f64>(x) / 4); }, 1.5}}) {
     f64 worst = 0, worst_at = 0;

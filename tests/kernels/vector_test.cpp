@@ -5,10 +5,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
+#include <random>
+#include <span>
+#include <utility>
 
+#include "kernels/cpu/scattered.h"
 #include "kernels/cpu/transpose.h"
 
 namespace ingot::cpu {
@@ -88,6 +93,35 @@ TEST_CASE_TEMPLATE("dead and masked lanes touch no memory", T, bool, i8, u16, f1
   }
 }
 
+template <class T, int stride>
+void check_runs(i64 count, auto span) {
+  CAPTURE(stride);
+  CAPTURE(count);
+  const FencedPage source, target;
+  const i64 reach = (count - 1) * stride + 1;
+  CHECK(holds_samples<T>(load_strided(fill(source.last<T>(reach), reach), stride, live(span)), live(span), 0,
+                         stride));
+  const T* from = fill(source.last<T>(count * stride), count * stride);
+  T* to = target.last<T>(count * stride);
+  [&]<int... place>(std::integer_sequence<int, place...>) {
+    store_interleaved(to, span, load_strided(from + place, stride, live(span))...);
+  }(std::make_integer_sequence<int, stride>());
+  CHECK(std::ranges::equal(std::span(raw(from), count * stride), std::span(raw(to), count * stride)));
+}
+
+TEST_CASE_TEMPLATE("short runs are taken apart and joined within their memory", T, bool, u8, bf16, f32, i64) {
+  const auto check_all = [](i64 count, auto span) {
+    check_runs<T, 2>(count, span);
+    check_runs<T, 3>(count, span);
+    check_runs<T, 4>(count, span);
+  };
+  check_all(lanes, Full{});
+  for (i64 count = 1; count < lanes; ++count) check_all(count, Tail{count});
+  const FencedPage page;
+  CHECK(holds_samples<T>(load_strided(fill(page.last<T>(1), 1), 0, live(Tail{3})), live(Tail{3}), 0, 0));
+  CHECK(holds_samples<T>(load_strided(page.last<T>(0), 0, splat(false)), splat(false)));
+}
+
 TEST_CASE_TEMPLATE("elements move to and from scattered places", T, bool, u8, bf16, f32, i64) {
   alignas(128) std::array<T, lanes * lanes> from{};
   alignas(128) std::array<T, lanes * lanes> to{};
@@ -135,6 +169,28 @@ TEST_CASE_TEMPLATE("integer division follows C or Python and never traps", T, i8
   CHECK_BOTH(shift_right, T{-8}, T{2}, -2);
   CHECK_BOTH(shift_left, T{-8}, T{2}, -32);
   CHECK(abs(splat(lowest))[0] == lowest);
+}
+
+TEST_CASE_TEMPLATE("vectors divide as scalars do, at every magnitude", T, i8, u8, i16, u16, i32, u32, i64,
+                   u64) {
+  constexpr int width = 8 * sizeof(T);
+  std::mt19937_64 random(1);
+  int wrong = 0;
+  for (int round = 0; round < 40 * width * width; ++round) {
+    Vec<T> a, b;
+    for (int lane = 0; lane < lanes; ++lane) {
+      const auto top = static_cast<T>(static_cast<T>(random()) >> round % width);
+      b[lane] = static_cast<T>(static_cast<T>(random()) >> round / width % width);
+      // Beside a multiple, where rounding would show.
+      a[lane] =
+          static_cast<T>(static_cast<u64>(top) - static_cast<u64>(rem(top, T{b[lane]})) + random() % 3 - 1);
+    }
+    for (int lane = 0; lane < lanes; ++lane) {
+      wrong += floor_div(a, b)[lane] != floor_div(T{a[lane]}, T{b[lane]}) ? 1 : 0;
+      wrong += rem(a, b)[lane] != rem(T{a[lane]}, T{b[lane]}) ? 1 : 0;
+    }
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("unsigned division has no negative divisor") {

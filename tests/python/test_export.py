@@ -233,6 +233,14 @@ def test_example_inputs_that_are_one_tensor_are_told_apart(tmp_path):
     assert_like_eager(model, lambda a, b: a - 2 * b, torch.randn(3), torch.randn(3))
 
 
+def test_a_model_may_return_what_topk_does(tmp_path):
+    def ranked(x):
+        return x.topk(2), {"best": x.max(0)}
+
+    model = compiled(tmp_path, ranked, (torch.randn(4, 4),), ({0: Dim("rows", min=2)},))
+    assert_like_eager(model, ranked, torch.randn(5, 4))
+
+
 def test_nms_may_keep_no_box_or_one(tmp_path):
     def best(boxes, scores):
         kept = torchvision.ops.nms(boxes, scores, 0.5)

@@ -10,9 +10,9 @@
 namespace ingot {
 namespace {
 
-// Intersection over union of two rows of (x1, y1, x2, y2).
+// Intersection over union of two columns of (x1, y1, x2, y2).
 Expr overlap(Tensor boxes, Expr a, Expr b) {
-  const auto edge = [&](Expr box, int column) { return boxes.at({box, column}); };
+  const auto edge = [&](Expr box, int row) { return boxes.at({row, box}); };
   const auto area = [&](Expr box) { return (edge(box, 2) - edge(box, 0)) * (edge(box, 3) - edge(box, 1)); };
   const auto shared = [&](int axis) {
     return max(min(edge(a, axis + 2), edge(b, axis + 2)) - max(edge(a, axis), edge(b, axis)), 0);
@@ -107,7 +107,8 @@ Tensor suppress_non_maxima(Tensor corners, Tensor scores, Expr most_overlap) {
   const Expr count = scores.size(0);
   require_same_shape(builder, corners.shape(), {count, 4}, "the actual and needed sizes of the boxes");
   const Tensor order = sort_rows(scores, true, count).positions;
-  const Tensor boxes = cast(take_at(corners, 0, order), compute_type(corners.dtype()));
+  const Tensor boxes =
+      stored(transpose(cast(take_at(corners, 0, order), compute_type(corners.dtype())), 0, 1));
   const Expr threshold = cast(most_overlap, DType::f64);
   const Expr end = cast(count, DType::i64);
 

@@ -1,12 +1,15 @@
 #include "compiler/ops/images/resize.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "compiler/ops/checks.h"
 #include "compiler/ops/images/cubic.h"
 #include "compiler/ops/subscripts.h"
 #include "compiler/ops/tensors.h"
+#include "compiler/support/machine.h"
 
 namespace ingot {
 namespace {
@@ -162,8 +165,8 @@ Runs antialiased_runs(Builder& builder, const Resize& resize, Filter filter, DTy
   const Expr support = stretch * radius_of(filter);
   const auto center = [&](Expr position) { return resize.pitch(type) * (cast(position, type) + 0.5); };
   const auto edges = [&](Expr side) {
-    return resize.table(builder,
-                        [&](Expr position) { return cast(center(position) + side + 0.5, DType::i64); });
+    return stored(resize.table(
+        builder, [&](Expr position) { return cast(center(position) + side + 0.5, DType::i64); }));
   };
   const Expr longest = min(cast(apply(Op::ceil, {support}), DType::index) * 2 + 1, resize.from);
   Runs runs{resize, longest, edges(-support), edges(support)};
@@ -186,19 +189,33 @@ Tensor fixed_point_sums(Tensor x, Runs runs) {
     return cast(largest * unit + 0.5 < 32768, DType::i32);
   };
   const Expr bits = x.builder().reduce(Reducer::sum, {}, {most_bits}, fits_another_bit).at({});
-  runs.weights = elementwise(runs.weights, [&](Expr weight) {
+  runs.weights = stored(elementwise(runs.weights, [&](Expr weight) {
     const Expr half = apply(Op::copysign, {real(0.5, DType::f64), weight});
     return cast(weight * cast(power_of_two(bits), DType::f64) + half, DType::i32);
-  });
-  return elementwise(runs.sums(x), [&](Expr sum) {
+  }));
+  return stored(elementwise(runs.sums(x), [&](Expr sum) {
     return cast(min(max(apply(Op::shift_right, {sum + power_of_two(bits) / 2, bits}), 0), 255), DType::u8);
-  });
+  }));
+}
+
+// With the axis outermost, one weight serves a whole vector. Channels come next, as they may in `x`.
+Tensor turned_fixed_point_sums(Tensor x, Runs runs) {
+  const int axis = std::exchange(runs.resize.axis, 0);
+  const Tensor sums = fixed_point_sums(stored(move_axis(transpose(x, 0, 1), axis, 0)), runs);
+  return stored(transpose(move_axis(sums, 0, axis), 0, 1));
+}
+
+bool gains_by_turning(Tensor x, int axis) {
+  const int64_t fewest_rows = x.builder().graph().costs->turned_resize_rows;
+  return fewest_rows > 0 && axis >= 2 && axis == x.rank() - 1 &&
+         !x.builder().proves(x.size(-2) < fewest_rows);
 }
 
 Tensor interpolate(Tensor x, const Resize& resize, Filter filter, bool antialiases) {
   if (x.dtype() == DType::u8) {
     const auto runs_of = antialiases ? antialiased_runs : runs_of_neighbours;
-    return fixed_point_sums(x, runs_of(x.builder(), resize, filter, DType::f64));
+    const auto sums_of = gains_by_turning(x, resize.axis) ? turned_fixed_point_sums : fixed_point_sums;
+    return sums_of(x, runs_of(x.builder(), resize, filter, DType::f64));
   }
   if (antialiases) return antialiased_runs(x.builder(), resize, filter, x.dtype()).sums(x);
   return blend_neighbours(x, resize, filter);
@@ -227,6 +244,12 @@ Tensor resized(Tensor input, const std::vector<AxisResize>& axes, const ResizeOp
     return input;
   }
   expect(is_float(input.dtype()) || input.dtype() == DType::u8, "only floats and uint8 can be interpolated");
+  // Rows are slowest to resize along, so there should be few by then. Bytes round after each axis.
+  const auto turn_of = [&](const Resize& resize) {
+    return std::pair(resize.axis + 1 == input.rank() || builder.proves(resize.to >= resize.from),
+                     -resize.axis);
+  };
+  if (options.antialiases && is_float(input.dtype())) std::ranges::sort(resizes, {}, turn_of);
   Tensor x = widen(input);
   for (const Resize& resize : resizes) {
     const bool is_copy = options.antialiases || filter == Filter::linear || resize.factor <= 0;

@@ -26,7 +26,7 @@ struct ResizeOptions {
 
 Expr scaled_size(Expr size, double factor);  // Rounded down.
 
-// The axes are resized in the order given. Only floats and uint8 can be interpolated.
+// Bytes are resized in the order of the axes given. Only floats and uint8 can be interpolated.
 Tensor resized(Tensor input, const std::vector<AxisResize>& axes, const ResizeOptions& options);
 
 }  // namespace ingot

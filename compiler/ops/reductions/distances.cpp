@@ -38,13 +38,17 @@ Tensor distances_within(Tensor x, double order) {
   expect_rank(x, 2, 2, "input");
   const Expr rows = x.size(0);
   const Expr pairs = rows * (rows - 1) / 2;
-  const Tensor differences = x.builder().map({pairs, x.size(1)}, [&](const Index& i) {
-    // Counted from the end, the pairs fill a triangle whose rows have lengths 1, 2, 3...
-    const Expr from_end = pairs - 1 - i[0];
+  // Counted from the end, the pairs fill a triangle whose rows have lengths 1, 2, 3...
+  const Tensor places = stored(x.builder().map({2, pairs}, [&](const Index& i) {
+    const Expr from_end = pairs - 1 - i[1];
     const Expr row = cast((sqrt(cast((8 * relu(from_end)) + 1, DType::f64)) - 1) * 0.5, DType::index);
-    const Expr column = from_end - (row * (row + 1) / 2);
-    return widen(x.at({trusted(rows - 2 - row, rows), i[1]})) -
-           widen(x.at({trusted(rows - 1 - column, rows), i[1]}));
+    return cast(select(i[0] == 0, rows - 2 - row, rows - 1 - from_end + (row * (row + 1) / 2)), DType::i32);
+  }));
+  const Tensor differences = x.builder().map({pairs, x.size(1)}, [&](const Index& i) {
+    const auto point = [&](int which) {
+      return widen(x.at({trusted(places.at({which, i[0]}), rows), i[1]}));
+    };
+    return point(0) - point(1);
   });
   return cast(last_axis_norm(differences, order), x.dtype());
 }

@@ -148,23 +148,32 @@ void normalise_loops(Nest& nest) {
   merge_loops(nest, nest.reduced);
 }
 
-std::vector<Nest> split_pairs(Nest nest) {
-  constexpr int64_t fewest_pairs = 16;
-  if (nest.loops.empty() || product(extents_of(nest.loops)).range().high < 2 * fewest_pairs)
+std::vector<Nest> split_short_runs(Nest nest, int longest) {
+  constexpr int64_t fewest_runs = 16;
+  if (nest.loops.empty() || product(extents_of(nest.loops)).range().high < 2 * fewest_runs)
     return {std::move(nest)};
-  const auto is_of_pairs = [&](const Period& each) {
-    return each.loop + 1 == nest.loops.size() && each.length.is(2);
-  };
-  if (std::ranges::any_of(periods_of(nest, nest.loops), is_of_pairs)) nest.split(nest.loops.size() - 1, 2);
-  const Loop pair = nest.loops.back();
-  if (!pair.extent.is(2)) return {std::move(nest)};
-  nest.loops.pop_back();
-  std::vector<Nest> halves(2, nest);
-  for (int half = 0; half < 2; ++half) {
-    halves[half].substitute({pair.axis}, {half});
-    normalise_loops(halves[half]);
+  const auto is_short = [&](Expr length) { return length.is_constant() && length.range().high <= longest; };
+  Nest runs = nest;
+  if (!is_short(runs.loops.back().extent)) {
+    const std::vector<Period> periods = periods_of(runs, runs.loops);
+    const auto period = std::ranges::find_if(periods, [&](const Period& each) {
+      return each.loop + 1 == runs.loops.size() && is_short(each.length);
+    });
+    if (period == periods.end()) return {std::move(nest)};
+    runs.split(runs.loops.size() - 1, period->length);
   }
-  return halves;
+  const Loop run = runs.loops.back();
+  runs.loops.pop_back();
+  std::vector<Nest> parts(run.extent.range().high, runs);
+  for (int64_t place = 0; Nest & part : parts) {
+    part.substitute({run.axis}, {place++});
+    normalise_loops(part);
+  }
+  const auto fills_vectors = [&](const Nest& part) {
+    return !part.loops.empty() && part.loops.back().extent.range().high >= fewest_runs;
+  };
+  if (parts.size() > 2 && !std::ranges::all_of(parts, fills_vectors)) return {std::move(nest)};
+  return parts;
 }
 
 std::vector<Nest> split_joins(Nest nest) {

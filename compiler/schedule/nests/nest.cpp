@@ -44,30 +44,65 @@ void drop_repeating_loops(Nest& check) {
   });
 }
 
-// The number of loads that vectors along `loop` would have to gather. A stride of -1 or 2 takes only a
-// shuffle.
-int gathers_along(const Nest& nest, const Loop& loop) {
+// The number of loads that vectors along `loop` would have to gather. A stride of -1, or a short one, takes
+// only shuffles.
+int gathers_along(const Nest& nest, const Loop& loop, const ScheduleOptions& options) {
+  const int longest = std::max(options.interleaved, 2);
   return static_cast<int>(std::ranges::count_if(nest.loads(), [&](Expr read) {
     const Expr stride = stride_along(read.subscripts()[0], loop.axis);
-    return stride.is_null() || !stride.is_constant() || !(stride >= -1 && stride <= 2).is_true();
+    return stride.is_null() || !stride.is_constant() || !(stride >= -1 && stride <= longest).is_true();
   }));
 }
 
-// Whether vectors should run along the reduced axis, rather than across neighbouring results.
-bool reduces_along_rows(const Nest& nest) {
-  if (nest.loops.empty()) return true;
-  const Loop& column = nest.loops.back();
-  if (std::ranges::any_of(nest.reduced, [&](const Loop& loop) { return contains(loop.extent, column.axis); }))
-    return true;
-  if (nest.reduced.empty()) return false;
+double lanes_used(const Nest& nest, const Loop& loop, const ScheduleOptions& options) {
   constexpr double vector = 8;
-  const auto lanes_used = [&](const Loop& loop) {
-    // A size that the caller chooses may be far larger than the example's.
-    const bool may_be_long = !loop.extent.has_axis() && loop.extent.range().high >= 64;
-    const double filled = may_be_long ? vector : std::min(estimate(loop.extent), vector);
-    return filled / (1 + 4 * gathers_along(nest, loop));
-  };
-  return lanes_used(nest.reduced.back()) > lanes_used(column);
+  // A size that the caller chooses may be far larger than the example's.
+  const bool may_be_long = !loop.extent.has_axis() && loop.extent.range().high >= 64;
+  const double filled = may_be_long ? vector : std::min(estimate(loop.extent), vector);
+  return filled / (1 + 4 * gathers_along(nest, loop, options));
+}
+
+bool decides_extents(const Nest& nest, const Loop& loop) {
+  return std::ranges::any_of(nest.reduced,
+                             [&](const Loop& each) { return contains(each.extent, loop.axis); });
+}
+
+// A reduction's results may be scattered, if the loop outside a short one fills vectors much better.
+void lengthen_columns(Nest& nest, const ScheduleOptions& options) {
+  if (nest.loops.size() < 2) return;
+  Loop& outer = nest.loops[nest.loops.size() - 2];
+  Loop& inner = nest.loops.back();
+  if (inner.extent.range().high <= options.interleaved && !decides_extents(nest, outer) &&
+      lanes_used(nest, outer, options) >= 2 * lanes_used(nest, inner, options))
+    std::swap(outer, inner);
+}
+
+// Writes a fold of few and cheap terms as one formula, whose partial results stay in registers.
+bool unrolls(Nest& nest, const ScheduleOptions& options) {
+  constexpr int highest_cost = 64;
+  const Exprs extents = extents_of(nest.reduced);
+  const int64_t terms = product(extents).as_int().value_or(0);
+  Statement& statement = nest.statement;
+  if (terms < 1 || terms > options.unrolled_terms || terms * cost_of(statement.value) > highest_cost)
+    return false;
+  const Reducer reducer = statement.combine.value_or(Reducer::sum);
+  Expr total = identity_of(reducer, statement.value.dtype());
+  for (int64_t term = 0; term < terms; ++term) {
+    const Expr value = substitute(statement.value, axes_of(nest.reduced), unflatten_index(term, extents));
+    total = combine(reducer, total, with_recombined_offsets(value));
+  }
+  statement.value = total;
+  statement.combine.reset();
+  nest.reduced.clear();
+  nest.is_reduction = false;
+  return true;
+}
+
+// Whether vectors should run along the reduced axis, rather than across neighbouring results.
+bool reduces_along_rows(const Nest& nest, const ScheduleOptions& options) {
+  if (nest.loops.empty() || decides_extents(nest, nest.loops.back())) return true;
+  return !nest.reduced.empty() &&
+         lanes_used(nest, nest.reduced.back(), options) > lanes_used(nest, nest.loops.back(), options);
 }
 
 void sort_reduced_loops(Nest& nest) {
@@ -212,13 +247,17 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
   if (statement.mask.is_false()) return {};
 
   nest.may_transpose = options.transposes && !nest.is_reduction && !nest.is_serial;
+  nest.may_transpose_lookups = options.transposes_lookups;
   normalise_loops(nest);
-  if (nest.is_reduction && reduces_along_rows(nest)) nest.rows = product(extents_of(nest.loops));
-  if (!node.is<prim::Map>()) return {std::move(nest)};
-  if (!options.interleaves) return split_joins(std::move(nest));
+  if (nest.is_reduction && reduces_along_rows(nest, options)) {
+    nest.rows = product(extents_of(nest.loops));
+  } else if (nest.is_reduction && !unrolls(nest, options)) {
+    lengthen_columns(nest, options);
+  }
+  if (nest.is_reduction || node.is<prim::Check>() || node.is<prim::Scatter>()) return {std::move(nest)};
   std::vector<Nest> parts;
-  for (Nest& half : split_pairs(std::move(nest)))
-    std::ranges::move(split_joins(std::move(half)), std::back_inserter(parts));
+  for (Nest& part : split_short_runs(std::move(nest), options.interleaved))
+    std::ranges::move(split_joins(std::move(part)), std::back_inserter(parts));
   return parts;
 }
 

@@ -13,6 +13,7 @@ struct Nest {
   bool is_serial = false;
   Expr independent_parts = 1;  // As in Kernel.
   bool may_transpose = false;
+  bool may_transpose_lookups = false;
   Expr rows = {};    // If set, it wants Form::along_rows with this many rows.
   NodeId node = -1;  // What it computes.
   int next_level = 0;
@@ -43,8 +44,9 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
 // Splits loops until no subscript divides an axis, then merges those that are contiguous for every access.
 void normalise_loops(Nest& nest);
 
-// A nest for the even elements and one for the odd, if its vectors would otherwise hold only two, or gather.
-std::vector<Nest> split_pairs(Nest nest);
+// A nest for each element of runs of up to `longest`, if its vectors would otherwise hold only one run, or
+// gather.
+std::vector<Nest> split_short_runs(Nest nest, int longest);
 
 // The nest cut along the loop that chooses between joined parts, or just the nest.
 std::vector<Nest> split_joins(Nest nest);

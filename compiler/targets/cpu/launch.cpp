@@ -16,14 +16,14 @@ bool computes_before_turning(const Kernel& kernel) {
   if (kernel.form != Form::transposing) return false;
   const Statement& store = kernel.stages[0].statements[0];
   const auto stride_is = [](Expr offset, Expr axis, int64_t stride) {
-    const Expr found = offset.has_load() ? Expr() : stride_along(offset, axis);
+    const Expr found = stride_along(offset, axis);
     return !found.is_null() && found.is(stride);
   };
   const auto suits = [&](Expr read) {
     return !contains(read, kernel.tile.axis) || stride_is(read.subscripts()[0], kernel.tile.axis, 1);
   };
   if (store.kind != Statement::Kind::store || store.combine || !store.mask.is_true()) return false;
-  if (!stride_is(store.offset, kernel.column.axis, 1)) return false;
+  if (store.offset.has_load() || !stride_is(store.offset, kernel.column.axis, 1)) return false;
   const Expr stride = stride_along(store.offset, kernel.tile.axis);
   return !stride.is_null() && !stride.has_axis() &&
          std::ranges::all_of(collect(store.value, Op::load), suits);
@@ -63,7 +63,10 @@ Expr bucket_of_row(const Kernel& kernel) {
 class LaunchPrinter {
  public:
   LaunchPrinter(const Routine& routine, SourceText& out)
-      : routine_(routine), kernel_(*kernel_of(routine.step)), out_(out), printer_(out) {
+      : routine_(routine),
+        kernel_(*kernel_of(routine.step)),
+        out_(out),
+        printer_(out, {.divides_in_floats = true}) {
     if (kernel_.form == Form::across && kernel_.column.extent.is(1)) kernel_.form = Form::along_rows;
     turns_result_ = computes_before_turning(kernel_);
     if (turns_result_) std::swap(kernel_.tile, kernel_.column);

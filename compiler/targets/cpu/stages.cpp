@@ -63,16 +63,19 @@ std::vector<std::pair<BufferId, Expr>> rows_looked_up_later(const Stage& stage, 
   return rows;
 }
 
-// Whether the two statements store the even and the odd elements of a run.
-bool alternate(const Statement& even, const Statement& odd, Expr lane_axis) {
-  const auto is_plain = [&](const Statement& store) {
-    return store.kind == Kind::store && store.buffer == even.buffer && store.mask.is_true() &&
-           !store.combine && !store.offset.has_load() &&
-           std::ranges::count(collect(store.value, Op::load), even.buffer, &Expr::source) == 0;
-  };
-  if (!is_plain(even) || !is_plain(odd) || !(odd.offset - even.offset).is(1)) return false;
-  const Expr stride = stride_along(even.offset, lane_axis);
-  return !stride.is_null() && stride.is(2);
+// The first statements, if they store each element of a short run in turn. Else none.
+std::span<const Statement> interleaved_stores(std::span<const Statement> statements, Expr lane_axis) {
+  const Statement& first = statements.front();
+  const Expr stride = first.offset.has_load() ? Expr() : stride_along(first.offset, lane_axis);
+  const int64_t count = stride.is_null() ? 0 : stride.as_int().value_or(0);
+  if (count < 2 || count > std::ssize(statements)) return {};
+  for (int64_t place = 0; const Statement& store : statements.first(count)) {
+    if (store.kind != Kind::store || store.buffer != first.buffer || !store.mask.is_true() || store.combine ||
+        !(store.offset - first.offset).is(place++) ||
+        std::ranges::count(collect(store.value, Op::load), first.buffer, &Expr::source) > 0)
+      return {};
+  }
+  return statements.first(count);
 }
 
 // Such a statement need neither widen nor round.
@@ -251,12 +254,14 @@ void StagePrinter::print_statements(const Stage& stage, bool is_vectorised,
                                     const std::string& accumulate_format) {
   for (size_t i = 0; i < stage.statements.size(); ++i) {
     const Statement& statement = stage.statements[i];
-    if (is_vectorised && i + 1 < stage.statements.size() &&
-        alternate(statement, stage.statements[i + 1], lane_axis_)) {
-      const std::string even = printer_.vector(statement.value),
-                        odd = printer_.vector(stage.statements[++i].value);
-      printer_.out().line("store_pairs({}, {}, {}, span);",
-                          printer_.address(statement.buffer, statement.offset), even, odd);
+    const auto run =
+        interleaved_stores(std::span(stage.statements).subspan(i), is_vectorised ? lane_axis_ : 0);
+    if (!run.empty()) {
+      std::vector<std::string> values;
+      for (const Statement& store : run) values.push_back(printer_.vector(store.value));
+      printer_.out().line("store_interleaved({}, span, {});",
+                          printer_.address(statement.buffer, statement.offset), listed(values));
+      i += run.size() - 1;
     } else if (is_vectorised && only_moves_halves(statement, lane_axis_)) {
       const std::string from = printer_.address(statement.value.source(), statement.value.subscripts()[0]);
       printer_.out().line("store_or_stream(raw({}), load(raw({}), span), span, {});",

@@ -5,6 +5,7 @@
 #include "compiler/passes/passes.h"
 #include "compiler/targets/cpu/kernels/list.h"
 #include "compiler/targets/cpu/shared_bodies.h"
+#include "kernels/cpu/agreed_sizes.h"
 
 namespace ingot::codegen::cpu {
 namespace {
@@ -20,7 +21,10 @@ class CpuTarget final : public Target {
     read_tied_weights_packed(graph);
   }
   ScheduleOptions schedule_options() const override {
-    return {.transposes = runs_ == Runs::often, .interleaves = true};
+    return {.transposes = runs_ == Runs::often,
+            .transposes_lookups = true,
+            .interleaved = ingot::cpu::longest_shuffled_stride,
+            .unrolled_terms = 9};
   }
 
   int add(const Routine& routine) override { return bodies_.add(routine); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/library/lookahead.h"
+#include "kernels/cpu/scattered.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {

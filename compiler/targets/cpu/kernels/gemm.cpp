@@ -1,8 +1,10 @@
 // Matrix products: with weights that are packed at compile time, and with two computed matrices.
 #include "compiler/graph/compose.h"
 #include "compiler/ops/composites/matmul.h"
+#include "compiler/ops/tensors.h"
 #include "compiler/targets/cpu/kernels/packing.h"
 #include "compiler/targets/cpu/kernels/panels.h"
+#include "kernels/cpu/agreed_sizes.h"
 
 namespace ingot::codegen::cpu {
 namespace {
@@ -84,6 +86,30 @@ class IntegerGemm final : public NarrowGemmBase {
     const Tensor sums = sums_of(product, node, DType::i32);
     return Tensors{finish_matmul(product, bytes->finish(sums, last, *rows, type))};
   }
+};
+
+// Points and colours, and their moments. Two of the three sides would leave a kernel's vectors nearly empty.
+class ShortSides final : public Implementation {
+ public:
+  ShortSides() : Implementation("product of short sides", Matmul::kind) {}
+
+  Lowered lower(const Application& product, const Selection& selection) const override {
+    const auto is_short = [](Expr side) { return side.range().high <= ingot::cpu::longest_shuffled_stride; };
+    const Tensor left = product.operand(Matmul::left), right = product.operand(Matmul::right);
+    const int last = left.rank() - 1;
+    if (is_short(right.size(-1)) && is_short(left.size(-1)))
+      return product.operation<Matmul>().compose(product);
+    if (!is_short(right.size(-1)) || !is_short(left.size(-2)) || (left.size(-1) < long_depth).is_true() ||
+        selection.is_static(right))
+      return Declined{"it has no two sides of up to 4"};
+    const DType type = compute_type(left.dtype());
+    const Tensor terms =
+        unsqueeze(cast(left, type), last) * unsqueeze(transpose(cast(right, type), last - 1, last), last - 1);
+    return Tensors{finish_matmul(product, reduce(Reducer::sum, terms, {last + 1}, KeepDim::no))};
+  }
+
+ private:
+  static constexpr int64_t long_depth = 1024;
 };
 
 class NarrowGemm final : public NarrowGemmBase {
@@ -182,6 +208,7 @@ class Gemm final : public GemmBase {
 }  // namespace
 
 const Implementation& integer_gemm() { return instance_of<IntegerGemm>(); }
+const Implementation& short_sides() { return instance_of<ShortSides>(); }
 const Implementation& narrow_gemm() { return instance_of<NarrowGemm>(); }
 const Implementation& packed_gemm() { return instance_of<PackedGemm>(); }
 const Implementation& pair_gemm() { return instance_of<PairGemm>(); }

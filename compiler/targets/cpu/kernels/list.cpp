@@ -8,6 +8,7 @@ namespace ingot::codegen::cpu {
 // clang-format off
 #define INGOT_KERNELS(each) \
   each(integer_gemm) \
+  each(short_sides) \
   each(narrow_gemm) \
   each(packed_gemm) \
   each(pair_gemm) \

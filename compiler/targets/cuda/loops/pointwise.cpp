@@ -76,8 +76,9 @@ class Transposer {
     const bool goes_whole = std::ranges::none_of(loads, [&](Expr read) { return follows_columns(read); });
     int room = 48 << 10;
     result_.value = rewrite(result_.value, [&](Expr part) {
-      if (!goes_whole && (part.op() != Op::load || !is_transposed(part, kernel_.tile, kernel_.column)))
-        return Expr();
+      const bool is_staged = part.op() == Op::load && is_transposed(part, kernel_.tile, kernel_.column) &&
+                             !part.subscripts()[0].has_load();
+      if (!goes_whole && !is_staged) return Expr();
       const int bytes = byte_size(part.dtype());
       // An odd number of words spreads columns over the banks, and one more parts those that are 32 apart.
       const int word = std::max(4 / bytes, 1);

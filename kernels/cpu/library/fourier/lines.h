@@ -29,9 +29,9 @@ INGOT_INLINE Column<T> load_across(const Complex<T>* from, i64 width = lanes) {
 template <class T>
 INGOT_INLINE void store_across(Complex<T>* to, Column<T> z, i64 width = lanes) {
   if (width == lanes)
-    store_pairs(&to->real, z.real, z.imaginary, Full{});
+    store_interleaved(&to->real, Full{}, z.real, z.imaginary);
   else
-    store_pairs(&to->real, z.real, z.imaginary, Tail{width});
+    store_interleaved(&to->real, Tail{width}, z.real, z.imaginary);
 }
 
 template <class T>

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/double_precision.h"
 #include "kernels/cpu/library/blocks.h"
+#include "kernels/cpu/scattered.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
@@ -72,7 +73,7 @@ class Circle {
     const Doubles real = (quadrant & 1) == 0 ? along : -across,
                   imaginary = (quadrant & 1) == 0 ? across : along;
     const Doubles side = (quadrant & 2) == 0 ? splat(1.0) : splat(-1.0);
-    store_pairs(&to->real, real * side, imaginary * side * sign, Full{});
+    store_interleaved(&to->real, Full{}, real * side, imaginary * side * sign);
   }
 
   int bits_;

@@ -6,12 +6,21 @@ import json
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from ingot._exporting.graphs import identity_of, weights_of
+
+
+def write(program: ExportedProgram, file: BinaryIO) -> None:
+    """PyTorch has no name for what `topk` and its like return, so those are saved as the tuples that they are."""
+    named = pytree.SUPPORTED_SERIALIZED_TYPES
+    with mock.patch.dict(named, dict.fromkeys(torch.return_types.all_return_types, named[tuple])):
+        torch.export.save(program, file)
 
 
 def without_shared_weights(program: ExportedProgram, first: ExportedProgram) -> tuple[bytes, list[str]]:
@@ -28,7 +37,7 @@ def without_shared_weights(program: ExportedProgram, first: ExportedProgram) -> 
     stripped = copy.copy(program)
     stripped._state_dict, stripped._constants = emptied(program.state_dict), emptied(program.constants)
     stripped._example_inputs = None
-    torch.export.save(stripped, file := io.BytesIO())
+    write(stripped, file := io.BytesIO())
     return file.getvalue(), own
 
 
@@ -36,7 +45,7 @@ def save(
     programs: Sequence[ExportedProgram], path: Path, *, is_exact: bool, state_names: Mapping[str, str] | None
 ) -> None:
     with path.open("wb") as file:
-        torch.export.save(programs[0], file)
+        write(programs[0], file)
     alternatives = [without_shared_weights(program, programs[0]) for program in programs[1:]]
     manifest = {
         "format": 1,
