@@ -12,7 +12,6 @@ struct ScheduleOptions {
   bool transposes_lookups = false;  // So do those whose rows are looked up in a table.
   // Strides up to this cost only shuffles, so the elements of runs as short are computed apart.
   int interleaved = 0;
-  int unrolled_terms = 0;  // A reduction of up to so many becomes one formula.
 };
 
 // Every composite has an implementation. The scheduler rewrites the graph as it works.

@@ -24,11 +24,17 @@ struct Costs {
   int64_t column_chunk = 64;
   int64_t column_chunk_results = 8192;
 
+  // A reduction of up to this many terms becomes one formula.
+  int64_t unrolled_terms = 9;
+
   // Generated loops beat a GEMM kernel on batches of products of up to this many multiply-adds each, and on
   // convolutions of up to `thin_channels` into up to `thin_filters`.
   int64_t tiny_gemm = 128;
   int64_t thin_channels = 4;
   int64_t thin_filters = 3;
+  // With up to this many filters in a group, a convolution's vectors run along rows of at least this width.
+  int64_t row_filters = 8;
+  int64_t row_width = 24;
   // A grouped convolution is a batch of products from this many channels in a group.
   int64_t gemm_channels = 0;
   // Fourier transforms of up to this length are composed of products.

@@ -139,6 +139,18 @@ struct DepthwiseConvolution {
 };
 bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& problem);
 
+// A convolution of stride 1, without dilation between rows. `input` is [batch, channels, height, width] with
+// dense rows, `weights` are [filters, channels of a group, window...], and the result's columns are its
+// width.
+struct RowConvolution {
+  View<const f32> input;
+  const f32* weights;
+  i64 filters, groups;
+  Window window;
+  Result result;
+};
+bool row_convolution(rt::Call* call, const RowConvolution& problem);
+
 // Unscaled transforms along the middle axis of dense [outer, length, inner] arrays, whose complex numbers are
 // pairs. No prime factor of the length is above `largest_fourier_prime`. With reals on one side, the length
 // is even, `inner` is 1 and the other side has length / 2 + 1 elements.

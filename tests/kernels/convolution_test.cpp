@@ -153,5 +153,47 @@ TEST_CASE("depthwise convolution") {
   }
 }
 
+TEST_CASE("convolution along rows") {
+  const Case cases[] = {
+      {{2, 9, 37, 3}, 8},
+      {.input = {2, 61, 300, 4}, .filters = 8, .size = {7, 5}, .padding = {3, 2}, .groups = 4},
+      {.input = {1, 30, 64, 6},
+       .filters = 3,
+       .size = {5, 2},
+       .dilation = {1, 9},
+       .groups = 3,
+       .more_padding = 2},
+      {{1, 40, 33, 1}, 1, {10, 1}, {1, 1}, {0, 0}},
+      {{2, 1, 5000, 2}, 3, {1, 31}, {1, 1}, {0, 15}},
+      {{1, 3, 130, 2}, 2, {2, 4}, {1, 1}, {0, 3}},
+      {{1, 2, 1, 3}, 3, {3, 3}, {1, 1}, {6, 400}},
+      {{0, 9, 8, 5}, 5},
+      {{2, 9, 8, 0}, 5},
+  };
+  for (Case c : cases) {
+    c.layout = {.order = {0, 3, 1, 2}, .gap = 1};
+    const Problem p(c);
+    const Sizes sizes{c.filters, p.channels, c.size[0], c.size[1]};
+    const Tensor<f32> weights(sizes);
+    for_each_index(sizes, [&](i64 f, i64 k, i64 y, i64 x) { weights(f, k, y, x) = p.weights(f, y, x, k); });
+    const auto [data, given, strides] = p.input.input();
+    const cpu::View<const f32> planes{
+        data, {given[0], given[3], given[1], given[2]}, {strides[0], strides[3], strides[1], strides[2]}};
+    const i64 height = p.window.output[0], width = p.window.output[1];
+    INFO(c.input[1], "x", c.input[2], "x", c.input[3]);
+    check_result(
+        c.input[0] * c.filters * height, width,
+        [&](i64 row, i64 x) {
+          return p.expected((row / height / c.filters * height + row % height) * width + x,
+                            row / height % c.filters);
+        },
+        [&](i64) { return 1e-6 * std::sqrt(p.depth); },
+        [&](rt::Call* call, const cpu::Result& result) {
+          return cpu::row_convolution(call,
+                                      {planes, weights.view().data, c.filters, c.groups, p.window, result});
+        });
+  }
+}
+
 }  // namespace
 }  // namespace ingot::test

@@ -20,8 +20,12 @@ class Convolution final : public Operation {
   enum Operand : uint8_t { input, weight, bias };
   static constexpr std::string_view kind = "convolution";
 
-  Convolution(const Window& window, int64_t groups)
-      : stride_(window.stride), dilation_(window.dilation), groups_(groups) {}
+  // Most kernels put the result's channels last.
+  Convolution(const Window& window, int64_t groups, std::optional<int> contiguous_axis = 1)
+      : stride_(window.stride),
+        dilation_(window.dilation),
+        groups_(groups),
+        contiguous_axis_(contiguous_axis) {}
 
   Window window(const prim::Composite& node) const;
   int64_t groups() const { return groups_; }
@@ -31,11 +35,12 @@ class Convolution final : public Operation {
   Tensors compose(const Application& convolution) const override;
   Tensors batched_with_shared_weights(const Application& one, Tensor first) const override;
   Expr work(const std::vector<Shape>& operands, const Shape& result) const override;
-  std::optional<int> contiguous_axis() const override { return 1; }
+  std::optional<int> contiguous_axis() const override { return contiguous_axis_; }
 
  private:
   std::vector<int64_t> stride_, dilation_;
   int64_t groups_;
+  std::optional<int> contiguous_axis_;
 };
 
 // A convolution as plain values, which a front end fills and a kernel reshapes.

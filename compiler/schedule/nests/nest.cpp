@@ -6,6 +6,7 @@
 #include "compiler/expr/index_algebra.h"
 #include "compiler/graph/compose.h"
 #include "compiler/schedule/estimate.h"
+#include "compiler/support/machine.h"
 
 namespace ingot {
 namespace {
@@ -78,13 +79,12 @@ void lengthen_columns(Nest& nest, const ScheduleOptions& options) {
 }
 
 // Writes a fold of few and cheap terms as one formula, whose partial results stay in registers.
-bool unrolls(Nest& nest, const ScheduleOptions& options) {
+bool unrolls(Nest& nest, int64_t most_terms) {
   constexpr int highest_cost = 64;
   const Exprs extents = extents_of(nest.reduced);
   const int64_t terms = product(extents).as_int().value_or(0);
   Statement& statement = nest.statement;
-  if (terms < 1 || terms > options.unrolled_terms || terms * cost_of(statement.value) > highest_cost)
-    return false;
+  if (terms < 1 || terms > most_terms || terms * cost_of(statement.value) > highest_cost) return false;
   const Reducer reducer = statement.combine.value_or(Reducer::sum);
   Expr total = identity_of(reducer, statement.value.dtype());
   for (int64_t term = 0; term < terms; ++term) {
@@ -251,7 +251,7 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
   normalise_loops(nest);
   if (nest.is_reduction && reduces_along_rows(nest, options)) {
     nest.rows = product(extents_of(nest.loops));
-  } else if (nest.is_reduction && !unrolls(nest, options)) {
+  } else if (nest.is_reduction && !unrolls(nest, graph.costs->unrolled_terms)) {
     lengthen_columns(nest, options);
   }
   if (nest.is_reduction || node.is<prim::Check>() || node.is<prim::Scatter>()) return {std::move(nest)};

@@ -23,8 +23,7 @@ class CpuTarget final : public Target {
   ScheduleOptions schedule_options() const override {
     return {.transposes = runs_ == Runs::often,
             .transposes_lookups = true,
-            .interleaved = ingot::cpu::longest_shuffled_stride,
-            .unrolled_terms = 9};
+            .interleaved = ingot::cpu::longest_shuffled_stride};
   }
 
   int add(const Routine& routine) override { return bodies_.add(routine); }
