@@ -24,6 +24,9 @@ def draws(x):
         "normal": torch.normal(x + 3, 0.5),
         "normal in place": x.double().normal_(-1, 2),
         "exponential": torch.empty_like(x).exponential_(2.5),
+        "geometric": x.long().geometric_(0.3),
+        "cauchy": torch.empty_like(x).cauchy_(1, 2),
+        "log normal": torch.empty_like(x).log_normal_(0.5, 0.3),
         "bernoulli": torch.bernoulli(x + 0.2),
         "bernoulli in place": x.long().bernoulli_(0.7),
         "randint": torch.randint(-3, 11, x.shape),
@@ -66,6 +69,44 @@ def test_distributions_are_eagers(library):
         assert ours[name].unique().tolist() == [1, 2, 4, 5]
     assert ours["narrow uniform"].max() < 1
     assert ours["exponential"].min() > 0
+
+
+def by_rejection(x):
+    """Each on both sides of the parameter at which its method changes."""
+    results = {f"gamma {shape}": torch._standard_gamma(x + shape) for shape in (0.01, 0.7, 1, 30)}
+    results |= {f"poisson {rate}": torch.poisson(x + rate) for rate in (0, 0.3, 9.9, 10, 4000)}
+    for count, chance in (0, 0.5), (7, 1), (19, 0.5), (20, 0.5), (300, 0.98), (1e5, 0.7):
+        results[f"binomial {count} {chance}"] = torch.binomial(x + count, x + chance)
+    results["dirichlet"] = torch._sample_dirichlet(x[:, None] + torch.tensor([0.2, 1, 5]))[:, 0]
+    results["beta"] = torch.distributions.Beta(x + 3, x + 0.5, validate_args=False).sample()
+    return results
+
+
+def test_distributions_by_rejection_are_eagers(tmp_path):
+    model = compiled(by_rejection, tmp_path, torch.zeros(COUNT))
+    torch.manual_seed(0)
+    ours = drawn(model)
+    for name, expected in by_rejection(torch.zeros(COUNT)).items():
+        assert (ours[name].dtype, ours[name].shape) == (expected.dtype, expected.shape), name
+        assert largest_gap(ours[name], expected) < 2.2 * math.sqrt(2 / COUNT), name
+    model.state.reset()
+    torch.testing.assert_close(drawn(model), ours, rtol=0, atol=0)
+
+
+def test_drawing_by_rejection_ends_whatever_the_parameters(tmp_path):
+    def extremes(x):
+        return (
+            torch._standard_gamma(x),
+            torch.binomial(x, x * 0 + 0.5),
+            torch.binomial(x * 0 + 50, x),
+            torch.poisson(x.abs()[1:]),
+        )
+
+    x = torch.tensor([math.nan, math.inf, -math.inf, -1, -0.7, 0, 1e-300], dtype=torch.float64)
+    x = torch.cat([x, torch.logspace(18, 300, 99, dtype=torch.float64)])
+    model = compiled(extremes, tmp_path, x)
+    gamma, halves, _, counts = (result.cpu() for result in model(*for_device(model, [x])))
+    torch.testing.assert_close((gamma[-99:], halves[-99:], counts[-99:]), (x[-99:], x[-99:] / 2, x[-99:]))
 
 
 def test_draws_are_uncorrelated_across_uses_calls_seeds_and_positions(library):

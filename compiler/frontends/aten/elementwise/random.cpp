@@ -1,8 +1,11 @@
 // Operators that draw random numbers. They follow eager's distributions, with other draws.
-#include "compiler/ops/random.h"
+#include <numbers>
 
 #include "compiler/frontends/aten/math_operators.h"
+#include "compiler/ops/formulas.h"
 #include "compiler/ops/ordering/sorting.h"
+#include "compiler/ops/random/draws.h"
+#include "compiler/ops/random/rejection.h"
 #include "compiler/ops/tensors.h"
 
 namespace ingot::aten {
@@ -69,6 +72,81 @@ Value exponential(const Call& call) {
                      [&](Expr time) { return cast(time / cast(rate, time.dtype()), result.dtype); });
 }
 
+Value cauchy(const Call& call) {
+  const TensorType result = float_result_of(call);
+  const Expr median = number_or(call, "median", 0), spread = number_or(call, "sigma", 1);
+  call.builder().require(spread > 0, {"sigma is {} but must be positive", {spread}});
+  return elementwise(random_bits(call.builder(), result.shape), [&](Expr word) {
+    return cast(median + spread * apply(Op::tan, {std::numbers::pi * (open_fraction_of(word) - 0.5)}),
+                result.dtype);
+  });
+}
+
+Value log_normal(const Call& call) {
+  const TensorType result = float_result_of(call);
+  const Expr mean = number_or(call, "mean", 1), spread = number_or(call, "std", 2);
+  call.builder().require(spread > 0, {"std is {} but must be positive", {spread}});
+  return elementwise(random_normals(call.builder(), result.shape, result.dtype), [&](Expr normal) {
+    return cast(exp(normal * cast(spread, normal.dtype()) + cast(mean, normal.dtype())), result.dtype);
+  });
+}
+
+Value geometric(const Call& call) {
+  const TensorType result = result_of(call);
+  const Expr chance = number_or(call, "p", 0);
+  call.builder().require(chance > 0 && chance < 1, {"p is {} but must be between 0 and 1", {chance}});
+  return elementwise(random_bits(call.builder(), result.shape), [&](Expr word) {
+    return cast(apply(Op::ceil, {log(open_fraction_of(word)) / log1p(-chance)}), result.dtype);
+  });
+}
+
+Tensor parameter_of(const Call& call, std::string_view name) {
+  return cast(float_tensor(call, name), DType::f64);
+}
+
+// As in eager, a draw is never below the least normal number.
+Expr least_normal(DType type) {
+  return real(type == DType::f64   ? std::numeric_limits<double>::min()
+              : type == DType::f16 ? 0x1p-14
+                                   : 0x1p-126,
+              DType::f64);
+}
+
+Value gamma(const Call& call) {
+  const DType type = call.tensor("self").dtype();
+  return elementwise(random_log_gammas(parameter_of(call, "self")),
+                     [&](Expr logarithm) { return cast(max(exp(logarithm), least_normal(type)), type); });
+}
+
+Value dirichlet(const Call& call) {
+  const DType type = call.tensor("self").dtype();
+  expect_rank(call.tensor("self"), 1, any_rank, "the concentrations");
+  const Tensor logarithms = random_log_gammas(parameter_of(call, "self"));
+  const int last = logarithms.rank() - 1;
+  const Tensor shares = elementwise(logarithms - reduce(Reducer::max, logarithms, {last}, KeepDim::yes),
+                                    [](Expr logarithm) { return exp(logarithm); });
+  const Expr below_one = apply(Op::nextafter, {real(1, compute_type(type)), real(0, compute_type(type))});
+  return elementwise(shares, reduce(Reducer::sum, shares, {last}, KeepDim::yes), [&](Expr share, Expr total) {
+    return cast(clamp(share / total, least_normal(type), cast(below_one, DType::f64)), type);
+  });
+}
+
+Value poisson(const Call& call) {
+  const Tensor rates = parameter_of(call, "self");
+  call.builder().check(rates.shape(), [&](const Index& i) { return rates.at(i) >= 0; }, {},
+                       {"a rate must not be negative"});
+  return cast(random_poissons(rates), call.tensor("self").dtype());
+}
+
+Value binomial(const Call& call) {
+  const Tensor trials = elementwise(parameter_of(call, "count"), [](Expr count) { return relu(count); });
+  const Tensor chances =
+      elementwise(parameter_of(call, "prob"), [](Expr chance) { return min(relu(chance), 1); });
+  const Shape shape = broadcast_shapes(call.builder(), trials.shape(), chances.shape());
+  return cast(random_binomials(broadcast_to(trials, shape), broadcast_to(chances, shape)),
+              call.tensor("count").dtype());
+}
+
 Value bernoulli(const Call& call) {
   const TensorType result = result_of(call);
   const Tensor chance = widen(call.tensor(call.has("p") ? "p" : "self"));
@@ -118,6 +196,13 @@ void add_random_numbers(Registry& registry) {
             "normal.float_float(float mean, float std, SymInt[] size"},
            normal);
   add_draw(registry, {"exponential(Tensor self, float lambd=1"}, exponential);
+  add_draw(registry, {"cauchy(Tensor self, float median=0, float sigma=1"}, cauchy);
+  add_draw(registry, {"log_normal(Tensor self, float mean=1, float std=2"}, log_normal);
+  add_draw(registry, {"geometric(Tensor self, float p"}, geometric);
+  registry.add("_standard_gamma(Tensor self, Generator? generator=None) -> Tensor", gamma);
+  registry.add("_sample_dirichlet(Tensor self, Generator? generator=None) -> Tensor", dirichlet);
+  registry.add("poisson(Tensor self, Generator? generator=None) -> Tensor", poisson);
+  registry.add("binomial(Tensor count, Tensor prob, Generator? generator=None) -> Tensor", binomial);
   add_draw(registry,
            {"bernoulli(Tensor self", "bernoulli.p(Tensor self, float p",
             "bernoulli.float(Tensor self, float p=0.5", "bernoulli.Tensor(Tensor self, Tensor p"},

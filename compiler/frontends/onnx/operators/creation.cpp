@@ -1,6 +1,6 @@
 // Constants, ranges and random numbers.
 #include "compiler/frontends/onnx/registry.h"
-#include "compiler/ops/random.h"
+#include "compiler/ops/random/draws.h"
 
 namespace ingot::onnx {
 namespace {

@@ -1,4 +1,4 @@
-#include "compiler/ops/random.h"
+#include "compiler/ops/random/draws.h"
 
 #include <cmath>
 #include <numbers>
@@ -14,14 +14,6 @@ namespace {
 constexpr uint64_t golden_step = 0x9e3779b97f4a7c15;
 
 Expr shifted(Expr word, int bits) { return apply(Op::shift_right, {word, integer(bits, DType::u64)}); }
-
-// Number `position` of the SplitMix64 stream that starts at `start`.
-Expr stream_at(Expr start, Expr position) {
-  Expr word = start + (cast(position, DType::u64) + 1) * golden_step;
-  word = (word ^ shifted(word, 30)) * uint64_t{0xbf58476d1ce4e5b9};
-  word = (word ^ shifted(word, 27)) * uint64_t{0x94d049bb133111eb};
-  return word ^ shifted(word, 31);
-}
 
 int digits_of(DType type) {
   switch (type) {
@@ -70,6 +62,23 @@ Tensor draw_with_replacement(Tensor weights, Expr count) {
 
 }  // namespace
 
+// SplitMix64.
+Expr stream_at(Expr start, Expr position) {
+  Expr word = start + (cast(position, DType::u64) + 1) * golden_step;
+  word = (word ^ shifted(word, 30)) * uint64_t{0xbf58476d1ce4e5b9};
+  word = (word ^ shifted(word, 27)) * uint64_t{0x94d049bb133111eb};
+  return word ^ shifted(word, 31);
+}
+
+Expr open_fraction_of(Expr word) { return fraction_of(word, 52, DType::f64) + 0x1p-53; }
+
+// Box and Muller's transform.
+Expr normal_of(Expr word, DType type) {
+  const Expr tail = max(fraction_of(word, 63, type), 0x1p-64);
+  const Expr turn = fraction_of(stream_at(word, 0), digits_of(type), type);
+  return sqrt(-2 * log(tail)) * apply(Op::cos, {2 * std::numbers::pi * turn});
+}
+
 Tensor random_bits(Builder& builder, const Shape& shape) {
   const Builder::Draw draw = builder.next_draw();
   const Tensor start = stored(builder.map({}, [&](const Index& /*i*/) {
@@ -89,14 +98,9 @@ Tensor random_exponentials(Builder& builder, const Shape& shape, DType type) {
                      [&](Expr word) { return exponential_of(word, compute_type(type)); });
 }
 
-// Box and Muller's transform.
 Tensor random_normals(Builder& builder, const Shape& shape, DType type) {
-  const DType wide = compute_type(type);
-  return elementwise(random_bits(builder, shape), [&](Expr word) {
-    const Expr tail = max(fraction_of(word, 63, wide), 0x1p-64);
-    const Expr turn = fraction_of(stream_at(word, 0), digits_of(wide), wide);
-    return sqrt(-2 * log(tail)) * apply(Op::cos, {2 * std::numbers::pi * turn});
-  });
+  return elementwise(random_bits(builder, shape),
+                     [&](Expr word) { return normal_of(word, compute_type(type)); });
 }
 
 // Without replacement it is a race: each position arrives after an exponential time, at the rate of its
