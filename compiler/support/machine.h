@@ -29,7 +29,7 @@ struct Costs {
 
   // Generated loops beat a GEMM kernel on batches of products of up to this many multiply-adds each, and on
   // convolutions of up to `thin_channels` into up to `thin_filters`.
-  int64_t tiny_gemm = 128;
+  int64_t tiny_gemm = 1024;
   int64_t thin_channels = 4;
   int64_t thin_filters = 3;
   // With up to this many filters in a group, a convolution's vectors run along rows of at least this width.

@@ -139,14 +139,14 @@ struct DepthwiseConvolution {
 };
 bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& problem);
 
-// A convolution of stride 1, without dilation between rows. `input` is [batch, channels, height, width] with
-// dense rows, `weights` are [filters, channels of a group, window...], and the result's columns are its
-// width.
+// A convolution of stride 1 over three axes, of which only the last may be dilated. `weights` are dense
+// [filters, channels of a group, window...], and the result's columns are its last axis.
 struct RowConvolution {
-  View<const f32> input;
+  const f32* input;
+  i64 sizes[5], strides[5];  // Of [batch, channels, depth, height, width]. The last stride is 1.
   const f32* weights;
   i64 filters, groups;
-  Window window;
+  i64 window[3], padding[3], output[3], dilation;
   Result result;
 };
 bool row_convolution(rt::Call* call, const RowConvolution& problem);

@@ -177,11 +177,7 @@ void load_transposed(const T* from, i64 stride, i64 rows, i64 columns, T* tile) 
       transpose_tile(from + column * stride + row, stride, tile + row * tile_size + column, tile_size);
     }
   }
-  for (i64 column = full_rows == rows ? full_columns : 0; column < columns; ++column) {
-    for (i64 row = column < full_columns ? full_rows : 0; row < rows; ++row) {
-      tile[row * tile_size + column] = from[column * stride + row];
-    }
-  }
+  transpose_edges(from, stride, columns, rows, tile, tile_size);
 }
 
 // While a transposition fits in the caches, its tiles follow the result's rows, so that threads do not write
@@ -216,11 +212,7 @@ void store_transposed(const T* tile, i64 rows, i64 columns, T* to, i64 stride, b
       transpose_tile(tile + j * tile_size + row, tile_size, first + j, stride);
     }
   }
-  for (i64 column = full_rows == rows ? full_columns : 0; column < columns; ++column) {
-#pragma clang loop vectorize(disable) unroll_count(4)
-    for (i64 row = column < full_columns ? full_rows : 0; row < rows; ++row)
-      to[row * stride + column] = tile[column * tile_size + row];
-  }
+  transpose_edges(tile, tile_size, columns, rows, to, stride);
 }
 
 // The failed check of a kernel with the lowest number, and its value at the first point that was found.

@@ -63,5 +63,44 @@ INGOT_INLINE void transpose_tile(const T* from, i64 from_stride, T* to, i64 to_s
   for (int row = 0; row < lanes; ++row) store_all(raw(to) + row * to_stride, rows[row]);
 }
 
+// The same for fewer.
+template <class T>
+void transpose_part(const T* from, i64 from_stride, i64 height, i64 width, T* to, i64 to_stride) {
+  if (height * width < i64{3} * lanes || !has_masked_loads<T>) {
+    for (i64 row = 0; row < height; ++row) {
+#pragma clang loop vectorize(disable) unroll_count(4)
+      for (i64 column = 0; column < width; ++column)
+        to[column * to_stride + row] = from[row * from_stride + column];
+    }
+    return;
+  }
+  const Mask wanted = lt(lane_index(), splat(width));
+  Vec<Raw<T>> rows[lanes];
+#pragma unroll
+  for (int row = 0; row < lanes; ++row)
+    rows[row] = row < height ? load_some(raw(from) + row * from_stride, wanted) : Vec<Raw<T>>{};
+  transpose_rows(rows);
+#pragma unroll
+  for (int row = 0; row < lanes; ++row) {
+    if (row >= width) return;
+    if (height == lanes) {
+      store_all(raw(to) + row * to_stride, rows[row]);
+    } else {
+      store_first(raw(to) + row * to_stride, rows[row], Tail{height});
+    }
+  }
+}
+
+// What lies beyond the whole tiles of a matrix.
+template <class T>
+void transpose_edges(const T* from, i64 from_stride, i64 height, i64 width, T* to, i64 to_stride) {
+  for (i64 row = 0; row < height; row += lanes) {
+    for (i64 column = row + lanes <= height ? width / lanes * lanes : 0; column < width; column += lanes) {
+      transpose_part(from + row * from_stride + column, from_stride, min<i64>(height - row, lanes),
+                     min<i64>(width - column, lanes), to + column * to_stride + row, to_stride);
+    }
+  }
+}
+
 }  // namespace INGOT_LEVEL
 }  // namespace ingot::cpu

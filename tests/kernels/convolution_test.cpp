@@ -139,6 +139,9 @@ TEST_CASE("depthwise convolution") {
        .filters = 12,
        .layout = {.order = {2, 1, 0, 3}, .gap = 1},
        .more_padding = 1},
+      {{1, 9, 30, 20}, 20, {9, 9}, {1, 1}, {4, 4}},
+      {{1, 9, 30, 20}, 20, {2, 13}, {1, 1}, {0, 6}},
+      {{1, 3, 70, 20}, 20, {1, 15}, {1, 2}, {0, 7}},
       {{0, 9, 8, 5}, 5},
   };
   for (Case c : cases) {
@@ -176,9 +179,7 @@ TEST_CASE("convolution along rows") {
     const Sizes sizes{c.filters, p.channels, c.size[0], c.size[1]};
     const Tensor<f32> weights(sizes);
     for_each_index(sizes, [&](i64 f, i64 k, i64 y, i64 x) { weights(f, k, y, x) = p.weights(f, y, x, k); });
-    const auto [data, given, strides] = p.input.input();
-    const cpu::View<const f32> planes{
-        data, {given[0], given[3], given[1], given[2]}, {strides[0], strides[3], strides[1], strides[2]}};
+    const cpu::View<const f32> input = p.input.input();
     const i64 height = p.window.output[0], width = p.window.output[1];
     INFO(c.input[1], "x", c.input[2], "x", c.input[3]);
     check_result(
@@ -189,8 +190,18 @@ TEST_CASE("convolution along rows") {
         },
         [&](i64) { return 1e-6 * std::sqrt(p.depth); },
         [&](rt::Call* call, const cpu::Result& result) {
-          return cpu::row_convolution(call,
-                                      {planes, weights.view().data, c.filters, c.groups, p.window, result});
+          return cpu::row_convolution(
+              call, {.input = input.data,
+                     .sizes = {c.input[0], c.input[3], 1, c.input[1], c.input[2]},
+                     .strides = {input.strides[0], input.strides[3], 0, input.strides[1], 1},
+                     .weights = weights.view().data,
+                     .filters = c.filters,
+                     .groups = c.groups,
+                     .window = {1, c.size[0], c.size[1]},
+                     .padding = {0, c.padding[0], c.padding[1]},
+                     .output = {1, height, width},
+                     .dilation = c.dilation[1],
+                     .result = result});
         });
   }
 }

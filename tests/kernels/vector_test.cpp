@@ -146,6 +146,22 @@ TEST_CASE_TEMPLATE("elements move to and from scattered places", T, bool, u8, bf
     CHECK(holds_samples<T>(load(&to[row * lanes], Full{}), every, row, lanes));
 }
 
+TEST_CASE_TEMPLATE("the edges of a transposed matrix stay within its memory", T, u8, bf16, f32, i64) {
+  int wrong = 0;
+  for (i64 height = 1; height < lanes + 4; ++height) {
+    for (i64 width = 1; width < lanes + 4; ++width) {
+      const FencedPage source, target;
+      const T* from = fill(source.last<T>(height * width), height * width);
+      T* to = target.last<T>(height * width);
+      if (min(height, width) >= lanes) transpose_tile(from, width, to, height);
+      transpose_edges(from, width, height, width, to, height);
+      for (i64 i = 0; i < height * width; ++i)
+        wrong += read(to + i % width * height + i / width) != sample<T>(i) ? 1 : 0;
+    }
+  }
+  CHECK(wrong == 0);
+}
+
 // Checks an operation on scalars and on vectors.
 #define CHECK_BOTH(function, a, b, expected) \
   CHECK(function(a, b) == (expected));       \

@@ -29,6 +29,7 @@ constexpr Costs gpu_costs() {
   costs.row_chunk = 16384;
   costs.column_chunk = 64;
   costs.gemm_channels = mma_depth;
+  costs.tiny_gemm = 128;
   costs.unrolled_terms = 0;
   costs.turned_resize_rows = 0;
   // An H100's, in bfloat16. Choices rest on their ratios, which other cards share more closely.

@@ -80,33 +80,33 @@ void convolve_patch(const Patch& patch, i64 height, i64 width) {
   }
 }
 
+// The window's planes count as further channels.
 class Patches {
  public:
   explicit Patches(const RowConvolution& problem)
-      : problem_(problem),
-        window_(problem.window),
-        channels_(problem.input.sizes[1] / problem.groups),
-        filters_(problem.filters / problem.groups),
-        unit_rows_(window_.output[0] < tile_rows - 1 ? 1 : tile_rows),
-        xs_(Split::at_most(unit_rows_ == 1 ? 2048 : 256, window_.output[1], i64{2} * lanes)),
-        row_stride_(whole_lines(xs_.longest() + (window_.size[1] - 1) * window_.dilation[1]) | line_floats),
+      : job_(problem),
+        channels_(job_.sizes[1] / job_.groups * job_.window[0]),
+        reach_((job_.window[2] - 1) * job_.dilation),
+        unit_rows_(job_.output[1] < tile_rows - 1 ? 1 : tile_rows),
+        xs_(Split::at_most(unit_rows_ == 1 ? 2048 : 256, job_.output[2], i64{2} * lanes)),
+        row_stride_(whole_lines(xs_.longest() + reach_) | line_floats),
         ys_(Split::at_most(
-            greater(patch_floats / (greater(channels_, 1) * row_stride_), 2 * window_.size[0] + 2),
-            window_.output[0], unit_rows_)),
-        channel_stride_((ys_.longest() + window_.size[0] - 1) * row_stride_) {}
+            greater(patch_floats / (greater(channels_, 1) * row_stride_), 2 * job_.window[1] + 2),
+            job_.output[1], unit_rows_)),
+        channel_stride_((ys_.longest() + job_.window[1] - 1) * row_stride_) {}
 
   [[nodiscard]] bool run(rt::Call* call) const {
-    const i64 images = problem_.input.sizes[0];
-    const i64 outputs = images * problem_.filters * window_.output[0] * window_.output[1];
+    const i64 planes = job_.sizes[0] * job_.output[0];
+    const i64 outputs = planes * job_.filters * job_.output[1] * job_.output[2];
     if (outputs == 0) return true;
     constexpr i64 cost_of_output = 24;
-    const f64 work = static_cast<f64>(outputs) *
-                     static_cast<f64>(window_.size[0] * window_.size[1] * channels_ + cost_of_output);
-    const Tasks tasks{images * problem_.groups * ys_.parts * xs_.parts, useful_threads(call, work),
+    const f64 work = static_cast<f64>(outputs) * static_cast<f64>(terms() + cost_of_output);
+    const Tasks tasks{planes * job_.groups * ys_.parts * xs_.parts, useful_threads(call, work),
                       channels_ * channel_stride_ + ys_.longest() * xs_.longest()};
     return run_tasks(call, tasks, [&](i64 task, f32* buffer) {
-      const i64 band = task / xs_.parts, group = band / ys_.parts;
-      convolve(group / problem_.groups, group % problem_.groups, ys_[band % ys_.parts], xs_[task % xs_.parts],
+      const i64 band = task / xs_.parts, plane = band / ys_.parts, group = plane / job_.output[0];
+      convolve({group / job_.groups, group % job_.groups, plane % job_.output[0], ys_[band % ys_.parts],
+                xs_[task % xs_.parts]},
                buffer);
     });
   }
@@ -114,38 +114,51 @@ class Patches {
  private:
   static constexpr i64 patch_floats = 6144;
 
-  void convolve(i64 image, i64 group, Range ys, Range xs, f32* buffer) const {
-    for (i64 channel = 0; channel < channels_; ++channel)
-      copy_padded(matrix_at(problem_.input, image, group * channels_ + channel), ys, xs,
-                  buffer + channel * channel_stride_);
-    for (i64 filter = group * filters_; filter < (group + 1) * filters_; ++filter) {
-      const Patch patch{.inputs = buffer,
-                        .weights = problem_.weights + filter * channels_ * window_.size[0] * window_.size[1],
-                        .channels = channels_,
-                        .channel_stride = channel_stride_,
-                        .row_stride = row_stride_,
-                        .window_rows = window_.size[0],
-                        .window_columns = window_.size[1],
-                        .dilation = window_.dilation[1],
-                        .out = buffer + channels_ * channel_stride_,
-                        .out_stride = xs_.longest()};
-      const auto compute =
-          unit_rows_ == 1 ? convolve_patch<1, line_vectors> : convolve_patch<tile_rows, tile_vectors>;
-      compute(patch, ys.size(), xs.size());
-      const i64 first = (image * problem_.filters + filter) * window_.output[0];
-      deliver({patch.out, patch.out_stride}, {first + ys.begin, first + ys.end}, xs, window_.output[1],
-              problem_.result);
+  struct Place {
+    i64 image, group, z;
+    Range ys, xs;
+  };
+
+  [[nodiscard]] i64 terms() const { return channels_ * job_.window[1] * job_.window[2]; }
+
+  void convolve(const Place& place, f32* buffer) const {
+    const auto& [image, group, z, ys, xs] = place;
+    const i64 filters = job_.filters / job_.groups, channels = job_.sizes[1] / job_.groups;
+    f32* out = buffer;
+    for (i64 channel = group * channels; channel < (group + 1) * channels; ++channel) {
+      for (i64 tap = 0, at = z - job_.padding[0]; tap < job_.window[0]; ++tap, ++at, out += channel_stride_) {
+        const f32* plane =
+            job_.input + image * job_.strides[0] + channel * job_.strides[1] + at * job_.strides[2];
+        copy_padded({plane, job_.strides[3], 1}, at >= 0 && at < job_.sizes[2] ? job_.sizes[3] : 0, ys, xs,
+                    out);
+      }
+    }
+    const auto compute =
+        unit_rows_ == 1 ? convolve_patch<1, line_vectors> : convolve_patch<tile_rows, tile_vectors>;
+    for (i64 filter = group * filters; filter < (group + 1) * filters; ++filter) {
+      compute({.inputs = buffer,
+               .weights = job_.weights + filter * terms(),
+               .channels = channels_,
+               .channel_stride = channel_stride_,
+               .row_stride = row_stride_,
+               .window_rows = job_.window[1],
+               .window_columns = job_.window[2],
+               .dilation = job_.dilation,
+               .out = out,
+               .out_stride = xs_.longest()},
+              ys.size(), xs.size());
+      const i64 first = ((image * job_.filters + filter) * job_.output[0] + z) * job_.output[1];
+      deliver({out, xs_.longest()}, {first + ys.begin, first + ys.end}, xs, job_.output[2], job_.result);
     }
   }
 
   // A row's last vector may run over into the next row, which is written later.
-  void copy_padded(Strided plane, Range ys, Range xs, f32* to) const {
-    const i64 left = xs.begin - window_.padding[1], height = problem_.input.sizes[2], stride = row_stride_;
-    const i64 width = round_up(xs.size(), i64{2} * lanes) + (window_.size[1] - 1) * window_.dilation[1];
-    const i64 lead = lesser(greater(-left, 0), width);
-    const i64 count = greater(lesser(problem_.input.sizes[3] - left, width) - lead, 0);
-    const i64 top = ys.begin - window_.padding[0],
-              rows = round_up(ys.size(), unit_rows_) + window_.size[0] - 1;
+  void copy_padded(Strided plane, i64 height, Range ys, Range xs, f32* to) const {
+    const i64 left = xs.begin - job_.padding[2], top = ys.begin - job_.padding[1], stride = row_stride_;
+    const i64 width = round_up(xs.size(), i64{2} * lanes) + reach_;
+    const i64 rows = round_up(ys.size(), unit_rows_) + job_.window[1] - 1;
+    const i64 lead = lesser(greater(-left, 0), width),
+              count = greater(lesser(job_.sizes[4] - left, width) - lead, 0);
     for (i64 y = top; y < top + rows; ++y, to += stride) {
       const i64 copied = y >= 0 && y < height ? count : 0;
       const f32* const line = plane.from(y, left + lead).data;
@@ -162,9 +175,9 @@ class Patches {
     for (i64 x = xs.begin; x < xs.end; x += lanes) store(row + x, zeros, Full{});
   }
 
-  const RowConvolution& problem_;
-  const Window& window_;
-  i64 channels_, filters_;  // Of a group.
+  const RowConvolution& job_;
+  i64 channels_;  // Of a group.
+  i64 reach_;
   i64 unit_rows_;
   Split xs_;
   i64 row_stride_;

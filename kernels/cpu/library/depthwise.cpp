@@ -66,15 +66,17 @@ struct Method {
   void (*convolve)(const Group&);
 };
 
-// Common rows of a window are one line, whose inputs are loaded once. Otherwise each tap is a line.
+// A row of the window is cut into lines, whose inputs are loaded once. At worst each tap is a line.
 Method method_for(const Window& window, bool has_neighbours) {
   static constexpr Method methods[] = {
-      {3, 1, false, convolve_group<3, 1>},      {3, 2, false, convolve_group<3, 2>},
-      {5, 1, false, convolve_group<5, 1>},      {5, 2, false, convolve_group<5, 2>},
-      {7, 1, false, convolve_group<7, 1>},      {4, 1, false, convolve_group<4, 1>},
-      {3, 1, true, convolve_group<3, 1, true>}, {3, 2, true, convolve_group<3, 2, true>}};
+      {13, 1, false, convolve_group<13, 1>},   {11, 1, false, convolve_group<11, 1>},
+      {9, 1, false, convolve_group<9, 1>},     {7, 1, false, convolve_group<7, 1>},
+      {5, 1, false, convolve_group<5, 1>},     {5, 2, false, convolve_group<5, 2>},
+      {4, 1, false, convolve_group<4, 1>},     {3, 1, false, convolve_group<3, 1>},
+      {3, 2, false, convolve_group<3, 2>},     {3, 1, true, convolve_group<3, 1, true>},
+      {3, 2, true, convolve_group<3, 2, true>}};
   for (const Method& method : methods) {
-    const bool fits = method.taps == window.size[1] && method.stride == window.stride[1];
+    const bool fits = window.size[1] % method.taps == 0 && method.stride == window.stride[1];
     if (fits && window.dilation[1] == 1 && method.has_neighbours == has_neighbours) return method;
   }
   return {1, 1, has_neighbours, has_neighbours ? convolve_group<1, 1, true> : convolve_group<1, 1>};
@@ -152,7 +154,7 @@ class Depthwise {
     const i64 step = window_.stride[1] / method_.stride, width = input_.sizes[2], count = line_inputs_;
     for (i64 row = 0; row < rows; ++row) {
       for (i64 line = 0; line < lines_per_row_; ++line) {
-        i64 x = left + line * window_.dilation[1];
+        i64 x = left + line * method_.taps * window_.dilation[1];
 #pragma clang loop vectorize(disable) unroll(disable)
         for (i64 i = 0; i < count; ++i, x += step)
           *table++ = x >= 0 && x < width ? image.from(row, x).data : zeros;

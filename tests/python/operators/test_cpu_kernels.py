@@ -39,6 +39,11 @@ LAYERS = {
     ),
     "padded volume": (lambda: nn.Conv3d(6, 16, 3, padding=1), (6, 3, 12, 12), "GEMM convolution"),
     "wide planes": (lambda: nn.Conv2d(5, 10, (7, 4), padding="same", groups=5), (5, 11, 70), "convolution along rows"),
+    "wide volume": (
+        lambda: nn.Conv3d(4, 6, (3, 2, 3), 1, (2, 0, 1), groups=2),
+        (4, 3, 6, 40),
+        "convolution along rows",
+    ),
     "long lines": (lambda: nn.Conv1d(3, 7, 5, padding=9, dilation=4), (3, 333), "convolution along rows"),
     "few filters": (lambda: nn.Conv2d(4, 3, 3, (1, 2), 1), (4, 9, 37), "composed"),
     "few lone filters": (lambda: nn.Conv2d(3, 3, 5, padding=2, groups=3), (3, 9, 21), "composed"),

@@ -3,7 +3,6 @@
 
 #include "compiler/graph/compose.h"
 #include "compiler/ops/products.h"
-#include "compiler/ops/subscripts.h"
 #include "compiler/targets/cpu/kernels/packing.h"
 #include "compiler/targets/cpu/kernels/panels.h"
 
@@ -49,14 +48,14 @@ std::optional<Declined> unfit_for_gemm(const ConvolutionProblem& problem, const 
   return is_thin(problem, selection.machines.costs()) ? std::optional(too_thin) : std::nullopt;
 }
 
-class TwoAxisConvolution : public LibraryKernel {
+class PlanarConvolution : public LibraryKernel {
  public:
   Contract contract(const Node& /*node*/) const override {
     return {.operands = {{.innermost_axis = 1}}, .result_order = {0, 2, 3, 1}, .takes_epilogue = true};
   }
 
  protected:
-  explicit TwoAxisConvolution(std::string_view name) : LibraryKernel(name, Convolution::kind) {}
+  explicit PlanarConvolution(std::string_view name) : LibraryKernel(name, Convolution::kind) {}
 
   // Calls the kernel, with the input and the weight in its form. The input has its compute type.
   using Convolve = std::function<Lowered(ConvolutionProblem planar, const Shape& result)>;
@@ -95,59 +94,10 @@ class TwoAxisConvolution : public LibraryKernel {
   }
 };
 
-// For images that lie plane by plane, and then stay so.
-class RowConvolution final : public TwoAxisConvolution {
- public:
-  RowConvolution() : TwoAxisConvolution("convolution along rows") {}
-
-  Lowered lower(const Application& convolution, const Selection& selection) const override {
-    const Costs& costs = selection.machines.costs();
-    const auto problem = ConvolutionProblem::of(convolution);
-    const auto& [input, weight, bias, window, groups] = problem;
-    if (!computes_in_float32(input)) return not_float32;
-    if (input.rank() > 4 || std::ranges::any_of(window.stride, [](int64_t step) { return step != 1; }) ||
-        (input.rank() == 4 && window.dilation[0] != 1))
-      return Declined{"it has three axes, a stride, or dilation between rows"};
-    const Expr terms = product(without(weight.shape(), 0));
-    if (!(weight.size(0) <= groups * costs.row_filters && weight.size(1) <= most_channels).is_true())
-      return Declined{"its groups have many filters or channels"};
-    if (same(terms, weight.size(1)) || (is_thin(problem, costs) && (terms <= costs.unrolled_terms).is_true()))
-      return Declined{"its window is small"};
-    const Shape space = last_of(convolution.result().shape(), input.rank() - 2);
-    if (likely_contiguous_axis(input) != input.rank() - 1 || (space.back() < costs.row_width).is_true() ||
-        (product(space) < 4 * costs.row_width).is_true())
-      return Declined{"its input has no long rows in memory"};
-    return convolve_planes(convolution, [&](ConvolutionProblem planar, const Shape& result) {
-      planar.weight = cast(planar.weight, DType::f32);
-      prim::Composite node = planar.composite();
-      node.operation = std::make_shared<Convolution>(planar.window, planar.groups, std::nullopt);
-      return call(convolution.builder(), node, result, DType::f32);
-    });
-  }
-
-  Contract contract(const Node& /*node*/) const override {
-    return {.operands = {{.innermost_axis = 3}}, .takes_epilogue = true};
-  }
-
-  void emit(CallSource& source) const override {
-    const Operand& weight = source.operand(Convolution::weight);
-    source.invoke(library_header, "row_convolution",
-                  {{"input", source.view(source.operand(Convolution::input))},
-                   {"weights", source.address(weight)},
-                   {"filters", source.scalar(weight.sizes[0])},
-                   {"groups", source.scalar(source.call().operation<Convolution>().groups())},
-                   {"window", window_text(source, weight.sizes, 2)},
-                   {"result", source.result()}});
-  }
-
- private:
-  static constexpr int64_t most_channels = 16;  // More are better read once, by a product.
-};
-
 // The weight is [channels / groups, window..., channels].
-class DepthwiseConvolution final : public TwoAxisConvolution {
+class DepthwiseConvolution final : public PlanarConvolution {
  public:
-  DepthwiseConvolution() : TwoAxisConvolution("depthwise convolution") {}
+  DepthwiseConvolution() : PlanarConvolution("depthwise convolution") {}
 
   Lowered lower(const Application& convolution, const Selection& selection) const override {
     const auto problem = ConvolutionProblem::of(convolution);
@@ -218,9 +168,9 @@ class DepthwiseConvolution final : public TwoAxisConvolution {
 };
 
 // The weight is [groups, panels, window..., channels / groups, panel_width].
-class GemmConvolution final : public TwoAxisConvolution {
+class GemmConvolution final : public PlanarConvolution {
  public:
-  GemmConvolution() : TwoAxisConvolution("GEMM convolution") {}
+  GemmConvolution() : PlanarConvolution("GEMM convolution") {}
 
   Lowered lower(const Application& convolution, const Selection& selection) const override {
     const auto problem = ConvolutionProblem::of(convolution);
@@ -235,7 +185,7 @@ class GemmConvolution final : public TwoAxisConvolution {
   }
 
   Contract contract(const Node& node) const override {
-    Contract contract = TwoAxisConvolution::contract(node);
+    Contract contract = PlanarConvolution::contract(node);
     if (node.as<prim::Composite>()->scalars.back().is_true())
       contract.operands[0].also_accepts = [](const Operand& input, DType /*type*/) {
         return input.strides[3].is(1) && !input.sizes[3].is(1);
@@ -317,7 +267,7 @@ class TapsAsFilters final : public Implementation {
 // After the paddings, the node's scalars are these, and then the panels' own.
 enum NarrowScalar : uint8_t { first_tap = 4, padding_word = 6 };
 
-class NarrowConvolutionBase : public TwoAxisConvolution {
+class NarrowConvolutionBase : public PlanarConvolution {
  public:
   Lowered lower(const Application& convolution, const Selection& selection) const override {
     const auto problem = ConvolutionProblem::of(convolution);
@@ -335,7 +285,7 @@ class NarrowConvolutionBase : public TwoAxisConvolution {
   }
 
   Contract contract(const Node& node) const override {
-    Contract contract = TwoAxisConvolution::contract(node);
+    Contract contract = PlanarConvolution::contract(node);
     contract.operands = {word_demand(1)};
     return contract;
   }
@@ -360,7 +310,7 @@ class NarrowConvolutionBase : public TwoAxisConvolution {
   }
 
  protected:
-  using TwoAxisConvolution::TwoAxisConvolution;
+  using PlanarConvolution::PlanarConvolution;
 
   struct Job {
     const ConvolutionProblem& planar;
@@ -435,7 +385,6 @@ class NarrowConvolution final : public NarrowConvolutionBase {
 
 }  // namespace
 
-const Implementation& row_convolution() { return instance_of<RowConvolution>(); }
 const Implementation& integer_convolution() { return instance_of<IntegerConvolution>(); }
 const Implementation& narrow_convolution() { return instance_of<NarrowConvolution>(); }
 const Implementation& depthwise_convolution() { return instance_of<DepthwiseConvolution>(); }
