@@ -1,4 +1,4 @@
-// Transposes a square tile in registers.
+// Transposes tiles in registers.
 #pragma once
 
 #include "kernels/cpu/vector.h"
