@@ -61,8 +61,7 @@ Expr count_by_inversion(Expr word, Expr chance_of_none, const std::function<Expr
   return count;
 }
 
-// Hoermann's transformed rejection, from "The transformed rejection method for generating Poisson random
-// variables" and "The generation of binomial random variates" (1993). His a and b are `tail` and `width`.
+// Hoermann's transformed rejection, whose a and b are `tail` and `width`.
 struct Hat {
   Expr centre, tail, width, scale, highest;
   Expr sure_height;  // Most proposals are below it, so the loop ends even where the density has lost its

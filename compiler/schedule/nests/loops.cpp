@@ -150,7 +150,7 @@ void normalise_loops(Nest& nest) {
 
 std::vector<Nest> split_short_runs(Nest nest, int longest) {
   constexpr int64_t fewest_runs = 16;
-  if (nest.loops.empty() || product(extents_of(nest.loops)).range().high < 2 * fewest_runs)
+  if (longest < 2 || nest.loops.empty() || product(extents_of(nest.loops)).range().high < 2 * fewest_runs)
     return {std::move(nest)};
   const auto is_short = [&](Expr length) { return length.is_constant() && length.range().high <= longest; };
   Nest runs = nest;

@@ -79,7 +79,14 @@ template <class Body>
   if (i < count) body(i, Tail{count - i});
 }
 
-inline void copy_floats(const f32* from, i64 count, f32* to) {
+// Any count will do. The other lanes are zero.
+template <class T>
+INGOT_INLINE Vec<T> load_up_to(const T* from, i64 count) {
+  return count >= lanes ? load_all(from) : load_some(from, live(Tail{count}));
+}
+
+template <class T>
+void copy_floats(const T* from, i64 count, T* to) {
   for_each_vector(count, [&](i64 i, auto span) { store(to + i, load(from + i, span), span); });
 }
 

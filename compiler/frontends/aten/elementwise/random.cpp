@@ -4,6 +4,7 @@
 #include "compiler/frontends/aten/math_operators.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/ordering/sorting.h"
+#include "compiler/ops/quantisation/affine.h"
 #include "compiler/ops/random/draws.h"
 #include "compiler/ops/random/rejection.h"
 #include "compiler/ops/tensors.h"
@@ -104,30 +105,20 @@ Tensor parameter_of(const Call& call, std::string_view name) {
   return cast(float_tensor(call, name), DType::f64);
 }
 
-// As in eager, a draw is never below the least normal number.
-Expr least_normal(DType type) {
-  return real(type == DType::f64   ? std::numeric_limits<double>::min()
-              : type == DType::f16 ? 0x1p-14
-                                   : 0x1p-126,
-              DType::f64);
-}
-
+// As in eager, a draw is never below the smallest normal number.
 Value gamma(const Call& call) {
   const DType type = call.tensor("self").dtype();
   return elementwise(random_log_gammas(parameter_of(call, "self")),
-                     [&](Expr logarithm) { return cast(max(exp(logarithm), least_normal(type)), type); });
+                     [&](Expr logarithm) { return cast(max(exp(logarithm), smallest_normal(type)), type); });
 }
 
 Value dirichlet(const Call& call) {
   const DType type = call.tensor("self").dtype();
   expect_rank(call.tensor("self"), 1, any_rank, "the concentrations");
   const Tensor logarithms = random_log_gammas(parameter_of(call, "self"));
-  const int last = logarithms.rank() - 1;
-  const Tensor shares = elementwise(logarithms - reduce(Reducer::max, logarithms, {last}, KeepDim::yes),
-                                    [](Expr logarithm) { return exp(logarithm); });
   const Expr below_one = apply(Op::nextafter, {real(1, compute_type(type)), real(0, compute_type(type))});
-  return elementwise(shares, reduce(Reducer::sum, shares, {last}, KeepDim::yes), [&](Expr share, Expr total) {
-    return cast(clamp(share / total, least_normal(type), cast(below_one, DType::f64)), type);
+  return elementwise(softmax(logarithms, logarithms.rank() - 1), [&](Expr share) {
+    return cast(clamp(share, real(smallest_normal(type), DType::f64), cast(below_one, DType::f64)), type);
   });
 }
 

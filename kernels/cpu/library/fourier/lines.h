@@ -8,11 +8,6 @@ namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
 namespace fourier {
 
-template <class T>
-INGOT_INLINE Vec<T> load_up_to(const T* from, i64 count) {
-  return count >= lanes ? load_all(from) : load_some(from, live(Tail{count}));
-}
-
 // `width` neighbours.
 template <class T>
 INGOT_INLINE Column<T> load_across(const Complex<T>* from, i64 width = lanes) {

@@ -10,7 +10,7 @@ using namespace matrices;
 template <class T>
 Matrix<T> take_copy(Team& team, const T* from, i64 rows, i64 length) {
   const Matrix<T> x = take_zeros<T>(team, rows, length);
-  for (i64 row = 0; row < rows; ++row) copy(from + row * length, length, x[row]);
+  for (i64 row = 0; row < rows; ++row) copy_floats(from + row * length, length, x[row]);
   return x;
 }
 
@@ -31,13 +31,13 @@ bool householder_factor(rt::Call* call, const Householder<T>& problem) {
       for (i64 k = first; k < some.end; ++k) {
         const T head = q.make(k, x[k]);
         q.apply(k, x, {k + 1, some.end});
-        copy(x[k], k, out[k]), copy(q.vectors[k] + k, length - k, out[k] + k);
+        copy_floats(x[k], k, out[k]), copy_floats(q.vectors[k] + k, length - k, out[k] + k);
         out(k, k) = head;
       }
       q.apply(team, some, false, x, {some.end, vectors});
     }
-    for (i64 row = steps; row < vectors; ++row) copy(x[row], length, out[row]);
-    copy(q.scales, steps, scales + index * steps);
+    for (i64 row = steps; row < vectors; ++row) copy_floats(x[row], length, out[row]);
+    copy_floats(q.scales, steps, scales + index * steps);
   });
 }
 
@@ -49,12 +49,13 @@ bool reflect(rt::Call* call, const Reflections<T>& problem) {
     const Matrix<T> x = take_copy(team, in + index * vectors * length, vectors, length);
     const Reflectors<T> q(team, steps, length, 0);
     for (i64 k = 0; k < steps; ++k) {
-      copy(factors + (index * steps + k) * length + k, length - k, q.vectors[k] + k);
+      copy_floats(factors + (index * steps + k) * length + k, length - k, q.vectors[k] + k);
       q.vectors(k, k) = 1;
     }
-    copy(scales + index * steps, steps, q.scales);
+    copy_floats(scales + index * steps, steps, q.scales);
     q.apply(team, {0, steps}, !is_transposed, x, {0, vectors});
-    for (i64 row = 0; row < vectors; ++row) copy(x[row], length, out + (index * vectors + row) * length);
+    for (i64 row = 0; row < vectors; ++row)
+      copy_floats(x[row], length, out + (index * vectors + row) * length);
   });
 }
 

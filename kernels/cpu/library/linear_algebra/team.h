@@ -21,11 +21,6 @@ struct Matrix {
   operator Matrix<const T>() const { return {data, stride, step}; }  // NOLINT(google-explicit-constructor)
 };
 
-template <class T>
-void copy(const T* from, i64 count, T* to) {
-  for_each_vector(count, [&](i64 i, auto span) { store(to + i, load(from + i, span), span); });
-}
-
 // Whoever works on one matrix, with its scratch.
 class Team {
  public:

@@ -13,11 +13,6 @@ struct Sizes {
   i64 rows, columns, depth;
 };
 
-template <class T>
-INGOT_INLINE Vec<T> load_first(const T* from, i64 count) {
-  return load_some(from, live(Tail{count}));
-}
-
 // For columns that fit the vectors.
 template <int vectors, class T>
 void subtract_strip(Matrix<T> out, Matrix<const T> left, Matrix<const T> right, Sizes sizes) {
@@ -26,7 +21,7 @@ void subtract_strip(Matrix<T> out, Matrix<const T> left, Matrix<const T> right, 
     const i64 depth = lesser(slice_depth, sizes.depth - first);
     for (i64 k = 0; k < depth; ++k) {
       for (i64 v = 0; v < vectors; ++v)
-        packed[k][v] = load_first(right[first + k] + v * lanes, sizes.columns - v * lanes);
+        packed[k][v] = load_up_to(right[first + k] + v * lanes, sizes.columns - v * lanes);
     }
     for (i64 top = 0; top < sizes.rows; top += tile_rows) {
       const T* rows[tile_rows];
@@ -47,7 +42,7 @@ void subtract_strip(Matrix<T> out, Matrix<const T> left, Matrix<const T> right, 
         if (rest >= lanes)
           store_all(to, load_all(to) - sums[i / vectors][i % vectors]);
         else
-          store_some(to, load_first(to, rest) - sums[i / vectors][i % vectors], live(Tail{rest}));
+          store_some(to, load_up_to(to, rest) - sums[i / vectors][i % vectors], live(Tail{rest}));
       }
     }
   }
@@ -116,7 +111,7 @@ void factor_upper(const Team& team, Matrix<T> x, i64 side) {
     return;
   }
   Vec<T> rows[lanes];
-  for (i64 i = 0; i < side; ++i) rows[i] = load_first(x[i], side);
+  for (i64 i = 0; i < side; ++i) rows[i] = load_up_to(x[i], side);
   for (i64 k = 0; k < side; ++k) {
     const T root = sqrt(lane_of(rows[k], k));
     const Vec<T> known = rows[k] = select(truth(lane_index() == k), splat(root), rows[k] / root);
@@ -155,7 +150,7 @@ struct Elimination {
   void factor_panel(Range steps) const {
     Vec<T>* const lines = panel;
     const i64 height = rows - steps.begin;
-    for (i64 i = 0; i < height; ++i) lines[i] = load_first(&x(steps.begin + i, steps.begin), steps.size());
+    for (i64 i = 0; i < height; ++i) lines[i] = load_up_to(&x(steps.begin + i, steps.begin), steps.size());
     for (i64 k = 0; k < steps.size(); ++k) {
       i64 best = k;
       T largest = abs(lane_of(lines[k], k));
@@ -193,7 +188,7 @@ bool lu_factor(rt::Call* call, const Lu<T>& problem) {
   return matrices::for_each_matrix(
       call, {count, rows, columns, Team::bytes_for(rows * lanes)}, [&](i64 index, Team& team) {
         const Matrix<T> x{factors + index * rows * columns, columns};
-        matrices::copy(in + index * rows * columns, rows * columns, x.data);
+        copy_floats(in + index * rows * columns, rows * columns, x.data);
         matrices::Elimination<T>{
             team, x, rows, columns, pivots + index * steps, team.take<Vec<T>>(rows * lanes)}
             .factor({0, steps});
@@ -217,7 +212,7 @@ template <class T>
 bool cholesky(rt::Call* call, const Cholesky<T>& problem) {
   const auto [count, side, in, factor] = problem;
   return matrices::for_each_matrix(call, {count, side, side, 0}, [&](i64 index, Team& team) {
-    matrices::copy(in + index * side * side, side * side, factor + index * side * side);
+    copy_floats(in + index * side * side, side * side, factor + index * side * side);
     matrices::factor_upper<T>(team, {factor + index * side * side, side}, side);
   });
 }
@@ -230,7 +225,7 @@ bool solve_triangular(rt::Call* call, const TriangularSystem<T>& problem) {
       call, {problem.count, side, greater(side, columns), 0}, [&](i64 index, Team& team) {
         Matrix<const T> triangle{problem.triangle + index * side * side, side};
         Matrix<T> x{problem.solution + index * side * columns, columns};
-        matrices::copy(problem.right + index * side * columns, side * columns, x.data);
+        copy_floats(problem.right + index * side * columns, side * columns, x.data);
         if (problem.is_upper && side > 0)
           triangle = {&triangle(side - 1, side - 1), -side, -1}, x = {x[side - 1], -columns};
         matrices::solve_lower(team, triangle, x, side, columns, problem.has_unit_diagonal);
