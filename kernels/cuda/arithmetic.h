@@ -71,13 +71,23 @@ INGOT_INLINE f32 from_bits(u16 bits) {
     return unpack_half<Narrow>(bits, 0);
   }
 }
+
+// Rounds two values to a pair of narrow floats.
+template <class Narrow>
+INGOT_INLINE u32 pack_pair(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 890
+  if constexpr (is_same<Narrow, f8e4m3>) return pack_e4m3(low, high);
+#endif
+  if constexpr (is_float8<Narrow>) {
+    return to_float8<Narrow, u32>(low) | to_float8<Narrow, u32>(high) << 8;
+  } else {
+    return pack_halves<Narrow>(low, high);
+  }
+}
+
 template <class Narrow>
 INGOT_INLINE decltype(Narrow::bits) to_bits(f32 x) {
-  if constexpr (is_float8<Narrow>) {
-    return to_float8<Narrow, u32>(x);
-  } else {
-    return pack_halves<Narrow>(x, 0);
-  }
+  return pack_pair<Narrow>(x, 0);
 }
 
 // The lower half of the pair is zero, so for bf16 the pair is already the f32.

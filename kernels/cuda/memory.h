@@ -160,12 +160,11 @@ INGOT_INLINE void store(T* to, const Value<T> (&values)[lanes], Span span) {
     P pack{};
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
-      if constexpr (is_float8<T>) {
-        pack.put(lane, {to_bits<T>(values[lane])});
-      } else if constexpr (!is_half<T>) {
+      if constexpr (!is_narrow_float<T>) {
         pack.put(lane, values[lane]);
       } else if (lane % 2 == 1) {
-        pack.words[lane / 2] = pack_halves<T>(values[lane - 1], values[lane]);
+        pack.words[lane / P::per_word] |= pack_pair<T>(values[lane - 1], values[lane])
+                                          << lane % P::per_word / 2 * 16;
       }
     }
 #pragma unroll

@@ -63,6 +63,13 @@ INGOT_INLINE u32 pack_halves(f32 low, f32 high) {
   return pair;
 }
 
+// From sm_89 on. It stops at the largest value.
+INGOT_INLINE u16 pack_e4m3(f32 low, f32 high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
 template <class Half>
 INGOT_INLINE f32 unpack_half(u32 pair, int which) {
   if constexpr (is_same<Half, f16>) {

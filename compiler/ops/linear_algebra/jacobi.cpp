@@ -8,12 +8,10 @@
 #include "compiler/ops/reductions/reductions.h"
 #include "compiler/ops/subscripts.h"
 #include "compiler/ops/tensors.h"
+#include "kernels/jacobi_limits.h"
 
 namespace ingot {
 namespace {
-
-constexpr int most_sweeps = 60;
-constexpr double least_square = 1e-40;  // Beside a largest element of 1, a shorter column is zero.
 
 // Without an opponent, a column gets itself.
 Expr opponent(Expr column, Expr round, Expr columns, Expr rounds) {
@@ -38,7 +36,7 @@ Tensors rotated(Tensor x, Expr rows, const std::function<Expr(Expr)>& other) {
     const Expr a = at.of(squares, {own}), b = at.of(squares, {other(own)}), ratio = (b - a) / (2 * overlap);
     const Expr size = 1 / (abs(ratio) + sqrt(1 + square(ratio)));
     const Expr is_skew =
-        abs(overlap) > 0x1p-51 * sqrt(a * b * cast(rows, DType::f64)) && min(a, b) > least_square;
+        abs(overlap) > jacobi_noise * sqrt(a * b * cast(rows, DType::f64)) && min(a, b) > jacobi_least_square;
     return choose(is_skew && own != other(own),
                   select(ratio > 0 || (ratio == 0 && own < other(own)), size, -size), 0);
   });
@@ -53,23 +51,26 @@ Tensors rotated(Tensor x, Expr rows, const std::function<Expr(Expr)>& other) {
           reduce(Reducer::max, cast(tangents, DType::boolean), identity_order(tangents.rank()), KeepDim::no)};
 }
 
-Tensor orthogonalised(Tensor x, Expr rows) {
-  Builder& builder = x.builder();
+Tensors orthogonalised_by_rounds(const Application& application) {
+  Builder& builder = application.builder();
+  const Tensor x = application.operand(0);
+  const Expr rows =
+      x.size(-2) - (application.operation<MatrixOperation>().options().records_rotation ? x.size(-1) : 0);
   const Expr columns = x.size(-1), rounds = builder.simplify(max(columns + columns % 2 - 1, 1));
   const Tensor none = zeros(builder, {}, DType::i64);
   // The state has the rounds so far, and those since the last change.
   const auto goes_on = [&](const Tensors& state) {
-    return builder.item(state[1], "round") < most_sweeps * rounds &&
+    return builder.item(state[1], "round") < jacobi_sweeps * rounds &&
            builder.item(state[2], "quiet_rounds") < rounds;
   };
-  return builder.loop({x, none, none}, goes_on, [&](const Tensors& state) {
+  return {builder.loop({x, none, none}, goes_on, [&](const Tensors& state) {
     const Expr round = builder.item(state[1], "round", {.low = 0});
     const Tensors next = rotated(
         state[0], rows, [&](Expr column) { return opponent(column, round % rounds, columns, rounds); });
     return Tensors{next[0], full(builder, {}, round + 1),
                    elementwise(next[1], state[2],
                                [](Expr changed, Expr quiet) { return choose(changed, 0, quiet + 1); })};
-  })[0];
+  })[0]};
 }
 
 // x * rotation = columns * scale, in float64. The lengths and the scale broadcast with the columns.
@@ -88,7 +89,10 @@ Orthogonal orthogonal_form(Tensor x, bool wants_rotation) {
   const int axis = x.rank() - 2;
   const Expr rows = x.size(-2), extra = wants_rotation ? x.size(-1) : 0;
   const Tensor scale = elementwise(largest_magnitude(x), [](Expr top) { return choose(top > 0, top, 1); });
-  const Tensor both = orthogonalised(concatenate({x / scale, identities(x, extra, x.size(-1))}, axis), rows);
+  const Tensor start = concatenate({x / scale, identities(x, extra, x.size(-1))}, axis);
+  const Tensor both = apply_to_matrices(
+      {MatrixOperation::Method::rotations, {.records_rotation = wants_rotation}, orthogonalised_by_rounds},
+      {start}, {{start.shape(), start.dtype()}})[0];
   const Tensor columns = slice(both, axis, 0, rows);
   return {columns, slice(both, axis, rows, extra), vector_norm(columns, 2, {{axis}, KeepDim::yes}), scale};
 }

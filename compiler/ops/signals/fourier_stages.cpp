@@ -16,24 +16,9 @@ namespace {
 constexpr int64_t usual_radix = 32, largest_radix = 64, largest_prime_radix = 128;
 constexpr int loop_radix_bits = 4, loop_radix = 1 << loop_radix_bits, most_loop_stages = 9;
 
-// As even as the prime factors allow, largest first. Empty if one of those is too large.
 std::vector<int64_t> radices_of(int64_t length) {
-  if (length <= largest_radix) return {length};
-  std::vector<int64_t> primes;
-  int64_t rest = length;
-  for (int64_t prime = 2; prime <= largest_prime_radix; ++prime) {
-    for (; rest % prime == 0; rest /= prime) primes.insert(primes.begin(), prime);
-  }
-  if (rest > 1) return {};
-  for (size_t count = 1;; ++count) {
-    std::vector<int64_t> radices(count, 1);
-    for (const int64_t prime : primes) *std::ranges::min_element(radices) *= prime;
-    std::ranges::sort(radices, std::greater());
-    const auto suits = [&](int64_t radix) {
-      return radix <= usual_radix || std::ranges::count(primes, radix) > 0;
-    };
-    if (std::ranges::all_of(radices, suits)) return radices;
-  }
+  return length <= largest_radix ? std::vector{length}
+                                 : even_radices(length, usual_radix, largest_prime_radix);
 }
 
 // A length as `rest` times `stages` factors of `loop_radix`, rounded up to that form.
@@ -162,6 +147,22 @@ class Transformer {
 };
 
 }  // namespace
+
+std::vector<int64_t> even_radices(int64_t length, int64_t usual, int64_t largest_prime) {
+  std::vector<int64_t> primes;
+  int64_t rest = length;
+  for (int64_t prime = 2; prime <= largest_prime; ++prime) {
+    for (; rest % prime == 0; rest /= prime) primes.insert(primes.begin(), prime);
+  }
+  if (rest > 1) return {};
+  for (size_t count = 1;; ++count) {
+    std::vector<int64_t> radices(count, 1);
+    for (const int64_t prime : primes) *std::ranges::min_element(radices) *= prime;
+    std::ranges::sort(radices, std::greater());
+    const auto suits = [&](int64_t radix) { return radix <= usual || std::ranges::count(primes, radix) > 0; };
+    if (std::ranges::all_of(radices, suits)) return radices;
+  }
+}
 
 Tensor transform_by_products(Tensor planes, Towards towards, const Wanted& wanted) {
   return Transformer(planes.builder(), planes.dtype(), towards).transformed(planes, wanted);

@@ -11,6 +11,10 @@ struct Wanted {
   int parts = 2;
 };
 
+// The fewest factors that are prime or at most `usual`, as even as may be and largest first. Empty if a prime
+// factor is too large.
+std::vector<int64_t> even_radices(int64_t length, int64_t usual, int64_t largest_prime);
+
 Tensor transform_by_products(Tensor planes, Towards towards, const Wanted& wanted);
 
 // Bluestein's method. `whole` transforms both parts of `padded` elements, at least twice the length less one.

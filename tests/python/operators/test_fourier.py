@@ -1,4 +1,4 @@
-"""Fourier transforms: by the CPU's kernel, and composed of products as they are on a GPU."""
+"""Fourier transforms: by each device's kernel, and composed of products."""
 
 import subprocess
 
@@ -84,3 +84,16 @@ def test_they_compile_for_a_gpu(tmp_path):
     cuda_library(torch.export.export(Rows(rows), (z,), dynamic_shapes=[({1: Dim.AUTO},)]), tmp_path)
     skip_without_gpu()
     assert_near(targets.load(tmp_path / "model.so")(z), Rows(rows)(z))
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_the_gpus_kernel(dtype, tmp_path):
+    lengths = (2, 15, 62, 400, 1031, 8192, 3**9) if dtype == torch.complex64 else (6, 77, 20000)
+    rows = {name: row for length in lengths for name, row in transforms_of(length).items()}
+    rows |= {name: FRAMES[name] for name in ("two axes", "columns")}
+    shapes = [({0: Dim.AUTO(max=99)},)]
+    cuda_library(torch.export.export(Rows(rows), (torch.randn(3, 1000, dtype=dtype),), dynamic_shapes=shapes), tmp_path)
+    skip_without_gpu()
+    model = targets.load(tmp_path / "model.so")
+    for z in (torch.randn(count, 1000, dtype=dtype) for count in (2, 19)):
+        assert_near(model(z), Rows(rows)(z), 3e-6 if dtype == torch.complex64 else 1e-13)

@@ -70,7 +70,7 @@ def test_matrices_of_less_than_full_rank(tmp_path, size):
     check_results(tmp_path, FIXED, systems, [(), ()], [size], rtol=1e-8, atol=1e-8)
 
 
-def test_the_composed_forms_that_a_gpu_runs(tmp_path):
+def test_the_composed_forms(tmp_path):
     costs = "composed_matrix=99", "composed_spectrum=99"
     check_results(tmp_path, SQUARE | OBLONG | FIXED, systems, [(), ()], [(2, 20, 23)], 1e-8, 1e-8, costs)
 
@@ -145,6 +145,19 @@ def test_they_compile_for_a_gpu(tmp_path):
     skip_without_gpu()
     results = targets.load(tmp_path / "model.so")(*example)
     torch.testing.assert_close(results, Table(SQUARE | OBLONG | FIXED)(*example), rtol=1e-8, atol=1e-8, equal_nan=True)
+
+
+def test_each_kind_of_crew_on_a_gpu(tmp_path):
+    """A block holds a matrix, or changes it in place, or several share it. Long columns are composed."""
+    rows = {name: SQUARE[name] for name in ("solve", "cholesky", "failed cholesky", "eigenvectors")} | OBLONG
+    rows["qr"] = lambda a, b: (*linalg.qr(b), *linalg.qr(b.mT))
+    shapes = (dict.fromkeys(range(3), torch.export.Dim.DYNAMIC),) * 2
+    cuda_library(torch.export.export(Table(rows), systems(2, 5, 3), dynamic_shapes=(shapes,)), tmp_path)
+    skip_without_gpu()
+    model = targets.load(tmp_path / "model.so")
+    for size in [(7, 2, 6), (300, 9, 9), (3, 70, 33), (2, 113, 120), (2, 190, 200), (2, 3, 2100)]:
+        example = systems(*size)
+        torch.testing.assert_close(model(*example), Table(rows)(*example), rtol=1e-7, atol=1e-7)
 
 
 def gradient_of(function):

@@ -1,4 +1,4 @@
-// Factorisations, one matrix at a time. The kernels take and give columns as rows where they work on those.
+// Factorisations, one matrix at a time.
 #include "compiler/graph/compose.h"
 #include "compiler/ops/composites/matrix_operation.h"
 #include "compiler/ops/subscripts.h"
@@ -9,41 +9,19 @@ namespace {
 
 using enum MatrixOperation::Method;
 
-bool works_on_columns(MatrixOperation::Method method) {
-  return method != lu && method != row_order && method != solve_triangular;
-}
-
 class MatrixKernel final : public LibraryKernel {
  public:
   MatrixKernel() : LibraryKernel("factorisation", MatrixOperation::kind) {}
 
   Lowered lower(const Application& application, const Selection& selection) const override {
     const auto& operation = application.operation<MatrixOperation>();
-    const bool is_spectral = operation.method() == eigensystem || operation.method() == singular_system;
-    const Costs& costs = selection.machines.costs();
-    const Shape sides = last_of(application.operand(0).shape(), operation.method() == row_order ? 1 : 2);
-    const auto is_short = [&](Expr side) {
-      return side.range().high <= (is_spectral ? costs.composed_spectrum : costs.composed_matrix);
-    };
-    if (std::ranges::all_of(sides, is_short)) return Declined{"its matrices are small"};
-
-    Builder& builder = application.builder();
-    const int batch = operation.batch_rank(application.operand(0).rank());
-    const auto is_turned = [&](const Shape& shape) {
-      return works_on_columns(operation.method()) && std::ssize(shape) == batch + 2;
-    };
-    const auto turned = [&](Tensor x) { return is_turned(x.shape()) ? transpose(x, batch, batch + 1) : x; };
-    const auto turned_shape = [&](Shape shape) {
-      if (is_turned(shape)) std::swap(shape[batch], shape[batch + 1]);
-      return shape;
-    };
-    prim::Composite node = application.composite();
-    for (NodeId& id : node.operands) id = is_spectral ? id : turned(builder.tensor(id)).id();
-    for (TensorType& result : node.further_results) result.shape = turned_shape(result.shape);
-    Tensors results =
-        call(builder, node, turned_shape(application.result().shape()), application.result().dtype());
-    std::ranges::transform(results, results.begin(), turned);
-    return results;
+    if (operation.method() == rotations) return Declined{"its spectra are found without rotations"};
+    if (operation.is_small(application, selection.machines.costs()))
+      return Declined{"its matrices are small"};
+    return operation.with_columns_as_rows(
+        application, [&](const prim::Composite& node, const TensorType& result) {
+          return call(application.builder(), node, result.shape, result.dtype);
+        });
   }
 
   void emit(CallSource& source) const override {
@@ -90,6 +68,7 @@ class MatrixKernel final : public LibraryKernel {
         addresses({"factors", "scales", "in", "out"}),
             flag("is_transposed", operation.options().is_transposed);
         return invoke("reflect");
+      case rotations: return;  // It is declined.
       case eigensystem:
         size("side", first, 0), addresses({"in", "values", "vectors"});
         return invoke("symmetric_eigensystem", false);

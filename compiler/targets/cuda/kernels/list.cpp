@@ -20,6 +20,8 @@ namespace ingot::codegen::cuda {
   each(unfolded_convolution) \
   each(flash_attention) \
   each(persistent_recurrence) \
+  each(fourier_kernel) \
+  each(matrix_kernel) \
   each(row_scan) \
   each(column_scan) \
   each(compaction) \
