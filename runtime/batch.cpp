@@ -208,7 +208,7 @@ class RowCalls {
 };
 
 // Nothing has happened if it returns false.
-bool try_batched_program(Context& context, const IngotCall& request, Rows rows) {
+bool try_batched_program(Context& context, const IngotCall& request, Rows rows, Try attempt) {
   if (rows.count == 1 || ingot_program.entries[request.entry].batched == 0) return false;
   for (i64 row = 0; row < rows.count; ++row) {
     if (!is_aligned(object_of(rows.states[row])->memory, state_unit))
@@ -217,17 +217,24 @@ bool try_batched_program(Context& context, const IngotCall& request, Rows rows) 
   context.rows = rows;
   const bool takes_call = passes_guards(context, &request);
   context.report.clear();
-  if (takes_call) run_call(context, &request);
+  if (takes_call) run_call(context, &request, attempt);
   context.rows = {};
   return takes_call;
 }
 
-// A batched program names a refused row, but not the value that is wrong in it.
-void name_refused_row(Context& context, const IngotCall& request, Rows rows) {
-  const Report cause = context.report;
-  context.report.clear();
-  if (RowCalls(context, request, rows).check() || context.report.status() != INGOT_REFUSED)
-    context.report = cause;
+// A batched program names a refused row, but not the value that is wrong in it. The rows' own checks do, and
+// they make room where only that was lacking.
+void explain_or_repeat(Context& context, const IngotCall& request, Rows rows) {
+  while (context.report.status() == INGOT_REFUSED && !context.has_written) {
+    const Report cause = context.report;
+    context.report.clear();
+    context.has_made_room = false;
+    const bool passes = RowCalls(context, request, rows).check();
+    if (passes && context.has_made_room && try_batched_program(context, request, rows, Try::again)) continue;
+    if (passes || (context.report.status() != INGOT_REFUSED && !context.has_made_room))
+      context.report = cause;
+    return;
+  }
 }
 
 }  // namespace
@@ -259,11 +266,11 @@ IngotStatus run_batch(Context& context, const IngotCall* request, Rows rows) {
   request = read_request(context, request, storage);
   if (request == nullptr || !check_states(context, rows) || !check_request(context, *request, rows.count))
     return context.report.status();
-  if (!try_batched_program(context, *request, rows)) {
+  if (!try_batched_program(context, *request, rows, Try::first)) {
     RowCalls calls(context, *request, rows);
     if (calls.check()) calls.run();
-  } else if (context.report.status() == INGOT_REFUSED && !context.has_written) {
-    name_refused_row(context, *request, rows);
+  } else {
+    explain_or_repeat(context, *request, rows);
   }
   const IngotStatus status = context.report.status();
   return status == INGOT_REFUSED && context.has_written ? INGOT_FAILED_MIDWAY : status;

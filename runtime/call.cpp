@@ -1,4 +1,7 @@
 // One call of an entry point, and the services that generated code uses during it.
+#include <cstring>
+#include <utility>
+
 #include "runtime/machine/machine.h"
 #include "runtime/objects.h"
 #include "runtime/threads/float_environment.h"
@@ -37,6 +40,13 @@ bool run_entry(Context& context) {
           context.report.fail(INGOT_REFUSED, "%s failed and gave no reason", context.entry->name));
 }
 
+// The next try then makes room there.
+bool goes_on_from_missed_position(Context& context) {
+  if (context.missed_position < 0 || context.missed_position >= context.model->caches.capacity) return false;
+  object_of(context.request->state)->next_position = context.missed_position;
+  return true;
+}
+
 }  // namespace
 
 const IngotCall* read_request(Context& context, const IngotCall* request, IngotCall& storage) {
@@ -67,17 +77,24 @@ bool passes_guards(Context& context, const IngotCall* request) {
          context.entry->output_sizes(&context, context.checked_sizes);
 }
 
-IngotStatus run_call(Context& context, const IngotCall* request) {
+IngotStatus run_call(Context& context, const IngotCall* request, Try attempt) {
   const DefaultFloatEnvironment environment;
   IngotCall storage;
-  context.has_written = false;
-  ++context.serial;
-  const IngotStatus status = on_device(context, [&] {
-    release_idle_blocks(context);
-    return begin_call(context, request, storage) && check_inputs(context, Reads::all_data) &&
-           check_output_buffers(context, *context.request) && bind_state(context) && keep_going(&context) &&
-           stage_inputs(context) && run_entry(context) && write_back_inputs(context);
-  });
+  IngotStatus status = INGOT_OK;
+  do {
+    context.has_written = false;
+    context.missed_position = -1;
+    ++context.serial;
+    status = on_device(context, [&] {
+      release_idle_blocks(context);
+      if (!begin_call(context, request, storage)) return false;
+      if (std::exchange(attempt, Try::again) == Try::first && !context.only_checks)
+        memset(static_cast<void*>(context.outputs), 0, context.entry->output_count * sizeof(void*));
+      return check_inputs(context, Reads::all_data) && check_output_buffers(context, *context.request) &&
+             bind_state(context) && keep_going(&context) && stage_inputs(context) && run_entry(context) &&
+             write_back_inputs(context);
+    });
+  } while (goes_on_from_missed_position(context));
   if (status == INGOT_OUT_OF_MEMORY) release_workspace(context);
   return status == INGOT_REFUSED && context.has_written ? INGOT_FAILED_MIDWAY : status;
 }

@@ -5,6 +5,7 @@ namespace ingot::rt {
 namespace {
 
 bool poll(Context& context, bool runs_check) {
+  if (context.request == nullptr) return true;
   const i32* flag = context.request->cancel;
   const bool is_cancelled =
       (flag != nullptr && __atomic_load_n(flag, __ATOMIC_RELAXED) != 0) ||

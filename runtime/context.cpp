@@ -38,9 +38,10 @@ bool set_up(Context& context, const IngotContextOptions* given) {
   context.workspace.blocks = allocate_zeroed<Allocation>(context.block_count);
   context.inputs = context.arguments = allocate_zeroed<Argument>(input_count);
   context.scalars = allocate_zeroed<i64>(input_count);
+  context.outputs = allocate_zeroed<void*>(output_count);
   context.described_sizes = allocate_zeroed<i64>(2 * output_sizes);
   if (context.workspace.blocks == nullptr || context.arguments == nullptr || context.scalars == nullptr ||
-      context.described_sizes == nullptr) {
+      context.outputs == nullptr || context.described_sizes == nullptr) {
     return context.report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a context");
   }
   context.checked_sizes = context.described_sizes + output_sizes;
@@ -55,6 +56,7 @@ void free_context(Context* context) {
   free(context->workspace.blocks);
   free(context->arguments);
   free(context->scalars);
+  free(static_cast<void*>(context->outputs));
   free(context->described_sizes);
   free(context);
 }

@@ -22,6 +22,18 @@ struct StridedCopy {
   i64 from_strides[max_rank];
 };
 
+// States that take memory only for what has been written to them. Their addresses never change.
+struct SparseStates {
+  bool (*suits)(const Model& model);
+  char* (*map)(State& state);  // Null if there is no room.
+  void (*unmap)(State& state);
+  bool (*clear)(Context& context, State& state);  // To zeros.
+  bool (*copy)(Context& context, State& to, const State& from);
+
+  // Optional, where writing a page does not bring it. See kernels/states.h.
+  bool (*make_room)(Context& context, State& state, i64 positions);  // After those written so far.
+};
+
 // A function that returns false has filled in the report. A hook marked optional may be null.
 struct Device {
   i32 type;              // INGOT_DEVICE_*
@@ -50,6 +62,8 @@ struct Device {
   // Optional. `wait` is context_wait. `retire` releases a block of workspace once no work can use it.
   bool (*wait)(Context& context);
   void (*retire)(Context& context, const Allocation& block);
+
+  const SparseStates* sparse_states;  // Unless the host has an allocator.
 
   // Aligned to 64 bytes at least; null when there is no room. The host's allocator replaces these.
   void* (*allocate)(const Model& model, i64 bytes);

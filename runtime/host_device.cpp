@@ -9,6 +9,7 @@ namespace ingot::rt {
 namespace {
 
 constexpr i64 huge_page_bytes = 2 << 20;
+constexpr i64 least_sparse_bytes = 256 << 10;
 constexpr i64 tile = 32;
 constexpr i64 bytes_worth_a_thread = 32 << 10;
 
@@ -123,6 +124,14 @@ bool copy_strided_on_host(Context& context, const StridedCopy& copy) {
   return parallel_for(&context, planes * bands.count_per_plane, grain, copy_bands, &bands);
 }
 
+constexpr SparseStates sparse_states{
+    .suits = [](const Model& model) { return model.state_bytes >= least_sparse_bytes; },
+    .map = [](State& state) { return state.sparse.map(state.model->state_bytes); },
+    .unmap = [](State& state) { state.sparse.unmap(); },
+    .clear = [](Context&, State& state) { return state.sparse.clear(), true; },
+    .copy = [](Context&, State& to, const State& from) { return to.sparse.copy_from(from.sparse), true; },
+    .make_room = nullptr};
+
 }  // namespace
 
 constinit const Device host_device{.type = INGOT_DEVICE_CPU,
@@ -140,6 +149,7 @@ constinit const Device host_device{.type = INGOT_DEVICE_CPU,
                                    .use_state = nullptr,
                                    .wait = nullptr,
                                    .retire = nullptr,
+                                   .sparse_states = &sparse_states,
                                    .allocate = allocate_on_host,
                                    .release = release_on_host,
                                    .copy = copy_on_host,

@@ -13,6 +13,13 @@ namespace ingot::rt {
 
 using RunFunction = bool (*)(Call* call);
 
+// A state's paged caches, which end it.
+struct Caches {
+  static constexpr i64 alignment = 2 << 20;
+  i64 offset, position_bytes, capacity;  // All 0 if there are none.
+  int writable_buffer;                   // Or -1. See kernels/states.h.
+};
+
 struct Model {
   IngotModelOptions options;  // With `threads` resolved.
   const Device* device;
@@ -27,13 +34,15 @@ struct Model {
   RunFunction* runs;     // The chosen variant of each entry.
   void** state_offsets;  // Where each buffer lies in a state, as if that began at address 0.
   i64 state_bytes;
+  Caches caches;
   ThreadPool pool;
 };
 
 struct State {
   const Model* model;
   char* memory;
-  SparseMemory sparse;  // What `memory` points into, unless the device allocated that.
+  SparseMemory sparse;  // What `memory` points into, on the CPU, unless that was allocated.
+  i64 next_position;    // In paged caches, if calls go on from where the last one ended.
   void** buffers;
   void* device_data;  // The device's own.
 };
@@ -76,6 +85,9 @@ struct Context : Call {
   bool is_preparing;  // The call is the runtime's own, of the entry that prepares external weights.
   Rows rows;          // Set while the call is of a batched program.
   u64 serial;
+  i64 missed_position;  // What a paged cache had no memory for, or -1. The call then starts again.
+  bool has_made_room;   // A state has got more pages of its own.
+  void** outputs;       // What the host has given so far, which it is not asked for again.
   i64 output_bytes;
   i64 last_mark_ns;
   Argument* arguments;  // What Call::inputs points to.
@@ -166,7 +178,8 @@ bool fits_memory_limit(Context& context, i64 more_bytes);
 // call.cpp
 // `storage` holds the request if the host's struct has another size than ours. Null if it is refused.
 const IngotCall* read_request(Context& context, const IngotCall* request, IngotCall& storage);
-IngotStatus run_call(Context& context, const IngotCall* request);
+enum class Try : u8 { first, again };
+IngotStatus run_call(Context& context, const IngotCall* request, Try attempt = Try::first);
 IngotStatus describe_outputs(Context& context, const IngotCall* request, IngotTensor* outputs, int count);
 
 bool passes_guards(Context& context, const IngotCall* request);

@@ -97,8 +97,13 @@ void* find_output(Context& context, const IngotCall& request, int index, const I
 
 void* output(Call* call, int index, const i64* sizes) {
   Context& context = *static_cast<Context*>(call);
-  return find_output(context, *context.request, index,
-                     describe_leaf(*context.model, context.entry->outputs[index], sizes));
+  const auto find = [&] {
+    return find_output(context, *context.request, index,
+                       describe_leaf(*context.model, context.entry->outputs[index], sizes));
+  };
+  if (context.only_checks) return find();
+  void*& given = context.outputs[index];
+  return given != nullptr ? given : given = find();
 }
 
 }  // namespace ingot::rt

@@ -18,7 +18,7 @@ struct Argument {
 struct Call {
   const Argument* inputs;
   const char* weights;  // Aligned to 64 bytes, on the model's device.
-  void* const* state;   // One dense buffer for each of Program::state.
+  void* const* state;   // One buffer for each of Program::state.
   int threads;          // Workers of parallel_for are numbered below this.
   Features features;    // Of the processor, as far as the model may use them.
   bool has_written;     // Generated code sets it before it first changes state or an input.
@@ -47,6 +47,9 @@ char* reserve(Call* call, int block, i64 bytes);
 
 // Like `reserve`, for memory that one kernel uses while it runs.
 char* scratch(Call* call, i64 bytes);
+
+// Comes before a call writes about that many positions of its states' paged caches.
+bool make_room(Call* call, i64 positions);
 
 // Storage for output `index`, whose rank and type are declared. Never null for success.
 void* output(Call* call, int index, const i64* sizes);
@@ -91,6 +94,9 @@ struct StateBuffer {
   const i64* sizes;
   i64 initial_offset;  // Where the weights hold its first value.
   bool starts_zero = false;
+  // A paged cache has this axis outermost, and the same position of the others lies between two of its own.
+  int position_axis = -1;
+  i64 position_bytes = 0;
 };
 
 // The code of one entry point for one machine.

@@ -13,15 +13,55 @@ i64 bytes_of(int index) {
   return dense_bytes(buffer.sizes, buffer.rank, data_type_of(buffer.type).bits / 8);
 }
 
-// Such a state takes memory only for what has been written to it.
-bool is_sparse(const Model& model) {
-  constexpr i64 least_bytes = 256 << 10;
-  return model.device->type == INGOT_DEVICE_CPU && model.options.allocate == nullptr &&
-         model.state_bytes >= least_bytes;
+// Null unless this model's states are sparse.
+const SparseStates* sparse_states_of(const Model& model) {
+  const SparseStates* sparse = model.device->sparse_states;
+  return model.options.allocate == nullptr && sparse->suits(model) ? sparse : nullptr;
 }
 
-bool transfer(Context& context, int index, void* to, const void* from) {
-  return bytes_of(index) == 0 || context.model->device->copy(context, to, from, bytes_of(index));
+bool is_paged(int index) { return ingot_program.state[index].position_axis >= 0; }
+
+// The bytes of one step along each axis but a cache's positions, and before the first those of a position.
+i64 bytes_after(const StateBuffer& buffer, int axis) {
+  const i64 bytes =
+      dense_bytes(buffer.sizes + axis + 1, buffer.rank - axis - 1, data_type_of(buffer.type).bits / 8);
+  return axis < buffer.position_axis ? bytes / buffer.sizes[buffer.position_axis] : bytes;
+}
+
+// Between a paged cache and a dense tensor on the device.
+bool transfer_cache(Context& context, const State& state, int index, char* dense, Direction direction) {
+  constexpr i64 vector_bytes = 16;
+  const StateBuffer& buffer = ingot_program.state[index];
+  const i64 run = bytes_after(buffer, buffer.position_axis) / vector_bytes;
+  i64 sizes[] = {bytes_after(buffer, -1) / vector_bytes / run, buffer.sizes[buffer.position_axis], run};
+  i64 strides[] = {run, buffer.position_bytes / vector_bytes, 1};
+  const IngotTensor cache{.data = state.buffers[index],
+                          .ndim = 3,
+                          .dtype = data_type_of(DType::c128),
+                          .shape = sizes,
+                          .strides = strides};
+  context.request = nullptr;  // This is no call, so nothing cancels it.
+  return context.model->device->copy_strided(context, plan_copy(cache, dense, direction));
+}
+
+// Between a buffer and a dense tensor anywhere.
+bool transfer(Context& context, const State& state, int index, const void* tensor, Direction direction) {
+  const auto copy = context.model->device->copy;
+  char* const dense = static_cast<char*>(const_cast<void*>(tensor));
+  const i64 bytes = bytes_of(index);
+  if (bytes == 0) return true;
+  char* const own = is_paged(index) ? scratch(&context, bytes) : static_cast<char*>(state.buffers[index]);
+  const auto rearrange = [&] {
+    return !is_paged(index) || transfer_cache(context, state, index, own, direction);
+  };
+  if (own == nullptr) return false;
+  return direction == Direction::to_dense ? rearrange() && copy(context, dense, own, bytes)
+                                          : copy(context, own, dense, bytes) && rearrange();
+}
+
+bool make_room_in(Context& context, State& state, i64 positions) {
+  const SparseStates* sparse = sparse_states_of(*context.model);
+  return sparse == nullptr || sparse->make_room == nullptr || sparse->make_room(context, state, positions);
 }
 
 // The index of the buffer called `name`, if `tensor` can stand for it. Else -1.
@@ -35,7 +75,7 @@ int find_buffer(Context& context, const State* state, const char* name, const In
   const Model& model = *context.model;
   for (int index = 0; index < ingot_program.state_count; ++index) {
     const StateBuffer& buffer = ingot_program.state[index];
-    if (strcmp(buffer.name, name) != 0) continue;
+    if (strcmp(buffer.name, name) != 0 || index == model.caches.writable_buffer) continue;
     const char* role = "the tensor for";
     const bool fits =
         check_tensor(*tensor, buffer.type, buffer.rank, role, name, report) &&
@@ -54,8 +94,9 @@ bool allocate_buffers(State& state) {
   const Model& model = *state.model;
   state.buffers = allocate_zeroed<void*>(ingot_program.state_count);
   if (state.buffers == nullptr || ingot_program.state_count == 0) return state.buffers != nullptr;
-  state.memory = static_cast<char*>(is_sparse(model) ? state.sparse.map(model.state_bytes)
-                                                     : allocate(model, model.state_bytes));
+  const SparseStates* sparse = sparse_states_of(model);
+  state.memory =
+      sparse != nullptr ? sparse->map(state) : static_cast<char*>(allocate(model, model.state_bytes));
   if (state.memory == nullptr) return false;
   for (int index = 0; index < ingot_program.state_count; ++index)
     state.buffers[index] = state.memory + reinterpret_cast<i64>(model.state_offsets[index]);
@@ -69,11 +110,40 @@ bool lay_out_state(Model& model, Report& report) {
   model.state_offsets = allocate_zeroed<void*>(ingot_program.state_count);
   if (model.state_offsets == nullptr)
     return report.fail(INGOT_OUT_OF_MEMORY, "there is no memory for a model");
+  const auto place = [&](int index, i64 offset) {
+    model.state_offsets[index] = reinterpret_cast<void*>(offset);  // NOLINT(performance-no-int-to-ptr)
+  };
+  Caches& caches = model.caches;
+  caches.writable_buffer = -1;
   for (int index = 0; index < ingot_program.state_count; ++index) {
-    model.state_offsets[index] =
-        reinterpret_cast<void*>(model.state_bytes);  // NOLINT(performance-no-int-to-ptr)
+    if (is_paged(index)) continue;
+    if (strcmp(ingot_program.state[index].name, writable_positions) == 0) caches.writable_buffer = index;
+    place(index, model.state_bytes);
     // An empty buffer has an address too, and equal caches do not share the processor's cache sets.
     model.state_bytes += (bytes_of(index) / alignment + 1) * alignment;
+  }
+  const i64 start = (model.state_bytes / Caches::alignment + 1) * Caches::alignment;
+  for (i64 index = 0, next = start; index < ingot_program.state_count; ++index) {
+    const StateBuffer& buffer = ingot_program.state[index];
+    if (buffer.position_axis < 0) continue;
+    caches = {start, buffer.position_bytes, buffer.sizes[buffer.position_axis], caches.writable_buffer};
+    place(static_cast<int>(index), next);
+    next += bytes_after(buffer, -1);
+    model.state_bytes = start + caches.capacity * caches.position_bytes;
+  }
+  return true;
+}
+
+bool make_room(Call* call, i64 positions) {
+  Context& context = *static_cast<Context*>(call);
+  const Rows rows = context.rows.count > 0 ? context.rows : Rows{&context.request->state, 1};
+  for (i64 row = 0; row < rows.count; ++row) {
+    if (!make_room_in(context, *object_of(rows.states[row]), positions)) return false;
+  }
+  const i64 capacity = context.model->caches.capacity;
+  for (i64 row = 0; row < rows.count && !context.only_checks; ++row) {
+    i64& next = object_of(rows.states[row])->next_position;
+    next = positions < capacity - next ? next + positions : capacity;
   }
   return true;
 }
@@ -92,9 +162,10 @@ State* create_state(Context& context) {
 
 void destroy_state(State* state) {
   if (state == nullptr) return;
+  const SparseStates* sparse = sparse_states_of(*state->model);
   if (state->device_data != nullptr) state->model->device->close_state(*state);
-  if (is_sparse(*state->model)) {
-    state->sparse.unmap();
+  if (sparse != nullptr) {
+    sparse->unmap(*state);
   } else {
     release(*state->model, state->memory, state->model->state_bytes);
   }
@@ -113,12 +184,13 @@ bool use_state(Context& context, const State* state) {
 
 bool reset_state(Context& context, State* state) {
   if (!use_state(context, state)) return false;
-  const bool is_cleared = is_sparse(*context.model);
-  if (is_cleared) state->sparse.clear();
+  const SparseStates* sparse = sparse_states_of(*context.model);
+  if (sparse != nullptr && !sparse->clear(context, *state)) return false;
+  state->next_position = 0;
   for (int index = 0; index < ingot_program.state_count; ++index) {
-    if (is_cleared && ingot_program.state[index].starts_zero) continue;
+    if (sparse != nullptr && ingot_program.state[index].starts_zero) continue;
     const char* initial = context.weights + ingot_program.state[index].initial_offset;
-    if (!transfer(context, index, state->buffers[index], initial)) return false;
+    if (!transfer(context, *state, index, initial, Direction::from_dense)) return false;
   }
   return true;
 }
@@ -127,19 +199,22 @@ bool copy_state(Context& context, State* to, const State* from) {
   if (!use_state(context, to) || !use_state(context, from)) return false;
   const Model& model = *context.model;
   if (to == from || model.state_bytes == 0) return true;
-  if (!is_sparse(model)) return model.device->copy(context, to->memory, from->memory, model.state_bytes);
-  to->sparse.copy_from(from->sparse);
+  const SparseStates* sparse = sparse_states_of(model);
+  if (sparse == nullptr) return model.device->copy(context, to->memory, from->memory, model.state_bytes);
+  if (!sparse->copy(context, *to, *from)) return false;
+  to->next_position = from->next_position;
   return true;
 }
 
 bool read_state(Context& context, const State* state, const char* name, const IngotTensor* to) {
   const int index = find_buffer(context, state, name, to);
-  return index >= 0 && transfer(context, index, address_of(*to), state->buffers[index]);
+  return index >= 0 && transfer(context, *state, index, address_of(*to), Direction::to_dense);
 }
 
 bool write_state(Context& context, State* state, const char* name, const IngotTensor* from) {
   const int index = find_buffer(context, state, name, from);
-  return index >= 0 && transfer(context, index, state->buffers[index], address_of(*from));
+  return index >= 0 && (!is_paged(index) || make_room_in(context, *state, context.model->caches.capacity)) &&
+         transfer(context, *state, index, address_of(*from), Direction::from_dense);
 }
 
 }  // namespace ingot::rt

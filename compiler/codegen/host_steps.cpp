@@ -30,6 +30,7 @@ class HostPrinter {
   std::vector<StepDescription> print_run() {
     print_entry();
     print_arena();
+    print_room();
     const std::span steps(program_.body);
     const size_t checks = count_steps_that_only_check();
     print(steps.first(checks));
@@ -112,6 +113,16 @@ class HostPrinter {
     });
     out().line("if (!({} = rt::reserve(call, 0, frame.slots[{}]))) return false;",
                code_.add_member("char*", "arena"), count);
+  }
+
+  void print_room() {
+    Expr positions = entry_.graph->paged_positions;
+    if (!is_known_on_entry(program_, positions)) positions = 1;
+    for (const Buffer& buffer : program_.buffers) {
+      if (buffer.paging && buffer.is_overwritten) positions = buffer.shape[buffer.paging->axis];
+    }
+    if (!positions.is(0))
+      out().line("if (!rt::make_room(call, {})) return false;", code_.scalar(max(positions, 1)));
   }
 
   std::string address_of(BufferId id) const {

@@ -143,9 +143,12 @@ std::string Wrapper::source(const std::vector<StateBuffer>& state, const std::st
   std::vector<std::string> buffers;
   for (const StateBuffer& buffer : state) {
     const std::string sizes = print_sizes(out, fmt::format("state_sizes_{}", buffers.size()), buffer.shape);
-    buffers.push_back(fmt::format("{{{}, {}, {}, {}, {}, {}}}", string_literal(buffer.name),
+    const int axis = buffer.paging ? buffer.paging->axis : -1;
+    const Expr position_bytes = buffer.paging ? buffer.paging->strides[axis] * byte_size(buffer.dtype) : 0;
+    buffers.push_back(fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}}}", string_literal(buffer.name),
                                   runtime_type(buffer.dtype), buffer.shape.size(), sizes,
-                                  buffer.initial_offset, buffer.starts_zero));
+                                  buffer.initial_offset, buffer.starts_zero, axis,
+                                  literal_text(position_bytes)));
   }
   std::vector<std::string> operators;
   for (const std::string& name : supplied.operators) operators.push_back(string_literal(name));

@@ -14,6 +14,7 @@ struct StateBuffer {
   Shape shape;
   uint64_t initial_offset;  // In the weights.
   bool starts_zero;
+  std::optional<Paging> paging;
 };
 
 // What the entry point that prepares external weights takes, and where its outputs go.

@@ -82,7 +82,6 @@ class EntryScheduler {
   ScheduledEntry schedule_one(const std::string& name, Graph graph, const std::string& label,
                               bool tries_batching) const {
     Stages stages(options_, label);
-    remove_dead_code(graph);
     stages.end("imported", graph);
     const auto row_dependence = find_row_dependence(graph);
     if (options_.quantised_bits != 0) quantise_weights(graph, options_.quantised_bits);
@@ -145,6 +144,16 @@ std::vector<Graph> import_source(const std::string& path, const CompileOptions& 
   return graphs;
 }
 
+// All entry points share the state, so its layout is chosen for them together.
+void settle_state(std::vector<std::vector<Graph>>& by_source, const Costs& costs) {
+  std::vector<Graph*> graphs;
+  for (std::vector<Graph>& own : by_source) {
+    for (Graph& graph : own) graphs.push_back(&graph);
+  }
+  for (Graph* graph : graphs) remove_dead_code(*graph);
+  if (costs.paged_cache_bytes > 0) page_caches(graphs, costs.paged_cache_bytes);
+}
+
 Library build(const std::vector<Source>& sources, Target& target, const CompileOptions& options,
               Wanted wanted) {
   SharedPreparation preparation(options.has_external_weights);
@@ -152,15 +161,18 @@ Library build(const std::vector<Source>& sources, Target& target, const CompileO
   const StateNames names = name_state(sources, options);
   library.stated_names = names.stated;
   std::vector<SourceFiles> files;
+  std::vector<std::vector<Graph>> graphs;
   for (size_t i = 0; i < sources.size(); ++i) {
     files.push_back({sources[i].name, {}});
     options.begin_stage("reading " + sources[i].path);
     pt2::ImportOptions importing = names.by_source[i];
     importing.costs = &target.machines().costs();
+    graphs.push_back(import_source(sources[i].path, options, importing, files[i].files));
+  }
+  settle_state(graphs, target.machines().costs());
+  for (size_t i = 0; i < sources.size(); ++i) {
     library.entries.push_back(EntryScheduler(target, preparation, options)
-                                  .run(sources[i].name,
-                                       import_source(sources[i].path, options, importing, files[i].files),
-                                       std::to_string(i)));
+                                  .run(sources[i].name, std::move(graphs[i]), std::to_string(i)));
   }
   auto record =
       std::async([&] { return wanted == Wanted::code_in_memory ? "" : build_json(files, options); });

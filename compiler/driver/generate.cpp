@@ -48,9 +48,9 @@ class StateLayout {
     if (spans_all_states(buffer.shape)) {
       INGOT_ASSERT(known != state_.end());
     } else if (known == state_.end()) {
-      const bool starts_zero =
-          !buffer.prepared_at && buffer.data.view().find_first_not_of('\0') == std::string_view::npos;
-      state_.push_back({buffer.name, buffer.dtype, buffer.shape, weights_.offset_of(buffer), starts_zero});
+      const bool starts_zero = !buffer.prepared_at && is_all_zero(buffer.data);
+      state_.push_back(
+          {buffer.name, buffer.dtype, buffer.shape, weights_.offset_of(buffer), starts_zero, buffer.paging});
       first_values_.push_back(buffer.data);
     } else if (known->dtype != buffer.dtype || !same(known->shape, buffer.shape)) {
       throw UserError(

@@ -5,6 +5,7 @@
 
 #include "compiler/driver/library.h"
 #include "compiler/schedule/memory.h"
+#include "kernels/states.h"
 
 namespace ingot {
 namespace {
@@ -151,6 +152,7 @@ std::vector<std::string> machine_names(const Target& target) {
 std::string signature_json(const Library& library, const Target& target, const CompileOptions& options) {
   Json state = Json::array();
   for (const codegen::StateBuffer& buffer : library.state) {
+    if (buffer.name == writable_positions) continue;
     state.push_back(
         {{"name", buffer.name}, {"dtype", name_of(buffer.dtype)}, {"shape", shape_json(buffer.shape, {})}});
   }

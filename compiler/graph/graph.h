@@ -50,6 +50,12 @@ struct TensorType {
 // The bytes of `count` elements that lie side by side.
 Expr storage_bytes(Expr count, DType type);
 
+// How a cache lies among the others of its state: see passes/paged_caches.cpp.
+struct Paging {
+  int axis;  // Of its positions.
+  Exprs strides;
+};
+
 struct Block {
   std::vector<NodeId> nodes;
   std::vector<NodeId> results;
@@ -83,6 +89,7 @@ struct State {
   std::string name;
   std::vector<std::string> keys = {};
   std::optional<uint64_t> prepared_at = {};
+  std::optional<Paging> paging = {};  // Else it is dense.
 };
 
 // Each element is `value` at axes_of(shape). This is every elementwise operation, view, gather, padding,
@@ -237,6 +244,7 @@ struct Graph {
   std::vector<GraphInput> inputs;
   std::vector<GraphOutput> outputs;
   std::vector<Mutation> mutations;
+  Expr paged_positions = 0;  // About how many a call writes, in caches that are paged.
 
   // The example's call: a tuple of its positional arguments and a dict of its keyword arguments.
   Tree positional, keywords{.kind = Tree::Kind::dict}, results;

@@ -1,6 +1,7 @@
 #include "compiler/passes/batched_states.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "compiler/graph/batching.h"
@@ -73,15 +74,20 @@ class Batcher {
     for (const NodeId id : *scatters) written_states_[id] = mutation.target;
   }
 
-  Index place_of(Expr row, const Index& index, Tensor one) const {
+  // `one` is `state`, or a later value of it in any shape.
+  Index place_of(Expr row, const Index& index, Tensor one, NodeId state) const {
     const int64_t unit = state_unit / byte_size(one.dtype());
-    return {subscript(addresses_.at({row}), all_elements / state_unit, Negative::refused) * unit +
-            flatten_index(index, one.shape())};
+    Expr place = flatten_index(index, one.shape());
+    if (const auto& paging = graph_[state].as<prim::State>()->paging) {
+      const Index own = reshaped_index(index, one.shape(), graph_[state].shape);
+      place = std::inner_product(own.begin(), own.end(), paging->strides.begin(), Expr(0));
+    }
+    return {subscript(addresses_.at({row}), all_elements / state_unit, Negative::refused) * unit + place};
   }
 
-  void define_in(Tensor memory, Tensor one) {
+  void define_in(Tensor memory, Tensor one, NodeId state) {
     batch_.define(one.id(), builder_.map(inserted(one.shape(), 0, batch_.size()), [&](const Index& i) {
-      return memory.at(place_of(i[0], without(i, 0), one));
+      return memory.at(place_of(i[0], without(i, 0), one, state));
     }));
   }
 
@@ -94,13 +100,14 @@ class Batcher {
       Memory& memory = memories_[x.id()];
       memory.first = memory.latest =
           builder_.append(prim::State{{}, state->name}, {all_elements}, node.dtype);
-      return define_in(memory.first, x);
+      return define_in(memory.first, x, x.id());
     }
     if (const auto written = written_states_.find(x.id()); written != written_states_.end()) {
       Tensor& memory = memories_.at(written->second).latest;
-      memory = batch_.scatter_into(memory, node,
-                                   [&](Expr row, const Index& index) { return place_of(row, index, x); });
-      return define_in(memory, x);
+      memory = batch_.scatter_into(memory, node, [&](Expr row, const Index& index) {
+        return place_of(row, index, x, written->second);
+      });
+      return define_in(memory, x, written->second);
     }
     const auto* composite = node.as<prim::Composite>();
     if (composite != nullptr && !composite->operation->is_pure()) refuse(node, "is a custom operator");
@@ -136,7 +143,7 @@ class Batcher {
     builder_.set_origin(graph_[mutation.value].origin);
     if (!memory.is_written_in_place) {
       memory.latest = builder_.scatter(memory.first, value.shape(), {.is_unique = true}, [&](const Index& i) {
-        return Write{place_of(i[0], without(i, 0), target), value.at(i)};
+        return Write{place_of(i[0], without(i, 0), target, target.id()), value.at(i)};
       });
     }
     if (memory.latest.id() != memory.first.id())

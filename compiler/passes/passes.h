@@ -25,6 +25,10 @@ void check_before_writing(Graph& graph);
 // Has the other checks undo the writes before they refuse.
 void undo_before_refusing(Graph& graph);
 
+// Lays out the caches of a library's graphs so that they can take memory as they fill, if they have that many
+// bytes.
+void page_caches(const std::vector<Graph*>& graphs, int64_t least_bytes);
+
 // Makes one Attention of two products around a softmax.
 void recognise_attention(Graph& graph);
 

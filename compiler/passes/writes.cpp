@@ -40,6 +40,10 @@ Tensor before_reshaping(Tensor x) {
   return is_same ? base : x;
 }
 
+Index reshaped_index(const Index& index, const Shape& from, const Shape& to) {
+  return same(from, to) ? index : unflatten_index(flatten_index(index, from), to);
+}
+
 std::optional<std::vector<NodeId>> scatters_of(const Mutation& mutation, Builder& builder) {
   std::vector<NodeId> scatters;
   Tensor x = before_reshaping(builder.tensor(mutation.value));

@@ -44,12 +44,15 @@ Exprs dense_strides(const Shape& shape, const Axes& order) {
   return strides;
 }
 
-bool is_dense(const Operand& view, const Axes& order) {
-  const Exprs strides = dense_strides(view.sizes, order);
+bool has_strides(const Operand& view, const Exprs& strides) {
   for (size_t i = 0; i < strides.size(); ++i) {
     if (view.sizes[i].range().high > 1 && !same(view.strides[i], strides[i])) return false;
   }
   return true;
+}
+
+bool is_dense(const Operand& view, const Axes& order) {
+  return has_strides(view, dense_strides(view.sizes, order));
 }
 
 class Placer {
@@ -94,7 +97,8 @@ class Placer {
 
   void place_in(NodeId id, BufferId buffer, const Axes& order) {
     const Shape& shape = graph_[id].shape;
-    result_.places[id] = {buffer, 0, shape, dense_strides(shape, order)};
+    const std::optional<Paging>& paging = result_.buffers[buffer].paging;
+    result_.places[id] = {buffer, 0, shape, paging ? paging->strides : dense_strides(shape, order)};
     result_.orders[id] = order;
   }
 
@@ -164,6 +168,16 @@ class Placer {
     });
   }
 
+  // Leaves out the other caches, which lie between the positions of a paged one.
+  Operand without_gaps(Operand view) const {
+    const Buffer& buffer = result_.buffers[view.buffer];
+    if (!buffer.paging) return view;
+    const Expr pitch = buffer.paging->strides[buffer.paging->axis];
+    for (Expr& stride : view.strides)
+      stride = stride / pitch * product(without(buffer.shape, buffer.paging->axis)) + stride % pitch;
+    return view;
+  }
+
   // Whether the scatter may change the memory that its target is copied from.
   bool can_scatter_into(const Operand& view, NodeId copy, NodeId scatter_id) {
     const auto source = source_of_copy(graph_[copy]);
@@ -174,15 +188,17 @@ class Placer {
     }
     result_.places[copy] = view;
     const Index axes = axes_of(view.sizes);
-    if (!is_dense(view, order_along(result_.offset_of(copy, axes), axes))) return false;
+    if (!is_dense(without_gaps(view), order_along(result_.offset_of(copy, axes), axes))) return false;
     const auto& scatter = std::get<prim::Scatter>(graph_[scatter_id].primitive);
     return std::ranges::none_of(expressions_of(graph_[scatter_id]),
                                 [&](Expr expr) { return has_conflict(graph_, scatter, expr); });
   }
 
   bool is_already_in(const Operand& view, NodeId destination) {
-    return view.buffer == buffer_of(destination) && view.offset.is(0) &&
-           is_dense(view, identity_order(view.sizes.size()));
+    if (view.buffer != buffer_of(destination) || !view.offset.is(0)) return false;
+    const std::optional<Paging>& paging = result_.buffers[view.buffer].paging;
+    return has_strides(
+        view, paging ? paging->strides : dense_strides(view.sizes, identity_order(view.sizes.size())));
   }
 
   // What a hand-written kernel or a scatter fills can be an output's own memory. Other work fuses with the
@@ -223,6 +239,7 @@ class Placer {
       place_in_new(id, {.kind = Kind::output, .position = copy.position});
     } else if (copy.role == Role::first_value || copy.role == Role::update) {
       place_in(id, buffer_of(copy.partner), identity_order(node.shape.size()));
+      result_.buffers[buffer_of(copy.partner)].is_overwritten = copy.role == Role::update;
     } else {
       const bool is_row_major = copy.demand.is_dense || copy.role == Role::next_value;
       const Axes order = is_row_major ? identity_order(node.shape.size()) : natural_order(node);
@@ -272,7 +289,8 @@ class Placer {
       return place_in_new(id, {.kind = Kind::state,
                                .data = state->initial,
                                .name = state->name,
-                               .prepared_at = state->prepared_at});
+                               .prepared_at = state->prepared_at,
+                               .paging = state->paging});
     }
     if (const auto* scatter = node.as<prim::Scatter>()) {
       result_.places[id] = result_.places.at(scatter->target);

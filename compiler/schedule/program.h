@@ -27,6 +27,8 @@ struct Buffer {
   Bytes data = {};                           // Of a weight, or the first value of a state.
   std::string name = {};                     // Of a state.
   std::optional<uint64_t> prepared_at = {};  // Instead of `data`: see prim::Constant.
+  std::optional<Paging> paging = {};         // Of a state.
+  bool is_overwritten = false;               // A state that is not only scattered into.
 
   // The memory plan of a workspace buffer. Block 0 is the arena, sized on entry. Any other holds one buffer
   // at a time, and is sized by an Allocate step.

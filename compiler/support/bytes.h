@@ -35,4 +35,8 @@ class Bytes {
   std::string_view view_;
 };
 
+inline bool is_all_zero(const Bytes& bytes) {
+  return bytes.view().find_first_not_of('\0') == std::string_view::npos;
+}
+
 }  // namespace ingot

@@ -27,6 +27,7 @@ void Costs::set(std::string_view name, int64_t value) {
                                                     {"composed_matrix", &composed_matrix},
                                                     {"composed_spectrum", &composed_spectrum},
                                                     {"turned_resize_rows", &turned_resize_rows},
+                                                    {"paged_cache_bytes", &paged_cache_bytes},
                                                     {"multiprocessors", &multiprocessors},
                                                     {"kernel_start", &kernel_start},
                                                     {"large_gemm_start", &large_gemm_start},

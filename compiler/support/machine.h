@@ -44,6 +44,8 @@ struct Costs {
   int64_t composed_spectrum = 0;
   // From this many rows, bytes are transposed to resize them along their rows. 0 is never.
   int64_t turned_resize_rows = 16;
+  // Caches of this many bytes in all are laid out to take memory as they fill. 0 is never.
+  int64_t paged_cache_bytes = 0;
 
   // What a GPU's ways to multiply are timed by, in compiler/targets/cuda/kernels/gemm/times.cpp. Starts are
   // nanoseconds, and rates are for one nanosecond of the whole GPU.

@@ -52,7 +52,7 @@ bool join_stream(Session& session) {
   return enter_host_graph(session, graph);
 }
 
-Fence& fence_of(const rt::State& state) { return *static_cast<Fence*>(state.device_data); }
+Fence& fence_of(const rt::State& state) { return data_of(state).fence; }
 
 }  // namespace
 
@@ -161,10 +161,10 @@ void retire(Context& context, const rt::Allocation& block) {
 }
 
 bool open_state(rt::State& state) {
-  auto* fence = rt::create_zeroed<Fence>();
-  if (fence != nullptr) fence->outlasts_captures = true;
-  state.device_data = fence;
-  return fence != nullptr;
+  auto* data = rt::create_zeroed<StateData>();
+  if (data != nullptr) data->fence.outlasts_captures = true;
+  state.device_data = data;
+  return data != nullptr;
 }
 
 void close_state(rt::State& state) {
@@ -172,12 +172,13 @@ void close_state(rt::State& state) {
   const Current current(gpu);
   await(gpu.driver, fence_of(state));
   destroy_events(gpu.driver, fence_of(state));
+  release_pages(state);
   free(state.device_data);
 }
 
 bool use_state(Context& context, const rt::State& state) {
   Session& session = session_of(&context);
-  return follow(session, fence_of(state)) &&
+  return (!session.is_caller_capturing() || keep_whole(session, state)) && follow(session, fence_of(state)) &&
          (session.state_fences.append(&fence_of(state)) || session.lacks_memory());
 }
 

@@ -1,6 +1,7 @@
 // Checks that kernels make. The call waits only for the last kernel that can fail, not for those after it.
 #include <sched.h>
 
+#include "kernels/states.h"
 #include "runtime/cuda/session.h"
 #include "runtime/machine/machine.h"
 
@@ -50,6 +51,8 @@ bool await_verdict(Session& session) {
   }
   const Check& check = session.checks[number - 1];
   session.context->has_written = check.had_written;
+  if (strncmp(check.text, unwritable_position, sizeof unwritable_position - 1) == 0)
+    session.context->missed_position = session.mailbox->shown;
   rt::Shown* values = &session.check_values[check.first_value];
   values[0] = session.mailbox->shown;
   const int shown = check.shows_value ? 1 : 0;

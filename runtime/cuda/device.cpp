@@ -88,6 +88,7 @@ void close_model(Model& model) {
       release_all_host_graphs(model);
       if (gpu.blas != nullptr) close_blas(gpu);
       if (gpu.own_stream != nullptr) gpu.driver.cuStreamDestroy(gpu.own_stream);
+      if (gpu.zero_page != 0) gpu.driver.cuMemRelease(gpu.zero_page);
       if (gpu.weights != 0) gpu.driver.cuMemFree(gpu.weights);
       for (int part = 0; gpu.parts != nullptr && part < module.part_count; ++part) {
         if (gpu.parts[part] != nullptr) gpu.driver.cuModuleUnload(gpu.parts[part]);
@@ -112,7 +113,7 @@ bool set_up(Model& model, Gpu& gpu, Report& report) {
   return driver.check(driver.cuStreamCreate(&gpu.own_stream, CU_STREAM_NON_BLOCKING), "open the device",
                       report) &&
          (open_blas == nullptr || open_blas(gpu, report)) && load_kernels(gpu, report) &&
-         upload_weights(model, gpu, report);
+         upload_weights(model, gpu, report) && open_pages(model, report);
 }
 
 bool open_model(Model& model, Report& report) {
@@ -215,6 +216,7 @@ constinit const rt::Device device{.type = INGOT_DEVICE_CUDA,
                                   .use_state = use_state,
                                   .wait = wait,
                                   .retire = retire,
+                                  .sparse_states = &paged_states,
                                   .allocate = allocate,
                                   .release = release,
                                   .copy = copy_anywhere,

@@ -15,6 +15,8 @@
   f(cuOccupancyMaxActiveBlocksPerMultiprocessor) f(cuLaunchKernelEx)                                       \
   f(cuMemAlloc) f(cuMemFree) f(cuMemAllocHost) f(cuMemFreeHost) f(cuMemcpyAsync) f(cuMemsetD8Async)        \
   f(cuMemAllocAsync) f(cuMemFreeAsync) f(cuPointerGetAttribute) f(cuTensorMapEncodeTiled)                  \
+  f(cuMemGetAllocationGranularity) f(cuMemAddressReserve) f(cuMemAddressFree) f(cuMemCreate)               \
+  f(cuMemRelease) f(cuMemRetainAllocationHandle) f(cuMemMap) f(cuMemUnmap) f(cuMemSetAccess)               \
   f(cuStreamCreate) f(cuStreamDestroy) f(cuStreamGetId) f(cuStreamSynchronize) f(cuStreamQuery)            \
   f(cuStreamWaitEvent) f(cuStreamIsCapturing) f(cuStreamGetCaptureInfo_v3)                                 \
   f(cuEventCreate) f(cuEventDestroy) f(cuEventRecordWithFlags) f(cuEventSynchronize) f(cuEventQuery)       \

@@ -41,6 +41,8 @@ struct Gpu {
   CUcontext primary;
   CUstream own_stream;  // For setting memory up, since the host's streams may be capturing.
   bool has_memory_pool;
+  i64 page_bytes;  // Of states, or 0 if they are not paged.
+  CUmemGenericAllocationHandle zero_page;
   CUmodule* parts;
   CUfunction* kernels;
   CUdeviceptr weights;
@@ -92,6 +94,25 @@ struct Fence {
   bool outlasts_captures;    // The memory is used both in hosts' graphs and outside them.
   bool is_moved_by_replays;  // Such a graph records `event`, so `stream` says nothing.
 };
+
+// See pages.cpp.
+struct Pages {
+  static constexpr int most = 64;
+  CUmemGenericAllocationHandle head, handles[most];
+  i64 shared,
+      held;  // How many of the first pages other states may have too, and how many are not the zero page.
+  bool is_whole;    // A host's graph may write any page, at any time.
+  i64 writable[2];  // What the state's buffer of that name holds, if `is_known`.
+  bool is_known;
+};
+
+// A state's part.
+struct StateData {
+  Fence fence;
+  Pages pages;
+};
+
+inline StateData& data_of(const rt::State& state) { return *static_cast<StateData*>(state.device_data); }
 
 struct Session;
 
@@ -193,6 +214,12 @@ bool advance(const Session& session, Fence& fence);  // The fence moves behind t
 CUresult query(const Driver& driver, Fence& fence);
 CUresult await(const Driver& driver, Fence& fence);
 void destroy_events(const Driver& driver, Fence& fence);
+
+// pages.cpp
+extern const rt::SparseStates paged_states;
+bool open_pages(rt::Model& model, rt::Report& report);
+bool keep_whole(Session& session, const rt::State& state);
+void release_pages(const rt::State& state);
 
 // host_graphs.cpp
 bool enter_host_graph(Session& session, CUgraph captured);

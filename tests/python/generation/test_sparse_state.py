@@ -13,7 +13,7 @@ import ingot
 import targets
 from decoders import Decoder, compiled_decoder, inputs_at
 
-pytestmark = pytest.mark.skipif(targets.chosen_target(None) == "cuda", reason="a GPU's states are whole")
+pytestmark = pytest.mark.skipif(targets.chosen_target(None) == "cuda", reason="see test_paged_caches.py")
 
 
 def memory_bytes(field):
