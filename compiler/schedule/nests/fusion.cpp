@@ -129,11 +129,18 @@ bool Group::join_unrelated(const Nest& nest) {
   };
   const auto is_unrelated = [&](const Nest& member) {
     return member.is_serial == nest.is_serial && same(member.independent_parts, nest.independent_parts) &&
-           same(extents_of(member.loops), extents_of(nest.loops)) && !touches(member, nest) &&
-           !touches(nest, member);
+           same(product(extents_of(member.loops)), product(extents_of(nest.loops))) &&
+           !touches(member, nest) && !touches(nest, member);
   };
-  return kernel_.form == Form::across && Group(nest).kernel_.form == Form::across && !nest.is_reduction &&
-         has_room_for(nest) && std::ranges::all_of(members_, is_unrelated) && add(nest);
+  Group own(nest);
+  if (kernel_.form != Form::across || own.kernel_.form != Form::across || nest.is_reduction ||
+      !has_room_for(nest) || !std::ranges::all_of(members_, is_unrelated))
+    return false;
+  if (add(nest)) return true;
+  // Its runs are shorter. Nothing relates the members to it, so they may as well follow it.
+  if (!std::ranges::all_of(members_, [&](const Nest& member) { return own.add(member); })) return false;
+  *this = std::move(own);
+  return true;
 }
 
 // A kernel along rows gives each thread whole rows, so a few short rows must not take on a lot of work.
