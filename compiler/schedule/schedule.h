@@ -7,9 +7,8 @@ namespace ingot {
 
 struct ScheduleOptions {
   bool fuses = true;
-  bool reuses_memory = true;        // Else each workspace buffer has a block of its own, for memory checkers.
-  bool transposes = true;           // Strided loads go through a tile, rather than lane by lane.
-  bool transposes_lookups = false;  // So do those whose rows are looked up in a table.
+  bool reuses_memory = true;  // Else each workspace buffer has a block of its own, for memory checkers.
+  bool transposes = true;     // Strided loads go through a tile, rather than lane by lane.
   // Strides up to this cost only shuffles, so the elements of runs as short are computed apart.
   int interleaved = 0;
 };

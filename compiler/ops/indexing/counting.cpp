@@ -82,7 +82,10 @@ Tensor tally(Builder& builder, Expr count, Expr bins,
 Tensor bincount(Tensor values, std::optional<Tensor> weights, Expr fewest) {
   Builder& builder = values.builder();
   expect_rank(values, 1, 1, "input");
-  const Tensor x = nonnegative(values, {"cannot count the negative value {}"});
+  expect_indices(values);
+  const Tensor x = cast(values, DType::i64);
+  // Beside the maximum, the minimum costs no pass of its own.
+  nonnegative(reduce(Reducer::min, x, {0}, KeepDim::no), {"cannot count the negative value {}"});
   builder.require(fewest >= 0, {"minlength must not be negative, but is {}", {fewest}});
   const Tensor needed = elementwise(reduce(Reducer::max, x, {0}, KeepDim::no), [&](Expr largest) {
     return max(largest, cast(fewest - 1, DType::i64)) + 1;

@@ -14,10 +14,11 @@ constexpr int64_t most_unrolled = int64_t{1} << 24;
 Tensor bisect(Tensor sorted, Tensor values, Ties ties) {
   Builder& builder = sorted.builder();
   const Expr length = builder.simplify(sorted.size(-1));
-  const Expr start = integer(0, DType::i64);
-  const Expr end = cast(length, DType::i64);
+  const int64_t longest = length.range().high;
+  const DType type = longest < most_unrolled ? DType::i32 : DType::i64;
+  const Expr start = integer(0, type), end = cast(length, type);
   const auto halve = [&](const Index& i, Expr low, Expr high) {
-    const Expr middle = apply(Op::shift_right, {low + high, integer(1, DType::i64)});
+    const Expr middle = apply(Op::shift_right, {low + high, integer(1, type)});
     const Expr probe = sorted.at(joined(first_of(i, sorted.rank() - 1), {trusted(middle, length)}));
     const Expr is_open = low < high;
     const Expr is_before = ties == Ties::before ? probe >= values.at(i) : probe > values.at(i);
@@ -25,11 +26,11 @@ Tensor bisect(Tensor sorted, Tensor values, Ties ties) {
     return std::pair{select(is_open && !goes_left, middle + 1, low),
                      select(is_open && goes_left, middle, high)};
   };
-  if (const int64_t longest = length.range().high; longest < most_unrolled) {
+  if (longest < most_unrolled) {
     return builder.map(values.shape(), [&](const Index& i) {
       std::pair bounds{start, end};
       for (int64_t left = longest; left > 0; left /= 2) bounds = halve(i, bounds.first, bounds.second);
-      return bounds.first;
+      return cast(bounds.first, DType::i64);
     });
   }
   const auto is_open = [&](const Tensors& state) { return builder.item(state[2], "candidates") > 0; };

@@ -27,7 +27,6 @@ std::optional<size_t> transposed_loop(const Nest& nest) {
   };
   if (!nest.may_transpose || nest.loops.size() < 2) return std::nullopt;
   for (const Expr read : nest.loads()) {
-    if (!nest.may_transpose_lookups && std::ranges::any_of(read.subscripts(), &Expr::has_load)) continue;
     for (size_t i = 0; i + 1 < nest.loops.size(); ++i) {
       if (is_long(nest.loops[i]) && is_transposed(read, nest.loops[i], nest.loops.back())) return i;
     }

@@ -247,7 +247,6 @@ std::vector<Nest> nests_of(const Graph& graph, NodeId id, const Placement& place
   if (statement.mask.is_false()) return {};
 
   nest.may_transpose = options.transposes && !nest.is_reduction && !nest.is_serial;
-  nest.may_transpose_lookups = options.transposes_lookups;
   normalise_loops(nest);
   if (nest.is_reduction && reduces_along_rows(nest, options)) {
     nest.rows = product(extents_of(nest.loops));

@@ -13,7 +13,6 @@ struct Nest {
   bool is_serial = false;
   Expr independent_parts = 1;  // As in Kernel.
   bool may_transpose = false;
-  bool may_transpose_lookups = false;
   Expr rows = {};    // If set, it wants Form::along_rows with this many rows.
   NodeId node = -1;  // What it computes.
   int next_level = 0;

@@ -21,9 +21,7 @@ class CpuTarget final : public Target {
     read_tied_weights_packed(graph);
   }
   ScheduleOptions schedule_options() const override {
-    return {.transposes = runs_ == Runs::often,
-            .transposes_lookups = true,
-            .interleaved = ingot::cpu::longest_shuffled_stride};
+    return {.transposes = runs_ == Runs::often, .interleaved = ingot::cpu::longest_shuffled_stride};
   }
 
   int add(const Routine& routine) override { return bodies_.add(routine); }

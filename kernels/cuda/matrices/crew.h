@@ -133,7 +133,10 @@ class Crew {
 // Over each `width` neighbouring lanes, a power of two. All of them get the same bits.
 template <class T>
 INGOT_INLINE T sum_within(T value, int width) {
-  for (int distance = 1; distance < width; distance *= 2) value += exchange(value, distance);
+#pragma unroll
+  for (int distance = 1; distance < warp_size; distance *= 2) {
+    if (distance < width) value += exchange(value, distance);
+  }
   return value;
 }
 

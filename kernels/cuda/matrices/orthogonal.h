@@ -64,6 +64,23 @@ INGOT_INLINE void reflect(Crew& crew) {
   }
 }
 
+// Loads several before it visits any.
+template <class Index, class Visit>
+INGOT_INLINE void each_pair(const f64* upper, const f64* lower, Index first, Index end, int step,
+                            const Visit& visit) {
+  constexpr int at_once = 4;
+#pragma unroll 1
+  for (; first + (at_once - 1) * step < end; first += at_once * step) {
+    f64 x[at_once], y[at_once];
+#pragma unroll
+    for (int i = 0; i < at_once; ++i) x[i] = upper[first + i * step], y[i] = lower[first + i * step];
+#pragma unroll
+    for (int i = 0; i < at_once; ++i) visit(first + i * step, x[i], y[i]);
+  }
+#pragma unroll 1
+  for (; first < end; first += step) visit(first, upper[first], lower[first]);
+}
+
 // Makes two rows orthogonal in their first `steps` columns, and says whether they were not. All lanes come
 // here.
 template <class Crew, class Index>
@@ -71,22 +88,18 @@ INGOT_INLINE bool rotate(const Crew& crew, Index first, Index second, bool is_pa
   const auto width = static_cast<int>(crew.problem().width);
   const Index lane = lane_index() & width - 1, deciding = is_pair ? crew.steps() : 0;
   f64 a = 0, b = 0, overlap = 0;
-#pragma unroll 4
-  for (Index column = lane; column < deciding; column += width) {
-    const f64 x = crew.at(first, column), y = crew.at(second, column);
-    a = fma(x, x, a), b = fma(y, y, b), overlap = fma(x, y, overlap);
-  }
+  f64 *const upper = &crew.at(first, 0), *const lower = &crew.at(second, 0);
+  each_pair(upper, lower, lane, deciding, width,
+            [&](Index, f64 x, f64 y) { a = fma(x, x, a), b = fma(y, y, b), overlap = fma(x, y, overlap); });
   a = sum_within(a, width), b = sum_within(b, width), overlap = sum_within(overlap, width);
   const f64 noise = jacobi_noise * jacobi_noise * a * b * static_cast<f64>(deciding);
   if (!(overlap * overlap > noise && min(a, b) > jacobi_least_square)) return false;
   const f64 gap = b - a,
             tangent = 2 * overlap / (gap + ::copysign(::sqrt(fma(gap, gap, 4 * overlap * overlap)), gap));
   const f64 cosine = ::rsqrt(fma(tangent, tangent, 1.0)), sine = cosine * tangent;
-#pragma unroll 4
-  for (Index column = lane; column < crew.columns(); column += width) {
-    const f64 x = crew.at(first, column), y = crew.at(second, column);
-    crew.at(first, column) = fma(cosine, x, -sine * y), crew.at(second, column) = fma(cosine, y, sine * x);
-  }
+  each_pair(upper, lower, lane, crew.columns(), width, [&](Index column, f64 x, f64 y) {
+    upper[column] = fma(cosine, x, -sine * y), lower[column] = fma(cosine, y, sine * x);
+  });
   return true;
 }
 

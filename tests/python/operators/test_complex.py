@@ -76,7 +76,8 @@ def operands(rows, dtype):
 
 @pytest.mark.filterwarnings("ignore:Casting complex")
 @pytest.mark.parametrize(("dtype", "core"), [(torch.complex64, False), (torch.complex128, True)])
-def test_algebra(dtype, core, tmp_path):
+def test_algebra(dtype, core, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.opt_einsum, "enabled", False)  # It would fix the example's sizes.
     torch.manual_seed(0)
     model = compiled(Rows(ALGEBRA), tmp_path, operands(3, dtype), [({0: Dim.AUTO},) * 3], core)
     for rows in (3, 37):
