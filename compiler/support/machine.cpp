@@ -22,6 +22,7 @@ void Costs::set(std::string_view name, int64_t value) {
                                                     {"thin_filters", &thin_filters},
                                                     {"row_filters", &row_filters},
                                                     {"row_width", &row_width},
+                                                    {"direct_filters", &direct_filters},
                                                     {"gemm_channels", &gemm_channels},
                                                     {"composed_fourier", &composed_fourier},
                                                     {"composed_matrix", &composed_matrix},

@@ -35,6 +35,8 @@ struct Costs {
   // With up to this many filters in a group, a convolution's vectors run along rows of at least this width.
   int64_t row_filters = 8;
   int64_t row_width = 24;
+  // A GPU convolves float32 into up to this many filters without storing the windows.
+  int64_t direct_filters = 0;
   // A grouped convolution is a batch of products from this many channels in a group.
   int64_t gemm_channels = 0;
   // Fourier transforms of up to this length are composed of products.

@@ -60,6 +60,11 @@ struct Word {
 // `parameters` is an array of words, or one struct.
 bool launch(rt::Call* call, const Launch& shape, const void* parameters, int bytes);
 
+template <class Problem>
+bool launch_with(rt::Call* call, const Launch& shape, const Problem& problem) {
+  return launch(call, shape, &problem, sizeof problem);
+}
+
 int multiprocessors(rt::Call* call);
 bool weights_outgrow_cache(rt::Call* call);
 i64 resident_blocks(rt::Call* call, int kernel, int threads);

@@ -3,23 +3,13 @@
 #include "compiler/ops/checks.h"
 #include "compiler/ops/composites/scan.h"
 #include "compiler/ops/composites/sort.h"
+#include "compiler/ops/composites/suppression.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/subscripts.h"
 #include "compiler/ops/tensors.h"
 
 namespace ingot {
 namespace {
-
-// Intersection over union of two columns of (x1, y1, x2, y2).
-Expr overlap(Tensor boxes, Expr a, Expr b) {
-  const auto edge = [&](Expr box, int row) { return boxes.at({row, box}); };
-  const auto area = [&](Expr box) { return (edge(box, 2) - edge(box, 0)) * (edge(box, 3) - edge(box, 1)); };
-  const auto shared = [&](int axis) {
-    return max(min(edge(a, axis + 2), edge(b, axis + 2)) - max(edge(a, axis), edge(b, axis)), 0);
-  };
-  const Expr intersection = shared(0) * shared(1);
-  return intersection / (area(a) + area(b) - intersection);
-}
 
 // One axis of the regions of roi_align.
 class RegionAxis {
@@ -99,7 +89,6 @@ class Regions {
 
 }  // namespace
 
-// Each turn keeps the best box that is still alive, and kills the later ones that it overlaps.
 Tensor suppress_non_maxima(Tensor corners, Tensor scores, Expr most_overlap) {
   Builder& builder = scores.builder();
   expect_rank(scores, 1, 1, "scores");
@@ -109,22 +98,7 @@ Tensor suppress_non_maxima(Tensor corners, Tensor scores, Expr most_overlap) {
   const Tensor order = sort_rows(scores, true, count).positions;
   const Tensor boxes =
       stored(transpose(cast(take_at(corners, 0, order), compute_type(corners.dtype())), 0, 1));
-  const Expr threshold = cast(most_overlap, DType::f64);
-  const Expr end = cast(count, DType::i64);
-
-  const auto has_box = [&](const Tensors& state) { return builder.item(state[1], "next_box") < count; };
-  const auto keep_box = [&](const Tensors& state) {
-    const Expr best = trusted(state[1].at({}), count);
-    const Tensor alive = builder.map({count}, [&](const Index& i) {
-      return state[0].at(i) && !(i[0] > best && cast(overlap(boxes, best, i[0]), DType::f64) > threshold);
-    });
-    const Tensor next = builder.reduce(Reducer::min, {}, {count}, [&](const Index&, const Index& i) {
-      return select(alive.at(i) && i[0] > best, cast(i[0], DType::i64), end);
-    });
-    return Tensors{alive, next};
-  };
-  const Tensors initial{full(builder, {count}, boolean(true)), zeros(builder, {}, DType::i64)};
-  return take_at(order, 0, true_positions(builder.loop(initial, has_box, keep_box).front()));
+  return take_at(order, 0, true_positions(surviving_boxes(boxes, most_overlap)));
 }
 
 Tensor roi_align(Tensor input, Tensor regions, const RoiOptions& options) {

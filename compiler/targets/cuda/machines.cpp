@@ -29,6 +29,7 @@ constexpr Costs gpu_costs() {
   costs.row_chunk = 16384;
   costs.column_chunk = 64;
   costs.gemm_channels = mma_depth;
+  costs.direct_filters = 64;
   costs.tiny_gemm = 128;
   costs.unrolled_terms = 0;
   costs.turned_resize_rows = 0;

@@ -29,7 +29,7 @@ inline bool factorise(rt::Call* call, MatrixLaunch job) {
   Launch shape{job.held_kernel, static_cast<int>(threads), problem.count};
   if (const i64 bytes = problem.rows * problem.stride * job.element_bytes; bytes <= most_held_bytes) {
     shape.shared_bytes = static_cast<int>(bytes);
-    return launch(call, shape, &problem, sizeof problem);
+    return launch_with(call, shape, problem);
   }
 
   shape.kernel = job.in_place_kernel;
@@ -45,18 +45,7 @@ inline bool factorise(rt::Call* call, MatrixLaunch job) {
     shape.blocks *= blocks;
     shape.is_cooperative = true;
   }
-  return launch(call, shape, &problem, sizeof problem);
-}
-
-struct RowOrderLaunch {
-  MatrixProblem problem;
-  int kernel;
-};
-
-inline bool order_rows(rt::Call* call, const RowOrderLaunch& job) {
-  constexpr int threads = 128;
-  const Launch shape{job.kernel, threads, ceil_div(job.problem.count * job.problem.rows, threads)};
-  return launch(call, shape, &job.problem, sizeof job.problem);
+  return launch_with(call, shape, problem);
 }
 
 }  // namespace ingot::cuda

@@ -1,7 +1,7 @@
 // Launches the recurrent kernel. Generated host code includes this.
 #pragma once
 
-#include "kernels/cuda/recurrent_problem.h"
+#include "kernels/cuda/recurrent/problem.h"
 #include "runtime/cuda/launch.h"
 #include "runtime/cuda/launchers/sizes.h"
 

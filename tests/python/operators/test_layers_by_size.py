@@ -129,6 +129,8 @@ def test_sums_of_integers_are_exact_and_a_nan_stays_within_its_windows(table, dt
 
 RECURRENT = {
     "lstm": nn.LSTM(24, 64, 2),
+    "wide_lstm": nn.LSTM(24, 67, bidirectional=True),
+    "gru": nn.GRU(24, 30),
     "odd_lstm": nn.LSTM(24, 21, bidirectional=True, batch_first=True),
     "wide_gru": nn.GRU(24, 300, bidirectional=True),
     "wider_than_registers": nn.RNN(24, 1100, bias=False),
@@ -203,10 +205,11 @@ class EachKernel(nn.Module):
             nn.Conv2d(64, 64, 3, groups=64), nn.Conv2d(64, 64, 3, groups=4), nn.ConvTranspose2d(64, 16, 2, 2)
         )
         self.volumes, self.steps = nn.Conv3d(16, 64, (2, 1, 1)), nn.GRU(16, 16)
+        self.wide_steps = nn.GRU(16, 80)
 
     def forward(self, x):
         y = self.images(x)
-        return self.volumes(y.unflatten(2, (2, -1))), self.steps(y.flatten(2).permute(2, 0, 1))
+        return self.volumes(y.unflatten(2, (2, -1))), self.wide_steps(self.steps(y.flatten(2).permute(2, 0, 1))[0])
 
 
 def test_each_kind_compiles_to_its_own_gpu_kernel(tmp_path):
@@ -219,5 +222,6 @@ def test_each_kind_compiles_to_its_own_gpu_kernel(tmp_path):
         "narrow implicit GEMM",
         "implicit GEMM",
         "implicit GEMM",
+        "persistent recurrence",
         "persistent recurrence",
     ]

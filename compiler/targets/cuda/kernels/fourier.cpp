@@ -149,17 +149,17 @@ class FourierKernel final : public LibraryKernel {
         threads);
     source.include_on_host("kernels/cuda/fourier/plan.h");
     Printer& host = source.host();
-    host.out().line("const FourierLines lines{};", designated({{"in", source.address(source.operand(0))},
-                                                               {"out", source.address(call.result())},
-                                                               {"roots", source.address(source.operand(1))},
-                                                               {"count", host.scalar(count)},
-                                                               {"inner", host.scalar(inner)}}));
+    const std::string lines = designated({{"in", source.address(source.operand(0))},
+                                          {"out", source.address(call.result())},
+                                          {"roots", source.address(source.operand(1))},
+                                          {"count", host.scalar(count)},
+                                          {"inner", host.scalar(inner)}});
     const std::string shape =
         designated({{"kernel", kernel},
                     {"threads", threads},
                     {"blocks", host.scalar(ceil_div(count, plan.lines))},
                     {"shared_bytes", std::to_string(plan.lines * plan.line_room() * number_bytes(type))}});
-    source.call(format("launch(call, {}, &lines, sizeof lines)", shape));
+    source.call(format("launch_with<FourierLines>(call, {}, {})", shape, lines));
   }
 
  private:

@@ -22,6 +22,7 @@ namespace ingot::codegen::cuda {
   each(persistent_recurrence) \
   each(fourier_kernel) \
   each(matrix_kernel) \
+  each(suppression_kernel) \
   each(row_scan) \
   each(column_scan) \
   each(compaction) \

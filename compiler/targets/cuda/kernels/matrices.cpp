@@ -62,9 +62,13 @@ class MatrixKernel final : public LibraryKernel {
                                "most_crew_threads");
     };
     source.include_on_host("runtime/cuda/launchers/matrices.h");
-    if (operation.method() == row_order)
-      return source.invoke(
-          "order_rows", {{"problem", problem_text(source)}, {"kernel", add_kernel("row_order(problem);")}});
+    if (operation.method() == row_order) {
+      constexpr int threads = 128;
+      const std::string blocks =
+          source.host().scalar(ceil_div(product(source.library_call().result().sizes), threads));
+      return source.call(format("launch_with<MatrixProblem>(call, {{{}, {}, {}}}, {})",
+                                add_kernel("row_order(problem);"), threads, blocks, problem_text(source)));
+    }
     const auto add_crew = [&](bool is_held) {
       return add_kernel(format("Crew<{}, {}>(problem).run([](auto& crew) {{ {}(crew); }});",
                                source_name_of(type), is_held, work_of(operation)));

@@ -1,11 +1,11 @@
-// All steps of a recurrent layer in one launch (kernels/cuda/recurrent.h).
+// All steps of a recurrent layer in one launch (kernels/cuda/recurrent).
 #include "compiler/ops/composites/recurrence.h"
 
 #include "compiler/graph/compose.h"
 #include "compiler/targets/cuda/kernels/alignment.h"
 #include "compiler/targets/cuda/kernels/fragments.h"
 #include "compiler/targets/cuda/routines.h"
-#include "kernels/cuda/recurrent_problem.h"
+#include "kernels/cuda/recurrent/problem.h"
 
 namespace ingot::codegen::cuda {
 namespace {
@@ -15,6 +15,8 @@ using ingot::cuda::recurrent_gates;
 using ingot::cuda::recurrent_units;
 
 Expr padded(Expr width) { return ceil_div(width, recurrent_units) * recurrent_units; }
+
+bool is_narrow(Expr width) { return width.range().high <= ingot::cuda::widest_narrow_recurrence; }
 
 // From [gates * width, ...] to [padded width * 4, ...], with the gates of a unit side by side.
 Tensor by_unit(Tensor x, Expr width) {
@@ -42,8 +44,10 @@ class PersistentRecurrence final : public LibraryKernel {
     prim::Composite node = application.composite();
     node.operands.clear();
     for (const Pass& pass : passes) {
+      const Tensor weight = by_unit(pass.weight, width);
       Tensors operands{pass.inputs,
-                       stored(as_fragments(unsqueeze(by_unit(pass.weight, width), 0), recurrent_gates)),
+                       stored(is_narrow(width) ? transpose(weight, 0, 1)
+                                               : as_fragments(unsqueeze(weight, 0), recurrent_gates)),
                        by_unit(cast(pass.bias.value(), DType::f32), width),
                        pad(pass.state[0], {0, 0}, {0, padded(width) - width}, real(0, type))};
       if (pass.state.size() > 1) operands.push_back(pass.state[1]);
@@ -66,17 +70,28 @@ class PersistentRecurrence final : public LibraryKernel {
     const Shape& shape = call.result().sizes;
     const DType type = source.type_of(call.result());
     const Expr width = source.operand(RecurrentSteps::inputs).sizes[2] / gate_count(steps.cell());
+    const std::string parameter = "const __grid_constant__ Recurrent problem";
+    const std::string layer =
+        format("{}, Cell({}), {}, {}", source_name_of(type), static_cast<int>(steps.cell()),
+               width.range().high, shape[2].range().high);
+    source.include_on_host("runtime/cuda/launchers/recurrent.h");
+    if (is_narrow(width)) {
+      const std::string kernel =
+          source.add_kernel("kernels/cuda/recurrent/narrow.h", parameter,
+                            format("recur_narrowly<{}>(problem);", layer), "recurrent_threads");
+      const std::string problem = problem_text(source);
+      const std::string sizes =
+          listed(source.host().scalars(Exprs{shape[3] * recurrent_gates, shape[1] * shape[2]}));
+      return source.call(format("launch_with<Recurrent>(call, {{{}, {}}}, {})", kernel, sizes, problem));
+    }
     const auto add_kernel = [&](int rows) {
-      return source.add_kernel(
-          "kernels/cuda/recurrent.h", "const __grid_constant__ Recurrent problem",
-          format("RecurrentLayer<{}, Cell({}), {}, {}, {}, {}>(problem).run();", source_name_of(type),
-                 static_cast<int>(steps.cell()), width.range().high, shape[2].range().high, rows,
-                 /*most_held=*/is_half(type) ? 4 : 8),
-          "recurrent_threads");
+      return source.add_kernel("kernels/cuda/recurrent/tiled.h", parameter,
+                               format("RecurrentLayer<{}, {}, {}>(problem).run();", layer, rows,
+                                      /*most_held=*/is_half(type) ? 4 : 8),
+                               "recurrent_threads");
     };
     const std::string kernel = add_kernel(8);
     const std::string tall_kernel = is_half(type) && shape[1].range().high > 8 ? add_kernel(32) : "-1";
-    source.include_on_host("runtime/cuda/launchers/recurrent.h");
     source.invoke("recur", {{"problem", problem_text(source)},
                             {"tiles", source.host().scalar(shape[2] * shape[3] / recurrent_units)},
                             {"kernel", kernel},

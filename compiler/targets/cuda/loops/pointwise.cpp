@@ -166,33 +166,50 @@ class Transposer {
   Expr thread_, row_;
 };
 
+// Whether doing it several times over would hardly slow a small call.
+bool is_light(const std::vector<Statement>& statements) {
+  constexpr int highest_cost = 48;
+  int cost = 0;
+  for (const Statement& statement : statements) cost += cost_of(statement.value);
+  return cost <= highest_cost;
+}
+
 }  // namespace
 
 void print_transposing(const KernelJob& job) { Transposer(job).print(); }
 
 void print_pointwise(const KernelJob& job) {
-  constexpr int threads = 128;
+  constexpr int threads = 128, most_threads = 512;
   const std::vector<Statement> statements = all_statements(job.kernel);
   const Sizes sizes(job.source.routine());
   const std::vector<Loop> loops{job.kernel.row, job.kernel.column};
   const int lanes = lanes_for(sizes, statements, innermost_of(loops));
   const VectorLoops steps(sizes, loops, lanes, statements, Ends::masked);
-  // A second iteration keeps more bytes in flight, once there are threads enough to fill the GPU.
+  // More iterations keep more bytes in flight, once there are threads enough to fill the GPU.
   constexpr int64_t many_steps = 1 << 17;
   constexpr size_t few_loads = 4;
-  const bool doubles =
-      lanes > 1 && steps.count().range().high >= many_steps && loads_of(statements).size() <= few_loads;
+  const bool may_be_large = steps.count().range().high >= many_steps;
+  const bool repeats =
+      may_be_large && loads_of(statements).size() <= few_loads && (lanes > 1 || is_light(statements));
+  ThreadTile thread_tile{.iterations = !repeats    ? 1
+                                       : lanes > 1 ? 2
+                                                   : 4,
+                         .gathers_first = repeats && lanes == 1};
+  // Small blocks of single elements end faster than the GPU can start them.
+  const bool may_widen = may_be_large && lanes * thread_tile.iterations == 1;
+  const Expr width =
+      may_widen ? select(steps.count() >= 4 * many_steps, most_threads, threads) : Expr(threads);
 
-  KernelFrame frame(job, std::to_string(threads));
-  ThreadTile thread_tile{.iterations = doubles ? 2 : 1};
-  const Expr first = frame.define(
-      "first", format("blockIdx.x * {}L + threadIdx.x", threads * thread_tile.iterations), int64_t{1} << 40);
+  KernelFrame frame(job, std::to_string(may_widen ? most_threads : threads));
+  const std::string step = may_widen ? "i64(blockDim.x)" : format("{}L", threads * thread_tile.iterations);
+  const Expr first = frame.define("first", format("blockIdx.x * {} + threadIdx.x", step), int64_t{1} << 40);
   thread_tile = steps.extend(thread_tile, first + thread_tile.iteration() * threads);
   frame.stage_printer().preload(statements, thread_tile, [&](BufferId id) { return frame.is_weight(id); });
   frame.await_inputs();
   frame.stage_printer().print(statements, thread_tile);
-  frame.launch(format("{{{}, {}, {}}}", frame.place(), threads,
-                      job.source.host().scalar(ceil_div(steps.count(), threads * thread_tile.iterations))));
+  Printer& host = job.source.host();
+  frame.launch(format("{{{}, int({}), {}}}", frame.place(), host.scalar(width),
+                      host.scalar(ceil_div(steps.count(), width * thread_tile.iterations))));
 }
 
 }  // namespace ingot::codegen::cuda

@@ -127,7 +127,8 @@ void StagePrinter::preload(const Statements& statements, const ThreadTile& threa
                            const std::function<bool(BufferId)>& is_ready) {
   std::vector<std::pair<Expr, std::string>> fresh;
   for (const Expr read : loads_of(placed(statements, thread_tile))) {
-    if (!is_packed(read.source(), read.subscripts()[0], read.mask(), thread_tile) ||
+    if (!(thread_tile.gathers_first ||
+          is_packed(read.source(), read.subscripts()[0], read.mask(), thread_tile)) ||
         packs_.contains(key_of(read, thread_tile)) ||
         !std::ranges::all_of(collect(read, Op::load), [&](Expr part) { return is_ready(part.source()); })) {
       continue;
@@ -138,6 +139,8 @@ void StagePrinter::preload(const Statements& statements, const ThreadTile& threa
   }
   if (fresh.empty()) return;
   open_iterations(thread_tile);
+  if (thread_tile.gathers_first)
+    out_.line("constexpr int lane = 0;");  // One load may give another's address.
   for (const auto& [read, name] : fresh) {
     const Expr offset = read.subscripts()[0];
     const std::string from = first_address(read.source(), offset, thread_tile);

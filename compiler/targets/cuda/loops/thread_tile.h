@@ -8,6 +8,7 @@ namespace ingot::codegen::cuda {
 struct ThreadTile {
   int lanes = 1;
   int iterations = 1;
+  bool gathers_first = false;    // With one lane, all iterations still load before any stores.
   Exprs axes = {};               // The loops' own,
   Exprs positions = {};          // and their values in terms of `lane`, `iteration` and the thread's symbols.
   Expr is_live = boolean(true);  // Whether any lane of an iteration is.

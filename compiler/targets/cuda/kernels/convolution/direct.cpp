@@ -154,7 +154,8 @@ class DirectConvolution final : public LibraryKernel {
       return Declined{"it has more terms in a sum than sums to share out"};
     if (problem.groups > 1 && channels <= costs.thin_channels) return std::nullopt;
     if (is_half(problem.input.dtype())) return Declined{"its groups suit tensor cores"};
-    if (problem.groups == 1 && weight.size() < 5) return Declined{"its windows are small enough to store"};
+    if (problem.groups == 1 && weight.size() < 5 && filters > costs.direct_filters)
+      return Declined{"its windows are small enough to store"};
     if (filters / problem.groups > 64) return Declined{"its groups have filters enough for a GEMM"};
     return std::nullopt;
   }

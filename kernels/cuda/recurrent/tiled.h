@@ -7,8 +7,8 @@
 #pragma once
 
 #include "kernels/cuda/fragments.h"
-#include "kernels/cuda/math.h"
-#include "kernels/cuda/recurrent_problem.h"
+#include "kernels/cuda/recurrent/activation.h"
+#include "kernels/cuda/recurrent/problem.h"
 #include "kernels/cuda/team.h"
 
 namespace ingot::cuda {
@@ -190,7 +190,7 @@ class RecurrentLayer {
       hidden[0] += part.x, hidden[1] += part.y, hidden[2] += part.z, hidden[3] += part.w;
     }
     f32 carried = own.carried;
-    const f32 result = activate(own.inputs, hidden, carried);
+    const f32 result = activate<cell>(own.inputs, hidden, carried);
     Handover<T>::give(output(item, item.step, row) + unit, unit < width ? result : 0);
     if (cell == Cell::lstm && unit < width) write(memory(item, row) + unit, carried);
   }
@@ -252,21 +252,6 @@ class RecurrentLayer {
     for (int i = 0; i < rows / 8 * held; ++i)
       is_whole &= Handover<T>::has_arrived(hidden[i / held][i % held]);
     return is_whole;
-  }
-
-  INGOT_INLINE static f32 sigmoid(f32 x) { return 1 / (1 + exp(-x)); }
-
-  INGOT_INLINE static f32 activate(const f32 (&inputs)[gates], const f32* hidden, f32& carried) {
-    const auto gate = [&](int number) { return inputs[number] + hidden[number]; };
-    if constexpr (cell == Cell::lstm) {
-      carried = fma(sigmoid(gate(1)), carried, sigmoid(gate(0)) * tanh(gate(2)));
-      return sigmoid(gate(3)) * tanh(carried);
-    } else if constexpr (cell == Cell::gru) {
-      const f32 candidate = tanh(fma(sigmoid(gate(0)), hidden[2], inputs[2]));
-      return fma(carried - candidate, sigmoid(gate(1)), candidate);
-    } else {
-      return cell == Cell::tanh ? tanh(gate(0)) : max(gate(0), 0.0F);
-    }
   }
 
   const Recurrent& problem_;

@@ -10,14 +10,16 @@ namespace ingot::cuda {
 constexpr int recurrent_units = 8;
 constexpr int recurrent_gates = 4;
 constexpr int recurrent_threads = 256;
+constexpr int widest_narrow_recurrence = recurrent_threads / recurrent_gates;
 
 // Tensors are dense, and the hidden state's rows are padded with zeros to whole tiles.
 struct RecurrentDirection {
-  const void* inputs;   // [time, batch, gates * width]
-  const void* weights;  // Fragments, for each tile and each step.
-  const f32* bias;      // [padded width, 4]
-  const void* hidden;   // [batch, padded width]
-  const void* memory;   // [batch, width], of an LSTM.
+  const void* inputs;  // [time, batch, gates * width]
+  const void*
+      weights;         // Fragments, for each tile and each step. In a narrow layer, [width, padded width, 4].
+  const f32* bias;     // [padded width, 4]
+  const void* hidden;  // [batch, padded width]
+  const void* memory;  // [batch, width], of an LSTM.
   i64 is_backward;
 };
 
