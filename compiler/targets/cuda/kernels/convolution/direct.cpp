@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/schedule/estimate.h"
 #include "compiler/targets/cuda/kernels/alignment.h"
 #include "compiler/targets/cuda/kernels/convolution/channels_last.h"
 #include "compiler/targets/cuda/kernels/convolution/register_tile.h"
@@ -144,6 +145,15 @@ class DirectConvolution final : public LibraryKernel {
   }
 
  private:
+  // Whether storing the windows would outweigh the product, and there are sums enough to hide their length.
+  static bool is_mostly_windows(const ConvolutionProblem& problem, const Costs& costs) {
+    constexpr double sums_for_a_term = 256;
+    const Shape& weight = problem.weight.shape();
+    const int64_t terms = fixed(product(without(weight, 0)));
+    return fixed(weight[0]) <= costs.direct_filters && terms > fixed(weight[1]) &&
+           estimate_product(problem.result_shape()) >= sums_for_a_term * static_cast<double>(terms);
+  }
+
   static std::optional<Declined> unless_fastest(const ConvolutionProblem& problem, const Costs& costs) {
     constexpr int64_t narrowest = 8;  // Channels or filters that make a memory access worth while.
     const Shape& weight = problem.weight.shape();
@@ -154,7 +164,7 @@ class DirectConvolution final : public LibraryKernel {
       return Declined{"it has more terms in a sum than sums to share out"};
     if (problem.groups > 1 && channels <= costs.thin_channels) return std::nullopt;
     if (is_half(problem.input.dtype())) return Declined{"its groups suit tensor cores"};
-    if (problem.groups == 1 && weight.size() < 5 && filters > costs.direct_filters)
+    if (problem.groups == 1 && weight.size() < 5 && !is_mostly_windows(problem, costs))
       return Declined{"its windows are small enough to store"};
     if (filters / problem.groups > 64) return Declined{"its groups have filters enough for a GEMM"};
     return std::nullopt;
