@@ -112,7 +112,7 @@ def parse_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
     parser.add_argument("--route", default="/")
     parser.add_argument("--host", help="127.0.0.1 by default; any other needs SERVING_TOKEN")
     parser.add_argument("--port", type=int, help="8000 by default")
-    parser.add_argument("--replicas", type=int, default=2)
+    parser.add_argument("--replicas", type=int, help="2 by default, or 1 for a CUDA library")
     parser.add_argument("--threads", type=int, default=1, help="for each replica")
     parser.add_argument("--batch-size", type=int, default=16, help="requests joined into one call; 1 joins none")
     parser.add_argument("--memory-limit-mib", type=int, default=MEMORY_LIMIT_MIB, help="for each replica's call")
@@ -129,6 +129,9 @@ def deploy(
     """`replica` is made from the Provisions and `arguments`. The `modules` travel with it."""
     token, home = os.getenv("SERVING_TOKEN"), tempfile.TemporaryDirectory()
     ray.init(**{} if JOINS_CLUSTER else prepare_private_ray(home.name))
+    replicas = options.replicas or (1 if gpus else 2)
+    if not JOINS_CLUSTER and replicas * gpus > (found := int(ray.cluster_resources().get("GPU", 0))):
+        sys.exit(f"{replicas} replicas of a CUDA library need as many GPUs, and this machine has {found}")
     start_serve(options.host, options.port, bool(token))
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
     store = (
@@ -143,7 +146,7 @@ def deploy(
         ray.cloudpickle.register_pickle_by_value(module)
     deployment = serve.deployment(
         replica,
-        num_replicas=options.replicas,
+        num_replicas=replicas,
         max_ongoing_requests=2 * options.batch_size,
         ray_actor_options={"num_cpus": options.threads, "num_gpus": gpus},
     )

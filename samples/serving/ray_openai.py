@@ -111,6 +111,8 @@ class Answer:
                     reason = item
                 else:
                     self.tokens.append(item)
+                if not (reason or stops or news.empty()):  # A GPU gives tokens faster than they are decoded.
+                    continue
                 text = self.replica.tokenizer.decode(
                     self.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
                 )

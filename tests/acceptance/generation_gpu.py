@@ -23,7 +23,10 @@ CAPACITY, POSITION = 2048, 200
 def llama(slots: int) -> torch.nn.Module:
     torch.manual_seed(0)
     with torch.device("cuda"):
-        return Llama(16, 128256, 2048, 8192, slots=slots, context=CAPACITY).bfloat16().eval()
+        model = Llama(16, 128256, 2048, 8192, slots=slots, context=CAPACITY).bfloat16().eval()
+    for cache in model.blocks.buffers():
+        cache.zero_()
+    return model
 
 
 def seconds(work: Callable[[], object], repeats: int = 20) -> float:
@@ -32,6 +35,18 @@ def seconds(work: Callable[[], object], repeats: int = 20) -> float:
         work()
     torch.cuda.synchronize()
     return (time.perf_counter() - start) / repeats
+
+
+def show_costs_of_states(model: ingot.Model, tokens: torch.Tensor) -> None:
+    """The conversations then grow from their first position, and take pages as they go."""
+    states: list[ingot.State] = []
+    free = torch.cuda.mem_get_info()[0]
+    megabytes = lambda: (free - torch.cuda.mem_get_info()[0]) / len(states) / 1e6
+    creating = seconds(lambda: states.append(model.new_state()), len(tokens))
+    print(f"a new state: {1e6 * creating:.0f} us and {megabytes():.1f} MB")
+    positions = torch.zeros_like(tokens) - 1
+    step = seconds(lambda: model.batch(states, tokens[:, None], positions.add_(1)), 2 * POSITION)
+    print(f"their first {2 * POSITION} steps: {1e6 * step:.0f} us each, and then {megabytes():.1f} MB for a state")
 
 
 def main() -> None:
@@ -69,6 +84,7 @@ def main() -> None:
         f"{count} conversations: {1e6 * times['many']:.0f} us, against {1e6 * times['peer']:.0f} for torch.compile;",
         f"speedup {times['peer'] / times['many']:.2f}",
     )
+    show_costs_of_states(model, tokens)
 
 
 if __name__ == "__main__":

@@ -290,6 +290,37 @@ def test_weights_of_any_layout_are_read(tmp_path):
     assert_like_eager(compiled(tmp_path, module, (torch.tensor(2.0),)), module, torch.tensor(3.0))
 
 
+def saved_as_from_a_gpu(folder, *views):
+    """PyTorch keeps the views' layouts, and of their memory a dense copy of the first."""
+    module = torch.nn.Module()
+    for number, view in enumerate(views):
+        module.register_buffer(f"b{number}", view)
+    module.forward = lambda x: [buffer * x for buffer in module.buffers()]
+
+    def edit(name, content):
+        if name.endswith("weights_config.json"):
+            return content.replace(b'"cpu"', b'"cuda"')
+        return bytes(views[0].clone().untyped_storage()) if name.endswith("/weight_0") else content
+
+    return module, rezipped(saved(folder, module, (torch.tensor(2.0),)), folder / "gpu.pt2", edit)
+
+
+@pytest.mark.filterwarnings("ignore:No complete tensor")
+def test_a_gpus_strided_weights_are_read_as_they_were_copied(tmp_path):
+    whole = torch.randn(6, 8)
+    for view in (
+        whole[1::2, 2:],
+        whole.t(),
+        whole.t()[1::3],
+        whole[:, :1].expand(6, 8),
+        whole.t()[:, None].expand(8, 2, 6),
+    ):
+        module, archive = saved_as_from_a_gpu(tmp_path, view)
+        ingot.compile(archive, tmp_path / "model.so")
+        assert_like_eager(ingot.load(tmp_path / "model.so"), module, torch.tensor(3.0))
+    assert "PyTorch saves only one" in refusal(saved_as_from_a_gpu(tmp_path, *whole.chunk(2, 1))[1])
+
+
 def tallying(path, forward, start=10.0):
     module = torch.nn.Module()
     module.register_buffer("total", torch.full((2,), start))

@@ -69,6 +69,29 @@ std::string choose_program(const Zip& zip, const std::string& folder) {
   return programs[0];
 }
 
+// Where no contiguous tensor shares a device's storage, PyTorch saves a dense copy of one of its tensors, but
+// records the layouts that they had.
+StoredTensor as_copied_from_device(StoredTensor tensor, const std::vector<TensorMeta>& sharers,
+                                   size_t bytes) {
+  bool is_copy = false, is_alone = true;
+  for (const TensorMeta& meta : sharers) {
+    const StridedLayout layout = meta.static_layout();
+    layout.validate();
+    if (layout.is_row_major()) return tensor;
+    is_copy |= std::cmp_equal(layout.count() * byte_size(meta.supported_dtype()), bytes) &&
+               layout != layout.compacted();
+    is_alone &= layout == tensor.layout;
+  }
+  if (!is_copy) return tensor;
+  if (!is_alone) {
+    throw UserError(
+        "it is one of several strided views of a tensor on a GPU, of which PyTorch saves only one. Make them "
+        "contiguous before exporting");
+  }
+  tensor.layout = tensor.layout.compacted();
+  return tensor;
+}
+
 }  // namespace
 
 Archive::Archive(const Bytes& file) : zip_(require_zipped(file)) {
@@ -170,12 +193,17 @@ void Archive::index_raw(const std::string& stem) {
   const std::string folder = stem.substr(0, stem.rfind('/') + 1);
   for (const std::string& config : {stem + "_weights_config.json", stem + "_constants_config.json"}) {
     if (!zip_.has(config)) continue;
+    const auto sharers = std::make_shared<std::map<std::string, std::vector<TensorMeta>>>();
     for (const RawWeight& raw : parse_weight_config(zip_.read(config).view())) {
       const std::string entry = folder + raw.entry;
+      if (raw.meta) (*sharers)[entry].push_back(*raw.meta);
       storages_[entry] = [this, entry] { return zip_.read(entry); };
-      weights_[raw.name] = [raw, entry] {
+      weights_[raw.name] = [this, raw, entry, sharers] {
         if (!raw.meta) throw UserError("it is a custom object, which is not supported");
-        return StoredTensor{entry, raw.meta->supported_dtype(), raw.meta->static_layout()};
+        const StoredTensor tensor{entry, raw.meta->supported_dtype(), raw.meta->static_layout()};
+        tensor.layout.validate();
+        if (raw.meta->device == "cpu" || tensor.layout.is_row_major()) return tensor;
+        return as_copied_from_device(tensor, sharers->at(entry), zip_.read(entry).size());
       };
       if (raw.meta || !zip_.has(entry) || !zip_.read(entry).view().starts_with("PK")) continue;
       add_pickled(raw.name, [this, entry, file = std::shared_ptr<TorchFile>()]() mutable {

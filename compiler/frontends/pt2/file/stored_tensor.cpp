@@ -63,6 +63,22 @@ StridedLayout StridedLayout::merged() const {
   return result;
 }
 
+StridedLayout StridedLayout::compacted() const {
+  std::vector<size_t> moving;  // A broadcast axis keeps its place.
+  for (size_t axis = sizes.size(); axis-- > 0;) {
+    if (strides[axis] != 0) moving.push_back(axis);
+  }
+  std::ranges::sort(moving, {}, [&](size_t axis) { return std::tuple(strides[axis], sizes[axis], ~axis); });
+  StridedLayout result{sizes, strides};
+  int64_t stride = 1;
+  for (size_t place = sizes.size(), next = 0; place-- > 0;) {
+    const size_t axis = strides[place] == 0 ? place : moving[next++];
+    if (sizes[axis] != 1) result.strides[axis] = stride;
+    stride *= sizes[axis];
+  }
+  return result;
+}
+
 void check_bounds(const StoredTensor& tensor, const Bytes& storage) {
   tensor.layout.validate();
   if (tensor.layout.count() == 0) return;

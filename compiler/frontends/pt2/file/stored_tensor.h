@@ -26,6 +26,8 @@ struct StridedLayout {
 
   // The same elements in the same order, on as few axes as possible, and without the offset.
   StridedLayout merged() const;
+  // Of a copy that keeps the order of the axes, as `Tensor.to` makes it.
+  StridedLayout compacted() const;
 };
 
 struct StoredTensor {
