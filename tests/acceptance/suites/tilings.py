@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
+import torchvision
 from torch import nn
 from torch.export import Dim
 
@@ -187,3 +188,46 @@ def wide_integers_wrap() -> Case:
         return rows[0].int(), rows[1]
 
     return Case(Fn(lambda x, y: (*overflow(x), *overflow(y))), [call(n) for n in (5, 1, 70)], ({0: AUTO}, {0: AUTO}))
+
+
+@case
+def transforms_in_shared_memory() -> Case:
+    def transform(x):
+        wide = x.float()
+        rows, planes = torch.fft.rfft(wide), torch.fft.fft2(wide.unflatten(1, (20, 30)))
+        return rows.real, torch.fft.irfft(rows, 75), planes.imag
+
+    return matrices(transform, (3, 600), (41, 600), dynamic={0: AUTO})
+
+
+@case
+def factorisations_by_crews() -> Case:
+    def factorise(x):
+        wide = x.double()
+        gram = wide @ wide.t()
+        regular = gram + torch.eye(x.shape[0], device=x.device)
+        corner = gram[:12, :12] + 0
+        return (
+            torch.linalg.inv(regular),
+            torch.linalg.cholesky(regular),
+            torch.linalg.qr(wide)[1].abs(),
+            torch.linalg.eigvalsh(corner),
+        )
+
+    return matrices(factorise, (33, 13), (190, 13), dynamic={0: Dim("rows", min=14, max=1000)})
+
+
+@case
+def boxes_and_narrow_recurrence() -> Case:
+    class Both(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.GRU(4, 21, bidirectional=True)
+
+        def forward(self, x):
+            corners = x[:, :2].float()
+            boxes = torch.cat([corners, corners + x[:, 2:].float().abs()], 1)
+            scores = -torch.arange(x.shape[0], device=x.device).float()
+            return torchvision.ops.nms(boxes, scores, 0.3), self.layer(x[:9, None])[0]
+
+    return Case(Both(), [(torch.randn(n, 4),) for n in (40, 600)], ({0: Dim("boxes", min=10)},))
