@@ -61,7 +61,7 @@ struct Word {
 bool launch(rt::Call* call, const Launch& shape, const void* parameters, int bytes);
 
 template <class Problem>
-bool launch_with(rt::Call* call, const Launch& shape, const Problem& problem) {
+bool launch_problem(rt::Call* call, const Launch& shape, const Problem& problem) {
   return launch(call, shape, &problem, sizeof problem);
 }
 

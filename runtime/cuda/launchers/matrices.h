@@ -29,7 +29,7 @@ inline bool factorise(rt::Call* call, MatrixLaunch job) {
   Launch shape{job.held_kernel, static_cast<int>(threads), problem.count};
   if (const i64 bytes = problem.rows * problem.stride * job.element_bytes; bytes <= most_held_bytes) {
     shape.shared_bytes = static_cast<int>(bytes);
-    return launch_with(call, shape, problem);
+    return launch_problem(call, shape, problem);
   }
 
   shape.kernel = job.in_place_kernel;
@@ -45,7 +45,7 @@ inline bool factorise(rt::Call* call, MatrixLaunch job) {
     shape.blocks *= blocks;
     shape.is_cooperative = true;
   }
-  return launch_with(call, shape, problem);
+  return launch_problem(call, shape, problem);
 }
 
 }  // namespace ingot::cuda

@@ -159,7 +159,7 @@ class FourierKernel final : public LibraryKernel {
                     {"threads", threads},
                     {"blocks", host.scalar(ceil_div(count, plan.lines))},
                     {"shared_bytes", std::to_string(plan.lines * plan.line_room() * number_bytes(type))}});
-    source.call(format("launch_with<FourierLines>(call, {}, {})", shape, lines));
+    source.call(format("launch_problem<FourierLines>(call, {}, {})", shape, lines));
   }
 
  private:

@@ -66,7 +66,7 @@ class MatrixKernel final : public LibraryKernel {
       constexpr int threads = 128;
       const std::string blocks =
           source.host().scalar(ceil_div(product(source.library_call().result().sizes), threads));
-      return source.call(format("launch_with<MatrixProblem>(call, {{{}, {}, {}}}, {})",
+      return source.call(format("launch_problem<MatrixProblem>(call, {{{}, {}, {}}}, {})",
                                 add_kernel("row_order(problem);"), threads, blocks, problem_text(source)));
     }
     const auto add_crew = [&](bool is_held) {

@@ -82,7 +82,7 @@ class PersistentRecurrence final : public LibraryKernel {
       const std::string problem = problem_text(source);
       const std::string sizes =
           listed(source.host().scalars(Exprs{shape[3] * recurrent_gates, shape[1] * shape[2]}));
-      return source.call(format("launch_with<Recurrent>(call, {{{}, {}}}, {})", kernel, sizes, problem));
+      return source.call(format("launch_problem<Recurrent>(call, {{{}, {}}}, {})", kernel, sizes, problem));
     }
     const auto add_kernel = [&](int rows) {
       return source.add_kernel("kernels/cuda/recurrent/tiled.h", parameter,
