@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import hashlib
 import hmac
+import itertools
 import os
 import secrets
 import site
@@ -26,12 +27,14 @@ if not JOINS_CLUSTER:  # Ray reads these when it is imported.
     os.environ["RAY_AUTH_MODE"] = "token"  # Each replica still has a gRPC port on every interface.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
+import numpy as np
 import ray
 from ray import serve
 from served_model import MEMORY_LIMIT_MIB
 from starlette.requests import Request
 
 NAMESPACE = "ingot"
+PIECE_BYTES = 16 << 20
 
 
 def digest_of(data: bytes) -> str:
@@ -42,17 +45,27 @@ class LibraryStore:
     """An actor that outlives the script, so that replicas can restart. Nodes need share no file system."""
 
     def __init__(self) -> None:
-        self.libraries: dict[str, bytes] = {}
+        self.libraries: dict[str, dict[int, Any]] = {}
 
-    def add(self, library: bytes) -> str:
-        self.libraries[digest := digest_of(library)] = library
-        return digest
+    def add(self, digest: str, number: int, piece: Any) -> None:
+        self.libraries.setdefault(digest, {})[number] = piece.copy()  # Out of Ray's object store, which is small.
 
-    def read(self, digest: str) -> bytes:
-        return self.libraries[digest]
+    def read(self, digest: str, number: int) -> Any:
+        """None follows the last piece."""
+        return self.libraries[digest].get(number)
 
     def keep_only(self, digest: str) -> None:
         self.libraries = {digest: self.libraries[digest]}
+
+
+def upload(library: Path, store: Any) -> str:
+    """In pieces, because a library may have many gigabytes. Returns its digest."""
+    with library.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        file.seek(0)
+        for number, piece in enumerate(iter(lambda: file.read(PIECE_BYTES), b"")):
+            ray.get(store.add.remote(digest, number, np.frombuffer(piece, np.uint8)))
+    return digest
 
 
 class Refusal(Exception):
@@ -72,7 +85,9 @@ class Provisions:
     @contextlib.contextmanager
     def library(self) -> Iterator[str]:
         with tempfile.NamedTemporaryFile(suffix=".so") as file:
-            file.write(ray.get(ray.get_actor(self.options.name, NAMESPACE).read.remote(self.library_digest)))
+            store = ray.get_actor(self.options.name, NAMESPACE)
+            pieces = (ray.get(store.read.remote(self.library_digest, number)) for number in itertools.count())
+            file.writelines(itertools.takewhile(lambda piece: piece is not None, pieces))
             file.flush()
             yield file.name
 
@@ -141,7 +156,7 @@ def deploy(
                  resources={"node:__internal_head__": 0.001})
         .remote()
     )  # fmt: skip
-    digest = ray.get(store.add.remote(options.library.read_bytes()))
+    digest = upload(options.library, store)
     for module in modules:
         ray.cloudpickle.register_pickle_by_value(module)
     deployment = serve.deployment(
