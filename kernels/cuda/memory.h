@@ -190,12 +190,22 @@ INGOT_INLINE void combine_atomically(T* to, Value<T> value) {
     using Word = typename Choice<sizeof(T) == 8, Wide, u32>::Type;
     const u64 offset = reinterpret_cast<u64>(to) % sizeof(Word);
     Word* word = reinterpret_cast<Word*>(reinterpret_cast<char*>(to) - offset);
-    for (Word seen = *word, expected = ~seen; seen != expected;) {
+    Word seen = *word;
+    if constexpr (is_same<Reducer, Sum> && (is_same<T, f16> || (is_same<T, bf16> && __CUDA_ARCH__ >= 900))) {
+      // The other half gets -0, which changes no bits but a NaN's. It may lie past the tensor's end.
+      const f32 other = unpack_half<T>(seen, offset == 0 ? 1 : 0);
+      if (other == other)
+        return add_halves_atomically<T>(
+            word, offset == 0 ? pack_halves<T>(value, -0.0F) : pack_halves<T>(-0.0F, value));
+    }
+    for (Word expected = ~seen; seen != expected;) {
       expected = seen;
       T element;
       memcpy(&element, reinterpret_cast<const char*>(&expected) + offset, sizeof element);
       write(&element, Reducer::combine(read(&element), value));
       memcpy(reinterpret_cast<char*>(&seen) + offset, &element, sizeof element);
+      // What loses to an earlier extreme loses to any later one.
+      if ((is_same<Reducer, Min> || is_same<Reducer, Max>) && seen == expected) return;
       seen = atomicCAS(word, expected, seen);
     }
   }

@@ -92,6 +92,16 @@ INGOT_INLINE u32 fma_halves(u32 a, u32 b, u32 c) {
   return a;
 }
 
+// Adds to a pair of 16-bit floats in memory. bfloat16 needs sm_90.
+template <class Half>
+INGOT_INLINE void add_halves_atomically(u32* to, u32 pair) {
+  if constexpr (is_same<Half, f16>) {
+    asm volatile("red.add.noftz.f16x2 [%0], %1;" ::"l"(to), "r"(pair) : "memory");
+  } else {
+    asm volatile("red.add.noftz.bf16x2 [%0], %1;" ::"l"(to), "r"(pair) : "memory");
+  }
+}
+
 // a & mask | bits in one instruction, which the compiler does not find for two constants.
 INGOT_INLINE u32 mask_and_set(u32 a, u32 mask, u32 bits) {
   asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(mask), "r"(bits));

@@ -9,8 +9,9 @@ import asyncio
 import json
 import secrets
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Annotated, Any, Literal
 
 import conversations
@@ -24,6 +25,8 @@ from transformers import AutoTokenizer, GenerationConfig
 import ingot
 
 BYTES_FOR_A_TOKEN = 256  # Of a request's body, at most.
+# A GPU gives tokens faster than Python can send them one by one, so a replica spaces its streams' pieces.
+SECONDS_FOR_A_PIECE = 0.004
 
 
 class TextPart(BaseModel):
@@ -78,6 +81,33 @@ def settled_length(text: str, stops: list[str]) -> int:
     return next((start for start in starts if any(stop.startswith(text[start:]) for stop in stops)), len(text))
 
 
+class Inbox:
+    """What the stepping thread has to say of one conversation. It wakes the server's loop only if that waits."""
+
+    def __init__(self) -> None:
+        self.loop, self.items = asyncio.get_running_loop(), deque[int | str | Exception]()
+        self.has_news, self.is_awaited = asyncio.Event(), False
+
+    def hear(self, item: int | str | Exception) -> None:
+        self.items.append(item)
+        if self.is_awaited or not isinstance(item, int):
+            self.is_awaited = False
+            self.loop.call_soon_threadsafe(self.has_news.set)
+
+    async def news(self, pause: float) -> list[int | str | Exception]:
+        """Tokens gather for `pause` seconds, unless the conversation ends."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(pause):
+                await self.has_news.wait()
+        self.is_awaited = True
+        while not self.items:
+            await self.has_news.wait()
+            self.has_news.clear()
+        self.is_awaited = False
+        self.has_news.clear()
+        return [self.items.popleft() for _ in range(len(self.items))]
+
+
 class Answer:
     def __init__(self, replica: "Replica", settings: Settings, is_chat: bool) -> None:
         self.replica, self.settings, self.is_chat = replica, settings, is_chat
@@ -91,37 +121,39 @@ class Answer:
         self.most_tokens = min(settings.max_completion_tokens or settings.max_tokens or (room if is_chat else 16), room)
         self.heading = {"id": f"cmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": replica.name}
 
+    def text(self) -> str:
+        return str(
+            self.replica.tokenizer.decode(self.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        )
+
     async def pieces(self) -> AsyncGenerator[tuple[str, str | None], None]:
         """New text, and with the last of it why it ends. However this ends, the state is freed."""
-        settings, loop = self.settings, asyncio.get_running_loop()
-        news: asyncio.Queue[int | str | Exception] = asyncio.Queue()
-
-        def hear(item: int | str | Exception) -> None:
-            loop.call_soon_threadsafe(news.put_nowait, item)
-
+        settings, inbox = self.settings, Inbox()
         sampling = settings.temperature, settings.top_k, settings.top_p
-        conversation = Conversation(self.prompt, self.most_tokens, sampling, settings.seed, self.replica.stops, hear)
+        conversation = Conversation(
+            self.prompt, self.most_tokens, sampling, settings.seed, self.replica.stops, inbox.hear
+        )
         stops, sent, reason = [settings.stop] if isinstance(settings.stop, str) else settings.stop, 0, None
+        pause = 0.0
         self.replica.conversations.add(conversation)
         try:
             while reason is None:
-                if isinstance(item := await news.get(), Exception):
-                    raise Refusal(500, str(item))
-                if isinstance(item, str):
-                    reason = item
-                else:
-                    self.tokens.append(item)
-                if not (reason or stops or news.empty()):  # A GPU gives tokens faster than they are decoded.
-                    continue
-                text = self.replica.tokenizer.decode(
-                    self.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
-                )
-                if found := [text.find(stop) for stop in stops if stop in text]:
-                    text, reason = text[: min(found)], "stop"
+                for item in await inbox.news(pause):
+                    if isinstance(item, Exception):
+                        raise Refusal(500, str(item))
+                    if isinstance(item, str):
+                        reason = item
+                    else:
+                        self.tokens.append(item)
+                    text = self.text() if stops else ""
+                    if found := [text.find(stop) for stop in stops if stop in text]:
+                        yield text[sent : min(found)], "stop"
+                        return
+                text = self.text()
                 end = len(text) if reason else settled_length(text, stops)
-                if reason or (end > sent and news.empty()):
+                if reason or end > sent:
                     yield text[sent:end], reason
-                    sent = end
+                    sent, pause = end, SECONDS_FOR_A_PIECE * len(self.replica.conversations.running)
         finally:
             conversation.is_abandoned = True
 
