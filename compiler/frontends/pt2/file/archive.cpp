@@ -200,7 +200,7 @@ void Archive::index_raw(const std::string& stem) {
       storages_[entry] = [this, entry] { return zip_.read(entry); };
       weights_[raw.name] = [this, raw, entry, sharers] {
         if (!raw.meta) throw UserError("it is a custom object, which is not supported");
-        const StoredTensor tensor{entry, raw.meta->supported_dtype(), raw.meta->static_layout()};
+        StoredTensor tensor{entry, raw.meta->supported_dtype(), raw.meta->static_layout()};
         tensor.layout.validate();
         if (raw.meta->device == "cpu" || tensor.layout.is_row_major()) return tensor;
         return as_copied_from_device(tensor, sharers->at(entry), zip_.read(entry).size());

@@ -1,7 +1,9 @@
 // Checks and gathers stored tensors.
 #include "compiler/frontends/pt2/file/stored_tensor.h"
 
+#include <algorithm>
 #include <cstring>
+#include <tuple>
 
 #include "compiler/frontends/pt2/limits.h"
 #include "compiler/support/error.h"
