@@ -37,6 +37,10 @@ Transform Fourier::transform(const Application& application) const {
   return {axis_, application.composite().scalars[0], towards_};
 }
 
+Expr Fourier::inner(const Shape& operand) const {
+  return product({operand.begin() + axis_ + 1, operand.end() - (reals_ == Reals::operand ? 0 : 1)});
+}
+
 std::string Fourier::attributes() const {
   const char* const reals[] = {"", ", of reals", ", to reals"};
   return fmt::format("axis {}, to {}{}", axis_, towards_ == Towards::samples ? "samples" : "frequencies",

@@ -19,6 +19,7 @@ class Fourier final : public Operation {
   int axis() const { return axis_; }
   Towards towards() const { return towards_; }
   Transform transform(const Application& application) const;
+  Expr inner(const Shape& operand) const;  // How many sequences lie side by side.
 
   std::string_view name() const override { return kind; }
   std::string attributes() const override;

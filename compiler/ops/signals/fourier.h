@@ -5,8 +5,10 @@
 
 namespace ingot {
 
-// Forward has the negative exponent.
 enum class Towards : uint8_t { frequencies, samples };
+
+// Of the exponent.
+constexpr int sign_of(Towards towards) { return towards == Towards::samples ? 1 : -1; }
 
 // Along `axis`, the input is first cut or padded with zeros to `length`.
 struct Transform {

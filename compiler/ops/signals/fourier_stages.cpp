@@ -48,8 +48,6 @@ Tensor resized(Tensor planes, Expr parts, Expr length) {
              real(0, planes.dtype()));
 }
 
-int sign_of(Towards towards) { return towards == Towards::samples ? 1 : -1; }
-
 class Transformer {
  public:
   Transformer(Builder& builder, DType type, Towards towards)

@@ -60,15 +60,13 @@ class FourierKernel final : public LibraryKernel {
     const auto& operation = source.call().operation<Fourier>();
     const Shape& sizes = source.operand(0).sizes;
     const bool is_double = source.type_of(source.operand(0)) == DType::f64;
-    const Shape inner(sizes.begin() + operation.axis() + 1,
-                      sizes.end() - (operation.reals() == Reals::operand ? 0 : 1));
     source.invoke(library_header, is_double ? "double_fourier_transform" : "fourier_transform",
                   {{"in", source.address(source.operand(0))},
                    {"out", source.address(source.call().result())},
                    {"outer", source.scalar(product(first_of(sizes, operation.axis())))},
                    {"length", source.scalar(source.call().composite.scalars[0])},
-                   {"inner", source.scalar(product(inner))},
-                   {"sign", operation.towards() == Towards::samples ? "1" : "-1"},
+                   {"inner", source.scalar(operation.inner(sizes))},
+                   {"sign", std::to_string(sign_of(operation.towards()))},
                    {"from_reals", source.scalar(boolean(operation.reals() == Reals::operand))},
                    {"to_reals", source.scalar(boolean(operation.reals() == Reals::result))}});
   }

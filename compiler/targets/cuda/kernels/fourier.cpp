@@ -23,19 +23,15 @@ constexpr int largest_prime = 31;
 constexpr int most_line_bytes = 64 << 10;  // Of a block. Every GPU has room for these and their gaps.
 constexpr int sector_bytes = 32;
 
-int number_bytes(DType type) { return 2 * bit_width(type) / 8; }
+int number_bytes(DType type) { return 2 * byte_size(type); }
 bool is_halved(Reals reals, int64_t length) {
   return reals != Reals::neither && length % 2 == 0 && length > 2;
-}
-Expr inner_of(const Shape& sizes, const Fourier& operation) {
-  return product(
-      {sizes.begin() + operation.axis() + 1, sizes.end() - (operation.reals() == Reals::operand ? 0 : 1)});
 }
 
 FourierPlan plan_of(const Fourier& operation, int64_t length, DType type, bool is_side_by_side) {
   constexpr int usual_threads = 256, most_threads = 512, most_thread_bytes = 128;
   FourierPlan plan{.length = static_cast<int>(is_halved(operation.reals(), length) ? length / 2 : length),
-                   .sign = operation.towards() == Towards::samples ? 1 : -1,
+                   .sign = sign_of(operation.towards()),
                    .from_reals = operation.reals() == Reals::operand,
                    .to_reals = operation.reals() == Reals::result,
                    .is_halved = is_halved(operation.reals(), length),
@@ -79,10 +75,9 @@ Tensor in_two_steps(Tensor x, const Transform& transform, const std::vector<int6
   };
   const ComplexParts halfway =
       parts_of(fourier(reshape(x, split(first, second)), Reals::neither, {axis, first, transform.towards}));
-  const int sign = transform.towards == Towards::samples ? 1 : -1;
   const ComplexParts turns =
       parts_of(stored(paired(complex_map(x.builder(), {second, first}, [&](const Index& i) {
-        return root_of_unity(sign * i[0] * i[1], transform.length, x.dtype());
+        return root_of_unity(sign_of(transform.towards) * i[0] * i[1], transform.length, x.dtype());
       }))));
   const Tensor turned =
       paired(complex_map(x.builder(), without(split(second, first), x.rank()), [&](Index i) {
@@ -138,7 +133,7 @@ class FourierKernel final : public LibraryKernel {
     const auto& operation = call.operation<Fourier>();
     const Shape& sizes = source.operand(0).sizes;
     const DType type = source.type_of(source.operand(0));
-    const Expr inner = inner_of(sizes, operation), count = product(first_of(sizes, operation.axis())) * inner;
+    const Expr inner = operation.inner(sizes), count = product(first_of(sizes, operation.axis())) * inner;
     const FourierPlan plan = plan_of(operation, call.composite.scalars[0].range().high, type, !inner.is(1));
     const std::string threads = std::to_string(plan.members * plan.lines);
     const std::string kernel = source.add_kernel(
@@ -167,10 +162,10 @@ class FourierKernel final : public LibraryKernel {
     const Reals reals = operation.reals();
     const int last = x.rank() - (reals == Reals::operand ? 1 : 2);
     const bool stays = reals == Reals::neither && length * sector_bytes <= most_line_bytes &&
-                       !x.builder().proves(inner_of(x.shape(), operation) == 1);
+                       !x.builder().proves(operation.inner(x.shape()) == 1);
     const auto moved = std::make_shared<Fourier>(reals, stays ? operation.axis() : last, operation.towards());
     const Tensor operand = move_axis(x, operation.axis(), moved->axis());
-    const FourierPlan plan = plan_of(*moved, length, x.dtype(), !inner_of(operand.shape(), *moved).is(1));
+    const FourierPlan plan = plan_of(*moved, length, x.dtype(), !moved->inner(operand.shape()).is(1));
     const prim::Composite node{moved, {operand.id(), roots_for(x.builder(), plan, x.dtype()).id()}, {length}};
     const Shape shape = fourier_shape(operand, reals, {moved->axis(), length});
     return move_axis(call(x.builder(), node, shape, x.dtype())[0], moved->axis(), operation.axis());

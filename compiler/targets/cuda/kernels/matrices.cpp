@@ -16,6 +16,11 @@ Expr has_few_long_columns(const Shape& sizes) {
   return sizes.end()[-2] > slenderness * max(sizes.back(), fewest);
 }
 
+// Whether it reflects or rotates.
+bool is_orthogonal(const MatrixOperation& operation) {
+  return operation.works_on_columns() && operation.method() != cholesky;
+}
+
 std::string work_of(const MatrixOperation& operation) {
   const MatrixOperation::Options& options = operation.options();
   switch (operation.method()) {
@@ -45,7 +50,7 @@ class MatrixKernel final : public LibraryKernel {
                                               return call(builder, node, result.shape, result.dtype);
                                             });
     };
-    if (!operation.works_on_columns() || operation.method() == cholesky) return by_kernel();
+    if (!is_orthogonal(operation)) return by_kernel();
     return builder.cond(
         has_few_long_columns(application.result().shape()), [&] { return operation.compose(application); },
         by_kernel);
@@ -54,9 +59,8 @@ class MatrixKernel final : public LibraryKernel {
   void emit(RoutineSource& source) const override {
     const auto& operation = source.library_call().operation<MatrixOperation>();
     const DType type = source.type_of(source.library_call().result());
-    const std::string header = operation.works_on_columns() && operation.method() != cholesky
-                                   ? "kernels/cuda/matrices/orthogonal.h"
-                                   : "kernels/cuda/matrices/triangles.h";
+    const std::string header =
+        is_orthogonal(operation) ? "kernels/cuda/matrices/orthogonal.h" : "kernels/cuda/matrices/triangles.h";
     const auto add_kernel = [&](const std::string& statement) {
       return source.add_kernel(header, "const __grid_constant__ MatrixProblem problem", statement,
                                "most_crew_threads");
@@ -74,7 +78,7 @@ class MatrixKernel final : public LibraryKernel {
                                source_name_of(type), is_held, work_of(operation)));
     };
     source.invoke("factorise", {{"problem", problem_text(source)},
-                                {"element_bytes", std::to_string(bit_width(type) / 8)},
+                                {"element_bytes", std::to_string(byte_size(type))},
                                 {"rotates", source.host().scalar(boolean(operation.method() == rotations))},
                                 {"held_kernel", add_crew(true)},
                                 {"in_place_kernel", add_crew(false)}});
