@@ -9,6 +9,7 @@
 #include "compiler/schedule/memory.h"
 #include "compiler/schedule/nests/fusion.h"
 #include "compiler/schedule/nests/prologues.h"
+#include "compiler/schedule/nests/small_kernels.h"
 
 namespace ingot {
 namespace {
@@ -290,7 +291,10 @@ class Scheduler {
         if (is_private && take_as_prologue(steps.back(), step, program_.buffers)) steps.pop_back();
       }
       const auto* launch = step.as<step::Launch>();
-      if (launch == nullptr || !launch->kernel.stages.empty()) steps.push_back(std::move(step));
+      if (launch != nullptr && launch->kernel.stages.empty()) continue;
+      const bool may_join = options_.fuses && options_.small_kernel > 0 && !steps.empty();
+      if (!may_join || !take_small_kernel(steps.back(), step, options_.small_kernel))
+        steps.push_back(std::move(step));
     }
     return steps;
   }

@@ -28,6 +28,7 @@ void Costs::set(std::string_view name, int64_t value) {
                                                     {"composed_matrix", &composed_matrix},
                                                     {"composed_spectrum", &composed_spectrum},
                                                     {"turned_resize_rows", &turned_resize_rows},
+                                                    {"small_kernel", &small_kernel},
                                                     {"paged_cache_bytes", &paged_cache_bytes},
                                                     {"multiprocessors", &multiprocessors},
                                                     {"kernel_start", &kernel_start},

@@ -24,6 +24,9 @@ struct Costs {
   int64_t column_chunk = 64;
   int64_t column_chunk_results = 8192;
 
+  // Unrelated neighbours that store up to this many elements each become one kernel.
+  int64_t small_kernel = 0;
+
   // A reduction of up to this many terms becomes one formula.
   int64_t unrolled_terms = 9;
 

@@ -32,6 +32,7 @@ constexpr Costs gpu_costs() {
   costs.direct_filters = 64;
   costs.tiny_gemm = 128;
   costs.unrolled_terms = 0;
+  costs.small_kernel = 1 << 18;
   costs.turned_resize_rows = 0;
   costs.paged_cache_bytes = 32 << 20;
   // An H100's, in bfloat16. Choices rest on their ratios, which other cards share more closely.

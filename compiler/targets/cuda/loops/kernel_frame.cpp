@@ -122,11 +122,14 @@ bool KernelFrame::is_weight(BufferId buffer) const {
   return buffers.contains(buffer) && buffers.at(buffer).kind == Buffer::Kind::weight;
 }
 
-void KernelFrame::await_inputs() {
+void KernelFrame::await_inputs(const std::function<void()>& start_loads) {
   if (std::exchange(has_waited_, true)) return;
   SourceText& out = job_.source.device().out();
   out.line("await_previous_kernel();");
-  if (changes_callers_memory(job_.source.routine())) out.line("if (has_failed(signals)) return;");
+  if (!changes_callers_memory(job_.source.routine())) return;
+  out.line("const bool is_refused = has_failed(signals);");
+  if (start_loads) start_loads();
+  out.line("if (is_refused) return;");
 }
 
 std::string KernelFrame::next_total(int ahead) const { return format("total{}", total_count_ + ahead); }

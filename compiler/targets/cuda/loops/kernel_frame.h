@@ -24,7 +24,9 @@ class KernelFrame {
 
   // Only weights may be read before `await_inputs`.
   bool is_weight(BufferId buffer) const;
-  void await_inputs();
+  // `start_loads` may print loads, which are then in flight while the kernel asks whether the call has
+  // failed.
+  void await_inputs(const std::function<void()>& start_loads = {});
 
   // Declares a stage's accumulators, and returns the statements by which `team` finishes them.
   std::vector<std::string> begin_totals(const Stage& stage, int lanes);

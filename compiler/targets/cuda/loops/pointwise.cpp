@@ -205,7 +205,8 @@ void print_pointwise(const KernelJob& job) {
   const Expr first = frame.define("first", format("blockIdx.x * {} + threadIdx.x", step), int64_t{1} << 40);
   thread_tile = steps.extend(thread_tile, first + thread_tile.iteration() * threads);
   frame.stage_printer().preload(statements, thread_tile, [&](BufferId id) { return frame.is_weight(id); });
-  frame.await_inputs();
+  frame.await_inputs(
+      [&] { frame.stage_printer().preload(statements, thread_tile, [](BufferId) { return true; }); });
   frame.stage_printer().print(statements, thread_tile);
   Printer& host = job.source.host();
   frame.launch(format("{{{}, int({}), {}}}", frame.place(), host.scalar(width),

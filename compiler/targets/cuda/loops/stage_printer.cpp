@@ -127,7 +127,7 @@ void StagePrinter::preload(const Statements& statements, const ThreadTile& threa
                            const std::function<bool(BufferId)>& is_ready) {
   std::vector<std::pair<Expr, std::string>> fresh;
   for (const Expr read : loads_of(placed(statements, thread_tile))) {
-    if (!(thread_tile.gathers_first ||
+    if (!((thread_tile.gathers_first && !provided_.contains(read.source())) ||
           is_packed(read.source(), read.subscripts()[0], read.mask(), thread_tile)) ||
         packs_.contains(key_of(read, thread_tile)) ||
         !std::ranges::all_of(collect(read, Op::load), [&](Expr part) { return is_ready(part.source()); })) {

@@ -81,8 +81,9 @@ void print_streaming(const GemmProblem& problem, StreamTiling tiling,
   out.line("const u32 row = gemm.row(), end_row = gemm.end_row(), column = gemm.column();");
   if (prologue) print_prologue(problem, *prologue, frame);
 
-  const ThreadTile thread_tile = problem.thread_tile(frame, job.kernel, tiling.lanes(parts),
-                                                     tiling.iterations(parts), tiling.rows_at_once(parts));
+  ThreadTile thread_tile = problem.thread_tile(frame, job.kernel, tiling.lanes(parts),
+                                               tiling.iterations(parts), tiling.rows_at_once(parts));
+  thread_tile.gathers_first = thread_tile.lanes == 1;
   const std::vector<Statement> all = all_statements(job.kernel);
   StagePrinter& stage_printer = frame.stage_printer();
   problem.epilogue.provide_sums(stage_printer, "sums[0][iteration][lane]", "sums[1][iteration][lane]");

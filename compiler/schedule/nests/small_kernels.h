@@ -1,0 +1,12 @@
+// Small kernels that do not depend on each other run as one, where starting a kernel costs more than its
+// work.
+#pragma once
+
+#include "compiler/schedule/program.h"
+
+namespace ingot {
+
+// Moves the work of `step` into `before`, if both only store results of at most `most_elements` each.
+bool take_small_kernel(Step& before, const Step& step, int64_t most_elements);
+
+}  // namespace ingot
