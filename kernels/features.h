@@ -23,6 +23,8 @@ constexpr Features dot_product = 1 << 8;
 constexpr Features i8mm = 1 << 9;
 constexpr Features arm_bf16 = 1 << 10;
 
+constexpr Features tf32 = 1 << 11;  // Every GPU has it, but only --tf32 lets kernels use it.
+
 }  // namespace feature
 
 constexpr bool includes(Features present, Features needed) { return (present & needed) == needed; }

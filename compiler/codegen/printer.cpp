@@ -248,9 +248,30 @@ std::string Printer::scalar(Expr expr) {
   if (const std::string* known = find(&Scope::scalars, expr)) return *known;
   if (expr.op() == Op::symbol || expr.op() == Op::axis)
     throw InternalError(to_string(expr) + " is not in scope");
-  std::string text = expr.op() == Op::load ? scalar_load(expr) : operation(expr, scalars(expr.operands()));
-  name(expr, text);
-  return text;
+  const bool is_root = dialect_.skips_costly_choices && !choices_;
+  if (is_root) choices_.emplace(expr, [&](Expr part) { return find(&Scope::scalars, part) != nullptr; });
+  std::optional<std::string> text = branch(expr);
+  if (!text) text = expr.op() == Op::load ? scalar_load(expr) : operation(expr, scalars(expr.operands()));
+  if (is_root) choices_.reset();
+  name(expr, *text);
+  return *text;
+}
+
+std::optional<std::string> Printer::branch(Expr choice) {
+  constexpr int worth_skipping = 40;  // More than any activation costs.
+  if (!choices_ || choice.op() != Op::select) return std::nullopt;
+  const std::array sides{choices_->side(choice.operand(1)), choices_->side(choice.operand(2))};
+  if (std::max(sides[0].cost, sides[1].cost) < worth_skipping) return std::nullopt;
+  const std::string condition = scalar(choice.operand(0));
+  for (const Choices::Side& side : sides) scalars(side.shared);
+  std::string variable = format("v{}", next_number_++);
+  out_.line("{} {};", choice.dtype() == DType::boolean ? "bool" : register_type(choice.dtype()), variable);
+  for (const int side : {1, 2}) {
+    open(side == 1 ? format("if ({})", condition) : "else");
+    out_.line("{} = {};", variable, scalar(choice.operand(side)));
+    close();
+  }
+  return variable;
 }
 
 std::vector<std::string> Printer::scalars(std::span<const Expr> exprs) {

@@ -6,6 +6,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "compiler/codegen/choices.h"
 #include "compiler/codegen/source_text.h"
 #include "compiler/schedule/program.h"
 
@@ -26,6 +27,7 @@ class Printer {
     bool operators_wrap = true;         // If not, sums and products of integer data are calls.
     bool stores_collide = false;        // Combining stores always go through scatter_combine.
     bool divides_in_floats = false;     // Then a vector's division by a variable is best left to a call.
+    bool skips_costly_choices = false;  // A scalar choice then becomes a branch.
     std::string streams_when = {};      // If set, a flag under which whole-vector stores bypass the cache.
     SpellConstant spell_constant = {};  // If not set, constants are literals.
   };
@@ -76,6 +78,7 @@ class Printer {
   std::string operation(Expr expr, const std::vector<std::string>& operands);
   std::string checked_arithmetic(Expr expr, const std::vector<std::string>& operands);
   std::string constant(Expr value, bool is_in_vector) const;
+  std::optional<std::string> branch(Expr choice);
   std::string scalar_load(Expr read);
   std::string vector_load(Expr read);
   std::string lane_mask(Expr mask);
@@ -86,6 +89,7 @@ class Printer {
   std::map<BufferId, std::string> buffers_;
   std::optional<Expr> lane_axis_;
   std::unordered_map<const ExprNode*, bool> varying_;
+  std::optional<Choices> choices_;  // Of the scalar that is being printed.
   int next_number_ = 0;
 };
 

@@ -20,11 +20,14 @@ Expr integer_power(Expr base, Expr exponent) {
   if (type == DType::boolean) return base || !exponent;
   const int bits = (8 * byte_size(type)) - (is_unsigned(type) ? 0 : 1);
   Expr result = integer(1, type);
-  Expr factor = base;
+  Expr factor = base, low_part = result;
+  constexpr int low_bits = 4;  // A GPU skips the other bits where they are zero.
   for (int bit = 0; bit < bits; ++bit) {
     result = result * choose((exponent & (uint64_t{1} << bit)) != 0, factor, 1);
     factor = square(factor);
+    if (bit < low_bits) low_part = result;
   }
+  result = choose(exponent >= 0 && exponent < (1 << low_bits), low_part, result);
   // A negative power truncates to zero, except of 1 and -1, where only its parity counts.
   return is_unsigned(type) ? result : choose(exponent < 0 && abs(base) != 1, 0, result);
 }

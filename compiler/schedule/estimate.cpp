@@ -54,19 +54,6 @@ class Estimator {
   int budget_ = 1000;  // Shared subexpressions are walked once for each use.
 };
 
-int cost_of_operation(Expr value) {
-  if (value.dtype() == DType::index || value.op() <= Op::axis) return 0;
-  switch (value.op()) {
-    case Op::div:
-    case Op::sqrt: return 4;
-    case Op::rem:
-    case Op::floor_div:
-    case Op::mod:
-    case Op::pow: return 30;
-    default: return value.op() > Op::sqrt && value.op() != Op::copysign ? 14 : 1;
-  }
-}
-
 }  // namespace
 
 double estimate(Expr value) { return Estimator()(value); }
@@ -85,6 +72,19 @@ double estimate_stride(Expr offset, Expr axis) {
   // Padding may hold a subscript still at the edge.
   const double at_edge = step_from(0);
   return at_edge > 0 ? at_edge : step_from(std::floor(estimate(axis.extent()) / 2));
+}
+
+int cost_of_operation(Expr value) {
+  if (value.dtype() == DType::index || value.op() <= Op::axis) return 0;
+  switch (value.op()) {
+    case Op::div:
+    case Op::sqrt: return 4;
+    case Op::rem:
+    case Op::floor_div:
+    case Op::mod:
+    case Op::pow: return 30;
+    default: return value.op() > Op::sqrt && value.op() != Op::copysign ? 14 : 1;
+  }
 }
 
 int cost_of(Expr value) {

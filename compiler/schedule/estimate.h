@@ -14,5 +14,6 @@ double estimate_stride(Expr offset, Expr axis);
 
 // The arithmetic for one element, where an addition is 1.
 int cost_of(Expr value);
+int cost_of_operation(Expr value);  // Without its operands.
 
 }  // namespace ingot

@@ -67,7 +67,7 @@ struct Patches {
     return tap.is_present && z.has(row.z + tap.z) && y.has(row.y + tap.y) && x.has(row.x + tap.x);
   }
 
-  // Of 8 channels, which are aligned to 16 bytes.
+  // Of 16 bytes of channels, which are aligned.
   INGOT_INLINE void start_load(T* to, const Row& row, const Tap& tap) const {
     start_copy(to, row.corner + tap.offset, has(row, tap));
   }

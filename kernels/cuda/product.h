@@ -1,4 +1,4 @@
-// A matrix product or convolution of 16-bit floats on tensor cores, whose result goes through an epilogue.
+// A matrix product or convolution in tiles, whose result goes through an epilogue.
 #pragma once
 
 #include "kernels/cuda/memory.h"
@@ -19,16 +19,16 @@ class TileLoader {
   }
 
   INGOT_INLINE void start(OperandTile<T, count, depth>& tile, u32 step) const {
-    const u32 k = threadIdx.x % vectors * 8;
+    const u32 k = threadIdx.x % vectors * lanes;
     const auto tap = source_.tap(step * depth + k);
     T* to = tile.at(row_of(0), k);
 #pragma unroll
     for (int turn = 0; turn < turns; ++turn)
-      source_.start_load(to + turn * rows_at_once * 64, rows_[turn], tap);
+      source_.start_load(to + turn * rows_at_once * tile.slab, rows_[turn], tap);
   }
 
  private:
-  static constexpr int vectors = depth / 8;
+  static constexpr int lanes = 16 / sizeof(T), vectors = depth / lanes;
   static constexpr int rows_at_once = Tiling::threads / vectors;
   static constexpr int turns = count / rows_at_once;
   INGOT_INLINE static u32 row_of(int turn) { return turn * rows_at_once + threadIdx.x / vectors; }
@@ -47,7 +47,7 @@ struct Gemm {
 
 // One block's tile of the result. Once it has multiplied, thread t takes in iteration i the 8 columns of
 // vector t + i * Tiling::threads of the tile.
-template <class T, Tiling tiling>
+template <class T, Tiling tiling, bool uses_tensor_cores = true>
 class GemmTile {
  public:
   // The weights are read from here on, and the left operand only from `multiply` on.
@@ -130,14 +130,18 @@ class GemmTile {
   }
 
  private:
-  static constexpr int tile_rows = tiling.rows, tile_columns = tiling.columns, tile_depth = tiling.depth;
+  static constexpr int tile_rows = tiling.rows, tile_columns = tiling.columns,
+                       tile_depth = tiling.depth * 2 / sizeof(T);
+  static constexpr int lanes = 16 / sizeof(T), slab = 8 * lanes;
   static constexpr int stages = tiling.stages, slices = tiling.slices;
-  static constexpr bool uses_groups = has_warp_groups && slices == 1;
-  static constexpr int row_warps =
-      uses_groups ? tile_rows / 16 : (slices > 1 ? 1 : (tile_rows > tile_columns ? 4 : 2));
+  static constexpr bool uses_groups = uses_tensor_cores && has_warp_groups && slices == 1;
+  static constexpr int row_warps = !uses_tensor_cores ? tile_rows / 32
+                                   : uses_groups      ? tile_rows / 16
+                                                      : (slices > 1 ? 1 : (tile_rows > tile_columns ? 4 : 2));
   static constexpr int column_warps = Tiling::threads / warp_size / slices / row_warps;
   static constexpr int warp_rows = tile_rows / row_warps, warp_columns = tile_columns / column_warps;
 
+  // Without tensor cores, a lane has every fourth of its warp's rows and every eighth of its columns.
   using Sums = f32[warp_rows / 16][warp_columns / 8][4];
   using Spilled = f32[tile_rows][tile_columns + 8];
   struct Stage {
@@ -154,8 +158,8 @@ class GemmTile {
 
   // While the previous kernel runs, the blocks that share these weights bring them into the cache.
   INGOT_INLINE void prefetch_weights(const T* weights, u32 depth, u32 columns) const {
-    constexpr u32 line = 64;
-    constexpr u64 most_cached = 8 << 20;
+    constexpr u32 line = 128 / sizeof(T);
+    constexpr u64 most_cached = (16 << 20) / sizeof(T);
     if (steps_ < stages || static_cast<u64>(depth) * columns > most_cached || row_tiles_ > 64) return;
     const u32 first = column_tile() * tile_columns * depth;
     const u32 end = min(first + tile_columns * depth, columns * depth);
@@ -167,15 +171,19 @@ class GemmTile {
   }
 
   INGOT_INLINE static void accumulate(Stage& stage, Sums& sums) {
-    if constexpr (uses_groups) {
+    if constexpr (!uses_tensor_cores) {
 #pragma unroll
-      for (int k = 0; k < tile_depth; k += 64)
+      for (int turn = 0; turn < tile_depth / lanes / slices; ++turn)
+        accumulate_by_lane(stage, (turn * slices + warp_slice()) * lanes, sums);
+    } else if constexpr (uses_groups) {
+#pragma unroll
+      for (int k = 0; k < tile_depth; k += slab)
         start_group_products<T>(sums[0], stage.left.at(warp_row() / 64 * 64, k),
                                 stage.right.at(warp_column(), k));
     } else {
 #pragma unroll
-      for (int turn = 0; turn < tile_depth / 16 / slices; ++turn)
-        accumulate_by_warp(stage, (turn * slices + warp_slice()) * 16, sums);
+      for (int turn = 0; turn < tile_depth / (2 * lanes) / slices; ++turn)
+        accumulate_by_warp(stage, (turn * slices + warp_slice()) * 2 * lanes, sums);
     }
   }
 
@@ -184,15 +192,36 @@ class GemmTile {
     u32 right[warp_columns / 16][4];
 #pragma unroll
     for (int j = 0; j < warp_columns / 16; ++j) {
-      load_matrices(right[j], stage.right.at(warp_column() + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * 8) +
-                                  16 * j * 64);
+      load_matrices(
+          right[j],
+          stage.right.at(warp_column() + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * lanes) + 16 * j * slab);
     }
 #pragma unroll
     for (int i = 0; i < warp_rows / 16; ++i) {
       u32 left[4];
-      load_matrices(left, stage.left.at(warp_row() + lane % 16, k + lane / 16 * 8) + 16 * i * 64);
+      load_matrices(left, stage.left.at(warp_row() + lane % 16, k + lane / 16 * lanes) + 16 * i * slab);
 #pragma unroll
       for (int j = 0; j < warp_columns / 8; ++j) multiply_add<T>(sums[i][j], left, right[j / 2] + j % 2 * 2);
+    }
+  }
+
+  INGOT_INLINE static void accumulate_by_lane(Stage& stage, u32 k, Sums& sums) {
+    const u32 lane = threadIdx.x % warp_size;
+    Pack<T, lanes> right[warp_columns / 8];
+#pragma unroll
+    for (int j = 0; j < warp_columns / 8; ++j)
+      right[j] =
+          load<lanes, aligned>(stage.right.at(warp_column() + lane % 8, k) + 8 * j * slab, Whole{true});
+#pragma unroll
+    for (int i = 0; i < warp_rows / 4; ++i) {
+      const auto left = load<lanes, aligned>(
+          stage.left.at(warp_row() + i % 2 * 4 + lane / 8, k) + i / 2 * 8 * slab, Whole{true});
+#pragma unroll
+      for (int term = 0; term < lanes; ++term) {
+#pragma unroll
+        for (int j = 0; j < warp_columns / 8; ++j)
+          sums[i / 4][j][i % 4] = fmaf(left[term], right[j][term], sums[i / 4][j][i % 4]);
+      }
     }
   }
 
@@ -206,8 +235,13 @@ class GemmTile {
 #pragma unroll
       for (int j = 0; j < warp_columns / 8; ++j) {
         const f32 pair[] = {sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]};
-        store<aligned>(&slice[warp_row() + 8 * i + lane / 4][warp_column() + 8 * j + lane % 4 * 2], pair,
-                       Whole{true});
+        if constexpr (uses_tensor_cores) {
+          store<aligned>(&slice[warp_row() + 8 * i + lane / 4][warp_column() + 8 * j + lane % 4 * 2], pair,
+                         Whole{true});
+        } else {
+          slice[warp_row() + 8 * i + lane / 8][warp_column() + 8 * j + lane % 8] = pair[0];
+          slice[warp_row() + 8 * i + 4 + lane / 8][warp_column() + 8 * j + lane % 8] = pair[1];
+        }
       }
     }
     __syncthreads();

@@ -222,17 +222,20 @@ INGOT_INLINE void load_matrices(u32 (&to)[4], const void* row) {
 
 // sum[16 x 8] += left[16 x 16] x right[16 x 8]. A lane holds columns 2 * (lane % 4) and the next, of row
 // lane / 4 in sum[0..1] and of the row 8 below in sum[2..3].
-template <class Half>
+// Float32 has half the depth, and is cut to TF32.
+template <class T>
 INGOT_INLINE void multiply_add(f32 (&sum)[4], const u32 (&left)[4], const u32* right) {
-#define INGOT_MMA(type)                                                      \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+#define INGOT_MMA(depth, type)                                               \
+  asm("mma.sync.aligned.m16n8" depth ".row.col.f32." type "." type           \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
       : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
-  if constexpr (is_same<Half, f16>) {
-    INGOT_MMA("f16");
+  if constexpr (is_same<T, f32>) {
+    INGOT_MMA("k8", "tf32");
+  } else if constexpr (is_same<T, f16>) {
+    INGOT_MMA("k16", "f16");
   } else {
-    INGOT_MMA("bf16");
+    INGOT_MMA("k16", "bf16");
   }
 #undef INGOT_MMA
 }

@@ -54,9 +54,9 @@ constexpr int across_threads = 256;  // In a block whose teams lie across a matr
 // How a block multiplies: the tile that it takes at each step, and how many steps are in flight.
 struct Tiling {
   static constexpr int threads = 256;
-  int rows, columns, depth;
+  int rows, columns, depth;  // The depth counts 16 bits.
   int stages;
-  int slices = 1;  // If more, each warp takes the whole tile at a part of the depth.
+  int slices = 1;  // Parts of a step's depth, each for warps of its own.
 
   [[nodiscard]] constexpr int shared_bytes() const {
     const int operands = stages * (rows + columns) * depth * 2;

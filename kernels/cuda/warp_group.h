@@ -11,12 +11,13 @@ constexpr bool has_warp_groups = true;
 constexpr bool has_warp_groups = false;
 #endif
 
-// An operand's tile in shared memory, as slabs of 64 along the depth. The 16-byte vectors of each row are
-// permuted so that eight rows spread over all banks, which is also the layout that warp groups read.
+// An operand's tile in shared memory, as slabs of 128 bytes along the depth. The 16-byte vectors of each row
+// are permuted so that eight rows spread over all banks, which is also the layout that warp groups read.
 template <class T, int count, int depth>
 struct OperandTile {
-  T slabs[(depth + 63) / 64][count][64];
-  INGOT_INLINE T* at(u32 row, u32 k) { return &slabs[k / 64][row][(k ^ row * 8) % 64]; }
+  static constexpr int slab = 128 / sizeof(T);
+  T slabs[(depth + slab - 1) / slab][count][slab];
+  INGOT_INLINE T* at(u32 row, u32 k) { return &slabs[k / slab][row][(k ^ row * (slab / 8)) % slab]; }
 };
 
 // Each thread calls this between its writes to shared memory and the barrier before the products.
@@ -33,14 +34,14 @@ INGOT_INLINE u64 describe_slab(const void* slab) {
 #define INGOT_SIXTEEN(i) INGOT_FOUR(i), INGOT_FOUR(i + 1), INGOT_FOUR(i + 2), INGOT_FOUR(i + 3)
 #define INGOT_FIRST_SIXTEEN "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define INGOT_NEXT_SIXTEEN "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define INGOT_GROUP_PRODUCT(type)                                                                      \
+#define INGOT_GROUP_PRODUCT(depth, type, transposes)                                                   \
   if constexpr (columns == 32) {                                                                       \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32." type "." type                           \
-                 " {" INGOT_FIRST_SIXTEEN "}, %16, %17, 1, 1, 1, 0, 0;"                                \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n32" depth ".f32." type "." type                     \
+                 " {" INGOT_FIRST_SIXTEEN "}, %16, %17, 1, 1, 1" transposes ";"                        \
                  : INGOT_SIXTEEN(0) : "l"(left), "l"(right));                                          \
   } else {                                                                                             \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                           \
-                 " {" INGOT_FIRST_SIXTEEN ", " INGOT_NEXT_SIXTEEN "}, %32, %33, 1, 1, 1, 0, 0;"        \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64" depth ".f32." type "." type                     \
+                 " {" INGOT_FIRST_SIXTEEN ", " INGOT_NEXT_SIXTEEN "}, %32, %33, 1, 1, 1" transposes ";" \
                  : INGOT_SIXTEEN(0), INGOT_SIXTEEN(4) : "l"(left), "l"(right));                        \
   }
 #define INGOT_HELD_PRODUCT(type)                                                                       \
@@ -57,28 +58,30 @@ INGOT_INLINE void settle(f32 (&sums)[groups][4]) {
   for (int group = 0; group < groups; ++group) asm volatile("" : INGOT_FOUR(group)::"memory");
 }
 
-template <class Half, int columns>
+template <class T, int columns>
 INGOT_INLINE void start_group_product(f32 (*sums)[4], u64 left, u64 right) {
-  if constexpr (is_same<Half, f16>) {
-    INGOT_GROUP_PRODUCT("f16")
+  if constexpr (is_same<T, f32>) {
+    INGOT_GROUP_PRODUCT("k8", "tf32", "")
+  } else if constexpr (is_same<T, f16>) {
+    INGOT_GROUP_PRODUCT("k16", "f16", ", 0, 0")
   } else {
-    INGOT_GROUP_PRODUCT("bf16")
+    INGOT_GROUP_PRODUCT("k16", "bf16", ", 0, 0")
   }
 }
 
-// Starts sums[64 x 8 * groups] += left[64 x depth] x right[8 * groups x depth], for a depth of up to 64. Each
+// Starts sums[64 x 8 * groups] += left[64 x depth] x right[8 * groups x depth], for up to one slab. Each
 // warp holds 16 of the rows, laid out as for multiply_add.
-template <class Half, int groups>
-INGOT_INLINE void start_group_products(f32 (&sums)[groups][4], const Half* left, const Half* right,
-                                       int depth = 64) {
+template <class T, int groups>
+INGOT_INLINE void start_group_products(f32 (&sums)[groups][4], const T* left, const T* right,
+                                       int depth = 128 / sizeof(T)) {
   constexpr int at_once = groups < 8 ? groups : 8;
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (int vector = 0; vector < depth / 8; vector += 2) {
+  for (int vector = 0; vector < depth * sizeof(T) / 16; vector += 2) {
 #pragma unroll
     for (int group = 0; group < groups; group += at_once) {
-      start_group_product<Half, 8 * at_once>(sums + group, describe_slab(left) + vector,
-                                             describe_slab(right) + 64 * group + vector);
+      start_group_product<T, 8 * at_once>(sums + group, describe_slab(left) + vector,
+                                          describe_slab(right) + 64 * group + vector);
     }
   }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");

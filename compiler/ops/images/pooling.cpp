@@ -19,6 +19,7 @@ struct Windows {
 struct Pool {
   Tensor x;
   std::vector<Windows> axes = {};
+  bool goes_by_axis = false;
 
   int rank() const { return static_cast<int>(axes.size()); }
   int leading() const { return x.rank() - rank(); }
@@ -58,7 +59,39 @@ struct Pool {
           return when(is_inside, value, identity_of(reducer, value.dtype()));
         });
   }
+
+  // Folds the elements themselves, as `type`.
+  Tensor fold_as(DType type, Reducer reducer) const {
+    if (!goes_by_axis)
+      return fold(reducer, [&](const Index&, const Index& source) { return cast(x.at(source), type); });
+    Tensor folded = x;
+    for (int axis = 0; axis < rank(); ++axis) {
+      Pool one{folded, {axes[axis]}};
+      for (const Expr size : last_of(x.shape(), rank() - 1 - axis)) {
+        one.axes.push_back({.count = size,
+                            .most_taps = 1,
+                            .taps = [](Expr) { return Expr(1); },
+                            .position = [](Expr window, Expr) { return window; }});
+      }
+      folded = one.fold_as(type, reducer);
+    }
+    return folded;
+  }
 };
+
+// Whether windows overlap enough to repay storing the fold along each axis.
+bool gains_from_going_by_axis(const Slides& slides) {
+  constexpr double pass = 6;  // As many taps cost what it does to store an element and load it again.
+  double at_once = 1, by_axis = -pass, elements = 1;
+  for (const Slide& slide : slides) {
+    if (!slide.size.is_constant() || !slide.stride.is_constant()) return false;
+    const auto size = static_cast<double>(slide.size.range().low);
+    elements /= static_cast<double>(slide.stride.range().low);
+    at_once *= size;
+    by_axis += elements * size + pass;
+  }
+  return slides.size() > 1 && by_axis < at_once * elements;
+}
 
 void require_poolable(Tensor x, int rank, bool may_be_empty = false) {
   expect_rank(x, rank, any_rank, "input");
@@ -80,6 +113,7 @@ Pool sliding_pool(Tensor x, const Pooling& pooling) {
                          .position = [slide](Expr window, Expr tap) { return slide.position(window, tap); },
                          .may_overhang = rounds_up || !slide.padding.is(0)});
   }
+  pool.goes_by_axis = gains_from_going_by_axis(slides);
   return pool;
 }
 
@@ -106,9 +140,7 @@ Pool adaptive_pool(Tensor x, const Shape& counts, Reducer reducer) {
   return pool;
 }
 
-Tensor maxima(const Pool& pool) {
-  return pool.fold(Reducer::max, [&](const Index&, const Index& source) { return pool.x.at(source); });
-}
+Tensor maxima(const Pool& pool) { return pool.fold_as(pool.x.dtype(), Reducer::max); }
 
 Tensors maxima_with_indices(const Pool& pool) {
   const Tensor values = maxima(pool);
@@ -144,8 +176,7 @@ Tensor spread(const Pool& pool, const Element& divisor, Tensor gradient) {
 Tensor averages(const Pool& pool, const Element& divisor) {
   const DType type = pool.x.dtype();
   const DType wide = is_float(type) ? compute_type(type) : DType::i64;
-  const Tensor sums = pool.fold(
-      Reducer::sum, [&](const Index&, const Index& source) { return cast(pool.x.at(source), wide); });
+  const Tensor sums = pool.fold_as(wide, Reducer::sum);
   return pool.x.builder().map(sums.shape(), [&](const Index& i) {
     return cast(apply(Op::div, {sums.at(i), cast(divisor(i), wide)}), type);
   });

@@ -93,9 +93,8 @@ bool take_small_kernel(Step& before, const Step& step, int64_t most_elements) {
   size_t statements = 0;
   for (const Stage& stage : stages) {
     const Expr own = product(extents_of(stage.loops)) / columns;
-    // Sizes that grow apart could leave most threads of a large call idle.
-    if (!(own >= rows).is_true() && !(own <= rows).is_true()) return false;
-    rows = max(rows, own);
+    if ((own >= rows).is_true()) rows = own;
+    if (!(own <= rows).is_true()) return false;  // Sizes that grow apart would leave most threads idle.
     statements += stage.statements.size();
   }
   if (statements > most_statements || estimate(rows * columns) > static_cast<double>(most_elements))

@@ -13,8 +13,7 @@ namespace {
 
 class CudaTarget final : public Target {
  public:
-  CudaTarget(Machines machines, bool allows_tf32)
-      : Target(std::move(machines)), allows_tf32_(allows_tf32), module_(this->machines()) {}
+  explicit CudaTarget(Machines machines) : Target(std::move(machines)), module_(this->machines()) {}
 
   Implementations implementations() const override { return all_implementations(); }
   void before_selection(Graph& graph) const override { join_sibling_products(graph); }
@@ -67,10 +66,9 @@ using cuda::fetch;
       for (size_t i = 0; i < part.cubins.size(); ++i) images[i].parts.push_back(part.cubins[i].code.view());
       images.back().parts.push_back(part.ptx);
     }
-    return module_.images_source(images, allows_tf32_);
+    return module_.images_source(images, machines().all_have(feature::tf32));
   }
 
-  bool allows_tf32_;
   Module module_;
 };
 
@@ -78,7 +76,8 @@ using cuda::fetch;
 
 std::unique_ptr<Target> make_target(Machines machines, bool allows_tf32) {
   toolchain::require_cuda();
-  return std::make_unique<CudaTarget>(std::move(machines), allows_tf32);
+  for (Machine& machine : machines.all) machine.features |= allows_tf32 ? feature::tf32 : 0;
+  return std::make_unique<CudaTarget>(std::move(machines));
 }
 
 }  // namespace ingot::codegen::cuda

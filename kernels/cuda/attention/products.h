@@ -73,22 +73,15 @@ struct SplitFloats {
   }
 };
 
-INGOT_INLINE void multiply_add_tf32(f32 (&sum)[4], const u32 (&left)[4], const u32 (&right)[2]) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
-      " {%0, %1, %2, %3};"
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));
-}
-
 // Tensor cores round their sums towards zero, which would add up over many keys. So they sum only a short
 // run, and its small terms apart.
 struct ShortSum {
   f32 large[4] = {}, small[4] = {};
 
   INGOT_INLINE void add(const SplitFloats<4>& left, const SplitFloats<2>& right) {
-    multiply_add_tf32(small, left.low, right.high);
-    multiply_add_tf32(large, left.high, right.high);
-    multiply_add_tf32(small, left.high, right.low);
+    multiply_add<f32>(small, left.low, right.high);
+    multiply_add<f32>(large, left.high, right.high);
+    multiply_add<f32>(small, left.high, right.low);
   }
   // An infinite operand makes the small terms NaN. They do not matter then.
   INGOT_INLINE f32 operator[](int i) const { return large[i] + fmaxf(small[i], -0x1p127f); }

@@ -100,6 +100,12 @@ IMAGES = {
     ),
     "columns": lambda x: F.fold(F.unfold(x, 3, padding=1, stride=2), x.shape[2:], 3, padding=1, stride=2),
     "average": lambda x: (F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.adaptive_avg_pool2d(x, (3, 4))),
+    "wide pools": lambda x: (
+        F.avg_pool2d(x, (7, 5), 1, (3, 2), count_include_pad=False),
+        F.avg_pool2d(x, (9, 8), (2, 1), 4, ceil_mode=True),
+        F.avg_pool3d(x[None], (3, 3, 4), 1, 1),
+        *F.max_pool2d(x.round(), (5, 7), 1, (2, 3), (1, 1), return_indices=True),
+    ),
     "padding": lambda x: [F.pad(x, (2, 1, 0, 3), mode) for mode in ("reflect", "replicate", "circular")],
     "shuffle": lambda x: F.pixel_unshuffle(F.pixel_shuffle(x, 2).flip(3), 2),
     "resize": lambda x: [

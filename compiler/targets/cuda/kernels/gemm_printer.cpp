@@ -36,12 +36,17 @@ void GemmPrinter::print_fused(std::vector<Tiling> tilings, const Patches& left) 
   std::vector<std::string> counts;
   for (const Tiling& tiling : tilings) counts.push_back(host_.scalar(blocks_of(tiling)));
   for (size_t i = tilings.size(); i-- > 0;) {
-    const std::string condition =
-        i == 0 ? "" : format("if ({} * {} > multiprocessors(call) * 2)", counts[i], i == 1 ? 6 : 3);
+    const std::string condition = i == 0 ? ""
+                                         : format("if ({} * {} > multiprocessors(call) * 2)", counts[i],
+                                                  i == 1 && uses_tensor_cores() ? 6 : 3);
     host_.open((i + 1 < tilings.size() ? "else " : "") + condition);
     print_variant(tilings[i], left);
     host_.close();
   }
+}
+
+bool GemmPrinter::uses_tensor_cores() const {
+  return is_half(operand_type_) || source_.machines().all_have(feature::tf32);
 }
 
 void GemmPrinter::print_by_library() {
@@ -124,7 +129,7 @@ void GemmPrinter::print_variant(const Tiling& tiling, const Patches& left) {
   const KernelJob job{source_, epilogue_.of_sums(), {}};
   Printer& device = source_.device();
   source_.include("kernels/cuda/product.h");
-  source_.use(feature::warp_group_mma);
+  if (uses_tensor_cores()) source_.use(feature::warp_group_mma);
   KernelFrame frame(job, format("{}, 2", Tiling::threads));
   const Operand& weights = call_.operands[Matmul::right];
   if (!frame.is_weight(weights.buffer)) frame.await_inputs();
@@ -138,8 +143,8 @@ void GemmPrinter::print_variant(const Tiling& tiling, const Patches& left) {
                                        {"depth", std::to_string(tiling.depth)},
                                        {"stages", std::to_string(tiling.stages)},
                                        {"slices", std::to_string(tiling.slices)}});
-  device.out().line("const GemmTile<{0}, Tiling{1}> product(Gemm<{0}>{2});", source_name_of(operand_type_),
-                    tile, problem);
+  device.out().line("const GemmTile<{0}, Tiling{1}, {3}> product(Gemm<{0}>{2});",
+                    source_name_of(operand_type_), tile, problem, uses_tensor_cores());
   multiply_and_finish(frame, job.kernel, tiling);
   frame.launch(designated({{"kernel", frame.place()},
                            {"threads", std::to_string(Tiling::threads)},

@@ -1,4 +1,4 @@
-// Prints a matrix product or convolution with its epilogue: as ingot's own tensor-core kernel, which fuses
+// Prints a matrix product or convolution with its epilogue: as ingot's own tiled kernel, which fuses
 // the epilogue and starts sooner, or as a call of cuBLASLt.
 #pragma once
 
@@ -14,6 +14,10 @@ constexpr Tiling small_tiles{32, 32, 128, 6, 8};
 constexpr Tiling medium_tiles{64, 64, 128, 3};
 constexpr Tiling narrow_tiles{128, 64, 64, 4};
 constexpr Tiling large_tiles{128, 128, 64, 3};
+// Without tensor cores, a warp needs 32 x 64 sums to keep up with its loads.
+constexpr Tiling medium_plain_tiles{64, 64, 64, 4, 4};
+constexpr Tiling slim_plain_tiles{128, 32, 64, 4, 2};
+constexpr Tiling large_plain_tiles{128, 64, 64, 4, 2};
 
 // The call's operands are the left, the weights and perhaps a bias, as in both Matmul and Convolution.
 class GemmPrinter {
@@ -23,6 +27,7 @@ class GemmPrinter {
   // Chooses the largest of `tilings` that keeps the GPU busy.
   void print_fused(std::vector<Tiling> tilings, const Patches& left);
 
+  bool uses_tensor_cores() const;
   bool library_does_all() const { return addends().has_value(); }
   void print_by_library();
 

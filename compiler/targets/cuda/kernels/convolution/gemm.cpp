@@ -24,7 +24,11 @@ class ImplicitGemmConvolution final : public LibraryKernel {
   Lowered lower(const Application& convolution, const Selection& selection) const override {
     auto problem = ConvolutionProblem::of(convolution);
     if (const auto unfit = unfit_for_gemm(problem, selection.machines.costs())) return *unfit;
-    if (!is_half(problem.input.dtype())) return Declined{"it is not of 16-bit floats"};
+    if (problem.input.dtype() == DType::f64) return Declined{"it is of float64"};
+    if (problem.input.dtype() == DType::f32 && problem.groups == 1 &&
+        !selection.machines.all_have(feature::tf32) &&
+        same(problem.weight.numel(), problem.weight.size(0) * problem.weight.size(1)))
+      return Declined{"it is a plain float32 product"};
     if (problem.groups > 1 && !(problem.weight.size(0) / problem.groups % grouped_gemm_columns).is(0))
       return Declined{"its groups' filters are not whole tiles"};
     if (!problem.weight.size(1).is_constant()) return Declined{"its number of channels is dynamic"};
@@ -47,8 +51,12 @@ class ImplicitGemmConvolution final : public LibraryKernel {
     const Patches patches = patches_of(source, {weight.begin() + 2, weight.end()});
     const bool is_narrow = patches.groups > 1 ? !(result[1] / patches.groups % large_tiles.columns).is(0)
                                               : result[1].range().high <= narrow_tiles.columns;
-    GemmPrinter(source, product(without(result, 1)), result[1])
-        .print_fused({small_tiles, medium_tiles, is_narrow ? narrow_tiles : large_tiles}, patches);
+    GemmPrinter printer(source, product(without(result, 1)), result[1]);
+    if (!printer.uses_tensor_cores() && result[1].range().high <= slim_plain_tiles.columns)
+      return printer.print_fused({small_tiles, slim_plain_tiles}, patches);
+    if (!printer.uses_tensor_cores())
+      return printer.print_fused({small_tiles, medium_plain_tiles, large_plain_tiles}, patches);
+    printer.print_fused({small_tiles, medium_tiles, is_narrow ? narrow_tiles : large_tiles}, patches);
   }
 };
 
