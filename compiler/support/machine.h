@@ -38,7 +38,7 @@ struct Costs {
   // With up to this many filters in a group, a convolution's vectors run along rows of at least this width.
   int64_t row_filters = 8;
   int64_t row_width = 24;
-  // A GPU convolves float32 into up to this many filters without storing the windows.
+  // A GPU's direct kernel convolves float32 into up to this many filters.
   int64_t direct_filters = 0;
   // A grouped convolution is a batch of products from this many channels in a group.
   int64_t gemm_channels = 0;

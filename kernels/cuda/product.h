@@ -154,6 +154,9 @@ class GemmTile {
   INGOT_INLINE static u32 warp_column() {
     return threadIdx.x / warp_size / row_warps % column_warps * warp_columns;
   }
+  // Shared memory serves two quarters of a warp at once, if lanes 1 or 2 apart ask for the same vector.
+  INGOT_INLINE static u32 lane_row() { return threadIdx.x % 2 + threadIdx.x % warp_size / 16 * 2; }
+  INGOT_INLINE static u32 lane_column() { return threadIdx.x / 2 % 8; }
   INGOT_INLINE static u32 warp_slice() { return threadIdx.x / warp_size / row_warps / column_warps; }
 
   // While the previous kernel runs, the blocks that share these weights bring them into the cache.
@@ -206,16 +209,15 @@ class GemmTile {
   }
 
   INGOT_INLINE static void accumulate_by_lane(Stage& stage, u32 k, Sums& sums) {
-    const u32 lane = threadIdx.x % warp_size;
     Pack<T, lanes> right[warp_columns / 8];
 #pragma unroll
     for (int j = 0; j < warp_columns / 8; ++j)
       right[j] =
-          load<lanes, aligned>(stage.right.at(warp_column() + lane % 8, k) + 8 * j * slab, Whole{true});
+          load<lanes, aligned>(stage.right.at(warp_column() + lane_column(), k) + 8 * j * slab, Whole{true});
 #pragma unroll
     for (int i = 0; i < warp_rows / 4; ++i) {
       const auto left = load<lanes, aligned>(
-          stage.left.at(warp_row() + i % 2 * 4 + lane / 8, k) + i / 2 * 8 * slab, Whole{true});
+          stage.left.at(warp_row() + i % 2 * 4 + lane_row(), k) + i / 2 * 8 * slab, Whole{true});
 #pragma unroll
       for (int term = 0; term < lanes; ++term) {
 #pragma unroll
@@ -239,8 +241,8 @@ class GemmTile {
           store<aligned>(&slice[warp_row() + 8 * i + lane / 4][warp_column() + 8 * j + lane % 4 * 2], pair,
                          Whole{true});
         } else {
-          slice[warp_row() + 8 * i + lane / 8][warp_column() + 8 * j + lane % 8] = pair[0];
-          slice[warp_row() + 8 * i + 4 + lane / 8][warp_column() + 8 * j + lane % 8] = pair[1];
+          slice[warp_row() + 8 * i + lane_row()][warp_column() + 8 * j + lane_column()] = pair[0];
+          slice[warp_row() + 8 * i + 4 + lane_row()][warp_column() + 8 * j + lane_column()] = pair[1];
         }
       }
     }

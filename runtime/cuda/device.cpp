@@ -42,6 +42,7 @@ bool load_kernels(Gpu& gpu, Report& report) {
   gpu.has_warp_groups = image->architecture == 90 && !image->is_ptx;
   gpu.multiplies_float8 = architecture >= 89;
   gpu.multiprocessors = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  gpu.shared_bytes = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
   gpu.cache_bytes = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
   gpu.kernels = rt::allocate_zeroed<CUfunction>(module.kernel_count);
   gpu.parts = rt::allocate_zeroed<CUmodule>(module.part_count);

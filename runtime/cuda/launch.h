@@ -41,6 +41,7 @@ struct Launch {
   i64 blocks;  // Nothing is launched for 0.
   int shared_bytes = 0;
   bool is_cooperative = false;  // All blocks are resident at once, so they can wait for each other.
+  int most_spread = 1;          // Up to this many blocks for each multiprocessor are spread evenly.
 };
 
 // A kernel's parameter of any scalar type.

@@ -30,6 +30,18 @@ bool launch_on(Session& session, const Launch& shape, void** parameters, CUstrea
       "launch a kernel");
 }
 
+// A kernel that starts early gets whichever multiprocessors have room first, and its blocks crowd there while
+// others stay idle. Asking for more shared memory than it needs keeps them apart.
+Launch spread(const Gpu& gpu, Launch shape) {
+  constexpr int reserved_bytes = 1024, granule = 256;  // Of each block.
+  const i64 each = (shape.blocks + gpu.multiprocessors - 1) / gpu.multiprocessors;
+  if (!gpu.overlaps_launches || shape.is_cooperative || shape.shared_bytes == 0 || each > shape.most_spread)
+    return shape;
+  const int excluding = static_cast<int>(gpu.shared_bytes / (each + 1)) - reserved_bytes + granule;
+  if (excluding > shape.shared_bytes) shape.shared_bytes = excluding;
+  return shape;
+}
+
 // A graph launches faster than even one kernel, unless it must be patched. A long kernel gains more by
 // overlapping with the next.
 bool gains_from_a_graph(Session& session, const Command& lone) {
@@ -102,8 +114,9 @@ bool launch(rt::Call* call, const Launch& shape, const void* parameters, int byt
   if (checks) {
     for (Command& earlier : session.commands) earlier.then_publishes = false;
   }
-  return enqueue(session, {.launch = shape, .is_capturable = true, .then_publishes = checks}, parameters,
-                 bytes);
+  return enqueue(session,
+                 {.launch = spread(*session.gpu, shape), .is_capturable = true, .then_publishes = checks},
+                 parameters, bytes);
 }
 
 bool enqueue_copy(Session& session, const Copy& copy) {

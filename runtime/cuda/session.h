@@ -47,6 +47,7 @@ struct Gpu {
   CUfunction* kernels;
   CUdeviceptr weights;
   int multiprocessors;
+  int shared_bytes;      // Of a multiprocessor.
   i64 cache_bytes;       // Of the L2 cache.
   bool has_warp_groups;  // The kernels are those for sm_90a.
   bool multiplies_float8;

@@ -70,7 +70,11 @@ bool launch_gemm(rt::Call* call, const StreamingLaunch& gemm, const void* parame
     split.partials = rt::scratch(call, sums * static_cast<i64>(sizeof(f32)));
     if (split.partials == nullptr) return false;
   }
-  const Launch shape{gemm.kernel, StreamTiling::threads, blocks, gemm.shared_bytes};
+  const Launch shape{.kernel = gemm.kernel,
+                     .threads = StreamTiling::threads,
+                     .blocks = blocks,
+                     .shared_bytes = gemm.shared_bytes,
+                     .most_spread = 2};
   if (!tiling.has_warp_groups()) return launch_with(call, shape, parameters, bytes, split);
   MappedSplit mapped;
   memset(&mapped, 0, sizeof mapped);  // Launches are compared as bytes, padding included.

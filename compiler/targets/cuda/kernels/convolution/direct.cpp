@@ -145,12 +145,14 @@ class DirectConvolution final : public LibraryKernel {
   }
 
  private:
-  // Whether storing the windows would outweigh the product, and there are sums enough to hide their length.
-  static bool is_mostly_windows(const ConvolutionProblem& problem, const Costs& costs) {
+  // Whether a GEMM's tiles would be poorly filled, and there are sums enough to hide their length.
+  static bool is_too_slim_for_gemm(const ConvolutionProblem& problem, const Costs& costs) {
     constexpr double sums_for_a_term = 256;
     const Shape& weight = problem.weight.shape();
     const int64_t terms = fixed(product(without(weight, 0)));
-    return fixed(weight[0]) <= costs.direct_filters && terms > fixed(weight[1]) &&
+    constexpr int64_t tile_filters = 32;
+    const bool is_slim = fixed(weight[0]) < tile_filters || fixed(weight[1]) < costs.gemm_channels;
+    return fixed(weight[0]) <= costs.direct_filters && is_slim && terms > fixed(weight[1]) &&
            estimate_product(problem.result_shape()) >= sums_for_a_term * static_cast<double>(terms);
   }
 
@@ -164,8 +166,8 @@ class DirectConvolution final : public LibraryKernel {
       return Declined{"it has more terms in a sum than sums to share out"};
     if (problem.groups > 1 && channels <= costs.thin_channels) return std::nullopt;
     if (is_half(problem.input.dtype())) return Declined{"its groups suit tensor cores"};
-    if (problem.groups == 1 && weight.size() < 5 && !is_mostly_windows(problem, costs))
-      return Declined{"its windows are small enough to store"};
+    if (problem.groups == 1 && weight.size() < 5 && !is_too_slim_for_gemm(problem, costs))
+      return Declined{"it fills the tiles of a GEMM"};
     if (filters / problem.groups > 64) return Declined{"its groups have filters enough for a GEMM"};
     return std::nullopt;
   }
