@@ -1,4 +1,4 @@
-"""The model.py that Triton's Python backend loads for a language model. It streams a response for each token."""
+"""The model.py that Triton's Python backend loads for a language model. It streams the tokens."""
 
 import json
 import os
@@ -39,7 +39,13 @@ class TritonPythonModel:
             tensor = triton.get_input_tensor_by_name(request, name)
             return list(otherwise if tensor is None else tensor.as_numpy().flatten().tolist())
 
+        def send_unsent() -> None:
+            if unsent:
+                sender.send(triton.InferenceResponse([triton.Tensor("token", np.array(unsent))]))
+                unsent.clear()
+
         def end(error: Any = None) -> None:
+            send_unsent()
             sender.send(error and triton.InferenceResponse(error=error), triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
         def hear(item: int | str | Exception) -> None:
@@ -52,13 +58,16 @@ class TritonPythonModel:
                 )
             elif isinstance(item, str):
                 end()
+            elif len(unsent) + 1 < tokens_per_response:
+                unsent.append(item)
             elif sender.is_cancelled():
                 conversation.is_abandoned = True
                 end()
             else:
-                sender.send(triton.InferenceResponse([triton.Tensor("token", np.array([item]))]))
+                unsent.append(item)
+                send_unsent()
 
-        prompt = given("prompt")
+        prompt, unsent, tokens_per_response = given("prompt"), list[int](), given("tokens_per_response", 1)[0]
         most_tokens = min(*given("max_tokens", 16), self.conversations.capacity - len(prompt))
         sampling = given("temperature", 1.0)[0], given("top_k", 0)[0], given("top_p", 1.0)[0]
         if not prompt or most_tokens < 1 or not all(0 <= value < np.inf for value in sampling):

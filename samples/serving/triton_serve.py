@@ -25,6 +25,7 @@ GENERATION_SETTINGS = {
     "top_p": ("FP32", 1),
     "seed": ("INT64", 1),
     "stops": ("INT64", -1),
+    "tokens_per_response": ("INT64", 1),
 }
 
 
@@ -59,7 +60,7 @@ def generation_configuration(signature: dict[str, Any], options: argparse.Namesp
     lines.append('input { name: "prompt" data_type: TYPE_INT64 dims: [-1] }')
     for name, (data_type, size) in GENERATION_SETTINGS.items():
         lines.append(f'input {{ name: "{name}" data_type: TYPE_{data_type} dims: [{size}] optional: true }}')
-    lines.append('output { name: "token" data_type: TYPE_INT64 dims: [1] }')
+    lines.append('output { name: "token" data_type: TYPE_INT64 dims: [-1] }')
     return with_instances(lines, options, signature["device"], ["threads", "memory_limit_mib", "batch_size"])
 
 

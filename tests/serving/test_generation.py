@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import numpy as np
 import openai
 import pytest
 from transformers import AutoTokenizer
@@ -137,5 +138,7 @@ def test_triton_streams_tokens(alone, port, client, tmp_path):
     with serving("triton_serve.py", [LIBRARY, tmp_path, "--port", port], lambda: client.get(f"{url}/ready").ok):
         with ThreadPoolExecutor(16) as pool:
             assert [[event["token"] for event in events] for events in pool.map(generate, range(32))] == alone
+        pieces = [np.ravel(event["token"]).tolist() for event in generate(4, tokens_per_response=5)]
+        assert pieces == [alone[4][first : first + 5] for first in range(0, len(alone[4]), 5)]
         assert "no setting below 0" in generate(0, temperature=-1.0)[0]["error"]
         assert "index 99999" in generate(0, prompt=[99999])[0]["error"]

@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import requests
 from transformers import AutoTokenizer
 
@@ -53,9 +54,10 @@ def through_ray(port: int, count: int, seed: int) -> int:
     return int(json.loads(sent[-2])["usage"]["completion_tokens"])
 
 
-def through_triton(port: int, name: str, prompt: list[int], count: int, seed: int) -> int:
-    body = {"prompt": prompt, "max_tokens": count, "seed": seed}
-    return len(events(f"http://127.0.0.1:{port}/v2/models/{name}/generate_stream", body))
+def through_triton(port: int, name: str, prompt: list[int], count: int, at_once: int, seed: int) -> int:
+    body = {"prompt": prompt, "max_tokens": count, "seed": seed, "tokens_per_response": at_once}
+    sent = events(f"http://127.0.0.1:{port}/v2/models/{name}/generate_stream", body)
+    return sum(np.size(json.loads(event)["token"]) for event in sent)
 
 
 def answers(client: Client) -> bool:
@@ -76,6 +78,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--tokens", type=int, default=64)
+    parser.add_argument("--tokens-per-response", type=int, default=1, help="from Triton")
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     prompt = AutoTokenizer.from_pretrained(options.model)(PROMPT).input_ids
@@ -89,7 +92,9 @@ def main() -> None:
             "ray_openai.py": (["--replicas", 1, "--model", options.model], partial(through_ray, port, options.tokens)),
             "triton_serve.py": (
                 [f"{scratch}/models"],
-                partial(through_triton, port, options.library.stem, prompt, options.tokens),
+                partial(
+                    through_triton, port, options.library.stem, prompt, options.tokens, options.tokens_per_response
+                ),
             ),
         }
         environment = {"RAY_TMPDIR": scratch, "RAY_ADDRESS": "", "SERVING_TOKEN": ""}
