@@ -23,7 +23,6 @@ Test = tuple[str, bytes, Any, float, float]  # Its name, model, inputs with outp
 # What these expect does not follow from their graphs.
 UNREACHABLE = {
     "test_bernoulli*": "the numbers of NumPy's generator",
-    "test_logsoftmax_small_log_probability_*_expanded*": "digits that the graph's own log(1 + x) rounds away",
     "test_dft_inverse_opset19": "rounding errors where the exact value is 0",
     "test_attention_4d_causal_fp16_expanded": "two elements rounded the other way in float16",
 }

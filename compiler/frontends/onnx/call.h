@@ -12,7 +12,9 @@ namespace ingot::onnx {
 // A tensor, a sequence of a fixed length, or nothing.
 struct Value {
   std::variant<std::monostate, Tensor, Tensors> content = {};
-  int bits = 0;  // Of a tensor of integers of under 8 bits, which are held in bytes.
+  int bits = 0;                          // Of a tensor of integers of under 8 bits, which are held in bytes.
+  std::optional<Tensor> exponents = {};  // Of Exp's result.
+  std::function<Tensor()> logarithm = {};  // Of a sum of those, with the digits that the sum rounds away.
 
   bool is_absent() const { return content.index() == 0; }
   Tensor tensor() const;

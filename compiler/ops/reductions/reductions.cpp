@@ -37,6 +37,14 @@ Tensor log_sum_exp(Tensor x, const Reduction& over) {
   return elementwise(total, reshape(shift, total.shape()), [](Expr v, Expr top) { return log(v) + top; });
 }
 
+Tensor unshifted_log_sum_exp(Tensor x, const Reduction& over) {
+  const Tensor others = sum(elementwise(x, [](Expr v) { return choose(v == 0, 0, exp(v)); }), over);
+  const Tensor ones = sum(elementwise(x, [](Expr v) { return cast(v == 0, v.dtype()); }), over);
+  return elementwise(others, ones, [](Expr rest, Expr count) {
+    return choose(count == 0, log(rest), log1p(rest + (count - 1)));
+  });
+}
+
 Tensor extreme(Reducer reducer, Tensor x, const Reduction& over) {
   require_elements(x, over.axes);
   return reduce(reducer, x, over.axes, over.keep);

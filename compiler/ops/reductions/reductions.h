@@ -14,6 +14,8 @@ Tensor sum(Tensor x, const Reduction& over);
 Tensor sum_all(Tensor x);
 Tensor mean(Tensor x, const Reduction& over);
 Tensor log_sum_exp(Tensor x, const Reduction& over);
+// Terms of exactly 1 stay out of the sum, so that a result near 0 keeps its digits. It may overflow.
+Tensor unshifted_log_sum_exp(Tensor x, const Reduction& over);
 
 // These refuse an empty axis. The position is as `arg_reduce` gives it.
 Tensor extreme(Reducer reducer, Tensor x, const Reduction& over);

@@ -41,6 +41,17 @@ def test_a_model_matches_onnx_runtime_at_each_size(files, name, tmp_path):
     assert_matches(ingot.load(tmp_path / "model.so"), files, name)
 
 
+def test_a_spelt_out_logarithm_of_a_sum_keeps_small_terms(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 21]> g (float[4, 2] x) => (float[4] y) <int64[1] axes = {1}> {
+        terms = Exp(x) total = ReduceSum<keepdims = 0>(terms, axes) y = Log(total)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    ingot.compile(tmp_path / "model.onnx", tmp_path / "model.so")
+    x = torch.tensor([[0, -20], [-30, -31], [0, 0], [100, 1]]).float()
+    expected = torch.cat([x[:3].double().logsumexp(1).float(), torch.tensor([torch.inf])])
+    torch.testing.assert_close(ingot.load(tmp_path / "model.so")(x), expected, rtol=1e-6, atol=0)
+
+
 def test_the_models_on_a_gpu(files, tmp_path):
     first, *others = (f"{name.replace(' ', '_')}={path}" for name, path in files.items())
     done = compile_for_cuda(first, tmp_path / "all.so", "--cuda-arch", "80", *others)

@@ -149,15 +149,23 @@ void add_unary(Registry& registry) {
   const std::pair<std::string_view, Op> functions[] = {
       {"Abs", Op::abs},     {"Neg", Op::neg},     {"Not", Op::bit_not}, {"BitwiseNot", Op::bit_not},
       {"Floor", Op::floor}, {"Ceil", Op::ceil},   {"Round", Op::round}, {"Sqrt", Op::sqrt},
-      {"Exp", Op::exp},     {"Expm1", Op::expm1}, {"Log", Op::log},     {"Log1p", Op::log1p},
-      {"Sin", Op::sin},     {"Cos", Op::cos},     {"Tan", Op::tan},     {"Asin", Op::asin},
-      {"Acos", Op::acos},   {"Sinh", Op::sinh},   {"Cosh", Op::cosh},   {"Tanh", Op::tanh},
-      {"Asinh", Op::asinh}, {"Acosh", Op::acosh}, {"Atanh", Op::atanh}, {"Erf", Op::erf}};
+      {"Expm1", Op::expm1}, {"Log1p", Op::log1p}, {"Sin", Op::sin},     {"Cos", Op::cos},
+      {"Tan", Op::tan},     {"Asin", Op::asin},   {"Acos", Op::acos},   {"Sinh", Op::sinh},
+      {"Cosh", Op::cosh},   {"Tanh", Op::tanh},   {"Asinh", Op::asinh}, {"Acosh", Op::acosh},
+      {"Atanh", Op::atanh}, {"Erf", Op::erf}};
   for (const auto& [name, op] : functions) {
     registry.add(name, [which = op](const Call& call) {
       return elementwise(call.tensor(0), [&](Expr x) { return apply(which, {x}); });
     });
   }
+  registry.add("Exp", [](const Call& call) {
+    return Value{.content = elementwise(call.tensor(0), [](Expr x) { return exp(x); }),
+                 .exponents = call.tensor(0)};
+  });
+  registry.add("Log", [](const Call& call) {
+    const auto& closer = call.value(0).logarithm;
+    return closer ? closer() : elementwise(call.tensor(0), [](Expr x) { return log(x); });
+  });
   registry.add("Relu", [](const Call& call) { return elementwise(call.tensor(0), relu); });
   registry.add("IsNaN", [](const Call& call) { return elementwise(call.tensor(0), is_nan); });
   registry.add("IsInf", [](const Call& call) {

@@ -153,13 +153,11 @@ Tensor over_classes(const Call& call, const std::function<Tensor(Tensor, int)>& 
   return reshape(cast(function(rows, axis), x.dtype()), x.shape());
 }
 
-// The largest term, 1, stays out of the sum, so that a logarithm near 0 keeps its digits as ONNX asks.
+// ONNX asks that a logarithm near 0 keep its digits.
 Tensor accurate_log_softmax(Tensor x, int axis) {
   const Reduction over{{axis}, KeepDim::yes};
   const Tensor shifted = widen(x) - reduce(Reducer::max, widen(x), over.axes, over.keep);
-  const Tensor others = sum(elementwise(shifted, [](Expr v) { return choose(v == 0, 0, exp(v)); }), over);
-  const Tensor ties = sum(elementwise(shifted, [](Expr v) { return cast(v == 0, v.dtype()); }), over);
-  return shifted - elementwise(others, ties, [](Expr rest, Expr count) { return log1p(rest + (count - 1)); });
+  return shifted - unshifted_log_sum_exp(shifted, over);
 }
 
 Tensor hardmax(Tensor x, int axis) {

@@ -35,16 +35,29 @@ Tensor fold_by_data(Tensor x, const AxisList& axes, KeepDim keep, Fold fold) {
 
 KeepDim keep_of(const Call& call) { return call.flag("keepdims", true) ? KeepDim::yes : KeepDim::no; }
 
-Tensor reduced(const Call& call, Fold fold) {
-  const Tensor x = call.tensor(0);
+// The call's fold, for any tensor like its input.
+std::function<Tensor(Tensor, Fold)> reduction_of(const Call& call) {
+  const int rank = call.tensor(0).rank();
   const Exprs given = call.sizes(1, "axes").value_or(Exprs());
   const bool takes_all = !call.flag("noop_with_empty_axes") && given.empty();
-  const AxisList axes = takes_all ? AxisList::first(call.builder(), x.rank(), x.rank())
-                                  : AxisList(call.builder(), given, x.rank());
-  if (!axes.is_fixed()) return cast(fold_by_data(widen(x), axes, keep_of(call), fold), x.dtype());
-  Axes ascending = axes.fixed();
-  std::ranges::sort(ascending);
-  return cast(fold(widen(x), {ascending, keep_of(call)}), x.dtype());
+  const AxisList axes =
+      takes_all ? AxisList::first(call.builder(), rank, rank) : AxisList(call.builder(), given, rank);
+  return [axes, keep = keep_of(call)](Tensor x, Fold fold) {
+    if (!axes.is_fixed()) return cast(fold_by_data(widen(x), axes, keep, fold), x.dtype());
+    Axes ascending = axes.fixed();
+    std::ranges::sort(ascending);
+    return cast(fold(widen(x), {ascending, keep}), x.dtype());
+  };
+}
+
+Value summed(const Call& call) {
+  const auto reduction = reduction_of(call);
+  Value total{reduction(call.tensor(0), sum)};
+  if (const auto exponents = call.value(0).exponents)
+    total.logarithm = [=] {
+      return cast(reduction(widen(*exponents), unshifted_log_sum_exp), exponents->dtype());
+    };
+  return total;
 }
 
 template <Reducer reducer>
@@ -108,9 +121,9 @@ Tensor over_space(const Call& call, const std::function<Tensor(Tensor, const Red
 
 void add_reductions(Registry& registry) {
   const auto add = [&](std::string_view name, Fold fold) {
-    registry.add(name, [fold](const Call& call) { return reduced(call, fold); });
+    registry.add(name, [fold](const Call& call) { return reduction_of(call)(call.tensor(0), fold); });
   };
-  add("ReduceSum", sum);
+  registry.add("ReduceSum", summed);
   add("ReduceProd", plain<Reducer::product>);
   add("ReduceMax", plain<Reducer::max>);
   add("ReduceMin", plain<Reducer::min>);
