@@ -34,6 +34,10 @@ bool bind_state(Context& context) {
 }
 
 bool run_entry(Context& context) {
+  if (context.entry->band_bytes > 0 && !context.only_checks) {
+    if (run_in_bands(context)) return true;
+    if (context.report.status() != INGOT_OK) return false;
+  }
   if (context.is_profiled) context.last_mark_ns = monotonic_ns();
   return context.model->runs[context.entry - ingot_program.entries](&context) ||
          (!context.only_checks &&

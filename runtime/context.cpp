@@ -124,12 +124,14 @@ void destroy_context(Context* context) {
 }
 
 void release_workspace(Context& context) {
+  release_lanes(context);
   for (int index = 0; index < context.block_count; ++index)
     release_block(context, context.workspace.blocks[index]);
 }
 
 void release_idle_blocks(Context& context) {
   if (context.serial % least_patience != 0) return;
+  release_idle_lanes(context);
   for (int index = 0; index < context.block_count; ++index) {
     Allocation& block = context.workspace.blocks[index];
     if (block.capacity < smallest_idle_block || context.serial - block.last_large_call <= context.patience)
@@ -139,12 +141,15 @@ void release_idle_blocks(Context& context) {
   }
 }
 
+bool has_memory_limit(const Context& context) { return context.memory_limit != no_limit; }
+
 bool fits_memory_limit(Context& context, i64 more_bytes) {
   const auto room = [&] { return context.memory_limit - context.workspace.bytes - context.output_bytes; };
   for (int index = 0; more_bytes > room() && index < context.block_count; ++index) {
     if (context.workspace.blocks[index].last_call != context.serial)
       release_block(context, context.workspace.blocks[index]);
   }
+  if (more_bytes > room()) release_lanes(context);
   if (more_bytes <= room()) return true;
   if (context.memory_limit == no_limit) {
     return context.report.fail(INGOT_OUT_OF_MEMORY, "cannot allocate %ld bytes", more_bytes);

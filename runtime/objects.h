@@ -69,6 +69,14 @@ struct Workspace {
   i64 bytes;
 };
 
+// Those that run a call's bands. See bands.cpp.
+struct Lane;
+struct Lanes {
+  Lane* all;
+  int count;
+  i64 bytes;  // Of their workspaces, which count as the context's own.
+};
+
 struct Context : Call {
   Model* model;
   void* device_data;  // The device's own.
@@ -94,6 +102,7 @@ struct Context : Call {
   i64* scalars;         // An aligned copy of each scalar input.
 
   Workspace workspace;
+  Lanes lanes;
   int block_count;
   int scratch_block;
   int first_row_block;
@@ -173,6 +182,7 @@ Context* create_context(Model& model, const IngotContextOptions* options, Report
 void destroy_context(Context* context);
 void release_workspace(Context& context);
 void release_idle_blocks(Context& context);
+bool has_memory_limit(const Context& context);
 bool fits_memory_limit(Context& context, i64 more_bytes);
 
 // call.cpp
@@ -183,6 +193,12 @@ IngotStatus run_call(Context& context, const IngotCall* request, Try attempt = T
 IngotStatus describe_outputs(Context& context, const IngotCall* request, IngotTensor* outputs, int count);
 
 bool passes_guards(Context& context, const IngotCall* request);
+
+// bands.cpp
+// False with no failure reported if the call is to run whole. That also gives a band's failure its message.
+bool run_in_bands(Context& context);
+void release_idle_lanes(Context& context);
+void release_lanes(Context& context);
 
 // batch.cpp
 IngotStatus run_batch(Context& context, const IngotCall* request, Rows rows);

@@ -48,6 +48,7 @@ struct EntryPoint {
   const Program* program;
   std::map<BufferId, uint64_t> places;  // A weight's offset, or a state's place among the library's.
   EntryLinks links = {};
+  int64_t band_bytes = 0;  // As in rt::Entry.
 };
 
 struct StepDescription {

@@ -1,6 +1,7 @@
 // Puts several entry points into one library, sharing weights by content and state by name.
 #include <algorithm>
 
+#include "compiler/codegen/bands.h"
 #include "compiler/driver/library.h"
 #include "compiler/ops/composites/host_call.h"
 #include "compiler/passes/batched_states.h"
@@ -91,6 +92,8 @@ void generate(Library& library, Target& target, const CompileOptions& options) {
       if (const auto* call = operation_of<HostCall>(entry.graph[id]))
         library.supplied.operators.insert(call->function());
     }
+    if (!entry.row_dependence)
+      point.band_bytes = codegen::band_bytes(entry.graph, entry.program, target.machines().costs());
     entry.steps = wrapper.add(point);
   };
   // After all the entry points come each one's alternatives and its batched program.

@@ -28,6 +28,8 @@ void Costs::set(std::string_view name, int64_t value) {
                                                     {"composed_matrix", &composed_matrix},
                                                     {"composed_spectrum", &composed_spectrum},
                                                     {"turned_resize_rows", &turned_resize_rows},
+                                                    {"band_work", &band_work},
+                                                    {"band_reuse", &band_reuse},
                                                     {"small_kernel", &small_kernel},
                                                     {"paged_cache_bytes", &paged_cache_bytes},
                                                     {"multiprocessors", &multiprocessors},

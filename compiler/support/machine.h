@@ -24,6 +24,10 @@ struct Costs {
   int64_t column_chunk = 64;
   int64_t column_chunk_results = 8192;
 
+  // Independent rows run in bands, each of at least `band_work` operations, and of `band_reuse` for each
+  // byte of the weights that it reads. 0 is never.
+  int64_t band_work = 10'000'000;
+  int64_t band_reuse = 40;
   // Unrelated neighbours that store up to this many elements each become one kernel.
   int64_t small_kernel = 0;
 

@@ -29,12 +29,6 @@ constexpr int line_pair_bytes = 128;
 // A waiting thread keeps its processor this long, and then offers it to others between looks.
 constexpr i64 greedy_ns = 50'000;
 
-struct Range {
-  i32 begin;
-  i32 end;
-  i32 size() const { return end - begin; }
-};
-
 // One thread's part of the running loop. A hand-off touches this one cache line and no other.
 struct alignas(line_pair_bytes) Share {
   std::atomic<u64> unclaimed;  // A Range of pieces.
@@ -183,31 +177,53 @@ void start_workers(Shared& pool, int threads) {
   pool.started.store(started, memory_order_release);
 }
 
-void publish(Shared& pool, const Loop& loop, Range team) {
-  const auto start_of = [&](int index) {
-    return ((index - team.begin) * loop.pieces + team.size() - 1) / team.size();
-  };
-  for (int index = team.end - 1; index >= team.begin; --index) {
-    Share& share = pool.member(team, index);
-    const Range range{start_of(index), start_of(index + 1)};
-    share.loop = loop;
-    share.team = team;
-    share.unfinished.store(range.size(), memory_order_relaxed);
-    share.unclaimed.store(pack(range), memory_order_release);
-  }
+void offer(Share& share, const Loop& loop, Range team, Range pieces) {
+  share.loop = loop;
+  share.team = team;
+  share.unfinished.store(pieces.size(), memory_order_relaxed);
+  share.unclaimed.store(pack(pieces), memory_order_release);
+}
+
+void wake(Shared& pool, u32 bits) {
   // Either a worker about to sleep sees its share, or we see its bit.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  const u32 bits = bits_of({team.begin + 1, team.end});
   if ((pool.sleepers.load(memory_order_relaxed) & bits) != 0) wake_sleepers(pool, bits);
 }
 
-struct Booking {
-  Range threads;
-  u64 bits;
+void await(const Share& share) {
+  spin_until([&] { return share.unfinished.load(memory_order_acquire) == 0; }, LONG_MAX);
+}
+
+void run_on(Shared& pool, const Loop& loop, Range team) {
+  if (team.size() > loop.pieces) team.end = team.begin + loop.pieces;
+  const auto start_of = [&](int index) {
+    return ((index - team.begin) * loop.pieces + team.size() - 1) / team.size();
+  };
+  for (int index = team.end - 1; index >= team.begin; --index)
+    offer(pool.member(team, index), loop, team, {start_of(index), start_of(index + 1)});
+  wake(pool, bits_of({team.begin + 1, team.end}));
+  drain(pool.leads[team.begin], End::front, 0);
+  help_others(pool, team, team.begin, 0);
+  for (int index = team.begin; index < team.end; ++index) await(pool.member(team, index));
+}
+
+struct Teams {
+  ThreadPool::TeamTask task;
+  void* closure;
+  i32 first, size;
+
+  Range threads_of(i64 number) const {
+    const i32 begin = first + static_cast<i32>(number) * size;
+    return {begin, begin + size};
+  }
+  static void lead(const void* teams, i64 number, i64 /*end*/, int /*worker*/) {
+    const Teams& all = *static_cast<const Teams*>(teams);
+    all.task(all.closure, static_cast<int>(number), {.own = all.threads_of(number)});
+  }
 };
 
-// With no bits if the caller is to work alone: there are too many callers, or no team is free yet.
-Booking book_team(Shared& pool, int& preferred) {
+// It fails if there are too many callers, or no team is free yet.
+ThreadPool::Booking book_team(Shared& pool, int& preferred) {
   const int threads = pool.started.load(memory_order_acquire), units = threads < 64 ? threads : 64;
   const int callers = pool.callers.load(memory_order_relaxed), teams = callers < 1 ? 1 : callers;
   for (int turn = 0; turn < teams && teams < units; ++turn) {
@@ -248,23 +264,41 @@ void ThreadPool::close() {
   shared_ = nullptr;
 }
 
-void ThreadPool::run(const Loop& loop, Caller& caller) {
+ThreadPool::Booking ThreadPool::book(Caller& caller) {
+  if (threads_ == 1) return {};
   Shared& pool = *shared_;
   if (!caller.is_counted) pool.callers.fetch_add(1, memory_order_relaxed);
   caller.is_counted = true;
   if (pool.started.load(memory_order_relaxed) == 0 && !pool.is_starting.exchange(true))
     start_workers(pool, threads_);
-  auto [team, bits] = book_team(pool, caller.team);
-  if (bits == 0) return loop.run(0, loop.pieces, 0);
-  if (team.size() > loop.pieces) team.end = team.begin + loop.pieces;
-  publish(pool, loop, team);
-  drain(pool.leads[team.begin], End::front, 0);
-  help_others(pool, team, team.begin, 0);
-  for (int index = team.begin; index < team.end; ++index) {
-    const Share& share = pool.member(team, index);
-    spin_until([&] { return share.unfinished.load(memory_order_acquire) == 0; }, LONG_MAX);
+  return book_team(pool, caller.team);
+}
+
+void ThreadPool::release(const Booking& booking) {
+  if (booking.bits != 0) shared_->taken.fetch_and(~booking.bits, memory_order_release);
+}
+
+void ThreadPool::run(const Loop& loop, Caller& caller) {
+  if (caller.own.size() > 0) return run_on(*shared_, loop, caller.own);
+  const Booking booking = book(caller);
+  if (booking.bits == 0) return loop.run(0, loop.pieces, 0);
+  run_on(*shared_, loop, booking.threads);
+  release(booking);
+}
+
+// Each team's first thread is offered the lead of it. The caller has the first team, and any lead left over.
+void ThreadPool::run_in_teams(const Booking& booking, int count, TeamTask task, void* closure) {
+  const Teams teams{task, closure, booking.threads.begin, booking.size() / count};
+  const Loop leads{Teams::lead, &teams, 1, 0, count};
+  const auto share_of = [&](int number) -> Share& { return shared_->shares[teams.threads_of(number).begin]; };
+  for (int number = 1; number < count; ++number) {
+    const i32 first = teams.threads_of(number).begin;
+    offer(share_of(number), leads, {first, first + 1}, {number, number + 1});
   }
-  pool.taken.fetch_and(~bits, memory_order_release);
+  if (count > 1) wake(*shared_, bits_of({booking.threads.begin + 1, booking.threads.end}));
+  leads.run(0, 1, 0);
+  for (int number = 1; number < count; ++number) drain(share_of(number), End::front, 0);
+  for (int number = 1; number < count; ++number) await(share_of(number));
 }
 
 void ThreadPool::leave(Caller& caller) {

@@ -19,6 +19,12 @@ struct Loop {
   }
 };
 
+struct Range {
+  i32 begin;
+  i32 end;
+  i32 size() const { return end - begin; }
+};
+
 // Each thread has a fixed share of every loop, so consecutive loops find their data in the same cache. A
 // thread that finishes takes from the ends of the others' shares. The caller is thread 0 and waits only for
 // pieces that have begun, never for a worker to wake.
@@ -34,9 +40,23 @@ class ThreadPool {
   struct Caller {
     bool is_counted = false;
     int team = 0;
+    Range own = {};  // Within `run_in_teams`, the threads that it has without booking.
   };
   void run(const Loop& loop, Caller& caller);
   void leave(Caller& caller);  // At the end of the call.
+
+  // Threads that no other call gets until they are released. With no bits the caller is to work alone.
+  struct Booking {
+    Range threads;
+    u64 bits;
+    int size() const { return bits == 0 ? 1 : threads.size(); }
+  };
+  Booking book(Caller& caller);
+  void release(const Booking& booking);
+
+  // Runs `task` once for each of `count` equal teams, whose loops then keep to the threads of `team`.
+  using TeamTask = void (*)(void* closure, int number, const Caller& team);
+  void run_in_teams(const Booking& booking, int count, TeamTask task, void* closure);
 
   struct Shared;
 

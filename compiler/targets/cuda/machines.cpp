@@ -32,6 +32,7 @@ constexpr Costs gpu_costs() {
   costs.direct_filters = 64;
   costs.tiny_gemm = 128;
   costs.unrolled_terms = 0;
+  costs.band_work = 0;
   costs.small_kernel = 1 << 18;
   costs.turned_resize_rows = 0;
   costs.paged_cache_bytes = 32 << 20;
