@@ -39,7 +39,8 @@ i64 count_bands(const Context& context, i64 rows) {
   for (int index = 0; index < context.entry->input_count; ++index)
     bytes += row_bytes(context, context.entry->inputs[index], context.inputs[index].sizes);
   if (bytes == 0) return 1;
-  const i64 most = rows / ((context.entry->band_bytes + bytes - 1) / bytes);
+  const i64 most =
+      lesser(rows / ((context.entry->band_bytes + bytes - 1) / bytes), rows / context.entry->band_rows);
   const i64 wanted = most / ample_band > enough_bands ? most / ample_band : lesser(most, enough_bands);
   if (wanted == rows || wanted < 2) return wanted;
   i64 count = i64{1} << (63 - __builtin_clzll(wanted));

@@ -126,8 +126,8 @@ struct Entry {
   // The place of its program for many states, or 0. That takes the addresses of the states after its inputs,
   // and the buffers' places within a state as Call::state.
   int batched = 0;
-  // If not 0, rows are independent, and those with this many bytes of input are worth running apart.
-  i64 band_bytes = 0;
+  // If not 0, rows are independent, and a band with this many bytes of input and rows is worth running apart.
+  i64 band_bytes = 0, band_rows = 0;
 };
 
 // A name in the state dict of one input of the preparation. Tied weights have several.

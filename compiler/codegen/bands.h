@@ -7,7 +7,12 @@
 
 namespace ingot::codegen {
 
-// As rt::Entry::band_bytes. Work is taken to grow as the inputs do, from what it is at the example's sizes.
-int64_t band_bytes(const Graph& graph, const Program& program, const Costs& costs);
+// As in rt::Entry.
+struct SmallestBand {
+  int64_t bytes = 0, rows = 0;
+};
+
+// Work is taken to grow as the inputs do, from what it is at the example's sizes.
+SmallestBand smallest_band(const Graph& graph, const Program& program, const Costs& costs);
 
 }  // namespace ingot::codegen

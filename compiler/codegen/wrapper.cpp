@@ -122,10 +122,10 @@ std::vector<StepDescription> Wrapper::add(const EntryPoint& entry) {
   const std::vector<std::string> tables{print_table(functions_, "rt::Leaf", "inputs", inputs),
                                         print_table(functions_, "rt::Leaf", "outputs", outputs),
                                         print_table(functions_, "rt::Variant", "variants", variants)};
-  functions_.line("constexpr rt::Entry entry{{{}, {}, {}, {}, output_sizes, {}, {}, {}, {}}};",
+  functions_.line("constexpr rt::Entry entry{{{}, {}, {}, {}, output_sizes, {}, {}, {}, {}, {}}};",
                   string_literal(entry.name), listed(tables), entry.program->block_count, steps.size(),
                   entry.links.next_alternative, entry.links.first_step.value_or(0), entry.links.batched,
-                  entry.band_bytes);
+                  entry.band.bytes, entry.band.rows);
   if (entry.links.first_step) ++alternative_count_;
   functions_.line("\n}}  // namespace {}", scope);
   entries_.push_back(scope + "::entry");

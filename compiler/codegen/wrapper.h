@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "compiler/codegen/bands.h"
 #include "compiler/codegen/routine_table.h"
 
 namespace ingot::codegen {
@@ -48,7 +49,7 @@ struct EntryPoint {
   const Program* program;
   std::map<BufferId, uint64_t> places;  // A weight's offset, or a state's place among the library's.
   EntryLinks links = {};
-  int64_t band_bytes = 0;  // As in rt::Entry.
+  SmallestBand band = {};
 };
 
 struct StepDescription {

@@ -93,7 +93,7 @@ void generate(Library& library, Target& target, const CompileOptions& options) {
         library.supplied.operators.insert(call->function());
     }
     if (!entry.row_dependence)
-      point.band_bytes = codegen::band_bytes(entry.graph, entry.program, target.machines().costs());
+      point.band = codegen::smallest_band(entry.graph, entry.program, target.machines().costs());
     entry.steps = wrapper.add(point);
   };
   // After all the entry points come each one's alternatives and its batched program.

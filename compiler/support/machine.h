@@ -27,7 +27,7 @@ struct Costs {
   // Independent rows run in bands, each of at least `band_work` operations, and of `band_reuse` for each
   // byte of the weights that it reads. 0 is never.
   int64_t band_work = 10'000'000;
-  int64_t band_reuse = 40;
+  int64_t band_reuse = 20;
   // Unrelated neighbours that store up to this many elements each become one kernel.
   int64_t small_kernel = 0;
 
