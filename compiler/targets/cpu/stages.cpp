@@ -41,6 +41,17 @@ bool needs_cascade(const Statement& accumulate, const Stage& stage, int64_t most
          terms > static_cast<double>(most_terms);
 }
 
+// A prefetch may have any address, so the indices that it loads need no clamps. Their own subscripts keep
+// theirs.
+Expr unclamped(Expr offset) {
+  return rewrite(offset, [](Expr part) {
+    if (part.op() == Op::load) return part;
+    if (part.op() != Op::min && part.op() != Op::max) return Expr();
+    const Expr first = part.operand(0), second = part.operand(1);
+    return first.has_load() == second.has_load() ? Expr() : unclamped(first.has_load() ? first : second);
+  });
+}
+
 // Where a fold goes through rows of a table that data picks, the hardware cannot foresee them.
 std::vector<std::pair<BufferId, Expr>> rows_looked_up_later(const Stage& stage, Expr lane_axis) {
   constexpr int64_t steps_ahead = 12;
@@ -56,8 +67,8 @@ std::vector<std::pair<BufferId, Expr>> rows_looked_up_later(const Stage& stage, 
       if (std::ranges::none_of(indices, uses(step)) || std::ranges::any_of(indices, uses(lane_axis)))
         continue;
       // The index is read at a step that the loop takes anyway, so it is in bounds.
-      rows.emplace_back(read.source(),
-                        substitute(offset, Exprs{step}, Exprs{min(step + steps_ahead, steps - 1)}));
+      rows.emplace_back(read.source(), substitute(unclamped(offset), Exprs{step},
+                                                  Exprs{min(step + steps_ahead, steps - 1)}));
     }
   }
   return rows;
