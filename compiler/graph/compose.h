@@ -13,6 +13,8 @@ Axes identity_order(size_t rank);
 
 Expr flatten_index(const Index& index, const Shape& shape);  // Row-major.
 Index unflatten_index(Expr flat, const Shape& shape);
+Exprs dense_strides(const Shape& shape, const Axes& order);  // The outermost axis comes first.
+Exprs dense_strides(const Shape& shape);
 Exprs with(Exprs list, int position, Expr value);
 Exprs without(Exprs list, int position);
 Exprs inserted(Exprs list, int position, Expr value);

@@ -65,6 +65,18 @@ Expr flatten_index(const Index& index, const Shape& shape) {
   return recombine(flat);
 }
 
+Exprs dense_strides(const Shape& shape, const Axes& order) {
+  Exprs strides(shape.size());
+  Expr stride = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    strides[*axis] = stride;
+    stride = stride * shape[*axis];
+  }
+  return strides;
+}
+
+Exprs dense_strides(const Shape& shape) { return dense_strides(shape, identity_order(shape.size())); }
+
 Index unflatten_index(Expr flat, const Shape& shape) {
   Index index(shape.size(), 0);
   size_t outermost = 0;

@@ -78,10 +78,7 @@ Caches find_caches(const std::vector<Graph*>& graphs) {
 }
 
 Paging paging_of(const Cache& cache, int64_t position_bytes) {
-  const Shape within = with(cache.node->shape, *cache.axis, 1);
-  Exprs strides;
-  for (auto size = within.begin(); size != within.end(); ++size)
-    strides.push_back(product({size + 1, within.end()}));
+  const Exprs strides = dense_strides(with(cache.node->shape, *cache.axis, 1));
   return {*cache.axis, with(strides, *cache.axis, position_bytes / byte_size(cache.node->dtype))};
 }
 

@@ -34,16 +34,6 @@ Axes order_along(Expr offset, const Index& axes) {
   return order;
 }
 
-Exprs dense_strides(const Shape& shape, const Axes& order) {
-  Exprs strides(shape.size());
-  Expr stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = stride;
-    stride = stride * shape[*axis];
-  }
-  return strides;
-}
-
 bool has_strides(const Operand& view, const Exprs& strides) {
   for (size_t i = 0; i < strides.size(); ++i) {
     if (view.sizes[i].range().high > 1 && !same(view.strides[i], strides[i])) return false;
@@ -197,8 +187,7 @@ class Placer {
   bool is_already_in(const Operand& view, NodeId destination) {
     if (view.buffer != buffer_of(destination) || !view.offset.is(0)) return false;
     const std::optional<Paging>& paging = result_.buffers[view.buffer].paging;
-    return has_strides(
-        view, paging ? paging->strides : dense_strides(view.sizes, identity_order(view.sizes.size())));
+    return has_strides(view, paging ? paging->strides : dense_strides(view.sizes));
   }
 
   // What a hand-written kernel or a scatter fills can be an output's own memory. Other work fuses with the
@@ -271,7 +260,7 @@ class Placer {
     std::vector<Operand>& further = result_.further_results[id];
     for (const auto& [shape, dtype] : std::get<prim::Composite>(graph_[id].primitive).further_results) {
       const auto buffer = static_cast<BufferId>(result_.buffers.size());
-      further.push_back({buffer, 0, shape, dense_strides(shape, identity_order(shape.size()))});
+      further.push_back({buffer, 0, shape, dense_strides(shape)});
       result_.buffers.push_back({.dtype = dtype, .shape = shape});
     }
     note_filled(id, first);

@@ -1,6 +1,7 @@
 #include "compiler/frontends/pt2/sizes/avoided_copies.h"
 
 #include "compiler/frontends/pt2/aliasing.h"
+#include "compiler/graph/compose.h"
 
 namespace ingot::pt2 {
 namespace {
@@ -16,13 +17,6 @@ Exprs strides_of(const TensorMeta& meta, const Symbols& symbols) {
   return strides;
 }
 
-Exprs row_major_strides(const Shape& shape) {
-  Exprs strides;
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    strides.push_back(product(std::span(shape).subspan(axis + 1)));
-  return strides;
-}
-
 Expr has_strides(const Shape& shape, const Exprs& strides, const Exprs& wanted) {
   Expr all = boolean(true);
   for (size_t axis = 0; axis < shape.size(); ++axis)
@@ -33,7 +27,7 @@ Expr has_strides(const Shape& shape, const Exprs& strides, const Exprs& wanted) 
 // Wherever memory jumps between two neighbouring axes, not counting those of size 1, an axis of `target`
 // ends.
 Expr can_view(const Shape& shape, const Exprs& strides, const Shape& target) {
-  const Exprs rests = row_major_strides(shape), target_rests = row_major_strides(target);
+  const Exprs rests = dense_strides(shape), target_rests = dense_strides(target);
   Expr all = boolean(true);
   for (size_t outer = 0; outer < shape.size(); ++outer) {
     Expr is_harmless = shape[outer] == 1;
@@ -54,7 +48,7 @@ Expr is_copy_avoided(std::string_view name, Tensor operand, const TensorMeta& op
   const Exprs strides = strides_of(operand_meta, symbols);
   const bool is_ravel = name.starts_with("ravel.");
   const bool reshapes = name.starts_with("reshape") || name.starts_with("flatten.");
-  const Exprs wanted = is_ravel || reshapes ? row_major_strides(shape) : strides_of(result_meta, symbols);
+  const Exprs wanted = is_ravel || reshapes ? dense_strides(shape) : strides_of(result_meta, symbols);
   if (strides.size() != shape.size() || wanted.size() != shape.size()) return boolean(false);
   const Expr is_view =
       reshapes ? can_view(shape, strides, result.shape()) : has_strides(shape, strides, wanted);
