@@ -10,7 +10,7 @@
 namespace ingot::rt {
 
 // Runs one band after another. Its context has a workspace of its own.
-struct Lane {
+struct Runner {
   Context* context;
   i64* input_sizes;  // Of all inputs in a row.
 };
@@ -49,23 +49,23 @@ i64 count_bands(const Context& context, i64 rows) {
   return count;
 }
 
-bool add_lanes(Context& context, int count) {
-  Lanes& lanes = context.lanes;
-  if (lanes.all == nullptr) lanes.all = allocate_zeroed<Lane>(context.threads);
-  if (lanes.all == nullptr) return false;
+bool add_runners(Context& context, int count) {
+  Runners& runners = context.runners;
+  if (runners.all == nullptr) runners.all = allocate_zeroed<Runner>(context.threads);
+  if (runners.all == nullptr) return false;
   int axes = 0;
   for (int index = 0; index < ingot_program.entry_count; ++index) {
     const Entry& entry = ingot_program.entries[index];
     for (int input = 0; input < entry.input_count; ++input) axes += entry.inputs[input].rank;
   }
-  for (Report ignored; lanes.count < count; ++lanes.count) {
-    const Lane lane{create_context(*context.model, nullptr, ignored), allocate_zeroed<i64>(axes)};
-    if (lane.context == nullptr || lane.input_sizes == nullptr) {
-      destroy_context(lane.context);
-      free(lane.input_sizes);
+  for (Report ignored; runners.count < count; ++runners.count) {
+    const Runner runner{create_context(*context.model, nullptr, ignored), allocate_zeroed<i64>(axes)};
+    if (runner.context == nullptr || runner.input_sizes == nullptr) {
+      destroy_context(runner.context);
+      free(runner.input_sizes);
       return false;
     }
-    lanes.all[lanes.count] = lane;
+    runners.all[runners.count] = runner;
   }
   return true;
 }
@@ -77,11 +77,11 @@ class Bands {
 
   // A guard may accept the whole call and refuse a part of it.
   bool pass_guards() const {
-    const Lane& lane = context_.lanes.all[0];
+    const Runner& runner = context_.runners.all[0];
     const auto passes = [&](i64 band) {
-      bind_inputs(lane, band);
-      return entry_.output_sizes(lane.context, lane.context->checked_sizes) &&
-             are_whole_rows(lane.context->checked_sizes, band);
+      bind_inputs(runner, band);
+      return entry_.output_sizes(runner.context, runner.context->checked_sizes) &&
+             are_whole_rows(runner.context->checked_sizes, band);
     };
     return passes(0) && passes(count_ - 1);
   }
@@ -97,7 +97,7 @@ class Bands {
       while (threads % teams != 0) --teams;
       next_ = end_;
       end_ += (count_ - end_) / teams * teams;
-      pool.run_in_teams(booking, teams, run_lane, this);
+      pool.run_in_teams(booking, teams, run_bands, this);
     }
     pool.release(booking);
     return status_;
@@ -117,19 +117,19 @@ class Bands {
   }
 
   void share_memory_limit() const {
-    const Lanes& lanes = context_.lanes;
-    const i64 own = context_.workspace.bytes - lanes.bytes + context_.output_bytes;
-    for (int index = 0; index < lanes.count && has_memory_limit(context_); ++index) {
-      Context& lane = *lanes.all[index].context;
-      lane.memory_limit = (context_.memory_limit - own) / lanes.count;
-      if (lane.workspace.bytes > lane.memory_limit) release_workspace(lane);
+    const Runners& runners = context_.runners;
+    const i64 own = context_.workspace.bytes - runners.bytes + context_.output_bytes;
+    for (int index = 0; index < runners.count && has_memory_limit(context_); ++index) {
+      Context& runner = *runners.all[index].context;
+      runner.memory_limit = (context_.memory_limit - own) / runners.count;
+      if (runner.workspace.bytes > runner.memory_limit) release_workspace(runner);
     }
   }
 
-  void bind_inputs(const Lane& lane, i64 band) const {
-    Context& own = *lane.context;
+  void bind_inputs(const Runner& runner, i64 band) const {
+    Context& own = *runner.context;
     own.report.clear();
-    i64* sizes = lane.input_sizes;
+    i64* sizes = runner.input_sizes;
     for (int index = 0; index < entry_.input_count; ++index) {
       const auto [data, whole] = context_.inputs[index];
       const Leaf& leaf = entry_.inputs[index];
@@ -148,11 +148,11 @@ class Bands {
     }
   }
 
-  static void run_lane(void* closure, int number, const ThreadPool::Caller& team) {
+  static void run_bands(void* closure, int number, const ThreadPool::Caller& team) {
     Bands& bands = *static_cast<Bands*>(closure);
     const Context& whole = bands.context_;
-    const Lane& lane = whole.lanes.all[number];
-    Context& own = *lane.context;
+    const Runner& runner = whole.runners.all[number];
+    Context& own = *runner.context;
     own.request = whole.request;
     own.entry = whole.entry;
     own.cancel_check = whole.cancel_check;
@@ -161,7 +161,7 @@ class Bands {
     own.threads = team.own.size() == 1 ? 1 : whole.threads;
     own.serial = whole.serial;
     for (i64 band = bands.next_++; band < bands.end_ && bands.status_ == INGOT_OK; band = bands.next_++) {
-      bands.bind_inputs(lane, band);
+      bands.bind_inputs(runner, band);
       bands.bind_outputs(own, band);
       if (!whole.model->runs[whole.entry - ingot_program.entries](&own))
         bands.status_ = own.report.status() == INGOT_CANCELLED ? INGOT_CANCELLED : INGOT_REFUSED;
@@ -194,12 +194,13 @@ bool find_outputs(Context& context) {
   return true;
 }
 
-void count_lanes_bytes(Context& context) {
-  Lanes& lanes = context.lanes;
-  context.workspace.bytes -= lanes.bytes;
-  lanes.bytes = 0;
-  for (int index = 0; index < lanes.count; ++index) lanes.bytes += lanes.all[index].context->workspace.bytes;
-  context.workspace.bytes += lanes.bytes;
+void count_bytes_of_runners(Context& context) {
+  Runners& runners = context.runners;
+  context.workspace.bytes -= runners.bytes;
+  runners.bytes = 0;
+  for (int index = 0; index < runners.count; ++index)
+    runners.bytes += runners.all[index].context->workspace.bytes;
+  context.workspace.bytes += runners.bytes;
 }
 
 }  // namespace
@@ -213,34 +214,34 @@ bool run_in_bands(Context& context) {
   if (count < 2 || !context.entry->output_sizes(&context, context.checked_sizes) ||
       !has_known_outputs(context))
     return false;
-  if (!find_outputs(context) || !add_lanes(context, static_cast<int>(lesser(count, context.threads))))
+  if (!find_outputs(context) || !add_runners(context, static_cast<int>(lesser(count, context.threads))))
     return false;
   while (count > 1 && !Bands(context, rows, count).pass_guards()) count /= 2;
   if (count < 2) return false;
   const IngotStatus status = Bands(context, rows, count).run();
-  count_lanes_bytes(context);
+  count_bytes_of_runners(context);
   if (status == INGOT_CANCELLED) return context.report.fail(status, "the call was cancelled");
   return status == INGOT_OK;
 }
 
-void release_idle_lanes(Context& context) {
-  for (int index = 0; index < context.lanes.count; ++index) {
-    Context& lane = *context.lanes.all[index].context;
-    lane.serial = context.serial;
-    release_idle_blocks(lane);
+void release_idle_runners(Context& context) {
+  for (int index = 0; index < context.runners.count; ++index) {
+    Context& runner = *context.runners.all[index].context;
+    runner.serial = context.serial;
+    release_idle_blocks(runner);
   }
-  count_lanes_bytes(context);
+  count_bytes_of_runners(context);
 }
 
-void release_lanes(Context& context) {
-  Lanes& lanes = context.lanes;
-  for (int index = 0; index < lanes.count; ++index) {
-    destroy_context(lanes.all[index].context);
-    free(lanes.all[index].input_sizes);
+void release_runners(Context& context) {
+  Runners& runners = context.runners;
+  for (int index = 0; index < runners.count; ++index) {
+    destroy_context(runners.all[index].context);
+    free(runners.all[index].input_sizes);
   }
-  free(lanes.all);
-  context.workspace.bytes -= lanes.bytes;
-  lanes = {};
+  free(runners.all);
+  context.workspace.bytes -= runners.bytes;
+  runners = {};
 }
 
 }  // namespace ingot::rt

@@ -124,14 +124,14 @@ void destroy_context(Context* context) {
 }
 
 void release_workspace(Context& context) {
-  release_lanes(context);
+  release_runners(context);
   for (int index = 0; index < context.block_count; ++index)
     release_block(context, context.workspace.blocks[index]);
 }
 
 void release_idle_blocks(Context& context) {
   if (context.serial % least_patience != 0) return;
-  release_idle_lanes(context);
+  release_idle_runners(context);
   for (int index = 0; index < context.block_count; ++index) {
     Allocation& block = context.workspace.blocks[index];
     if (block.capacity < smallest_idle_block || context.serial - block.last_large_call <= context.patience)
@@ -149,7 +149,7 @@ bool fits_memory_limit(Context& context, i64 more_bytes) {
     if (context.workspace.blocks[index].last_call != context.serial)
       release_block(context, context.workspace.blocks[index]);
   }
-  if (more_bytes > room()) release_lanes(context);
+  if (more_bytes > room()) release_runners(context);
   if (more_bytes <= room()) return true;
   if (context.memory_limit == no_limit) {
     return context.report.fail(INGOT_OUT_OF_MEMORY, "cannot allocate %ld bytes", more_bytes);

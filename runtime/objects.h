@@ -70,9 +70,9 @@ struct Workspace {
 };
 
 // Those that run a call's bands. See bands.cpp.
-struct Lane;
-struct Lanes {
-  Lane* all;
+struct Runner;
+struct Runners {
+  Runner* all;
   int count;
   i64 bytes;  // Of their workspaces, which count as the context's own.
 };
@@ -102,7 +102,7 @@ struct Context : Call {
   i64* scalars;         // An aligned copy of each scalar input.
 
   Workspace workspace;
-  Lanes lanes;
+  Runners runners;
   int block_count;
   int scratch_block;
   int first_row_block;
@@ -197,8 +197,8 @@ bool passes_guards(Context& context, const IngotCall* request);
 // bands.cpp
 // False with no failure reported if the call is to run whole. That also gives a band's failure its message.
 bool run_in_bands(Context& context);
-void release_idle_lanes(Context& context);
-void release_lanes(Context& context);
+void release_idle_runners(Context& context);
+void release_runners(Context& context);
 
 // batch.cpp
 IngotStatus run_batch(Context& context, const IngotCall* request, Rows rows);
