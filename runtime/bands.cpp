@@ -2,6 +2,7 @@
 // what one step hands to the next stays in its cache, and no thread waits for another between steps.
 //
 // The bands depend on the sizes alone, so results do not depend on the number of threads.
+#include <algorithm>
 #include <atomic>
 
 #include "runtime/objects.h"
@@ -16,8 +17,6 @@ struct Runner {
 };
 
 namespace {
-
-i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
 
 // All inputs have equally many, or this is 0.
 i64 rows_of(const Context& context) {
@@ -39,9 +38,9 @@ i64 count_bands(const Context& context, i64 rows) {
   for (int index = 0; index < context.entry->input_count; ++index)
     bytes += row_bytes(context, context.entry->inputs[index], context.inputs[index].sizes);
   if (bytes == 0) return 1;
-  const i64 most =
-      lesser(rows / ((context.entry->band_bytes + bytes - 1) / bytes), rows / context.entry->band_rows);
-  const i64 wanted = most / ample_band > enough_bands ? most / ample_band : lesser(most, enough_bands);
+  const i64 most = std::min<i64>(rows / ((context.entry->band_bytes + bytes - 1) / bytes),
+                                 rows / context.entry->band_rows);
+  const i64 wanted = most / ample_band > enough_bands ? most / ample_band : std::min<i64>(most, enough_bands);
   if (wanted == rows || wanted < 2) return wanted;
   i64 count = i64{1} << (63 - __builtin_clzll(wanted));
   const auto is_even = [&] { return (rows + count - 1) / count * count <= rows + rows / 8; };
@@ -70,9 +69,9 @@ bool add_runners(Context& context, int count) {
   return true;
 }
 
-class Bands {
+class BandedCall {
  public:
-  Bands(Context& context, i64 rows, i64 count)
+  BandedCall(Context& context, i64 rows, i64 count)
       : context_(context), entry_(*context.entry), rows_(rows), count_(count) {}
 
   // A guard may accept the whole call and refuse a part of it.
@@ -93,7 +92,7 @@ class Bands {
     const ThreadPool::Booking booking = pool.book(context_.caller);
     const int threads = booking.size();
     while (end_ < count_ && status_ == INGOT_OK) {
-      int teams = static_cast<int>(lesser(threads, count_ - end_));
+      int teams = static_cast<int>(std::min<i64>(threads, count_ - end_));
       while (threads % teams != 0) --teams;
       next_ = end_;
       end_ += (count_ - end_) / teams * teams;
@@ -104,7 +103,7 @@ class Bands {
   }
 
  private:
-  i64 first_row_of(i64 band) const { return rows_ / count_ * band + lesser(band, rows_ % count_); }
+  i64 first_row_of(i64 band) const { return rows_ / count_ * band + std::min<i64>(band, rows_ % count_); }
 
   bool are_whole_rows(const i64* sizes, i64 band) const {
     const i64* whole = context_.checked_sizes;
@@ -149,7 +148,7 @@ class Bands {
   }
 
   static void run_bands(void* closure, int number, const ThreadPool::Caller& team) {
-    Bands& bands = *static_cast<Bands*>(closure);
+    BandedCall& bands = *static_cast<BandedCall*>(closure);
     const Context& whole = bands.context_;
     const Runner& runner = whole.runners.all[number];
     Context& own = *runner.context;
@@ -214,11 +213,12 @@ bool run_in_bands(Context& context) {
   if (count < 2 || !context.entry->output_sizes(&context, context.checked_sizes) ||
       !has_known_outputs(context))
     return false;
-  if (!find_outputs(context) || !add_runners(context, static_cast<int>(lesser(count, context.threads))))
+  if (!find_outputs(context) ||
+      !add_runners(context, static_cast<int>(std::min<i64>(count, context.threads))))
     return false;
-  while (count > 1 && !Bands(context, rows, count).pass_guards()) count /= 2;
+  while (count > 1 && !BandedCall(context, rows, count).pass_guards()) count /= 2;
   if (count < 2) return false;
-  const IngotStatus status = Bands(context, rows, count).run();
+  const IngotStatus status = BandedCall(context, rows, count).run();
   count_bytes_of_runners(context);
   if (status == INGOT_CANCELLED) return context.report.fail(status, "the call was cancelled");
   return status == INGOT_OK;

@@ -21,7 +21,7 @@ Expr integer_power(Expr base, Expr exponent) {
   const int bits = (8 * byte_size(type)) - (is_unsigned(type) ? 0 : 1);
   Expr result = integer(1, type);
   Expr factor = base, low_part = result;
-  constexpr int low_bits = 4;  // A GPU skips the other bits where they are zero.
+  constexpr int low_bits = 4;  // A branch can skip the other bits where they are zero.
   for (int bit = 0; bit < bits; ++bit) {
     result = result * choose((exponent & (uint64_t{1} << bit)) != 0, factor, 1);
     factor = square(factor);

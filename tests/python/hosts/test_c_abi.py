@@ -51,11 +51,11 @@ def test_contract(contract, library, case):
 
 
 def networks():
-    """Each maps rows of 64 floats to rows of 64, as stress.c expects."""
+    """Each maps rows of 64 floats to rows of 64, as stress.c expects. The first is wide enough to run in bands."""
     image = nn.Unflatten(1, (4, 4, 4)), nn.Conv2d(4, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU()
     tokens = nn.Unflatten(1, (4, 16)), nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
     return {
-        "perceptron": nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 64), nn.LayerNorm(64)),
+        "perceptron": nn.Sequential(nn.Linear(64, 1024), nn.GELU(), nn.Linear(1024, 64), nn.LayerNorm(64)),
         "convolutional": nn.Sequential(*image, nn.Conv2d(32, 16, 1), nn.MaxPool2d(2), nn.Flatten()),
         "transformer": nn.Sequential(*tokens, nn.Flatten()),
     }
