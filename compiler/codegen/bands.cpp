@@ -56,7 +56,8 @@ int64_t fewest_rows(const Program& program, const Costs& costs) {
     if (const auto* loop = step.as<step::Repeat>())
       for_each_step(loop->body, [&](const Step& inner) { repeated += weights_of(inner, program).bytes; });
   });
-  return repeated == 0 ? 1 : (repeated <= cached_bytes ? tile_rows : 2 * costs.band_reuse);
+  return repeated == 0 ? 1
+                       : (repeated <= cached_bytes ? tile_rows : std::max(2 * costs.band_reuse, tile_rows));
 }
 
 }  // namespace
