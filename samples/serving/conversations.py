@@ -1,7 +1,6 @@
 """Steps many conversations together, which join and leave as they come, on a library of samples/generate_text.py."""
 
 import queue
-import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -39,8 +38,6 @@ class Conversations:
         self.model, self.batch_size, self.capacity = model, batch_size, capacity_of(model.signature)
         self.waiting: queue.SimpleQueue[Conversation] = queue.SimpleQueue()
         self.running: dict[Conversation, ingot.State] = {}
-        # After each wait for the device, the stepping thread would wait 5 ms more for a busy server's thread.
-        sys.setswitchinterval(1e-4)
         threading.Thread(target=self.run, daemon=True).start()
 
     def add(self, conversation: Conversation) -> None:

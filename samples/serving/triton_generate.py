@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,13 @@ from conversations import Conversation, Conversations
 import ingot
 
 
+def error_of(failure: Exception) -> Any:
+    is_refused = isinstance(failure, ingot.Error) and failure.status == "refused"
+    return triton.TritonError(
+        str(failure), triton.TritonError.INVALID_ARG if is_refused else triton.TritonError.INTERNAL
+    )
+
+
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         parameters = json.loads(arguments["model_config"])["parameters"]
@@ -29,6 +37,7 @@ class TritonPythonModel:
             Path(__file__).with_name("library.so"), threads or None, device=device, memory_limit=memory_limit_mib << 20
         )
         self.conversations = Conversations(model, batch_size, device)
+        self.sending = ThreadPoolExecutor(1)  # Responses go out in order, while the next step runs.
 
     def execute(self, requests: list[Any]) -> None:
         for request in requests:
@@ -39,33 +48,26 @@ class TritonPythonModel:
             tensor = triton.get_input_tensor_by_name(request, name)
             return list(otherwise if tensor is None else tensor.as_numpy().flatten().tolist())
 
-        def send_unsent() -> None:
-            if unsent:
-                sender.send(triton.InferenceResponse([triton.Tensor("token", np.array(unsent))]))
-                unsent.clear()
-
         def end(error: Any = None) -> None:
-            send_unsent()
             sender.send(error and triton.InferenceResponse(error=error), triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
-        def hear(item: int | str | Exception) -> None:
-            if isinstance(item, Exception):
-                is_refused = isinstance(item, ingot.Error) and item.status == "refused"
-                end(
-                    triton.TritonError(
-                        str(item), triton.TritonError.INVALID_ARG if is_refused else triton.TritonError.INTERNAL
-                    )
-                )
-            elif isinstance(item, str):
-                end()
-            elif len(unsent) + 1 < tokens_per_response:
-                unsent.append(item)
-            elif sender.is_cancelled():
+        def send(tokens: list[int], ending: str | Exception | None) -> None:
+            if conversation.is_abandoned:
+                return
+            if sender.is_cancelled():
                 conversation.is_abandoned = True
-                end()
-            else:
+                return end()
+            if tokens:
+                sender.send(triton.InferenceResponse([triton.Tensor("token", np.array(tokens))]))
+            if ending is not None:
+                end(error_of(ending) if isinstance(ending, Exception) else None)
+
+        def hear(item: int | str | Exception) -> None:
+            if isinstance(item, int):
                 unsent.append(item)
-                send_unsent()
+            if not isinstance(item, int) or len(unsent) >= tokens_per_response:
+                self.sending.submit(send, unsent.copy(), None if isinstance(item, int) else item)
+                unsent.clear()
 
         prompt, unsent, tokens_per_response = given("prompt"), list[int](), given("tokens_per_response", 1)[0]
         most_tokens = min(*given("max_tokens", 16), self.conversations.capacity - len(prompt))
