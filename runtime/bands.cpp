@@ -33,15 +33,15 @@ i64 row_bytes(const Context& context, const Leaf& leaf, const i64* sizes) {
 
 // Small bands read the weights more often, so they are only for having enough to go round.
 i64 count_bands(const Context& context, i64 rows) {
-  constexpr i64 enough_bands = 32, ample_band = 4;
+  constexpr i64 enough_bands = 32;
   i64 bytes = 0;
   for (int index = 0; index < context.entry->input_count; ++index)
     bytes += row_bytes(context, context.entry->inputs[index], context.inputs[index].sizes);
   if (bytes == 0) return 1;
   const i64 most = std::min<i64>(rows / ((context.entry->band_bytes + bytes - 1) / bytes),
                                  rows / context.entry->band_rows);
-  const i64 wanted = most / ample_band > enough_bands ? most / ample_band : std::min<i64>(most, enough_bands);
-  if (wanted == rows || wanted < 2) return wanted;
+  const i64 wanted = std::max({std::min<i64>(most, 2), std::min(most / 2, enough_bands), most / 8});
+  if (wanted < 2) return 1;
   i64 count = i64{1} << (63 - __builtin_clzll(wanted));
   const auto is_even = [&] { return (rows + count - 1) / count * count <= rows + rows / 8; };
   while (count <= enough_bands && !is_even()) count /= 2;
@@ -165,6 +165,7 @@ class BandedCall {
       if (!whole.model->runs[whole.entry - ingot_program.entries](&own))
         bands.status_ = own.report.status() == INGOT_CANCELLED ? INGOT_CANCELLED : INGOT_REFUSED;
     }
+    own.caller = {};
   }
 
   Context& context_;
@@ -222,6 +223,14 @@ bool run_in_bands(Context& context) {
   count_bytes_of_runners(context);
   if (status == INGOT_CANCELLED) return context.report.fail(status, "the call was cancelled");
   return status == INGOT_OK;
+}
+
+// Each of the model's threads then needs scratch memory in this runner, which many would not repay.
+void accept_help(Context& runner) {
+  constexpr int most_threads = 16;
+  const int threads = runner.model->options.threads;
+  if (threads <= most_threads && runner.caller.has_helpers->load(std::memory_order_relaxed))
+    runner.threads = threads;
 }
 
 void release_idle_runners(Context& context) {

@@ -19,6 +19,7 @@ bool keep_going(Call* call) {
   // A step may take as little as the host's check does, and a long one polls by itself.
   constexpr u32 steps_per_check = 16;
   Context& context = *static_cast<Context*>(call);
+  if (context.caller.has_helpers != nullptr) accept_help(context);
   return poll(context, context.poll_count++ % steps_per_check == 0);
 }
 

@@ -197,6 +197,7 @@ bool passes_guards(Context& context, const IngotCall* request);
 // bands.cpp
 // False with no failure reported if the call is to run whole. That also gives a band's failure its message.
 bool run_in_bands(Context& context);
+void accept_help(Context& runner);  // Between two steps.
 void release_idle_runners(Context& context);
 void release_runners(Context& context);
 

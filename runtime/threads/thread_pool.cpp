@@ -100,7 +100,7 @@ Range drain(Share& share, End from, int worker) {
 bool has_work(const Share& share) { return unpack(share.unclaimed.load()).size() != 0; }
 
 // A worker that is late here may find the next loop begun: its own share then comes first.
-// A caller is worker 0 in any team, and has no share under that number.
+// A call's own thread is worker 0 in any team, and has no share under that number.
 void help_others(Shared& pool, Range team, int member, int worker) {
   for (int step = 1; step < team.size() && !has_work(pool.shares[worker]); ++step)
     drain(pool.member(team, team.begin + (member - team.begin + step) % team.size()), End::back, worker);
@@ -194,7 +194,7 @@ void await(const Share& share) {
   spin_until([&] { return share.unfinished.load(memory_order_acquire) == 0; }, LONG_MAX);
 }
 
-void run_on(Shared& pool, const Loop& loop, Range team) {
+void run_on(Shared& pool, const Loop& loop, Range team, int worker) {
   if (team.size() > loop.pieces) team.end = team.begin + loop.pieces;
   const auto start_of = [&](int index) {
     return ((index - team.begin) * loop.pieces + team.size() - 1) / team.size();
@@ -202,23 +202,37 @@ void run_on(Shared& pool, const Loop& loop, Range team) {
   for (int index = team.end - 1; index >= team.begin; --index)
     offer(pool.member(team, index), loop, team, {start_of(index), start_of(index + 1)});
   wake(pool, bits_of({team.begin + 1, team.end}));
-  drain(pool.leads[team.begin], End::front, 0);
-  help_others(pool, team, team.begin, 0);
+  drain(pool.leads[team.begin], End::front, worker);
+  help_others(pool, team, team.begin, worker);
   for (int index = team.begin; index < team.end; ++index) await(pool.member(team, index));
 }
 
 struct Teams {
   ThreadPool::TeamTask task;
   void* closure;
-  i32 first, size;
+  Shared& pool;
+  i32 first, size, count;
+  mutable std::atomic<int> running = 0;
+  mutable std::atomic<bool> has_helpers = false;
 
   Range threads_of(i64 number) const {
     const i32 begin = first + static_cast<i32>(number) * size;
     return {begin, begin + size};
   }
-  static void lead(const void* teams, i64 number, i64 /*end*/, int /*worker*/) {
+  static void lead(const void* teams, i64 number, i64 /*end*/, int worker) {
     const Teams& all = *static_cast<const Teams*>(teams);
-    all.task(all.closure, static_cast<int>(number), {.own = all.threads_of(number)});
+    ++all.running;
+    all.task(all.closure, static_cast<int>(number),
+             {.own = all.threads_of(number), .worker = worker, .has_helpers = &all.has_helpers});
+    --all.running;
+    all.has_helpers = true;
+    if (all.count == 1) return;  // Its threads may not be booked.
+    const auto help_until_all_finish = [&] {
+      for (int other = 0; other < all.count; ++other)
+        drain(all.pool.leads[all.threads_of(other).begin], End::back, worker);
+      return all.running == 0;
+    };
+    spin_until(help_until_all_finish, LONG_MAX);
   }
 };
 
@@ -279,16 +293,16 @@ void ThreadPool::release(const Booking& booking) {
 }
 
 void ThreadPool::run(const Loop& loop, Caller& caller) {
-  if (caller.own.size() > 0) return run_on(*shared_, loop, caller.own);
+  if (caller.own.size() > 0) return run_on(*shared_, loop, caller.own, caller.worker);
   const Booking booking = book(caller);
   if (booking.bits == 0) return loop.run(0, loop.pieces, 0);
-  run_on(*shared_, loop, booking.threads);
+  run_on(*shared_, loop, booking.threads, 0);
   release(booking);
 }
 
 // Each team's first thread is offered the lead of it. The caller has the first team, and any lead left over.
 void ThreadPool::run_in_teams(const Booking& booking, int count, TeamTask task, void* closure) {
-  const Teams teams{task, closure, booking.threads.begin, booking.size() / count};
+  const Teams teams{task, closure, *shared_, booking.threads.begin, booking.size() / count, count};
   const Loop leads{Teams::lead, &teams, 1, 0, count};
   const auto share_of = [&](int number) -> Share& { return shared_->shares[teams.threads_of(number).begin]; };
   for (int number = 1; number < count; ++number) {

@@ -1,6 +1,8 @@
 // A model's worker threads. They start with the first parallel loop.
 #pragma once
 
+#include <atomic>
+
 #include "runtime/program.h"
 
 namespace ingot::rt {
@@ -40,7 +42,11 @@ class ThreadPool {
   struct Caller {
     bool is_counted = false;
     int team = 0;
-    Range own = {};  // Within `run_in_teams`, the threads that it has without booking.
+    // Within `run_in_teams`: the threads that it has without booking, its own number among the workers, and
+    // whether another team has finished.
+    Range own = {};
+    int worker = 0;
+    const std::atomic<bool>* has_helpers = nullptr;
   };
   void run(const Loop& loop, Caller& caller);
   void leave(Caller& caller);  // At the end of the call.
@@ -54,7 +60,8 @@ class ThreadPool {
   Booking book(Caller& caller);
   void release(const Booking& booking);
 
-  // Runs `task` once for each of `count` equal teams, whose loops then keep to the threads of `team`.
+  // Runs `task` once for each of `count` equal teams, whose loops then keep to the threads of `team`. The
+  // thread that led a finished team helps with the others' loops.
   using TeamTask = void (*)(void* closure, int number, const Caller& team);
   void run_in_teams(const Booking& booking, int count, TeamTask task, void* closure);
 
