@@ -121,7 +121,6 @@ class EntryScheduler {
     stages.end("prepared", graph);
     options_.begin_stage("scheduling");
     ScheduleOptions scheduling = target_.schedule_options();
-    scheduling.small_kernel = target_.machines().costs().small_kernel;
     scheduling.fuses = options_.fuse;
     scheduling.reuses_memory = options_.reuses_memory;
     Program program = schedule(graph, scheduling);

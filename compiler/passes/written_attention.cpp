@@ -235,16 +235,49 @@ class Matcher {
                              .mask = {},
                              .scale = scale,
                              .rules = {.is_zero_without_keys = is_zero_without_keys_}};
+    if (has_cache()) move_key_factor(problem);
     problem.formulas.score = at(formula, axes_of(problem.score_shape()));
     const Tensor result = attend(problem);
     return reshape(zeroes_nan_weights_ ? with_zero_for_nan_weights(result, problem.value) : result,
                    result_.shape());
   }
 
+  // Whether the keys are likely to outnumber the queries.
+  bool has_cache() const {
+    const Expr queries = weights_.size(-2), keys = weights_.size(-1);
+    return !same(queries, keys) && keys.range().high >= queries.range().high;
+  }
+
+  // Exporters scale the queries and the keys by the root of the scale, which would copy a whole cache.
+  void move_key_factor(AttentionProblem& problem) const {
+    const Index axes = axes_of(problem.key.shape());
+    Expr element = problem.key.at(axes);
+    while (element.op() == Op::load && element.mask().is_true() && graph_[element.source()].is<prim::Map>()) {
+      const Node& map = graph_[element.source()];
+      element = substitute(map.as<prim::Map>()->value, axes_of(map.shape), element.subscripts());
+    }
+    element = without_float_casts(element);
+    if (element.op() != Op::mul) return;
+    const Expr key = without_float_casts(element.operand(0));
+    const Expr factor = Expander(graph_).expand(element.operand(1));
+    constexpr double smallest_factor = 1.0 / 16;  // So the queries neither overflow nor vanish.
+    const double size = factor.as_float().value_or(0);
+    if (key.op() != Op::load || key.dtype() != problem.key.dtype() || !(size >= smallest_factor && size <= 1))
+      return;
+    problem.key = builder_.map(problem.key.shape(), [&](const Index& i) { return substitute(key, axes, i); });
+    problem.query =
+        elementwise(problem.query, [&](Expr q) { return cast(cast(q, factor.dtype()) * factor, q.dtype()); });
+  }
+
   // A softmax is NaN for all of a row or none. Zero weights give 0, or NaN where a value is not finite.
-  static Tensor with_zero_for_nan_weights(Tensor result, Tensor values) {
-    const Tensor unweighted =
-        reduce(Reducer::sum, elementwise(values, [](Expr v) { return v * 0; }), {2}, KeepDim::yes);
+  Tensor with_zero_for_nan_weights(Tensor result, Tensor values) const {
+    const Tensor is_spoilt = reduce(Reducer::max, elementwise(result, is_nan), {2, 3}, KeepDim::no);
+    const auto keys = [&](const Index& i) -> Shape {
+      return {has_cache() ? select(is_spoilt.at({i[0], i[1]}), values.size(2), 0) : values.size(2)};
+    };
+    const Tensor unweighted = builder_.reduce_ragged(
+        Reducer::sum, with(values.shape(), 2, 1), keys,
+        [&](const Index& i, const Index& key) { return values.at(with(i, 2, key[0])) * 0; });
     return elementwise(result, unweighted,
                        [](Expr own, Expr zero) { return select(is_nan(own), zero, own); });
   }

@@ -163,6 +163,11 @@ struct Step {
       {};                     // Likewise, with the maps inside those, in the graph's order.
   bool follows_undo = false;  // As its checks do.
 
+  void take_origins(const Step& earlier) {
+    origins.insert(origins.end(), earlier.origins.begin(), earlier.origins.end());
+    fused.insert(fused.begin(), earlier.fused.begin(), earlier.fused.end());
+  }
+
   template <class T>
   const T* as() const {
     return std::get_if<T>(&action);

@@ -293,8 +293,8 @@ class Scheduler {
       const auto* launch = step.as<step::Launch>();
       if (launch != nullptr && launch->kernel.stages.empty()) continue;
       const bool may_join = options_.fuses && options_.small_kernel > 0 && !steps.empty();
-      if (!may_join || !take_small_kernel(steps.back(), step, options_.small_kernel))
-        steps.push_back(std::move(step));
+      if (may_join && take_small_kernel(steps.back(), step, options_.small_kernel)) steps.pop_back();
+      steps.push_back(std::move(step));
     }
     return steps;
   }

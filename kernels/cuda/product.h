@@ -132,7 +132,7 @@ class GemmTile {
  private:
   static constexpr int tile_rows = tiling.rows, tile_columns = tiling.columns,
                        tile_depth = tiling.depth * 2 / sizeof(T);
-  static constexpr int lanes = 16 / sizeof(T), slab = 8 * lanes;
+  static constexpr int lanes = 16 / sizeof(T), slab = OperandTile<T, tile_rows, tile_depth>::slab;
   static constexpr int stages = tiling.stages, slices = tiling.slices;
   static constexpr bool uses_groups = uses_tensor_cores && has_warp_groups && slices == 1;
   static constexpr int row_warps = !uses_tensor_cores ? tile_rows / 32

@@ -64,8 +64,7 @@ bool take_as_prologue(const Step& before, Step& step, std::vector<Buffer>& buffe
     return false;
   call.prologue = launch->kernel;
   buffers[row.buffer].kind = Buffer::Kind::row;
-  step.origins.insert(step.origins.end(), before.origins.begin(), before.origins.end());
-  step.fused.insert(step.fused.begin(), before.fused.begin(), before.fused.end());
+  step.take_origins(before);
   return true;
 }
 

@@ -78,7 +78,7 @@ void add_statements(Stage stage, Kernel& kernel) {
 
 }  // namespace
 
-bool take_small_kernel(Step& before, const Step& step, int64_t most_elements) {
+bool take_small_kernel(const Step& before, Step& step, int64_t most_elements) {
   constexpr int64_t shortest_vector = 8;
   constexpr size_t most_statements = 8;
   const auto *first = before.as<step::Launch>(), *second = step.as<step::Launch>();
@@ -106,9 +106,8 @@ bool take_small_kernel(Step& before, const Step& step, int64_t most_elements) {
                 .stages = {{}},
                 .is_serial = first->kernel.is_serial || second->kernel.is_serial};
   for (const Stage& stage : stages) add_statements(stage, kernel);
-  before.action = step::Launch{std::move(kernel)};
-  before.origins.insert(before.origins.end(), step.origins.begin(), step.origins.end());
-  before.fused.insert(before.fused.end(), step.fused.begin(), step.fused.end());
+  step.action = step::Launch{std::move(kernel)};
+  step.take_origins(before);
   return true;
 }
 

@@ -6,7 +6,7 @@
 
 namespace ingot {
 
-// Moves the work of `step` into `before`, if both only store results of at most `most_elements` each.
-bool take_small_kernel(Step& before, const Step& step, int64_t most_elements);
+// Moves the work of `before` into `step`, if both only store results of at most `most_elements` each.
+bool take_small_kernel(const Step& before, Step& step, int64_t most_elements);
 
 }  // namespace ingot

@@ -18,6 +18,9 @@ class CudaTarget final : public Target {
   Implementations implementations() const override { return all_implementations(); }
   void before_selection(Graph& graph) const override { join_sibling_products(graph); }
   void after_selection(Graph& graph) const override { check_inputs_first(graph); }
+  ScheduleOptions schedule_options() const override {
+    return {.small_kernel = machines().costs().small_kernel};
+  }
 
   int add(const Routine& routine) override { return module_.add(routine); }
   size_t routine_count() const override { return module_.routine_count(); }

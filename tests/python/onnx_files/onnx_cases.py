@@ -86,6 +86,14 @@ def spelt_attention(length):
     return [floats(1, 2, length, 8), floats(1, 2, 8, length), values, bias]
 
 
+def cached_attention(past, blind):
+    """Two queries. In head 1, one may see no key, beside a value that is NaN."""
+    values, bias = floats(1, 2, past + 2, 8), floats(2, 2, past + 2)
+    if blind:
+        bias[1, 0], values[0, 1, 2, 5] = -np.inf, np.nan
+    return [floats(1, 2, 2, 8), floats(1, 2, past, 8), floats(1, 2, 2, 8), values, bias]
+
+
 def nibbles(*shape):
     return onnx.helper.make_tensor("", onnx.TensorProto.INT4, shape, RANDOM.integers(-8, 8, shape).ravel().tolist())
 
@@ -264,6 +272,16 @@ TRANSFORMERS = {
             blind = IsNaN (weights)  safe = Where (blind, zero, weights)  y = MatMul (safe, v) }""",
         [spelt_attention(5), spelt_attention(70)],
         {"zero": np.float32(0)},
+    ),
+    "exported attention on a cache": Case(
+        """(float[n, 2, s, 8] q, float[n, 2, p, 8] past, float[n, 2, s, 8] k, float[n, 2, t, 8] v, float[2, s, t] bias)
+            => (float[?, ?, ?, ?] y) {
+            keys = Concat <axis = 2> (past, k)  turned = Transpose <perm = [0, 1, 3, 2]> (keys)
+            left = Mul (q, root)  right = Mul (turned, root)
+            products = MatMul (left, right)  scores = Add (products, bias)  weights = Softmax (scores)
+            blind = IsNaN (weights)  safe = Where (blind, zero, weights)  y = MatMul (safe, v) }""",
+        [cached_attention(3, blind=False), cached_attention(3, blind=True), cached_attention(70, blind=True)],
+        {"zero": np.float32(0), "root": np.float32(8**-0.25)},
     ),
     "grouped queries": grouped_query_attention("do_rotary = 1"),
     "windowed queries": grouped_query_attention(

@@ -70,6 +70,7 @@ def test_the_models_on_a_gpu(files, tmp_path):
         ("int4 by blocks", ": narrow GEMM"),
         ("packed product", ": narrow GEMM"),
         ("exported attention", ": flash attention"),
+        ("exported attention on a cache", ": flash attention"),
         ("grouped queries", ": flash attention"),
     ],
 )

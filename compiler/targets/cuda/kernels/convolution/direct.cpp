@@ -7,6 +7,7 @@
 #include "compiler/targets/cuda/kernels/alignment.h"
 #include "compiler/targets/cuda/kernels/convolution/channels_last.h"
 #include "compiler/targets/cuda/kernels/convolution/register_tile.h"
+#include "compiler/targets/cuda/kernels/gemm_printer.h"
 
 namespace ingot::codegen::cuda {
 namespace {
@@ -150,8 +151,8 @@ class DirectConvolution final : public LibraryKernel {
     constexpr double sums_for_a_term = 256;
     const Shape& weight = problem.weight.shape();
     const int64_t terms = fixed(product(without(weight, 0)));
-    constexpr int64_t tile_filters = 32;
-    const bool is_slim = fixed(weight[0]) < tile_filters || fixed(weight[1]) < costs.gemm_channels;
+    const bool is_slim =
+        fixed(weight[0]) < slim_plain_tiles.columns || fixed(weight[1]) < costs.gemm_channels;
     return fixed(weight[0]) <= costs.direct_filters && is_slim && terms > fixed(weight[1]) &&
            estimate_product(problem.result_shape()) >= sums_for_a_term * static_cast<double>(terms);
   }
