@@ -71,6 +71,14 @@ struct Window {
   i64 output[2];
 };
 
+// A third axis of space, before the other two. Its taps come just outside the channels among the weights, and
+// its outputs just inside the batch among the result's rows.
+struct Planes {
+  bool is_present = false;
+  i64 count = 1, floats_apart = 0;
+  i64 taps = 1, stride = 1, padding = 0, dilation = 1, outputs = 1;
+};
+
 // `input` is [batch, height, width, channels], with unit stride along one of the last two. Each group's
 // weights are packed in turn, with depth running over (window row, window column, channel of the group). The
 // result's rows run over (batch, output row, output column) and its columns over the `filters`.
@@ -80,6 +88,7 @@ struct Convolution {
   i64 filters, groups;
   Window window;
   Result result;
+  Planes planes = {};
 };
 bool convolution(rt::Call* call, const Convolution& problem);
 

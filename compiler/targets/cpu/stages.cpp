@@ -4,6 +4,7 @@
 #include "compiler/expr/index_algebra.h"
 #include "compiler/expr/polynomial.h"
 #include "compiler/schedule/estimate.h"
+#include "compiler/targets/cpu/lookups.h"
 #include "compiler/targets/cpu/routines.h"
 
 namespace ingot::codegen::cpu {
@@ -39,39 +40,6 @@ bool needs_cascade(const Statement& accumulate, const Stage& stage, int64_t most
   for (const Loop& loop : stage.loops) terms *= static_cast<double>(loop.extent.range().high);
   return accumulate.combine == Reducer::sum && is_float(accumulate.value.dtype()) &&
          terms > static_cast<double>(most_terms);
-}
-
-// A prefetch may have any address, so the indices that it loads need no clamps. Their own subscripts keep
-// theirs.
-Expr unclamped(Expr offset) {
-  return rewrite(offset, [](Expr part) {
-    if (part.op() == Op::load) return part;
-    if (part.op() != Op::min && part.op() != Op::max) return Expr();
-    const Expr first = part.operand(0), second = part.operand(1);
-    return first.has_load() == second.has_load() ? Expr() : unclamped(first.has_load() ? first : second);
-  });
-}
-
-// Where a fold goes through rows of a table that data picks, the hardware cannot foresee them.
-std::vector<std::pair<BufferId, Expr>> rows_looked_up_later(const Stage& stage, Expr lane_axis) {
-  constexpr int64_t steps_ahead = 12;
-  std::vector<std::pair<BufferId, Expr>> rows;
-  if (stage.loops.empty() || same(stage.loops.back().axis, lane_axis)) return rows;
-  const auto [step, steps] = stage.loops.back();
-  const auto uses = [](Expr axis) { return [axis](Expr index) { return contains(index, axis); }; };
-  for (const Statement* accumulate : accumulations_of(stage)) {
-    for (const Expr read : collect(accumulate->value, Op::load)) {
-      if (read.subscripts().empty() || step.is_constant()) continue;
-      const Expr offset = read.subscripts()[0];
-      const Exprs indices = collect(offset, Op::load);
-      if (std::ranges::none_of(indices, uses(step)) || std::ranges::any_of(indices, uses(lane_axis)))
-        continue;
-      // The index is read at a step that the loop takes anyway, so it is in bounds.
-      rows.emplace_back(read.source(), substitute(unclamped(offset), Exprs{step},
-                                                  Exprs{min(step + steps_ahead, steps - 1)}));
-    }
-  }
-  return rows;
 }
 
 // The first statements, if they store each element of a short run in turn. Else none.
@@ -234,7 +202,7 @@ std::string StagePrinter::vector_loop_head(const Stage& stage, Expr axis, const 
 void StagePrinter::open_vector_loop(const Stage& stage, Expr axis, const std::string& range,
                                     int64_t multiple) {
   const std::string head = vector_loop_head(stage, axis, range, multiple);
-  const auto looked_up = rows_looked_up_later(stage, axis);
+  const auto looked_up = rows_looked_up_later(kernel_, stage, axis);
   for (const auto& [buffer, offset] : looked_up) printer_.hoist({&offset, 1}, {&axis, 1});
   printer_.open(head + "[&](i64 column, auto span) INGOT_BODY");
   printer_.name(axis, "column");

@@ -20,7 +20,7 @@ class Bands {
   explicit Bands(const Convolution& problem)
       : problem_(problem),
         window_(problem.window),
-        channels_(problem.input.sizes[3] / problem.groups),
+        channels_(problem.input.sizes[3] / problem.groups * problem.planes.taps),
         run_taps_(window_.dilation[1] == 1 ? window_.size[1] : 1) {}
 
   i64 run_floats() const { return run_taps_ * channels_; }
@@ -70,11 +70,25 @@ class Bands {
         fill_floats(0, pixels * channels_, to);
         continue;
       }
-      const Strided image = matrix_at(input, band.image, y);
       fill_floats(0, first * channels_, to);
-      copy_matrix(image.from(left + first, group * channels_), end - first, channels_, to + first * channels_,
-                  channels_);
+      copy_pixels(band.image, y, {left + first, left + end}, group, to + first * channels_);
       fill_floats(0, (pixels - end) * channels_, to + end * channels_);
+    }
+  }
+
+  // The planes that a window spans lie side by side in each pixel, as if they were more channels.
+  void copy_pixels(i64 image, i64 y, Range xs, i64 group, f32* to) const {
+    const Planes& planes = problem_.planes;
+    const i64 own = problem_.input.sizes[3] / problem_.groups;
+    const Strided line = matrix_at(problem_.input, image / planes.outputs, y).from(xs.begin, group * own);
+    for (i64 tap = 0; tap < planes.taps; ++tap, to += own) {
+      const i64 plane = image % planes.outputs * planes.stride - planes.padding + tap * planes.dilation;
+      if (plane < 0 || plane >= planes.count) {
+        for (i64 x = 0; x < xs.size(); ++x) fill_floats(0, own, to + x * channels_);
+      } else {
+        copy_matrix({line.data + plane * planes.floats_apart, line.row_stride, line.column_stride}, xs.size(),
+                    own, to, channels_);
+      }
     }
   }
 

@@ -104,7 +104,13 @@ Products products_of(const View<const f32>& input, const Window& window, i64 fil
 }  // namespace
 
 bool convolution(rt::Call* call, const Convolution& problem) {
-  const auto& [input, packed, filters, groups, window, result] = problem;
+  const auto& [input, packed, filters, groups, window, result, planes] = problem;
+  if (planes.is_present) {
+    Products products = products_of(input, window, filters, groups);
+    products.rows *= planes.outputs;
+    products.depth *= planes.taps;
+    return convolve_bands(call, problem, products);
+  }
   if (groups == 1 && input.strides[3] == 1 && is_pointwise(input, window))
     return matmul_packed(call, {pixels_of(input, window), packed, filters, result});
   const Products products = products_of(input, window, filters, groups);

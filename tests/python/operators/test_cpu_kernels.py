@@ -38,6 +38,12 @@ LAYERS = {
         "GEMM convolution",
     ),
     "padded volume": (lambda: nn.Conv3d(6, 16, 3, padding=1), (6, 3, 12, 12), "GEMM convolution"),
+    "deep volume": (lambda: nn.Conv3d(17, 16, 3, padding=1), (17, 4, 3, 12), "volume convolution"),
+    "grouped volume": (
+        lambda: nn.Conv3d(32, 70, (3, 2, 4), (2, 1, 2), (3, 0, 1), (2, 1, 1), 2),
+        (32, 5, 4, 25),
+        "volume convolution",
+    ),
     "wide planes": (lambda: nn.Conv2d(5, 10, (7, 4), padding="same", groups=5), (5, 11, 70), "convolution along rows"),
     "wide volume": (
         lambda: nn.Conv3d(4, 6, (3, 2, 3), 1, (2, 0, 1), groups=2),

@@ -1,4 +1,4 @@
-// Convolutions. The kernels take two axes of space and channels last; one or three axes are reshaped to two.
+// Convolutions. Most kernels take two axes of space and channels last; one or three axes are reshaped to two.
 #include "compiler/ops/composites/convolution.h"
 
 #include "compiler/graph/compose.h"
@@ -16,6 +16,16 @@ Window within_planes(const Window& window) {
           {window.dilation[1], window.dilation[2]},
           without(window.padding_before, 0),
           without(window.padding_after, 0)};
+}
+
+// A cpu::Window, over the result's last two axes.
+std::string window_text(CallSource& source, const Window& window, const Exprs& size) {
+  const Shape& result = source.call().result().sizes;
+  return designated({{"size", source.array(size)},
+                     {"stride", source.array({window.stride[0], window.stride[1]})},
+                     {"padding", source.array(window.padding_before)},
+                     {"dilation", source.array({window.dilation[0], window.dilation[1]})},
+                     {"output", source.array({result.end() - 2, result.end()})}});
 }
 
 // The outputs along the first axis join the batch, and the taps along it join each group's channels.
@@ -78,15 +88,11 @@ class PlanarConvolution : public LibraryKernel {
     return Tensors{with_filter_bias(reshape(sums, shape), bias, convolution.result().dtype())};
   }
 
-  // A cpu::Window. Its size is in `taps`, from `first_tap` on.
-  static std::string window_text(CallSource& source, const Exprs& taps, size_t first_tap) {
+  // The window's size is in `taps`, from `first_tap` on.
+  static std::string planar_window_text(CallSource& source, const Exprs& taps, size_t first_tap) {
     const step::LibraryCall& call = source.call();
-    const Window window = call.operation<Convolution>().window(call.composite);
-    return designated({{"size", source.array({taps[first_tap], taps[first_tap + 1]})},
-                       {"stride", source.array({window.stride[0], window.stride[1]})},
-                       {"padding", source.array(window.padding_before)},
-                       {"dilation", source.array({window.dilation[0], window.dilation[1]})},
-                       {"output", source.array({call.result().sizes[2], call.result().sizes[3]})}});
+    return window_text(source, call.operation<Convolution>().window(call.composite),
+                       {taps[first_tap], taps[first_tap + 1]});
   }
 
   static std::string input_text(CallSource& source) {
@@ -126,7 +132,7 @@ class DepthwiseConvolution final : public PlanarConvolution {
     source.invoke(library_header, "depthwise_convolution",
                   {{"input", input_text(source)},
                    {"weights", source.address(weight)},
-                   {"window", window_text(source, weight.sizes, 1)},
+                   {"window", planar_window_text(source, weight.sizes, 1)},
                    {"result", source.result()},
                    {"neighbours", source.scalar(weight.sizes[0])}});
   }
@@ -205,7 +211,7 @@ class GemmConvolution final : public PlanarConvolution {
                    {"packed", source.address(source.operand(Convolution::weight))},
                    {"filters", source.scalar(source.call().result().sizes[1])},
                    {"groups", source.scalar(source.call().operation<Convolution>().groups())},
-                   {"window", window_text(source, source.operand(Convolution::weight).sizes, 2)},
+                   {"window", planar_window_text(source, source.operand(Convolution::weight).sizes, 2)},
                    {"result", source.result()}});
   }
 
@@ -224,6 +230,67 @@ class GemmConvolution final : public PlanarConvolution {
     const Shape& shape = planar.weight.shape();
     planar.weight = packed(reshape(move_axis(planar.weight, 1, 3),
                                    {planar.groups, shape[0] / planar.groups, shape[2], shape[3], shape[1]}));
+  }
+};
+
+// Three axes of space, with so few filters that unfolding the planes first would cost a large share.
+// The weight is [groups, panels, window rows, window columns, planes, channels / groups, panel_width].
+class VolumeConvolution final : public LibraryKernel {
+ public:
+  VolumeConvolution() : LibraryKernel("volume convolution", Convolution::kind) {}
+
+  Lowered lower(const Application& convolution, const Selection& /*selection*/) const override {
+    auto problem = ConvolutionProblem::of(convolution);
+    const Shape weight = problem.weight.shape(), result = convolution.result().shape();
+    if (!computes_in_float32(problem.input)) return not_float32;
+    if (result.size() != 5) return Declined{"it is no volume"};
+    const Window& window = problem.window;
+    const Expr filters = weight[0] / problem.groups;
+    const bool overlaps = (weight[3] * weight[4] > window.stride[1] * window.stride[2]).is_true();
+    const bool suits = (weight[1] >= 16 && weight[1] * weight[2] <= 384 && filters <= 128).is_true();
+    if (!overlaps || !suits || window.dilation[1] > 1 || window.dilation[2] > 1 || (result[4] < 10).is_true())
+      return Declined{"its windows or lines do not suit bands"};
+    const auto bias = std::exchange(problem.bias, {});
+    problem.input = cast(problem.input, DType::f32);
+    const Tensor ordered = move_axis(move_axis(problem.weight, 2, 4), 1, 4);
+    problem.weight = packed(reshape(ordered, joined({problem.groups, filters}, without(ordered.shape(), 0))));
+    const Tensor sums = call(convolution.builder(), problem.composite(), result, DType::f32)[0];
+    return Tensors{with_filter_bias(sums, bias, convolution.result().dtype())};
+  }
+
+  Contract contract(const Node& /*node*/) const override {
+    const auto has_dense_lines = [](const Operand& input, DType /*type*/) { return input.strides[4].is(1); };
+    return {.operands = {{.innermost_axis = 1, .also_accepts = has_dense_lines}},
+            .result_order = {0, 2, 3, 4, 1},
+            .takes_epilogue = true};
+  }
+
+  Expr work(const Operation& /*operation*/, const std::vector<Shape>& operands,
+            const Shape& result) const override {
+    const Shape& weight = operands[Convolution::weight];
+    return approximate_count(joined(result, {weight.begin() + 2, weight.end() - 1}));
+  }
+
+  void emit(CallSource& source) const override {
+    const step::LibraryCall& call = source.call();
+    const Operand &input = source.operand(Convolution::input), &weight = source.operand(Convolution::weight);
+    const Window window = call.operation<Convolution>().window(call.composite);
+    const Shape& result = call.result().sizes;
+    source.invoke(library_header, "convolution",
+                  {{"input", source.view(input, {0, 3, 4, 1})},
+                   {"packed", source.address(weight)},
+                   {"filters", source.scalar(result[1])},
+                   {"groups", source.scalar(call.operation<Convolution>().groups())},
+                   {"window", window_text(source, within_planes(window), {weight.sizes[2], weight.sizes[3]})},
+                   {"result", source.result()},
+                   {"planes", designated({{"is_present", "true"},
+                                          {"count", source.scalar(input.sizes[2])},
+                                          {"floats_apart", source.scalar(input.strides[2])},
+                                          {"taps", source.scalar(weight.sizes[4])},
+                                          {"stride", source.scalar(window.stride[0])},
+                                          {"padding", source.scalar(window.padding_before[0])},
+                                          {"dilation", source.scalar(window.dilation[0])},
+                                          {"outputs", source.scalar(result[2])}})}});
   }
 };
 
@@ -305,7 +372,7 @@ class NarrowConvolutionBase : public PlanarConvolution {
                    {"weights", weights_text(source)},
                    {"filters", source.scalar(source.call().result().sizes[1])},
                    {"groups", source.scalar(source.call().operation<Convolution>().groups())},
-                   {"window", window_text(source, scalars, first_tap)},
+                   {"window", planar_window_text(source, scalars, first_tap)},
                    {"result", source.result()}});
   }
 
@@ -389,6 +456,7 @@ const Implementation& integer_convolution() { return instance_of<IntegerConvolut
 const Implementation& narrow_convolution() { return instance_of<NarrowConvolution>(); }
 const Implementation& depthwise_convolution() { return instance_of<DepthwiseConvolution>(); }
 const Implementation& convolution_by_taps() { return instance_of<TapsAsFilters>(); }
+const Implementation& volume_convolution() { return instance_of<VolumeConvolution>(); }
 const Implementation& gemm_convolution() { return instance_of<GemmConvolution>(); }
 
 }  // namespace ingot::codegen::cpu

@@ -19,6 +19,7 @@ namespace ingot::codegen::cpu {
   each(integer_convolution) \
   each(convolution_by_taps) \
   each(narrow_convolution) \
+  each(volume_convolution) \
   each(gemm_convolution) \
   each(double_convolution) \
   each(flash_attention) \
