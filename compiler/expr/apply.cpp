@@ -15,8 +15,7 @@ bool is_comparison(Op op) { return op >= Op::eq && op <= Op::le; }
 
 bool accepts(Op op, DType type) {
   if (op >= Op::floor || op == Op::pow) return is_float(type);
-  if (op == Op::floor_div || op == Op::mod || (op >= Op::bit_and && op <= Op::shift_right))
-    return !is_float(type);
+  if (op == Op::floor_div || op == Op::mod || (op >= Op::bit_and && op <= Op::gcd)) return !is_float(type);
   return true;
 }
 

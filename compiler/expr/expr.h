@@ -31,6 +31,7 @@ enum class Op : uint8_t {
   eq, ne, lt, le,
   bit_and, bit_or, bit_xor, bit_not,  // Logical on booleans.
   shift_left, shift_right,            // The count must be within the type's width.
+  gcd,                                // Euclid's algorithm on the results of `abs`, which wraps.
   select, cast, bit_cast,
   // For floats only. `round` takes ties to even.
   floor, ceil, trunc, round, sqrt, exp, exp2, expm1, log, log2, log10, log1p, sin, cos, tan, asin, acos, atan,

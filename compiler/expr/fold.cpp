@@ -1,6 +1,7 @@
 // Constants, and operations on them.
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "compiler/expr/interval.h"
 #include "compiler/expr/node.h"
@@ -73,6 +74,14 @@ Wide fold_integers(Op op, Wide a, Wide b) {
     case Op::shift_right: return a >> (b & 63);
     default: INGOT_UNREACHABLE();
   }
+}
+
+Wide fold_gcd(Wide a, Wide b, DType type) {
+  for (Wide* each : {&a, &b}) {
+    if (*each < 0) *each = wrap(static_cast<int64_t>(-*each), type);
+  }
+  while (a != 0) b = std::exchange(a, b % a);
+  return b;
 }
 
 double fold_floats(Op op, double a, double b, DType type) {
@@ -167,7 +176,8 @@ Expr fold(Op op, std::span<const Expr> operands) {
     const Wide b = wide_value(operands.back());
     if (const auto truth = compare(op, a, b)) return boolean(*truth);
     if (type == DType::boolean && op == Op::bit_not) return boolean(a == 0);
-    return integer(static_cast<int64_t>(fold_integers(op, a, b)), type);
+    return integer(static_cast<int64_t>(op == Op::gcd ? fold_gcd(a, b, type) : fold_integers(op, a, b)),
+                   type);
   }
   const double a = float_value(operands.front());
   const double b = float_value(operands.back());

@@ -116,7 +116,7 @@ std::string_view name_of(Op op) {
   static constexpr auto names = std::to_array<std::string_view>({
       "constant", "symbol", "axis", "load", "add", "mul", "sub", "neg", "div", "rem", "floor_div", "mod", "min",
       "max", "abs", "fma", "pow", "eq", "ne", "lt", "le", "bit_and", "bit_or", "bit_xor", "bit_not",
-      "shift_left", "shift_right", "select", "cast", "bit_cast", "floor", "ceil", "trunc", "round", "sqrt",
+      "shift_left", "shift_right", "gcd", "select", "cast", "bit_cast", "floor", "ceil", "trunc", "round", "sqrt",
       "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan",
       "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "lgamma", "atan2", "hypot", "copysign",
       "nextafter"});

@@ -83,6 +83,7 @@ int cost_of_operation(Expr value) {
     case Op::floor_div:
     case Op::mod:
     case Op::pow: return 30;
+    case Op::gcd: return 300;
     default: return value.op() > Op::sqrt && value.op() != Op::copysign ? 14 : 1;
   }
 }

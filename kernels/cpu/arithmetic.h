@@ -226,6 +226,23 @@ INGOT_INLINE V mod(V a, V b) {
   return V(remainder + select(was_rounded_up(remainder, b), b, V(0)));
 }
 
+template <class V>
+INGOT_INLINE V gcd(V a, V b) {
+  const auto goes_on = [](auto condition) {
+    if constexpr (is_vector<V>) {
+      return any(condition);
+    } else {
+      return condition;
+    }
+  };
+  for (a = abs(a), b = abs(b); goes_on(ne(a, V(0)));) {
+    const V rest = rem(b, a);
+    b = select(eq(a, V(0)), b, a);
+    a = rest;
+  }
+  return b;
+}
+
 // Minimum and maximum.
 
 // One instruction each. A NaN in `x` passes, and `limit` must not be NaN.

@@ -168,6 +168,16 @@ INGOT_INLINE T mod(T a, T b) {
   return rem(a, b) + (was_rounded_up(rem(a, b), b) ? b : 0);
 }
 
+template <class T>
+INGOT_INLINE T euclid(T a, T b) {
+  while (a != 0) {
+    const T rest = rem(b, a);
+    b = a;
+    a = rest;
+  }
+  return b;
+}
+
 // The rest. NaN wins a minimum or maximum.
 
 template <class T>
@@ -188,6 +198,13 @@ INGOT_INLINE T abs(T x) {
   } else {
     return x < 0 ? neg(x) : x;
   }
+}
+
+// Dividing 64 bits takes several times as long.
+template <class T>
+INGOT_INLINE T gcd(T a, T b) {
+  a = abs(a), b = abs(b);
+  return static_cast<u64>(a | b) >> 32 == 0 ? static_cast<T>(euclid<u32>(a, b)) : euclid(a, b);
 }
 
 template <class T>

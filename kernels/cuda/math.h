@@ -36,6 +36,14 @@ INGOT_INLINE f64 erf(f64 x) { return ::erf(x); }
 
 INGOT_INLINE f32 finite_or_zero(f32 x) { return isinf(x) ? 0 : x; }
 
+// The sum of two numbers that are given by their logarithms.
+struct LogSum {
+  template <class T>
+  INGOT_INLINE static T combine(T a, T b) {
+    return a == b && isinf(a) ? a : max(a, b) + ::log1p(exp(-abs(a - b)));
+  }
+};
+
 // The other functions are found in the global namespace, under the same names.
 template <class T>
 INGOT_INLINE T round(T x) {

@@ -182,6 +182,9 @@ TEST_CASE_TEMPLATE("integer division follows C or Python and never traps", T, i8
     CHECK_BOTH(floor_div, c.a, b, c.floor_div);
     CHECK_BOTH(mod, c.a, b, c.mod);
   }
+  CHECK_BOTH(gcd, T{-84}, T{18}, 6);
+  CHECK_BOTH(gcd, T{0}, T{-7}, 7);
+  CHECK_BOTH(gcd, lowest, T{0}, lowest);
   CHECK_BOTH(shift_right, T{-8}, T{2}, -2);
   CHECK_BOTH(shift_left, T{-8}, T{2}, -32);
   CHECK(abs(splat(lowest))[0] == lowest);

@@ -1,7 +1,6 @@
 #include "compiler/ops/reductions/running.h"
 
 #include "compiler/ops/composites/scan.h"
-#include "compiler/ops/counted_loop.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/tensors.h"
 
@@ -23,21 +22,6 @@ Tensor row_positions(Reducer reducer, Tensor x) {
   }));
 }
 
-// No one shift keeps every prefix's exponentials in range, so this joins spans of doubling length instead.
-Tensor row_log_sum_exp(Tensor x) {
-  const Expr length = cast(max(x.size(-1), 1), DType::f64);
-  const Expr rounds = cast(apply(Op::ceil, {apply(Op::log2, {length})}), DType::index);
-  const auto join_spans = [&](Expr round, const Tensors& spans) {
-    const Expr span =
-        cast(apply(Op::shift_left, {integer(1, DType::i64), cast(round, DType::i64)}), DType::index);
-    return Tensors{x.builder().map(x.shape(), [&](const Index& i) {
-      const Expr earlier = spans[0].at(with(i, x.rank() - 1, relu(i.back() - span)));
-      return choose(i.back() >= span, log_add_exp(earlier, spans[0].at(i)), spans[0].at(i));
-    })};
-  };
-  return cast(repeat_steps(rounds, {widen(x)}, join_spans)[0], x.dtype());
-}
-
 }  // namespace
 
 Tensor running(Reducer reducer, Tensor x, int axis) { return cast(scan(reducer, widen(x), axis), x.dtype()); }
@@ -46,6 +30,8 @@ Tensor running_position(Reducer reducer, Tensor x, int axis) {
   return along(x, axis, [&](Tensor rows) { return row_positions(reducer, rows); });
 }
 
-Tensor running_log_sum_exp(Tensor x, int axis) { return along(x, axis, row_log_sum_exp); }
+Tensor running_log_sum_exp(Tensor x, int axis) {
+  return cast(scan(Reducer::sum, widen(x), axis, Scan::Scale::logarithmic), x.dtype());
+}
 
 }  // namespace ingot

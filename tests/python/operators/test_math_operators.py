@@ -38,6 +38,20 @@ def scores(rows, classes):
     return torch.randn(rows, classes), torch.rand(rows, classes), target
 
 
+def gamma_arguments(count):
+    """Each point lies within a few deviations of its shape, where the expansions converge most slowly."""
+    shapes = torch.logspace(-4, 4, count, dtype=torch.float64)
+    points = shapes * (2 * torch.randn(count) / (1 + shapes.sqrt())).exp()
+    points[:3] = torch.tensor([torch.finfo(torch.float64).max, 1e-300, 1e200], dtype=torch.float64)
+    return shapes, points
+
+
+def logarithms(rows, columns):
+    x = torch.randn(rows, columns) * 30
+    x[0, : columns // 2], x[1, columns // 3 :: 5], x[-1, -1] = -inf, inf, nan
+    return (x,)
+
+
 def with_scales(rows):
     return torch.randn(rows, 5), torch.rand(5).double() / 30 + 0.005, torch.randint(-20, 20, (5,))
 
@@ -142,6 +156,12 @@ OUT_FORMS = {
     "extremes": lambda x: (torch.max(x, -x, out=torch.empty_like(x)), torch.min(x, -x, out=torch.empty_like(x))),
     "wider": lambda x: (torch.cumsum(x.half(), 0, out=torch.empty_like(x)), torch.arange(1, 9, 3, out=torch.empty(3))),
 }
+GAMMA = {**each(special, "gammainc gammaincc", 2), "digamma": lambda shapes, points: points.digamma()}
+LOGARITHMIC_SUMS = {
+    "steep": lambda x: (x.logcumsumexp(1), x.logcumsumexp(0)),
+    "level": lambda x: ((x / 30).logcumsumexp(1), (x / 30).double().logcumsumexp(1)),
+}
+WIDE_INTEGERS = [0, 6, -(2**63) + 1, 2**32, 2**32 - 1, -(3**39), 2**40 * 21, 7540113804746346429]
 SPREAD_OUT = [-19.3, -8.1, -2.7, -0.4, 0.0, 0.003, 0.9, 1.5, 2.0, 3.7, 12.9, 13.1, 25.0]
 # A table, the maker of its arguments, their dynamic axes, the sizes to call it with, and the tolerances.
 TABLES = {
@@ -159,6 +179,9 @@ TABLES = {
     "quantisation": (QUANTISATION, with_scales, [(), (), ()], [(9,)], 1e-6, 0),
     "out": (OUT_FORMS, lambda: (torch.randn(40),), [()], [()], 1e-6, 1e-6),
     "special": (SPECIAL, all_pairs(SPREAD_OUT, torch.float64), [(0,), (0,)], [(169,)], 1e-8, 1e-10),
+    "gamma": (GAMMA, gamma_arguments, [(0,), (0,)], [(2000,)], 1e-8, 1e-9),
+    "long sums": (LOGARITHMIC_SUMS, logarithms, [(0, 1)], [(5, 37), (3, 20011), (300, 9)], 2e-6, 1e-5),
+    "int64": (each(torch, "gcd lcm", 2), all_pairs(WIDE_INTEGERS, torch.int64), [(0,), (0,)], [(64,)], 0, 0),
     "oscillating": (OSCILLATING, lambda: (torch.tensor(SPREAD_OUT + EDGES).double(),), [()], [()], 0, 1e-6),
     "reductions": (REDUCTIONS, with_holes, [(0, 1)], [(5, 7), (1, 1), (9, 70)], 1e-5, 1e-7),
     "losses": (LOSSES, scores, [(0,), (0,), (0,)], [(6, 19), (3, 19), (25, 19)], 1e-4, 1e-6),

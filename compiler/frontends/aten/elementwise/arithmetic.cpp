@@ -94,29 +94,12 @@ Value divide_with_mode(const Call& call) {
   });
 }
 
-// Euclid's algorithm, on all elements until the last is done.
-Tensor greatest_common_divisor(Tensor x, Tensor y) {
-  Builder& builder = x.builder();
-  const Tensors initial{elementwise(x, y, [](Expr a, Expr) { return abs(a); }),
-                        elementwise(x, y, [](Expr, Expr b) { return abs(b); })};
-  const auto is_unfinished = [&](const Tensors& pair) {
-    const Tensor remains = cast(pair[0], DType::boolean);
-    return builder.item(reduce(Reducer::max, remains, axis_range(0, remains.rank()), KeepDim::no), "remains");
-  };
-  return builder.loop(initial, is_unfinished, [](const Tensors& pair) {
-    const auto next = [](Expr a, Expr b) { return choose(a == 0, a, truncated_remainder(b, a)); };
-    return Tensors{elementwise(pair[0], pair[1], next),
-                   elementwise(pair[0], pair[1], [](Expr a, Expr b) { return choose(a == 0, b, a); })};
-  })[1];
-}
-
 Function from_common_divisor(Expr (*formula)(Expr a, Expr b, Expr divisor)) {
   return [=](const Call& call) {
     const DType type = common_type(operands_of(call), Domain::integers);
     const Tensor x = cast(call.tensor("self"), type);
     const Tensor y = cast(call.tensor("other"), type);
-    return elementwise({x, y, greatest_common_divisor(x, y)},
-                       [&](const Exprs& v) { return formula(v[0], v[1], v[2]); });
+    return elementwise(x, y, [&](Expr a, Expr b) { return formula(a, b, apply(Op::gcd, {a, b})); });
   };
 }
 

@@ -30,7 +30,14 @@ Expr digamma(Expr x) {
   for (const double number : bernoulli_numbers)
     series.push_back(number / (2 * static_cast<double>(series.size())));
   Expr result = log(far) - (0.5 / far) - polynomial(1 / square(far), series);
-  for (int k = shift - 1; k >= 0; --k) result = result - (1 / (positive + k));
+  // The sum of 1 / (positive + k) as one fraction. Where that would overflow, it is too small to count.
+  const Expr low = min(positive, 1e25);
+  Expr numerator = real(0, x.dtype()), denominator = real(1, x.dtype());
+  for (int k = shift - 1; k >= 0; --k) {
+    numerator = (numerator * (low + k)) + denominator;
+    denominator = denominator * (low + k);
+  }
+  result = result - (numerator / denominator);
   const Expr reflected =
       choose(is_whole(x), not_a_number, result - (pi / apply(Op::tan, {pi * (x - trunc(x))})));
   return choose(x == 0, -1 / x, choose(x < 0, reflected, result));
@@ -97,13 +104,23 @@ Tensor gamma_expansion(Tensor a, Tensor x) {
       a, [](Expr v) { return cast(choose(v > 0 && v < nearly_normal, 9 * sqrt(v), 0), DType::i64); });
   const Tensor deepest =
       elementwise(reduce(Reducer::max, depths, axis_range(0, a.rank()), KeepDim::no), relu);
-  const Expr depth = a.builder().item(deepest, "terms", {.low = 0}) + 100;
+  constexpr int terms_in_a_round = 16, fewest_terms = 100;
+  const Expr rounds =
+      ceil_div(a.builder().item(deepest, "terms", {.low = 0}) + fewest_terms, terms_in_a_round);
   const Tensor start = elementwise(a, x, [](Expr, Expr) { return real(0, DType::f64); });
-  return repeat_steps(depth, {start}, [&](Expr step, const Tensors& tail) {
-    const Expr k = cast(depth - step, DType::f64);
+  return repeat_steps(rounds, {start}, [&](Expr round, const Tensors& tail) {
     return Tensors{elementwise({a, x, tail[0]}, [&](const Exprs& v) {
-      return choose(uses_series(v[0], v[1]), (1 + v[2]) * v[1] / (v[0] + k),
-                    k * (v[0] - k) / (v[1] + (2 * k) + 1 - v[0] + v[2]));
+      const Expr is_series = uses_series(v[0], v[1]);
+      // As one fraction, which starts anew in each round. Each term is scaled so that it cannot overflow.
+      const Expr scale = 0.5 / (v[0] + v[1] + cast((rounds - round) * terms_in_a_round, DType::f64));
+      Expr top = v[2], bottom = real(1, DType::f64);
+      for (int term = 0; term < terms_in_a_round; ++term) {
+        const Expr k = cast((rounds - round) * terms_in_a_round - term, DType::f64);
+        const Expr next_top = choose(is_series, (bottom + top) * v[1], k * (v[0] - k) * bottom);
+        bottom = choose(is_series, (v[0] + k) * bottom, ((v[1] + (2 * k) + 1 - v[0]) * bottom) + top) * scale;
+        top = next_top * scale;
+      }
+      return top / bottom;
     })};
   })[0];
 }

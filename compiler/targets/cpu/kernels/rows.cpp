@@ -27,6 +27,7 @@ class RowScan final : public LibraryKernel {
   Lowered lower(const Application& application, const Selection& /*selection*/) const override {
     if (application.operation<Scan>().axis() != application.result().rank() - 1)
       return Declined{"its axis is not the last"};
+    if (application.operation<Scan>().is_logarithmic()) return Declined{"it sums exponentials"};
     return call_unchanged(application);
   }
 

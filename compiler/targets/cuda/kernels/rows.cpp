@@ -66,12 +66,13 @@ class ScanKernel : public RowKernel {
   static Fields add_scan(RoutineSource& source, std::string_view form, std::string_view arguments,
                          const std::string& bounds) {
     const step::LibraryCall& call = source.library_call();
-    const Reducer reducer = call.operation<Scan>().reducer();
+    const auto& scan = call.operation<Scan>();
     const DType type = source.type_of(call.result());
-    const std::string statement =
-        format("scan_{}<{}, {}, {}>(job, {});", form, reducer_name(reducer),
-               source_name_of(source.type_of(source.operand(0))), source_name_of(type),
-               literal_text(identity_of(reducer, compute_type(type))));
+    const std::string statement = format(
+        "scan_{}<{}, {}, {}>(job, {});", form,
+        scan.is_logarithmic() ? "LogSum" : reducer_name(scan.reducer()),
+        source_name_of(source.type_of(source.operand(0))), source_name_of(type),
+        literal_text(identity_of(scan.is_logarithmic() ? Reducer::max : scan.reducer(), compute_type(type))));
     return {{"scan", add_kernel(source, format("scan/{}", form), arguments, statement, bounds)},
             {"in", source.address(source.operand(0))},
             {"out", source.address(call.result())}};
@@ -108,6 +109,7 @@ class ColumnScan final : public ScanKernel {
     constexpr int64_t fewest_columns = 256, narrowest = 8, short_column = 1024;
     const Shape& shape = application.result().shape();
     const int axis = application.operation<Scan>().axis();
+    if (application.operation<Scan>().is_logarithmic()) return Declined{"its rounding errors would add up"};
     if (product(after(shape, axis)).range().high < narrowest)
       return Declined{"few elements lie after its axis"};
     if (product(without(shape, axis)).range().low < fewest_columns && shape[axis].range().high > short_column)
