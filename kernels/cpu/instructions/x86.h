@@ -13,8 +13,16 @@ using Quad = long long;
 
 INGOT_INLINE void finish_streams() { __builtin_ia32_sfence(); }
 
-// The compiler orders the steps of a tile well by itself.
-INGOT_INLINE void finish_step(const auto& /*sums*/) {}
+// Keeps the next step's loads behind this one's arithmetic. Ahead of it, they would spill the sums.
+template <class Sum, int rows, int vectors>
+INGOT_INLINE void finish_step(Sum (&sums)[rows][vectors]) {
+#pragma unroll
+  for (int i = 0; i < rows * vectors; ++i) {
+    Sum sum = sums[i / vectors][i % vectors];
+    asm volatile("" : "+v"(sum)::"memory");
+    sums[i / vectors][i % vectors] = sum;
+  }
+}
 
 // AVX2 has no masks for lanes of one or two bytes.
 template <class T>
