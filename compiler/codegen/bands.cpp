@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/codegen/routine.h"
+#include "compiler/ops/composites/recurrence.h"
 #include "compiler/schedule/estimate.h"
 
 namespace ingot::codegen {
@@ -49,6 +50,9 @@ int64_t fewest_rows(const Program& program, const Costs& costs) {
   constexpr int64_t tile_rows = 8;
   double repeated = 0;
   for_each_step(program.body, [&](const Step& step) {
+    const auto* call = step.as<step::LibraryCall>();
+    if (call != nullptr && call->composite.operation->name() == RecurrentSteps::kind)
+      repeated = std::max(repeated, weights_of(step, program).bytes);
     if (const auto* loop = step.as<step::Repeat>())
       for_each_step(loop->body, [&](const Step& inner) { repeated += weights_of(inner, program).bytes; });
   });

@@ -2,6 +2,7 @@
 // model pays no compile time for them. Strides count elements. Each returns false if the call has failed.
 #pragma once
 
+#include "kernels/cells.h"
 #include "kernels/cpu/agreed_sizes.h"
 #include "kernels/cpu/packing.h"
 #include "kernels/element_types.h"
@@ -91,6 +92,24 @@ struct Convolution {
   Planes planes = {};
 };
 bool convolution(rt::Call* call, const Convolution& problem);
+
+// One direction of a recurrent layer. `inputs` is [time, batch, gates * width], with dense rows. The weights'
+// panels run over (group of `panel_width` units, gate), and the rest is dense.
+struct RecurrentPass {
+  const f32* inputs;
+  i64 time_stride, row_stride;
+  const f32 *packed, *bias, *hidden, *memory;
+  bool is_backward;
+};
+
+// `outputs` is [time, batch, passes, width], and an LSTM's last `memory` [passes, batch, width].
+struct RecurrentLayer {
+  Cell cell;
+  RecurrentPass passes[2];
+  i64 pass_count, time, batch, width;
+  f32 *outputs, *memory;
+};
+bool recur(rt::Call* call, const RecurrentLayer& layer);
 
 // One number for each group and column, in panels. A stride is 0 where they are all alike.
 struct Factors {

@@ -18,15 +18,6 @@ constexpr i64 most_block_depth = 4096;
 constexpr i64 most_block_columns = 1024;
 constexpr i64 stream_distance = 512;  // How far ahead a lone tile prefetches.
 
-// Wide tiles read their panels faster than L2 delivers them. So all the tiles pass over one slice of the
-// panels while it is in L1.
-Depth sliced_for_cache(i64 steps, const Products& products) {
-  constexpr i64 slice = 64;
-  const bool has_wide_tiles = tile_columns > panel_width && products.columns >= tile_columns;
-  const bool repays = has_wide_tiles && products.rows > tile_rows && steps >= 2 * slice;
-  return {steps, repays ? slice : steps};
-}
-
 struct Blocking {
   Grid grid;
   Split depth;
@@ -88,6 +79,15 @@ bool pack_and_multiply(rt::Call* call, Products products, const Sources& sources
 }
 
 }  // namespace
+
+// Wide tiles read their panels faster than L2 delivers them. So all the tiles pass over one slice of the
+// panels while it is in L1.
+Depth sliced_for_cache(i64 steps, const Products& products) {
+  constexpr i64 slice = 64;
+  const bool has_wide_tiles = tile_columns > panel_width && products.columns >= tile_columns;
+  const bool repays = has_wide_tiles && products.rows > tile_rows && steps >= 2 * slice;
+  return {steps, repays ? slice : steps};
+}
 
 void Grid::balance(i64 count) {
   constexpr i64 plenty = 12;  // With this many blocks each, one more or less hardly matters.

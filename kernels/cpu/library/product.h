@@ -89,6 +89,8 @@ struct Depth {
   [[nodiscard]] i64 slices() const { return steps > slice ? ceil_div(steps, slice) : 1; }
 };
 
+Depth sliced_for_cache(i64 steps, const Products& products);
+
 // out = left[rows, depth] x right[depth, columns], or += with `accumulates`, for a left that fits the cache.
 struct BlockProduct {
   Operand left, right;

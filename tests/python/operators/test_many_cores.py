@@ -43,6 +43,22 @@ def test_scatters_give_the_same_bits_on_any_threads_and_beside_other_calls(tmp_p
 
 
 @pytest.mark.parametrize("level", targets.LEVELS_HERE)
+@pytest.mark.parametrize(("kind", "width"), [(nn.LSTM, 40), (nn.LSTM, 250), (nn.GRU, 270)])
+@torch.no_grad()
+def test_recurrent_layers_give_the_same_bits_on_any_threads(kind, width, level, tmp_path):
+    layer = kind(8, width, batch_first=True, bidirectional=True)
+    shapes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)
+    program = ingot.export(layer, (torch.randn(3, 5, 8),), dynamic_shapes=shapes)
+    ingot.compile(program, tmp_path / "model.so", cpu=level)
+    for sizes in ((1, 70), (5, 1), (20, 6), (150, 3)):
+        x = torch.randn(*sizes, 8)
+        alone = ingot.load(tmp_path / "model.so", threads=1)(x)
+        torch.testing.assert_close(alone, layer(x))
+        for threads in (3, 70):
+            torch.testing.assert_close(ingot.load(tmp_path / "model.so", threads)(x), alone, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("level", targets.LEVELS_HERE)
 @torch.no_grad()
 def test_float64_products_and_convolutions(level, tmp_path):
     linear, plane, line = nn.Linear(500, 37), nn.Conv2d(4, 10, 3, 2, 1, groups=2), nn.Conv1d(20, 5, 3, dilation=2)

@@ -23,6 +23,7 @@ namespace ingot::codegen::cpu {
   each(gemm_convolution) \
   each(double_convolution) \
   each(flash_attention) \
+  each(recurrent_kernel) \
   each(fourier_kernel) \
   each(matrix_kernel) \
   each(row_scan) \
