@@ -207,8 +207,8 @@ class HostPrinter {
       return;
     }
     const auto& repeat = std::get<step::Repeat>(each.action);
-    code_.block("while (true)", [&] {
-      out().line("if (!rt::keep_going(call)) return false;");
+    code_.block(format("for ({0} = 0;; ++{0})", code_.variable_of(repeat.turn)), [&] {
+      out().line("if (!rt::keep_going(call) || !pace_queue(call)) return false;");
       print(repeat.test);
       out().line("if (!{}) break;", code_.scalar(repeat.condition));
       print(repeat.body);

@@ -28,6 +28,7 @@ class RoutineTable {
   // Lines for the top of the wrapper. They bring into namespace ingot the scalar functions that Printer
   // calls, and
   //   bool fetch(rt::Call*, void* host, const void* device, int bytes);
+  //   bool pace_queue(rt::Call*);  // Before each turn of a loop.
   //   constexpr const rt::Device* program_device;
   virtual std::string wrapper_prologue() const = 0;
 };

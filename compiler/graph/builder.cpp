@@ -158,8 +158,8 @@ Tensors Builder::cond(Expr condition, const Branch& then_branch, const Branch& e
   return results;
 }
 
-Tensors Builder::loop(const Tensors& initial, const std::function<Expr(const Tensors&)>& test,
-                      const std::function<Tensors(const Tensors&)>& body) {
+Tensors Builder::loop(const Tensors& initial, const std::function<Expr(Expr, const Tensors&)>& test,
+                      const std::function<Tensors(Expr, const Tensors&)>& body) {
   const auto origin = origin_;
   const auto placeholders = [&] {
     Tensors all;
@@ -169,9 +169,10 @@ Tensors Builder::loop(const Tensors& initial, const std::function<Expr(const Ten
   const Tensors carried = placeholders();
   const int earlier_draws = draw_count();
   prim::While loop;
-  build_into(loop.test, [&] { loop.condition = test(carried); });
+  loop.turn = symbol("turn", DType::index, {.low = 0});
+  build_into(loop.test, [&] { loop.condition = test(loop.turn, carried); });
   build_into(loop.body, [&] {
-    const Tensors next = body(carried);
+    const Tensors next = body(loop.turn, carried);
     origin_ = origin;
     require_same_kind(carried, next, "the values that a loop takes and gives");
     for (size_t i = 0; i < next.size(); ++i) {

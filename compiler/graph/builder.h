@@ -125,8 +125,9 @@ class Builder {
 
   using Branch = std::function<Tensors()>;
   Tensors cond(Expr condition, const Branch& then_branch, const Branch& else_branch);
-  Tensors loop(const Tensors& initial, const std::function<Expr(const Tensors&)>& test,
-               const std::function<Tensors(const Tensors&)>& body);
+  // The callbacks also get the number of turns so far.
+  Tensors loop(const Tensors& initial, const std::function<Expr(Expr turn, const Tensors&)>& test,
+               const std::function<Tensors(Expr turn, const Tensors&)>& body);
 
   // For passes: appends a node as it is, and builds into another block.
   Tensor append(Primitive primitive, Shape shape = {}, DType type = DType::boolean);

@@ -179,8 +179,9 @@ struct Cond {
 struct While {
   std::vector<NodeId> initial;
   std::vector<NodeId> carried;  // What `test` and `body` read; `body` gives their next values.
+  Expr turn;                    // A symbol for the turns so far, which the host counts.
   Block test;
-  Expr condition;  // Of the symbols that `test` binds.
+  Expr condition;  // Of `turn` and the symbols that `test` binds.
   Block body;
   std::vector<NodeId> results;
 };

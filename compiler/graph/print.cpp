@@ -26,7 +26,8 @@ std::string defined_by(const Node& node, NodeId id) {
   if (const auto* bind = node.as<prim::Bind>()) return bind->symbol.name() + " = ";
   if (const auto* cond = node.as<prim::Cond>()) return listed(cond->results) + " = ";
   if (const auto* loop = node.as<prim::While>()) {
-    return fmt::format("{} (carrying {}) = ", listed(loop->results), listed(loop->carried));
+    return fmt::format("{} (counting {}, carrying {}) = ", listed(loop->results), loop->turn.name(),
+                       listed(loop->carried));
   }
   if (node.is<prim::Guard>() || node.is<prim::Check>()) return "";
   return fmt::format("t{}: {}[{}] = ", id, name_of(node.dtype), listed(node.shape));

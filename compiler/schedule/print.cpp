@@ -123,7 +123,7 @@ class ProgramPrinter {
   }
 
   void print(const step::Repeat& repeat) {
-    section("before each turn", repeat.test);
+    section("before each " + repeat.turn.name(), repeat.test);
     section("while " + to_string(repeat.condition), repeat.body);
   }
 

@@ -146,6 +146,7 @@ struct Branch {
 };
 
 struct Repeat {
+  Expr turn;
   Steps test;
   Expr condition;
   Steps body;

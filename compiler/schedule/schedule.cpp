@@ -182,7 +182,7 @@ class Scheduler {
     if (const auto* cond = node.as<prim::Cond>())
       return {step::Branch{cond->condition, {}, {}}, {node.origin}};
     if (const auto* loop = node.as<prim::While>())
-      return {step::Repeat{{}, loop->condition, {}}, {node.origin}};
+      return {step::Repeat{loop->turn, {}, loop->condition, {}}, {node.origin}};
     return {std::get<prim::Guard>(node.primitive), {node.origin}};
   }
 

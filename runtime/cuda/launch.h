@@ -78,6 +78,9 @@ u32 expect(rt::Call* call, const char* text, bool shows_value, const rt::Shown* 
 // Waits for all work, and reads up to 8 bytes.
 bool fetch(rt::Call* call, void* to, const void* from, int bytes);
 
+// Hands a long queue to the stream, so that a loop of any length needs little memory and no huge graph.
+bool pace_queue(rt::Call* call);
+
 // Strides count elements. Those of rows and columns describe a dense matrix, possibly with padding.
 struct Matrices {
   const void* data;

@@ -189,6 +189,12 @@ bool fetch(rt::Call* call, void* to, const void* from, int bytes) {
   return true;
 }
 
+bool pace_queue(rt::Call* call) {
+  constexpr i64 most_commands = 2048;
+  Session& session = session_of(call);
+  return session.commands.size() < most_commands || flush(session);
+}
+
 int multiprocessors(rt::Call* call) { return session_of(call).gpu->multiprocessors; }
 
 bool weights_outgrow_cache(rt::Call* call) {

@@ -62,12 +62,12 @@ class ControlFlow {
       const Slots own = unpack(carried, initial, graph, leaves_of(graph.inputs));
       return outer_.run_subgraph(graph, concatenated(own, tail(operands_, initial.size())));
     };
-    const auto test = [&](const Tensors& carried) {
+    const auto test = [&](Expr /*turn*/, const Tensors& carried) {
       if (!outer_.survey().of(subgraph(0)).written_inputs.empty())
         throw UserError("its test writes to an operand");
       return truth(part(run(subgraph(0), carried), 0, 1)[0]);
     };
-    const auto body = [&](const Tensors& carried) { return pack(run(subgraph(1), carried)); };
+    const auto body = [&](Expr /*turn*/, const Tensors& carried) { return pack(run(subgraph(1), carried)); };
     return unpack(builder_.loop(pack(initial), test, body), initial, outer_.graph(),
                   leaves_of(node_.outputs));
   }
@@ -202,17 +202,12 @@ class ControlFlow {
 
   Slots count_up(Expr first, Expr end, const Slots& initial,
                  const std::function<Slots(Expr, const Slots&)>& step) const {
-    const Slots kinds = concatenated({first}, initial);
-    const auto enter = [&](const Tensors& carried) { return unpack(carried, kinds, outer_.graph(), {}); };
-    const auto test = [&](const Tensors& carried) {
-      return builder_.item(carried[written_.size()], "step") < end;
+    const auto enter = [&](const Tensors& carried) { return unpack(carried, initial, outer_.graph(), {}); };
+    const auto test = [&](Expr turn, const Tensors&) { return first + turn < end; };
+    const auto body = [&](Expr turn, const Tensors& carried) {
+      return pack(step(first + turn, enter(carried)));
     };
-    const auto body = [&](const Tensors& carried) {
-      const Slots slots = enter(carried);
-      const Expr position = std::get<Expr>(slots[0]);
-      return pack(concatenated({position + 1}, step(position, tail(slots, 1))));
-    };
-    return tail(enter(builder_.loop(pack(kinds), test, body)), 1);
+    return enter(builder_.loop(pack(initial), test, body));
   }
 
   // Somewhere to put the rows of each result after the first `carry_count`.

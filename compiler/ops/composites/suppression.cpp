@@ -27,8 +27,10 @@ Tensors Suppression::compose(const Application& application) const {
   const Expr count = boxes.size(1), threshold = application.composite().scalars[0];
   const Expr end = cast(count, DType::i64);
 
-  const auto has_box = [&](const Tensors& state) { return builder.item(state[1], "next_box") < count; };
-  const auto keep_box = [&](const Tensors& state) {
+  const auto has_box = [&](Expr /*turn*/, const Tensors& state) {
+    return builder.item(state[1], "next_box") < count;
+  };
+  const auto keep_box = [&](Expr /*turn*/, const Tensors& state) {
     const Expr best = trusted(state[1].at({}), count);
     const Tensor alive = builder.map({count}, [&](const Index& i) {
       return state[0].at(i) && !(i[0] > best && cast(overlap(boxes, best, i[0]), DType::f64) > threshold);

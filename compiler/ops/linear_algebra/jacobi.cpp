@@ -57,19 +57,16 @@ Tensors orthogonalised_by_rounds(const Application& application) {
   const Expr rows =
       x.size(-2) - (application.operation<MatrixOperation>().options().records_rotation ? x.size(-1) : 0);
   const Expr columns = x.size(-1), rounds = builder.simplify(max(columns + columns % 2 - 1, 1));
-  const Tensor none = zeros(builder, {}, DType::i64);
-  // The state has the rounds so far, and those since the last change.
-  const auto goes_on = [&](const Tensors& state) {
-    return builder.item(state[1], "round") < jacobi_sweeps * rounds &&
-           builder.item(state[2], "quiet_rounds") < rounds;
+  // The state also has the rounds since the last change.
+  const auto goes_on = [&](Expr round, const Tensors& state) {
+    return round < jacobi_sweeps * rounds && builder.item(state[1], "quiet_rounds") < rounds;
   };
-  return {builder.loop({x, none, none}, goes_on, [&](const Tensors& state) {
-    const Expr round = builder.item(state[1], "round", {.low = 0});
+  return {builder.loop({x, zeros(builder, {}, DType::i64)}, goes_on, [&](Expr round, const Tensors& state) {
     const Tensors next = rotated(
         state[0], rows, [&](Expr column) { return opponent(column, round % rounds, columns, rounds); });
-    return Tensors{next[0], full(builder, {}, round + 1),
-                   elementwise(next[1], state[2],
-                               [](Expr changed, Expr quiet) { return choose(changed, 0, quiet + 1); })};
+    return Tensors{next[0], elementwise(next[1], state[1], [](Expr changed, Expr quiet) {
+                     return choose(changed, 0, quiet + 1);
+                   })};
   })[0]};
 }
 

@@ -33,15 +33,15 @@ Tensor bisect(Tensor sorted, Tensor values, Ties ties) {
       return cast(bounds.first, DType::i64);
     });
   }
-  const auto is_open = [&](const Tensors& state) { return builder.item(state[2], "candidates") > 0; };
-  const auto step = [&](const Tensors& state) {
+  const auto is_open = [&](Expr turn, const Tensors&) {
+    return apply(Op::shift_right, {end, cast(turn, type)}) > 0;
+  };
+  const auto step = [&](Expr /*turn*/, const Tensors& state) {
     const auto next = [&](const Index& i) { return halve(i, state[0].at(i), state[1].at(i)); };
     return Tensors{builder.map(values.shape(), [&](const Index& i) { return next(i).first; }),
-                   builder.map(values.shape(), [&](const Index& i) { return next(i).second; }),
-                   elementwise(state[2], [](Expr left) { return left / 2; })};
+                   builder.map(values.shape(), [&](const Index& i) { return next(i).second; })};
   };
-  const Tensors initial{full(builder, values.shape(), start), full(builder, values.shape(), end),
-                        full(builder, {}, end)};
+  const Tensors initial{full(builder, values.shape(), start), full(builder, values.shape(), end)};
   return builder.loop(initial, is_open, step).front();
 }
 

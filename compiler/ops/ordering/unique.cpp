@@ -16,16 +16,12 @@ struct Ordered {
 Tensor row_order(Tensor rows) {
   Builder& builder = rows.builder();
   const Expr count = rows.size(0);
-  const auto has_columns = [&](const Tensors& state) { return builder.item(state[1], "columns_left") > 0; };
-  const auto sort_by_column = [&](const Tensors& state) {
-    const Tensor column = elementwise(state[1], [](Expr left) { return left - 1; });
-    const Tensor keys = take_at(take_at(rows, 1, column), 0, state[0]);
-    return Tensors{take_at(state[0], 0, sort_rows(keys, false, count).positions), column};
+  const auto has_columns = [&](Expr turn, const Tensors&) { return turn < rows.size(1); };
+  const auto sort_by_column = [&](Expr turn, const Tensors& order) {
+    const Tensor keys = take_at(pick(rows, 1, rows.size(1) - 1 - turn), 0, order[0]);
+    return Tensors{take_at(order[0], 0, sort_rows(keys, false, count).positions)};
   };
-  return builder
-      .loop({iota(builder, count), full(builder, {}, cast(rows.size(1), DType::i64))}, has_columns,
-            sort_by_column)
-      .front();
+  return builder.loop({iota(builder, count)}, has_columns, sort_by_column).front();
 }
 
 Ordered in_order(Tensor rows) {

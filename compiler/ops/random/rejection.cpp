@@ -21,11 +21,11 @@ struct Proposal {
 Tensor first_accepted(Tensor known, const std::function<Proposal(const Index&, Expr word)>& propose) {
   enum Carried : uint8_t { values, is_open, words };
   Builder& builder = known.builder();
-  const auto has_open = [&](const Tensors& state) {
+  const auto has_open = [&](Expr /*turn*/, const Tensors& state) {
     return builder.item(reduce(Reducer::max, state[is_open], identity_order(known.rank()), KeepDim::no),
                         "is_open");
   };
-  const auto try_again = [&](const Tensors& state) {
+  const auto try_again = [&](Expr /*turn*/, const Tensors& state) {
     const auto proposal = [&](const Index& i) { return propose(i, stream_at(state[words].at(i), 0)); };
     return Tensors{
         builder.map(known.shape(),

@@ -42,6 +42,7 @@ namespace ingot {
 using namespace cpu;
 constexpr const rt::Device* program_device = nullptr;
 inline bool fetch(rt::Call*, void* to, const void* from, int bytes) { return __builtin_memcpy(to, from, bytes); }
+inline bool pace_queue(rt::Call*) { return true; }
 }  // namespace ingot
 )";
   }

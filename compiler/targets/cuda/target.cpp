@@ -34,6 +34,7 @@ namespace ingot {
 using namespace cpu;
 constexpr const rt::Device* program_device = &cuda::device;
 using cuda::fetch;
+using cuda::pace_queue;
 }  // namespace ingot
 )";
   }

@@ -86,12 +86,10 @@ Tensors stack_steps(Expr count, Tensors values, const Tensors& sample, const Ste
 Tensors while_true(Expr most, Tensors values, const Step& step) {
   Builder& builder = values[0].builder();
   values.push_back(zeros(builder, {}, DType::i64));
-  const auto goes_on = [&](const Tensors& carried) {
-    const Expr has_steps = carried.back().at({}) < cast(most, DType::i64);
-    return builder.item(full(builder, {}, carried[0].at({}) && has_steps), "goes_on");
+  const auto goes_on = [&](Expr number, const Tensors& carried) {
+    return builder.item(carried[0], "goes_on") && number < most;
   };
-  return builder.loop(values, goes_on, [&](const Tensors& carried) {
-    const Expr number = builder.item(carried.back(), "step", {.low = 0});
+  return builder.loop(values, goes_on, [&](Expr number, const Tensors& carried) {
     Tensors next = step(number, {carried.begin(), carried.end() - 1});
     next.resize(carried.size() - 1);
     next.push_back(full(builder, {}, number + 1));
