@@ -67,6 +67,19 @@ INGOT_INLINE Total<Reducer, T> fold_chunk(const T* in, T* out, i64 length, Total
   return total;
 }
 
+// Where each step must wait for the one before it, several rows keep the processor busy.
+template <class Reducer, int rows, class T>
+INGOT_INLINE void fold_side_by_side(const T* in, T* out, i64 length) {
+  Total<Reducer, T> totals[rows];
+  for (int row = 0; row < rows; ++row) totals[row] = neutral_for<Reducer>(in + row * length);
+  for (i64 i = 0; i < length; ++i) {
+    for (int row = 0; row < rows; ++row)
+      totals[row] =
+          Reducer::combine(totals[row], static_cast<Total<Reducer, T>>(read(in + row * length + i)));
+    for (int row = 0; row < rows; ++row) write(out + row * length + i, static_cast<Value<T>>(totals[row]));
+  }
+}
+
 }  // namespace scanning
 
 template <class T>
@@ -87,6 +100,20 @@ static bool scan(rt::Call* call, const RowScan<T>& job) {
       scanning::fold_chunk<Reducer, true>(in, job.out + row * job.length, job.length % lanes,
                                           scanning::neutral_for<Reducer>(in));
     });
+  }
+  if constexpr (!scanning::can_regroup<Reducer, T>) {
+    constexpr int group = 3;  // More crowd one set of the cache where rows are a power of two apart.
+    const auto scan_group = [=](i64 item, int /*worker*/) {
+      const i64 first = item * group * job.length;
+      if ((item + 1) * group <= job.rows)
+        return scanning::fold_side_by_side<Reducer, group>(job.in + first, job.out + first, job.length);
+      for (i64 start = first; start < job.rows * job.length; start += job.length)
+        scanning::fold_side_by_side<Reducer, 1>(job.in + start, job.out + start, job.length);
+    };
+    if (job.rows >= i64{group} * call->threads) {
+      return for_each_item(call, (job.rows - 1) / group + 1,
+                           elements_worth_a_thread / (group * job.length) + 1, scan_group);
+    }
   }
   const i64 chunk = scanning::can_regroup<Reducer, T> ? elements_worth_a_thread : job.length;
   const i64 chunks = (job.length - 1) / chunk + 1;

@@ -19,7 +19,7 @@ def library_of(rows, example, folder, level):
     return folder / "model.so"
 
 
-def test_scatters_give_the_same_bits_on_any_threads_and_beside_other_calls(tmp_path):
+def test_scatters_and_scans_give_the_same_bits_on_any_threads_and_beside_other_calls(tmp_path):
     rows = {
         "sums": lambda x, index: x.new_zeros(300, 96).index_add(0, index, x),
         "last wins": lambda x, index: x.new_zeros(300, 96).index_put([index], x),
@@ -29,6 +29,8 @@ def test_scatters_give_the_same_bits_on_any_threads_and_beside_other_calls(tmp_p
             1, (50 * x).long().view(-1, 8, 12) % 8, x.view(-1, 8, 12)
         ),
         "counts": lambda x, index: (9 * x).long().abs().flatten()[5:].bincount(),
+        "running products": lambda x, index: (1 + x[:25] / 9).cumprod(1),
+        "running sums": lambda x, index: x[:26].double().cumsum(1),
         "histogram": lambda x, index: x.histc(16, -2, 2),
     }
     args = torch.randn(9000, 96), torch.randint(300, (9000,))
