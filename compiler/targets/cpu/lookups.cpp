@@ -34,11 +34,14 @@ Expr later_offset(const Kernel& kernel, const Stage& stage, Expr offset) {
   const Expr row = kernel.row.axis;
   if (stage.loops.size() > 1 || row.is_constant() || !is_given(kernel, offset) || !is_given(kernel, steps))
     return substitute(offset, Exprs{step}, Exprs{min(step + steps_ahead, steps - 1)});
+  const auto steps_of = [&](Expr other) { return substitute(steps, Exprs{row}, Exprs{other}); };
+  // Clamped rather than masked, so that what depends on the rows alone leaves the loop.
+  const auto offset_at = [&](Expr other, Expr place) {
+    return substitute(offset, Exprs{row, step}, Exprs{other, max(min(place, steps_of(other) - 1), 0)});
+  };
   const Expr later = step + min(steps_ahead, steps), next = min(row + 1, kernel.row.extent - 1);
-  const Expr next_steps = substitute(steps, Exprs{row}, Exprs{next});
-  return when(
-      later < steps, substitute(offset, Exprs{step}, Exprs{later}),
-      when(later - steps < next_steps, substitute(offset, Exprs{row, step}, Exprs{next, later - steps}), 0));
+  return select(later < steps, offset_at(row, later),
+                offset_at(select(steps_of(next) > 0, next, row), later - steps));
 }
 
 }  // namespace
