@@ -50,6 +50,7 @@ LAYERS = {
         (4, 3, 6, 40),
         "convolution along rows",
     ),
+    "large window": (lambda: nn.Conv2d(40, 3, (7, 5), padding=(3, 1)), (40, 13, 45), "convolution along rows"),
     "long lines": (lambda: nn.Conv1d(3, 7, 5, padding=9, dilation=4), (3, 333), "convolution along rows"),
     "few filters": (lambda: nn.Conv2d(4, 3, 3, (1, 2), 1), (4, 9, 37), "composed"),
     "few lone filters": (lambda: nn.Conv2d(3, 3, 5, padding=2, groups=3), (3, 9, 21), "composed"),

@@ -306,8 +306,7 @@ class TapsAsFilters final : public Implementation {
     if (!computes_in_float32(input)) return not_float32;
     const Shape taps = without(without(weight.shape(), 0), 0);
     const Expr filters = weight.size(0), channels = weight.size(1), count = product(taps);
-    const bool repays =
-        (filters <= 8 && channels >= 16 && count >= 3 && filters * count <= 2 * channels).is_true();
+    const bool repays = (filters <= 8 && channels >= 16 && count >= 3).is_true() && has_few_taps(problem);
     if (groups != 1 || !repays || std::ranges::any_of(window.stride, [](int64_t step) { return step != 1; }))
       return Declined{"it has no few filters, of many channels and stride 1"};
     const Shape space = without(without(input.shape(), 0), 0);

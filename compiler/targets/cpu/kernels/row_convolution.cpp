@@ -21,7 +21,6 @@ class RowConvolution final : public LibraryKernel {
   RowConvolution() : LibraryKernel("convolution along rows", Convolution::kind) {}
 
   Lowered lower(const Application& convolution, const Selection& selection) const override {
-    constexpr int64_t most_channels = 16;  // More are better read once, by a product.
     const Costs& costs = selection.machines.costs();
     const auto problem = ConvolutionProblem::of(convolution);
     const auto& [input, weight, bias, window, groups] = problem;
@@ -31,14 +30,18 @@ class RowConvolution final : public LibraryKernel {
     if (input.rank() > 5 || !std::ranges::all_of(window.stride, is_one) ||
         !std::all_of(window.dilation.begin(), window.dilation.end() - 1, is_one))
       return Declined{"it has a stride, or dilation between rows"};
-    if (!(weight.size(0) <= groups * costs.row_filters && weight.size(1) <= most_channels).is_true())
-      return Declined{"its groups have many filters or channels"};
+    const bool has_few_channels = (weight.size(1) <= 16).is_true();
+    if (!(weight.size(0) <= groups * costs.row_filters).is_true())
+      return Declined{"its groups have many filters"};
+    if (!has_few_channels && has_few_taps(problem))
+      return Declined{"a product would read its many channels once"};
     const Expr terms = product(without(weight.shape(), 0));
     if (same(terms, weight.size(1)) || (is_thin(problem, costs) && (terms <= costs.unrolled_terms).is_true()))
       return Declined{"its window is small"};
     const Expr plane = product(last_of(shape, std::min(input.rank() - 2, 2)));
-    if (likely_contiguous_axis(input) != input.rank() - 1 || (shape.back() < costs.row_width).is_true() ||
-        (plane < 4 * costs.row_width).is_true())
+    // Many taps of many channels repay a transposed copy.
+    if ((has_few_channels && likely_contiguous_axis(input) != input.rank() - 1) ||
+        (shape.back() < costs.row_width).is_true() || (plane < 4 * costs.row_width).is_true())
       return Declined{"its input has no long rows in memory"};
     prim::Composite node =
         ConvolutionProblem{cast(input, DType::f32), cast(weight, DType::f32), {}, window, groups}.composite();
