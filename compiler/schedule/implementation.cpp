@@ -103,8 +103,11 @@ void select_kernels(Graph& graph, Implementations list, const Machines& machines
       });
     };
     const std::vector<bool> is_static = find_static_nodes(graph);
-    const Selection selection{
-        machines, [&](Tensor x) { return x.id() < std::ssize(is_static) && is_static[x.id()]; }, is_read};
+    const NodeId last = *std::find_if(nodes.rbegin(), nodes.rend(),
+                                      [&](NodeId id) { return graph[id].is<prim::Composite>(); });
+    const Selection selection{machines,
+                              [&](Tensor x) { return x.id() < std::ssize(is_static) && is_static[x.id()]; },
+                              is_read, [&](Tensor x) { return x.id() == last; }};
     Selector selector(list, selection, explain);
     replace_nodes(graph, [&](Tensor x) { return selector.replace(x, is_open(x.id())); });
     remove_dead_code(graph);

@@ -44,6 +44,7 @@ struct Selection {
   const Machines& machines;
   std::function<bool(Tensor)> is_static;  // Whether it depends only on weights, so that packing it is free.
   std::function<bool(Tensor first, int position)> is_read;  // Whether a composite's further result is.
+  std::function<bool(Tensor)> is_last_composite;            // Then no later kernel cares how its result lies.
 };
 
 struct Declined {

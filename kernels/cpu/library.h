@@ -167,17 +167,19 @@ struct DepthwiseConvolution {
 };
 bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& problem);
 
-// A convolution of stride 1 over three axes, of which only the last may be dilated. `weights` are dense
-// [filters, channels of a group, window...], and the result's columns are its last axis.
+// A convolution over three axes. `weights` are dense [filters, channels of a group, window...], and the
+// result's columns are its last axis.
 struct RowConvolution {
   const f32* input;
   i64 sizes[5], strides[5];  // Of [batch, channels, depth, height, width]. The last stride is 1.
   const f32* weights;
   i64 filters, groups;
-  i64 window[3], padding[3], output[3], dilation;
+  i64 window[3], padding[3], output[3], stride[3], dilation[3];
   Result result;
 };
+// It takes no stride, and dilation only along the last axis.
 bool row_convolution(rt::Call* call, const RowConvolution& problem);
+bool tap_table_convolution(rt::Call* call, const RowConvolution& problem);
 
 // Unscaled transforms along the middle axis of dense [outer, length, inner] arrays, whose complex numbers are
 // pairs. No prime factor of the length is above `largest_fourier_prime`. With reals on one side, the length

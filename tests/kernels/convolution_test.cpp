@@ -156,6 +156,38 @@ TEST_CASE("depthwise convolution") {
   }
 }
 
+void check_along_rows(Case c, decltype(cpu::row_convolution) kernel) {
+  c.layout = {.order = {0, 3, 1, 2}, .gap = 1};
+  const Problem p(c);
+  const Sizes sizes{c.filters, p.channels, c.size[0], c.size[1]};
+  const Tensor<f32> weights(sizes);
+  for_each_index(sizes, [&](i64 f, i64 k, i64 y, i64 x) { weights(f, k, y, x) = p.weights(f, y, x, k); });
+  const cpu::View<const f32> input = p.input.input();
+  const i64 height = p.window.output[0], width = p.window.output[1];
+  INFO(c.input[1], "x", c.input[2], "x", c.input[3]);
+  check_result(
+      c.input[0] * c.filters * height, width,
+      [&](i64 row, i64 x) {
+        return p.expected((row / height / c.filters * height + row % height) * width + x,
+                          row / height % c.filters);
+      },
+      [&](i64) { return 1e-6 * std::sqrt(p.depth); },
+      [&](rt::Call* call, const cpu::Result& result) {
+        return kernel(call, {.input = input.data,
+                             .sizes = {c.input[0], c.input[3], 1, c.input[1], c.input[2]},
+                             .strides = {input.strides[0], input.strides[3], 0, input.strides[1], 1},
+                             .weights = weights.view().data,
+                             .filters = c.filters,
+                             .groups = c.groups,
+                             .window = {1, c.size[0], c.size[1]},
+                             .padding = {0, c.padding[0], c.padding[1]},
+                             .output = {1, height, width},
+                             .stride = {1, c.stride[0], c.stride[1]},
+                             .dilation = {1, c.dilation[0], c.dilation[1]},
+                             .result = result});
+      });
+}
+
 TEST_CASE("convolution along rows") {
   const Case cases[] = {
       {{2, 9, 37, 3}, 8},
@@ -173,37 +205,34 @@ TEST_CASE("convolution along rows") {
       {{0, 9, 8, 5}, 5},
       {{2, 9, 8, 0}, 5},
   };
-  for (Case c : cases) {
-    c.layout = {.order = {0, 3, 1, 2}, .gap = 1};
-    const Problem p(c);
-    const Sizes sizes{c.filters, p.channels, c.size[0], c.size[1]};
-    const Tensor<f32> weights(sizes);
-    for_each_index(sizes, [&](i64 f, i64 k, i64 y, i64 x) { weights(f, k, y, x) = p.weights(f, y, x, k); });
-    const cpu::View<const f32> input = p.input.input();
-    const i64 height = p.window.output[0], width = p.window.output[1];
-    INFO(c.input[1], "x", c.input[2], "x", c.input[3]);
-    check_result(
-        c.input[0] * c.filters * height, width,
-        [&](i64 row, i64 x) {
-          return p.expected((row / height / c.filters * height + row % height) * width + x,
-                            row / height % c.filters);
-        },
-        [&](i64) { return 1e-6 * std::sqrt(p.depth); },
-        [&](rt::Call* call, const cpu::Result& result) {
-          return cpu::row_convolution(
-              call, {.input = input.data,
-                     .sizes = {c.input[0], c.input[3], 1, c.input[1], c.input[2]},
-                     .strides = {input.strides[0], input.strides[3], 0, input.strides[1], 1},
-                     .weights = weights.view().data,
-                     .filters = c.filters,
-                     .groups = c.groups,
-                     .window = {1, c.size[0], c.size[1]},
-                     .padding = {0, c.padding[0], c.padding[1]},
-                     .output = {1, height, width},
-                     .dilation = c.dilation[1],
-                     .result = result});
-        });
+  for (const Case& c : cases) {
+    check_along_rows(c, cpu::row_convolution);
+    check_along_rows(c, cpu::tap_table_convolution);
   }
+}
+
+TEST_CASE("a table of taps takes any stride and dilation") {
+  const Case cases[] = {
+      {{2, 31, 37, 3}, 13, {3, 3}, {2, 2}},
+      {.input = {1, 50, 700, 4},
+       .filters = 28,
+       .size = {7, 5},
+       .stride = {3, 2},
+       .padding = {3, 2},
+       .groups = 4},
+      {{1, 40, 45, 2}, 5, {3, 4}, {1, 1}, {5, 9}, {4, 7}},
+      {{1, 40, 95, 2}, 2, {5, 7}, {4, 6}, {2, 3}, {2, 4}},
+      {{2, 1, 9000, 3}, 7, {1, 41}, {1, 4}, {0, 20}},
+      {{1, 1, 3000, 1}, 1, {1, 3}, {1, 1}, {0, 512}, {1, 512}},
+      {{1, 20, 50, 200}, 4, {1, 1}, {2, 3}, {0, 0}},
+      {.input = {1, 5, 4, 2},
+       .filters = 3,
+       .size = {2, 2},
+       .stride = {5, 5},
+       .padding = {7, 90},
+       .more_padding = 3},
+  };
+  for (const Case& c : cases) check_along_rows(c, cpu::tap_table_convolution);
 }
 
 }  // namespace

@@ -156,8 +156,4 @@ bool is_thin(const ConvolutionProblem& problem, const Costs& costs) {
       .is_true();
 }
 
-bool has_few_taps(const ConvolutionProblem& problem) {
-  return (product(without(problem.weight.shape(), 1)) <= 2 * problem.weight.size(1)).is_true();
-}
-
 }  // namespace ingot

@@ -70,7 +70,4 @@ Tensor with_filter_bias(Tensor sums, const std::optional<Tensor>& bias, DType ty
 // Whether it has so few channels and filters that they would leave a GEMM's tile nearly empty.
 bool is_thin(const ConvolutionProblem& problem, const Costs& costs);
 
-// Whether a result for each tap of each filter would not be much larger than the input.
-bool has_few_taps(const ConvolutionProblem& problem);
-
 }  // namespace ingot

@@ -86,7 +86,7 @@ class Patches {
   explicit Patches(const RowConvolution& problem)
       : job_(problem),
         channels_(job_.sizes[1] / job_.groups * job_.window[0]),
-        reach_((job_.window[2] - 1) * job_.dilation),
+        reach_((job_.window[2] - 1) * job_.dilation[2]),
         unit_rows_(job_.output[1] < tile_rows - 1 ? 1 : tile_rows),
         xs_(Split::at_most(unit_rows_ == 1 ? 2048 : 256, job_.output[2], i64{2} * lanes)),
         row_stride_(whole_lines(xs_.longest() + reach_) | line_floats),
@@ -143,7 +143,7 @@ class Patches {
                .row_stride = row_stride_,
                .window_rows = job_.window[1],
                .window_columns = job_.window[2],
-               .dilation = job_.dilation,
+               .dilation = job_.dilation[2],
                .out = out,
                .out_stride = xs_.longest()},
               ys.size(), xs.size());
@@ -162,17 +162,10 @@ class Patches {
     for (i64 y = top; y < top + rows; ++y, to += stride) {
       const i64 copied = y >= 0 && y < height ? count : 0;
       const f32* const line = plane.from(y, left + lead).data;
-      clear(to, {0, lead});
+      clear_vectors(to, {0, lead});
       for_each_vector(copied, [&](i64 x, auto span) { store(to + lead + x, load(line + x, span), Full{}); });
-      clear(to, {lead + round_up(copied, lanes), width});
+      clear_vectors(to, {lead + round_up(copied, lanes), width});
     }
-  }
-
-  INGOT_INLINE static void clear(f32* row, Range xs) {
-    Floats zeros{};
-    asm("" : "+m"(zeros));  // Or else this becomes a call of memset.
-#pragma nounroll
-    for (i64 x = xs.begin; x < xs.end; x += lanes) store(row + x, zeros, Full{});
   }
 
   const RowConvolution& job_;

@@ -94,6 +94,14 @@ inline void fill_floats(f32 value, i64 count, f32* to) {
   for_each_vector(count, [&](i64 i, auto span) { store(to + i, Floats(value), span); });
 }
 
+// The last vector may run over the range's end.
+INGOT_INLINE void clear_vectors(f32* row, Range xs) {
+  Floats zeros{};
+  asm("" : "+m"(zeros));  // Or else this becomes a call of memset.
+#pragma nounroll
+  for (i64 x = xs.begin; x < xs.end; x += lanes) store(row + x, zeros, Full{});
+}
+
 // Writes `rows` dense rows of `columns` elements, `to_stride` apart.
 void copy_matrix(const Strided& from, i64 rows, i64 columns, f32* to, i64 to_stride);
 

@@ -25,11 +25,11 @@ LAYERS = {
     "strided": (lambda: nn.Conv2d(16, 130, 3, 2, 1), (16, 8, 8), "GEMM convolution"),
     "uneven padding": (lambda: nn.Conv2d(17, 20, 3, padding=(1, 2)), (17, 13, 14), "GEMM convolution"),
     "same size": (lambda: nn.Conv2d(16, 33, 3, padding="same"), (16, 7, 7), "GEMM convolution"),
-    "groups": (lambda: nn.Conv2d(32, 48, 3, groups=2), (32, 13, 14), "GEMM convolution"),
+    "groups": (lambda: nn.Conv2d(32, 48, 3, groups=2), (32, 13, 12), "GEMM convolution"),
     "depthwise": (lambda: nn.Conv2d(19, 19, (3, 5), 2, 2, groups=19), (19, 9, 20), "depthwise convolution"),
     "depthwise line": (lambda: nn.Conv1d(9, 9, 4, padding=3, dilation=2, groups=9), (9, 30), "depthwise convolution"),
     "multiplier": (lambda: nn.Conv2d(7, 21, 3, groups=7), (7, 9, 12), "depthwise convolution"),
-    "groups of 8": (lambda: nn.Conv2d(40, 40, 3, 1, 1, groups=5), (40, 9, 20), "depthwise convolution"),
+    "groups of 8": (lambda: nn.Conv2d(40, 40, 3, 1, 1, groups=5), (40, 9, 11), "depthwise convolution"),
     "groups of 4": (lambda: nn.Conv2d(12, 12, 3, 2, 1, groups=3), (12, 9, 20), "depthwise convolution"),
     "groups of 2": (lambda: nn.Conv1d(22, 22, 5, dilation=2, groups=11), (22, 30), "depthwise convolution"),
     "volume": (
@@ -51,9 +51,15 @@ LAYERS = {
         "convolution along rows",
     ),
     "large window": (lambda: nn.Conv2d(40, 3, (7, 5), padding=(3, 1)), (40, 13, 45), "convolution along rows"),
+    "wavelets": (lambda: nn.Conv2d(3, 12, 2, 2, groups=3), (3, 20, 50), "convolution by a table of taps"),
+    "strided volume": (
+        lambda: nn.Conv3d(4, 10, (3, 2, 3), (2, 1, 3), (2, 0, 1), (2, 3, 1), groups=2),
+        (4, 7, 12, 40),
+        "convolution by a table of taps",
+    ),
     "long lines": (lambda: nn.Conv1d(3, 7, 5, padding=9, dilation=4), (3, 333), "convolution along rows"),
-    "few filters": (lambda: nn.Conv2d(4, 3, 3, (1, 2), 1), (4, 9, 37), "composed"),
-    "few lone filters": (lambda: nn.Conv2d(3, 3, 5, padding=2, groups=3), (3, 9, 21), "composed"),
+    "few filters": (lambda: nn.Conv2d(4, 3, 3, (1, 2), 1), (4, 9, 19), "composed"),
+    "few lone filters": (lambda: nn.Conv2d(3, 3, 5, padding=2, groups=3), (3, 9, 11), "composed"),
 }
 
 

@@ -58,6 +58,7 @@ LAYERS = {
     "depthwise": (lambda: nn.Conv2d(24, 24, 7, padding=3, groups=24), (24, 12, 15)),
     "thin": (lambda: nn.Conv2d(3, 2, 3), (3, 9, 10)),
     "wide planes": (lambda: nn.Conv2d(4, 8, 5, padding=2), (4, 9, 40)),
+    "strided planes": (lambda: nn.Conv2d(4, 8, 5, 2, 2), (4, 19, 40)),
     "transposed": (lambda: nn.ConvTranspose2d(32, 16, 4, 2, 1), (32, 6, 7)),
 }
 

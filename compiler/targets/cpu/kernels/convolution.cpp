@@ -3,6 +3,7 @@
 
 #include "compiler/graph/compose.h"
 #include "compiler/ops/products.h"
+#include "compiler/targets/cpu/kernels/convolution_shapes.h"
 #include "compiler/targets/cpu/kernels/packing.h"
 #include "compiler/targets/cpu/kernels/panels.h"
 
@@ -108,11 +109,7 @@ class DepthwiseConvolution final : public PlanarConvolution {
   Lowered lower(const Application& convolution, const Selection& selection) const override {
     const auto problem = ConvolutionProblem::of(convolution);
     if (!computes_in_float32(problem.input)) return not_float32;
-    // Several such groups fit in one vector.
-    const int64_t width = problem.weight.size(1).as_int().value_or(0);
-    const bool is_square =
-        problem.weight.size(0).is(problem.groups * width) && (width == 2 || width == 4 || width == 8);
-    if (problem.groups == 1 || (width != 1 && !is_square))
+    if (problem.groups == 1 || (!problem.weight.size(1).is(1) && !has_groups_within_vectors(problem)))
       return Declined{"it has no groups of 1, 2, 4 or 8 channels"};
     if (problem.input.rank() > 4) return plane_by_plane(convolution, problem);
     if (is_thin(problem, selection.machines.costs())) return too_thin;
@@ -412,6 +409,8 @@ class IntegerConvolution final : public NarrowConvolutionBase {
 
   Lowered multiply(Job job) const override {
     const ConvolutionProblem& planar = job.planar;
+    if (computes_in_float32(planar.input) && has_groups_within_vectors(planar))
+      return Declined{"its groups would leave the vectors partly empty"};
     const auto bytes = ByteProduct::of(job.weights, planar.input.dtype());
     if (!bytes) return Declined{"its weights are not int8, without groups or zero points"};
     const auto input = read_quantised(planar.input, axes_of(planar.input.shape()));

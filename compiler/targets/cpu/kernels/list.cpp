@@ -15,9 +15,10 @@ namespace ingot::codegen::cpu {
   each(gemm) \
   each(double_gemm) \
   each(row_convolution) \
-  each(depthwise_convolution) \
   each(integer_convolution) \
   each(convolution_by_taps) \
+  each(tap_table_convolution) \
+  each(depthwise_convolution) \
   each(narrow_convolution) \
   each(volume_convolution) \
   each(gemm_convolution) \

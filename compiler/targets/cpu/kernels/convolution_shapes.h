@@ -1,0 +1,20 @@
+// Shapes of convolutions that one kernel takes, and that others therefore leave to it.
+#pragma once
+
+#include "compiler/ops/composites/convolution.h"
+
+namespace ingot::codegen::cpu {
+
+// A result for each tap of each filter would not be much larger than the input.
+inline bool has_few_taps(const ConvolutionProblem& problem) {
+  return (product(without(problem.weight.shape(), 1)) <= 2 * problem.weight.size(1)).is_true();
+}
+
+// Several groups fill one vector, with as many filters as channels.
+inline bool has_groups_within_vectors(const ConvolutionProblem& problem) {
+  const int64_t width = problem.weight.size(1).as_int().value_or(0);
+  return problem.groups > 1 && problem.weight.size(0).is(problem.groups * width) &&
+         (width == 1 || width == 2 || width == 4 || width == 8);
+}
+
+}  // namespace ingot::codegen::cpu
