@@ -1,12 +1,14 @@
 """The implicit GEMM in float32, in each of its tiles. Without a GPU it is only compiled."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
 from torch.export import Dim
 
 import targets
-from cuda_tools import cuda_library, skip_without_gpu
+from cuda_tools import compile_for_cuda, cuda_library, skip_without_gpu
 
 LAYERS = {
     "many filters": lambda: nn.Conv2d(18, 72, 3, padding=1),
@@ -32,3 +34,17 @@ def test_float32(tmp_path, name, flags):
     model = targets.load(library)
     for x in images:
         assert torch.equal(model(x), module(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("filters", [128, 70])
+def test_groups_of_few_channels_and_many_filters_are_products(tmp_path, dtype, filters):
+    layer = nn.Conv2d(18, 3 * filters, 3, 2, groups=3).to(dtype)
+    for parameter in layer.parameters():
+        parameter.data = torch.randint(-2, 3, parameter.shape).to(dtype)
+    x = torch.randint(-2, 3, (5, 18, 23, 19)).to(dtype)
+    torch.export.save(torch.export.export(layer, (x,)), tmp_path / "model.pt2")
+    done = compile_for_cuda(tmp_path / "model.pt2", tmp_path / "model.so", "--verbose")
+    assert done.returncode == 0 and re.search(r"\]: (implicit GEMM|narrow implicit GEMM|im2col)", done.stderr)
+    skip_without_gpu()
+    assert torch.equal(targets.load(tmp_path / "model.so")(x), layer(x))

@@ -10,8 +10,10 @@ namespace {
 std::optional<Declined> unfit_for_gemm(const ConvolutionProblem& problem, const Costs& costs) {
   const Expr channels = problem.weight.size(1);
   if (!is_float(problem.input.dtype())) return Declined{"it is not of floats"};
-  if (channels.is(0) || is_thin(problem, costs) ||
-      (problem.groups > 1 && channels.range().high < costs.gemm_channels))
+  const bool has_slim_groups =
+      problem.groups > 1 && channels.range().high < costs.gemm_channels &&
+      (problem.weight.size(0) / problem.groups).range().high < grouped_gemm_columns / 2;
+  if (channels.is(0) || is_thin(problem, costs) || has_slim_groups)
     return Declined{"its groups have too few channels to fill a tile"};
   return std::nullopt;
 }
