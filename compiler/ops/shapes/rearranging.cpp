@@ -38,11 +38,12 @@ Tensor rolled(Tensor x, const Exprs& shifts, const Axes& axes) {
   for (size_t at = 0; at < axes.size(); ++at) {
     const int axis = axes[at];
     const Expr size = x.size(axis);
-    if (axis < x.rank() - 1) {
+    constexpr int64_t short_run = 16;
+    if (!(product(last_of(x.shape(), x.rank() - 1 - axis)) < short_run).is_true()) {
       x = view(x, x.shape(), [&](const Index& i) { return with(i, axis, (i[axis] - shifts[at]) % size); });
       continue;
     }
-    // Along the last axis, two contiguous parts are faster than a gather.
+    // Two contiguous parts are faster than a gather of short runs.
     const Expr moved = x.builder().simplify(shifts[at] % x.builder().simplify(max(size, 1)));
     x = concatenate({slice(x, axis, size - moved, moved), slice(x, axis, 0, size - moved)}, axis);
   }
