@@ -43,20 +43,19 @@ int64_t segment_length(const Kernel& kernel) {
   return length;
 }
 
-// Threads share a scatter whose stores may collide by its target: each goes through all the items, and stores
-// only into its own buckets. So each element sees its stores in order. Null for any other kernel.
-Expr bucket_of_row(const Kernel& kernel) {
+// For a scatter whose stores may collide but keep their column: the row of the target that they go to. Null
+// for any other kernel.
+Expr target_row(const Kernel& kernel) {
   constexpr int64_t fewest_columns = 16;
   if (!kernel.is_serial || kernel.form != Form::across || kernel.stages.size() != 1 ||
       kernel.stages[0].statements.size() != 1 || kernel.column.extent.range().high < fewest_columns)
     return {};
   const Statement& store = kernel.stages[0].statements[0];
   const Expr start = store.offset - kernel.column.axis;
-  if (store.kind != Statement::Kind::store || contains(start, kernel.column.axis) ||
+  if (store.kind != Statement::Kind::store ||
       std::ranges::count(collect(store.value, Op::load), store.buffer, &Expr::source) > 0)
     return {};
-  const Expr row = exact_quotient(start, kernel.column.extent);
-  return row.is_null() ? row : row % scatter_buckets;
+  return exact_quotient(start, kernel.column.extent);
 }
 
 // An item is a row and, where there are columns, a segment of them, or else a tile.
@@ -70,8 +69,8 @@ class LaunchPrinter {
     if (kernel_.form == Form::across && kernel_.column.extent.is(1)) kernel_.form = Form::along_rows;
     turns_result_ = computes_before_turning(kernel_);
     if (turns_result_) std::swap(kernel_.tile, kernel_.column);
-    bucket_ = bucket_of_row(kernel_);
     segment_ = segment_length(kernel_);
+    share_scatter();
     segments_ = ceil_div(kernel_.column.extent, segment_);
     tiles_ = ceil_div(kernel_.tile.extent, tile_size);
     for (const BufferId id : buffers_of(routine.step)) {
@@ -88,7 +87,14 @@ class LaunchPrinter {
     unpack_arguments(routine_, printer_);
     name_row_buffers();
     const std::vector<BufferId> streamed = print_streaming_choice();
-    if (bucket_.is_null()) {
+    if (shares_columns_) {
+      const auto sizes = printer_.scalars(Exprs{kernel_.row.extent * segments_, segments_});
+      printer_.open(
+          format("for (i64 first = 0; first < {}; first += {}) for (i64 item = first + begin; item < first + "
+                 "end; ++item)",
+                 sizes[0], sizes[1]));
+      name_item();
+    } else if (bucket_.is_null()) {
       if (kernel_.is_serial) out_.line("begin *= {0}, end *= {0};", printer_.scalar(items_in_part()));
       printer_.open("for (i64 item = begin; item < end; ++item)");
       name_item();
@@ -139,8 +145,8 @@ class LaunchPrinter {
                 listed(printer_.scalars(Exprs{kernel_.row.extent, kernel_.column.extent})));
       out_.line("if (!rt::parallel_for(call, closure.owners, 1, work, &closure)) return false;");
     } else {
-      const Expr items =
-          kernel_.is_serial ? kernel_.independent_parts : kernel_.row.extent * segments_ * tiles_;
+      const Expr serial_parts = shares_columns_ ? segments_ : kernel_.independent_parts;
+      const Expr items = kernel_.is_serial ? serial_parts : kernel_.row.extent * segments_ * tiles_;
       const Expr points = min(kernel_.column.extent, segment_) * min(kernel_.tile.extent, tile_size) *
                           (kernel_.is_serial ? items_in_part() : 1);
       const auto sizes = printer_.scalars(Exprs{items, cost_of_point(kernel_) * cast(points, DType::f64)});
@@ -153,7 +159,27 @@ class LaunchPrinter {
   }
 
  private:
-  Expr items_in_part() const { return kernel_.row.extent / max(kernel_.independent_parts, 1) * segments_; }
+  // Each thread goes through all the rows, and stores only into its own buckets of the target's rows, or else
+  // into its own columns. So each element sees its stores in order.
+  void share_scatter() {
+    constexpr int64_t shared_segment = 32;
+    const Expr row = target_row(kernel_);
+    if (row.is_null()) return;
+    if (!contains(row, kernel_.column.axis)) {
+      // Neighbouring rows share cache lines, so they stay together unless they are few or wide.
+      constexpr int64_t golden_step = scatter_buckets * 618 / 1000 | 1, wide = 128;
+      const bool spreads =
+          row.range().high < 2 * scatter_buckets || kernel_.column.extent.range().low >= wide;
+      bucket_ = row * (spreads ? golden_step : 1) % scatter_buckets;
+    } else if (kernel_.independent_parts.is(1)) {
+      shares_columns_ = true;
+      segment_ = shared_segment;
+    }
+  }
+
+  Expr items_in_part() const {
+    return kernel_.row.extent / max(kernel_.independent_parts, 1) * (shares_columns_ ? 1 : segments_);
+  }
 
   void name_row_buffers() {
     int number = 0;
@@ -284,6 +310,7 @@ class LaunchPrinter {
   Exprs corner_{symbol("tile_begin", DType::index), symbol("column_begin", DType::index)};
   int64_t segment_ = 1;
   Expr bucket_;
+  bool shares_columns_ = false;
   Expr segments_;
   Expr tiles_;
   std::vector<std::pair<BufferId, Expr>> row_offsets_;
