@@ -39,7 +39,10 @@ Expr GemmTimes::library(bool does_epilogue) const {
 
 Expr GemmTimes::tiled() const {
   const Expr depth = as_real(ceil_div(problem_.depth, medium_tiles.depth) * medium_tiles.depth);
-  return costs_.kernel_start + time_for(results() * depth, costs_.tiled_gemm_rate) + epilogue_by_all_warps();
+  // A block takes its tile through the whole depth, however few tiles there are.
+  const Expr wave = as_real(costs_.multiprocessors * small_tiles.rows * small_tiles.columns);
+  return costs_.kernel_start + time_for(max(results(), wave) * depth, costs_.tiled_gemm_rate) +
+         epilogue_by_all_warps();
 }
 
 // A wave gives each multiprocessor one tile, and hides the epilogue of the wave before.
