@@ -23,19 +23,30 @@ struct Blocking {
   Split depth;
 };
 
-Blocking choose_blocking(const rt::Call* call, const Products& products, bool buffers_right) {
+// A small result has too few blocks for the threads, so a deep product is cut into shares that are summed
+// apart.
+i64 shares_of_depth(const Products& products) {
+  constexpr i64 few_blocks = 16, enough_blocks = 32, least_share = 1024;
+  const i64 blocks = products.count * ceil_div(products.rows, 48) * ceil_div(products.columns, 64);
+  const bool may_be_cut = products.arithmetic == nullptr && products.kept_floats == 0;
+  if (!may_be_cut || blocks >= few_blocks || products.depth < 4 * least_share) return 1;
+  return lesser(enough_blocks / blocks, products.depth / least_share);
+}
+
+Blocking choose_blocking(const rt::Call* call, const Products& products, bool buffers_right, i64 shares = 1) {
   const Split rows =
       Split::at_most(most_block_rows, products.rows,
                      products.arithmetic == nullptr ? tile_rows : products.arithmetic->row_unit);
   const i64 height = lesser(rows.longest(), products.rows);
   const i64 deepest =
       buffers_right ? least_block_depth : greater(least_block_depth, left_block_floats / height);
-  const Split depth = Split::at_most(lesser(deepest, most_block_depth), products.depth, line_floats);
+  Split depth = Split::at_most(lesser(deepest, most_block_depth), products.depth, line_floats);
+  depth.parts = round_up(depth.parts, shares);
   i64 widest = lesser(most_block_columns, result_block_floats / height);
   if (buffers_right) widest = lesser(widest, right_block_floats / greater(1, depth.longest()));
   const Split columns = Split::at_most(widest, products.columns, i64{widest_tile(height)} * lanes);
   Grid grid{rows, columns, useful_threads(call, products.work())};
-  grid.balance(products.count);
+  grid.balance(products.count * shares);
   return {grid, depth};
 }
 
@@ -76,6 +87,38 @@ bool pack_and_multiply(rt::Call* call, Products products, const Sources& sources
   };
   return run_tasks(call, {products.count * parts.parts, blocking.grid.threads, 0}, pack) &&
          multiply(call, products, {sources.left, right, sources.buffers_left, false}, result);
+}
+
+// `compute` fills a block with the sums over some parts of the depth.
+bool multiply_in_shares(rt::Call* call, Products products, i64 shares, const Blocking& blocking,
+                        i64 buffer_floats, const Result& result,
+                        Callback<void(const CacheBlock&, Range parts, f32*)> compute) {
+  const i64 floats = products.rows * products.columns, parts = blocking.depth.parts / shares;
+  products.kept_floats = products.count * shares * floats;
+  f32* sums = scratch_for(call, tasks_for(products, blocking.grid, buffer_floats, result));
+  if (sums == nullptr) return false;
+  const Products apart{.count = products.count * shares,
+                       .rows = products.rows,
+                       .depth = products.depth / shares,
+                       .columns = products.columns,
+                       .kept_floats = products.kept_floats};
+  const auto compute_share = [&](CacheBlock block, f32* buffer) {
+    const i64 first = block.index % shares * parts;
+    block.index /= shares;
+    compute(block, {first, first + parts}, buffer);
+  };
+  const auto add_shares = [&](const CacheBlock& block, f32* /*buffer*/) {
+    for (i64 row = block.rows.begin; row < block.rows.end; ++row) {
+      const f32* from = sums + block.index * shares * floats + row * products.columns + block.columns.begin;
+      for_each_vector(block.columns.size(), [&](i64 i, auto span) {
+        Floats total = load(from + i, span);
+        for (i64 share = 1; share < shares; ++share) total += load(from + share * floats + i, span);
+        store(block.out + (row - block.rows.begin) * block.out_stride + i, total, span);
+      });
+    }
+  };
+  return compute_blocks(call, apart, blocking.grid, buffer_floats, {.data = sums}, compute_share) &&
+         compute_blocks(call, products, blocking.grid, 0, result, add_shares);
 }
 
 }  // namespace
@@ -212,12 +255,13 @@ bool multiply(rt::Call* call, const Products& products, const Sources& sources, 
   if (products.count == 0 || products.rows == 0 || products.columns == 0) return true;
   if (sources.buffers_right && suits_packing_first(products))
     return pack_and_multiply(call, products, sources, result);
-  const Blocking blocking = choose_blocking(call, products, sources.buffers_right);
+  const i64 shares = shares_of_depth(products);
+  const Blocking blocking = choose_blocking(call, products, sources.buffers_right, shares);
   const auto& [grid, depth] = blocking;
   const i64 left_floats = left_floats_for(blocking, sources);
   const i64 right_floats = sources.buffers_right ? depth.longest() * grid.columns.longest() : 0;
-  const auto compute = [&](const CacheBlock& block, f32* buffer) {
-    for (i64 part = 0; part < depth.parts; ++part) {
+  const auto compute = [&](const CacheBlock& block, Range parts, f32* buffer) {
+    for (i64 part = parts.begin; part < parts.end; ++part) {
       const Range steps = depth[part];
       const Operand left = sources.left(block.index, block.rows, steps, buffer);
       const Operand right = sources.right(block.index, steps, block.columns, buffer + left_floats);
@@ -228,14 +272,21 @@ bool multiply(rt::Call* call, const Products& products, const Sources& sources, 
       const Depth sliced = sliced_for_cache(steps.size(), products);
       lookahead.spread_over(block.rows.size() / tile_rows * (block.columns.size() / tile_columns) *
                             sliced.slices());
-      const BlockProduct product{left,     right,
-                                 sliced,   block.with(lookahead),
-                                 part > 0, sources.buffers_right ? right.data : right.data + onward};
+      const BlockProduct product{left,
+                                 right,
+                                 sliced,
+                                 block.with(lookahead),
+                                 part > parts.begin,
+                                 sources.buffers_right ? right.data : right.data + onward};
       products.arithmetic == nullptr ? multiply_strips(multiply_strip<Operands::packed>, product)
                                      : products.arithmetic->multiply_block(product);
     }
   };
-  return compute_blocks(call, products, grid, left_floats + right_floats, result, compute);
+  const i64 buffer_floats = left_floats + right_floats;
+  if (shares > 1) return multiply_in_shares(call, products, shares, blocking, buffer_floats, result, compute);
+  return compute_blocks(
+      call, products, grid, buffer_floats, result,
+      [&](const CacheBlock& block, f32* buffer) { compute(block, {0, depth.parts}, buffer); });
 }
 
 }  // namespace INGOT_LEVEL
