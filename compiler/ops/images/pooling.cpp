@@ -3,6 +3,7 @@
 #include "compiler/ops/checks.h"
 #include "compiler/ops/subscripts.h"
 #include "compiler/ops/tensors.h"
+#include "compiler/support/machine.h"
 
 namespace ingot {
 namespace {
@@ -13,6 +14,7 @@ struct Windows {
   std::function<Expr(Expr window)> taps;
   std::function<Expr(Expr window, Expr tap)> position;
   bool may_overhang = false;
+  bool masks_taps = false;  // Then every window's loop takes `most_taps`, so that it can be unrolled.
 };
 
 // Windows over the last axes of `x`.
@@ -41,6 +43,7 @@ struct Pool {
     Expr is_inside = boolean(true);
     for (int axis = 0; axis < rank(); ++axis) {
       Expr& position = window[leading() + axis];
+      if (axes[axis].masks_taps) is_inside = is_inside && tap[axis] < axes[axis].taps(position);
       position = axes[axis].position(position, tap[axis]);
       if (axes[axis].may_overhang)
         is_inside = is_inside && position >= 0 && position < x.size(leading() + axis);
@@ -52,7 +55,13 @@ struct Pool {
   Tensor fold(Reducer reducer,
               const std::function<Expr(const Index& window, const Index& source)>& term) const {
     return x.builder().reduce_ragged(
-        reducer, shape(), [&](const Index& i) { return taps(i); },
+        reducer, shape(),
+        [&](const Index& i) {
+          Shape extents = taps(i);
+          for (int axis = 0; axis < rank(); ++axis)
+            if (axes[axis].masks_taps) extents[axis] = axes[axis].most_taps;
+          return extents;
+        },
         [&](const Index& i, const Index& tap) {
           const auto [source, is_inside] = locate(i, tap);
           const Expr value = term(i, source);
@@ -117,26 +126,45 @@ Pool sliding_pool(Tensor x, const Pooling& pooling) {
   return pool;
 }
 
+Windows adaptive_windows(Builder& builder, Expr size, Expr count, bool lies_along_rows) {
+  const Expr parts = builder.simplify(max(count, 1)), most_taps = size / parts + 2;
+  if (builder.proves(size % parts == 0)) {
+    return {.count = count,
+            .most_taps = size / parts,
+            .taps = [=](Expr) { return size / parts; },
+            .position = [=](Expr window, Expr tap) { return window * (size / parts) + tap; }};
+  }
+  // A table saves the divisions that are slow: by a variable, and in vectors.
+  using OfWindow = std::function<Expr(Expr)>;
+  const auto tabled = [&](Expr limit, const OfWindow& formula) -> OfWindow {
+    if (size.is_constant() && parts.is_constant() && !lies_along_rows) return formula;
+    const Tensor table =
+        stored(builder.map({count}, [&](const Index& i) { return cast(formula(i[0]), DType::i64); }));
+    return [=](Expr window) { return trusted(table.at({window}), limit); };
+  };
+  const OfWindow start = tabled(size, [=](Expr window) { return window * size / parts; });
+  return {.count = count,
+          .most_taps = most_taps,
+          .taps = tabled(
+              most_taps + 1,
+              [=](Expr window) { return ceil_div((window + 1) * size, parts) - window * size / parts; }),
+          .position = [=](Expr window, Expr tap) { return start(window) + tap; },
+          .masks_taps = lies_along_rows && (most_taps <= builder.graph().costs->unrolled_terms).is_true()};
+}
+
 Pool adaptive_pool(Tensor x, const Shape& counts, Reducer reducer) {
   Builder& builder = x.builder();
   const int rank = static_cast<int>(counts.size());
   // A global average is a mean, which is NaN for no elements.
   require_poolable(x, rank, reducer == Reducer::sum && product(counts).is(1));
+  const bool has_rows = likely_contiguous_axis(x) == x.rank() - 1;
   Pool pool{x};
-  for (int axis = 0; axis < rank; ++axis) {
-    const Expr size = x.size(axis - rank);
-    const Expr parts = builder.simplify(max(counts[axis], 1));
-    const bool divides = builder.proves(size % parts == 0);
-    const auto start = [=](Expr window) { return divides ? window * (size / parts) : window * size / parts; };
-    pool.axes.push_back({.count = counts[axis],
-                         .most_taps = size / parts + (divides ? 0 : 2),
-                         .taps =
-                             [=](Expr window) {
-                               return divides ? size / parts
-                                              : ceil_div((window + 1) * size, parts) - start(window);
-                             },
-                         .position = [=](Expr window, Expr tap) { return start(window) + tap; }});
-  }
+  for (int axis = 0; axis < rank; ++axis)
+    pool.axes.push_back(
+        adaptive_windows(builder, x.size(axis - rank), counts[axis], has_rows && axis == rank - 1));
+  // Uneven windows along rows need gathers, so the other axes go first.
+  pool.goes_by_axis =
+      has_rows && rank > 1 && !builder.proves(x.size(-1) % builder.simplify(max(counts.back(), 1)) == 0);
   return pool;
 }
 

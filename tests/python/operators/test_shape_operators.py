@@ -100,6 +100,12 @@ IMAGES = {
     ),
     "columns": lambda x: F.fold(F.unfold(x, 3, padding=1, stride=2), x.shape[2:], 3, padding=1, stride=2),
     "average": lambda x: (F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.adaptive_avg_pool2d(x, (3, 4))),
+    "uneven windows": lambda x: (
+        F.adaptive_avg_pool2d(x, (2 * x.size(2) + 1, 23)),
+        F.adaptive_avg_pool2d(x[..., :3], (2, 2)),
+        F.adaptive_avg_pool2d(x.transpose(2, 3), (3, 4)),
+        *F.adaptive_max_pool2d(x[..., :3].round(), (3, 7), return_indices=True),
+    ),
     "wide pools": lambda x: (
         F.avg_pool2d(x, (7, 5), 1, (3, 2), count_include_pad=False),
         F.avg_pool2d(x, (9, 8), (2, 1), 4, ceil_mode=True),
