@@ -71,6 +71,7 @@ def test_float64_products_and_convolutions(level, tmp_path):
         "linear": lambda x: F.linear(x, *weights[0]).tanh(),
         "computed": lambda x: x @ x.T,
         "batched": lambda x: x.view(-1, 20, 25) @ x.view(-1, 25, 20),
+        "few rows": lambda x: x[:, :50].view(-1, 2, 25) @ x.view(-1, 20, 25).mT,
         "plane": lambda x: F.conv2d(x.view(-1, 4, 5, 25), *weights[1], 2, 1, groups=2),
         "line": lambda x: F.conv1d(x.view(-1, 20, 25), *weights[2], dilation=2),
     }
@@ -103,6 +104,10 @@ def test_computed_bfloat16_products_of_whole_numbers_are_exact(level, tmp_path):
         "shared right": lambda x: x.view(-1, 18, 50) @ x[0].view(50, 18),
         "shared left": lambda x: x[0].view(30, 30) @ x.view(-1, 30, 30).mT,
         "dynamic depth": lambda x: x.view(-1, 18).T @ x.view(-1, 18),
+        "odd depth": lambda x: x.view(-1, 20, 45) @ x.view(-1, 45, 20),
+        "any depth": lambda x: x[:, :20].T @ x[:, 20:50],
+        "one row": lambda x: x[:, None, :30] @ x.view(-1, 30, 30),
+        "one column": lambda x: x.view(-1, 30, 30) @ x[:, :30, None],
     }
     model = ingot.load(library_of(rows, (torch.ones(3, 900).bfloat16(),), tmp_path, level))
     for count in (2, 7, 330):

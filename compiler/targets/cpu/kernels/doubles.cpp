@@ -24,6 +24,8 @@ class DoubleGemm final : public LibraryKernel {
     if (has_tiny_matrices(product, selection.machines.costs().tiny_gemm) || (right.size(-1) <= 2).is_true())
       return Declined{"its matrices are tiny, or would leave the vectors nearly empty"};
     const bool packs = right.rank() == 2 && selection.is_static(right);
+    if (!packs && (left.size(-2) <= 4).is_true())
+      return Declined{"its few rows would not repay packing the other matrix"};
     const prim::Composite node{product.composite().operation,
                                {left.id(), (packs ? in_panels(right) : as_batches(right)).id()},
                                {boolean(packs)}};

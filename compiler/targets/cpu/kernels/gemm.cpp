@@ -27,8 +27,11 @@ class GemmBase : public LibraryKernel {
  protected:
   explicit GemmBase(std::string_view name) : LibraryKernel(name, Matmul::kind) {}
 
-  Tensors multiply(const Application& product, Tensor right, DType type = DType::f32) const {
-    const Tensor left = with_two_batch_axes(product.operand(Matmul::left), type);
+  Tensors multiply(const Application& product, Tensor right) const {
+    return multiply(product, with_two_batch_axes(product.operand(Matmul::left)), right);
+  }
+
+  Tensors multiply(const Application& product, Tensor left, Tensor right) const {
     const Shape& shape = product.result().shape();
     const Tensor sums = call(product.builder(), {product.composite().operation, {left.id(), right.id()}},
                              with(left.shape(), 3, shape.back()), DType::f32)[0];
@@ -163,11 +166,18 @@ class PairGemm final : public GemmBase {
   Lowered lower(const Application& product, const Selection& /*selection*/) const override {
     constexpr int64_t least_side = 16;
     const Tensor left = product.operand(Matmul::left), right = product.operand(Matmul::right);
-    if (right.dtype() != DType::bf16 || word_type(left.dtype(), left.size(-1)) != DType::bf16)
-      return Declined{"it is not of bfloat16, with an even depth"};
+    if (right.dtype() != DType::bf16) return Declined{"it is not of bfloat16"};
     if ((left.size(-2) < least_side || left.size(-1) < least_side || right.size(-1) < least_side).is_true())
       return Declined{"its matrices are thin"};
-    return multiply(product, with_two_batch_axes(right, DType::bf16), DType::bf16);
+    const Expr depth = left.size(-1), even = (depth % 2).is(0) ? depth : 2 * ceil_div(depth, 2);
+    const auto in_pairs = [&](Tensor x, int axis) {
+      x = with_two_batch_axes(x, DType::bf16);
+      if (same(even, depth)) return x;
+      return x.builder().map(with(x.shape(), axis, even), [&](const Index& i) {
+        return when(i[axis] < depth, x.at(i), real(0, DType::bf16));
+      });
+    };
+    return multiply(product, in_pairs(left, 3), in_pairs(right, 2));
   }
 
   Contract contract(const Node& /*node*/) const override {
@@ -190,6 +200,9 @@ class Gemm final : public GemmBase {
     if (!computes_in_float32(product.result())) return not_float32;
     if (has_tiny_matrices(product, selection.machines.costs().tiny_gemm))
       return Declined{"its matrices are tiny, or one term deep"};
+    const Tensor result = product.result();
+    if (is_half(product.operand(Matmul::left).dtype()) && (result.size(-2).is(1) || result.size(-1).is(1)))
+      return Declined{"it would widen a matrix that a generated reduction reads once"};
     return multiply(product, with_two_batch_axes(product.operand(Matmul::right)));
   }
 
