@@ -1,10 +1,41 @@
 #include "compiler/ops/indexing/gather_scatter.h"
 
+#include <algorithm>
+
 #include "compiler/ops/checks.h"
 #include "compiler/ops/subscripts.h"
 #include "compiler/ops/tensors.h"
 
 namespace ingot {
+namespace {
+
+// It shows along which axes an expanded index stays the same.
+Expr through_views(Builder& builder, Expr subscript) {
+  return rewrite(subscript, [&](Expr part) {
+    if (part.op() != Op::load) return Expr();
+    const Tensor read = builder.tensor(part.source()), base = base_of(read);
+    const auto place = index_in(base, read, {part.subscripts().begin(), part.subscripts().end()});
+    return place ? base.at(*place) : part;
+  });
+}
+
+// How often each element of `x` is written. Axes that every write spans whole have a size of 1.
+Tensor write_counts(Tensor x, Places places, int64_t start) {
+  Builder& builder = x.builder();
+  const Index point = axes_of(places.domain), target = places.locate(point);
+  Shape shape = x.shape();
+  for (size_t axis = 0; axis < point.size() && point.size() == target.size(); ++axis) {
+    const auto uses_axis = [&](Expr subscript) {
+      return contains(through_views(builder, subscript), point[axis]);
+    };
+    if (same(target[axis], point[axis]) && same(places.domain[axis], shape[axis]) &&
+        builder.proves(shape[axis] > 1) && std::ranges::count_if(target, uses_axis) == 1)
+      shape[axis] = places.domain[axis] = 1;
+  }
+  return write_at(full(builder, shape, integer(start, DType::i64)), places, everywhere(1), Reducer::sum);
+}
+
+}  // namespace
 
 void require_covers(Tensor x, Tensor index, int except) {
   expect(x.rank() == index.rank(), "the index and the tensor differ in rank");
@@ -69,11 +100,11 @@ Tensor fold_at(Tensor x, const Places& places, const Element& value, const Foldi
   if (!folding.includes_target) x = write_at(x, places, everywhere(identity_of(folding.reducer, x.dtype())));
   const Tensor folded = write_at(x, places, value, folding.reducer);
   if (!folding.averages) return folded;
-  const Tensor start = full(x.builder(), x.shape(), integer(folding.includes_target ? 1 : 0, DType::i64));
-  return elementwise(folded, write_at(start, places, everywhere(1), Reducer::sum), [&](Expr sum, Expr count) {
-    const DType wide = is_float(x.dtype()) ? compute_type(x.dtype()) : DType::i64;
-    return cast(cast(sum, wide) / cast(max(count, 1), wide), x.dtype());
-  });
+  return elementwise(folded, write_counts(x, places, folding.includes_target ? 1 : 0),
+                     [&](Expr sum, Expr count) {
+                       const DType wide = is_float(x.dtype()) ? compute_type(x.dtype()) : DType::i64;
+                       return cast(cast(sum, wide) / cast(max(count, 1), wide), x.dtype());
+                     });
 }
 
 Tensor unpool(Tensor x, Tensor indices, const Shape& space, std::optional<Reducer> combine) {

@@ -24,6 +24,10 @@ def test_scatters_and_scans_give_the_same_bits_on_any_threads_and_beside_other_c
         "sums": lambda x, index: x.new_zeros(300, 96).index_add(0, index, x),
         "few rows": lambda x, index: x.new_zeros(5, 96).index_add(0, index % 5, x / 99),
         "each column": lambda x, index: x.new_zeros(40, 96).scatter_add(0, (500 * x).long() % 40, x / 9),
+        "means": lambda x, index: [
+            x.new_ones(301, 96).scatter_reduce(0, places, x, "mean")
+            for places in (index[:, None].expand(-1, 96), index[:, None].expand(-1, 50), index[:96].expand(99, -1))
+        ],
         "last wins": lambda x, index: x.new_zeros(300, 96).index_put([index], x),
         "products": lambda x, index: (x[:, :, None] * x[:, None, :8]).sum(1),
         "each row": lambda x, index: x.new_zeros(x.shape[0], 7).scatter_add(1, (50 * x).long() % 7, x),

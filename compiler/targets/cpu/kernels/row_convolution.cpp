@@ -136,6 +136,10 @@ class TapTableConvolution final : public AlongRows {
           is_narrow && !is_pointwise(problem) && !has_groups_within_vectors(problem);
       return repays_transposing ? std::nullopt : std::optional(channels_last);
     }
+    const bool is_dense =
+        std::ranges::all_of(window.stride, is_one) && std::ranges::all_of(window.dilation, is_one);
+    if (is_dense && !is_pointwise(problem) && (channels >= 16 && filters >= 16).is_true())
+      return Declined{"its groups fill a product's tiles"};
     if (is_within(filters, groups > 1 ? 16 : 12)) return std::nullopt;
     // Such as the terms of a transposed convolution, which are best added with their channels last.
     if (is_pointwise(problem) && std::ranges::all_of(window.stride, is_one) && !is_within(filters, 48))
