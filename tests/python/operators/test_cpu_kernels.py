@@ -38,6 +38,8 @@ LAYERS = {
         "GEMM convolution",
     ),
     "padded volume": (lambda: nn.Conv3d(6, 16, 3, padding=1), (6, 3, 12, 12), "GEMM convolution"),
+    "along time": (lambda: nn.Conv3d(20, 24, (3, 1, 1), (2, 1, 1), (2, 0, 0)), (20, 7, 3, 5), "GEMM convolution"),
+    "within planes": (lambda: nn.Conv3d(20, 140, (1, 3, 2), (1, 2, 1), (0, 1, 1)), (20, 3, 7, 5), "GEMM convolution"),
     "deep volume": (lambda: nn.Conv3d(17, 16, 3, padding=1), (17, 4, 3, 12), "volume convolution"),
     "grouped volume": (
         lambda: nn.Conv3d(32, 70, (3, 2, 4), (2, 1, 2), (3, 0, 1), (2, 1, 1), 2),

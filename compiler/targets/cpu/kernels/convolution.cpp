@@ -42,8 +42,10 @@ ConvolutionProblem planes_of(const ConvolutionProblem& volume) {
         const Expr element = input.at({i[0], i[4] * weight.size(1) + i[6], plane, i[2], i[3]});
         return when(plane >= 0 && plane < input.size(2), element, real(0, DType::f32));
       });
-  const Tensor planes =
-      reshape(stored(unfolded), {product(images), input.size(3), input.size(4), product(channels)});
+  const bool keeps_planes = weight.size(2).is(1) && window.stride[0] == 1 && window.padding_before[0].is(0) &&
+                            window.padding_after[0].is(0);
+  const Tensor planes = reshape(keeps_planes ? move_axis(input, 1, 4) : stored(unfolded),
+                                {product(images), input.size(3), input.size(4), product(channels)});
   return {.input = move_axis(planes, 3, 1),
           .weight = reshape(transpose(weight, 1, 2), {weight.size(0), weight.size(1) * weight.size(2),
                                                       weight.size(3), weight.size(4)}),
@@ -291,6 +293,33 @@ class VolumeConvolution final : public LibraryKernel {
   }
 };
 
+// A window along the first axis alone, as video models have, sees each plane as one row.
+class PlanesAsRows final : public Implementation {
+ public:
+  PlanesAsRows() : Implementation("convolution of planes as rows", Convolution::kind) {}
+
+  Lowered lower(const Application& convolution, const Selection& /*selection*/) const override {
+    auto problem = ConvolutionProblem::of(convolution);
+    auto& [input, weight, bias, window, groups] = problem;
+    const auto is_pointwise = [&](int axis) {
+      return problem.weight.size(axis + 2).is(1) && problem.window.stride[axis] == 1 &&
+             problem.window.padding_before[axis].is(0) && problem.window.padding_after[axis].is(0);
+    };
+    if (input.rank() != 5 || !is_pointwise(1) || !is_pointwise(2))
+      return Declined{"it is no volume whose window lies along the first axis"};
+    input = reshape(input, {input.size(0), input.size(1), input.size(2), input.size(3) * input.size(4)});
+    weight = pick(weight, 4, 0);
+    window = {{window.stride[0], 1},
+              {window.dilation[0], 1},
+              {window.padding_before[0], 0},
+              {window.padding_after[0], 0}};
+    const Tensor result = convolution.result();
+    return Tensors{
+        reshape(result.builder().composite(problem.composite(), problem.result_shape(), result.dtype())[0],
+                result.shape())};
+  }
+};
+
 // Few filters would leave lanes empty. So each tap becomes a filter of its own, whose results are then
 // shifted and added.
 class TapsAsFilters final : public Implementation {
@@ -454,6 +483,7 @@ const Implementation& integer_convolution() { return instance_of<IntegerConvolut
 const Implementation& narrow_convolution() { return instance_of<NarrowConvolution>(); }
 const Implementation& depthwise_convolution() { return instance_of<DepthwiseConvolution>(); }
 const Implementation& convolution_by_taps() { return instance_of<TapsAsFilters>(); }
+const Implementation& planes_as_rows() { return instance_of<PlanesAsRows>(); }
 const Implementation& volume_convolution() { return instance_of<VolumeConvolution>(); }
 const Implementation& gemm_convolution() { return instance_of<GemmConvolution>(); }
 

@@ -14,6 +14,7 @@ namespace ingot::codegen::cpu {
   each(pair_gemm) \
   each(gemm) \
   each(double_gemm) \
+  each(planes_as_rows) \
   each(row_convolution) \
   each(integer_convolution) \
   each(convolution_by_taps) \
