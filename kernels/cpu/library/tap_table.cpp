@@ -54,6 +54,7 @@ struct Strips {
 
   static Strips of(const RowConvolution& job, int axis, i64 outputs, i64 most_overhang) {
     const i64 taps = job.window[axis], stride = job.stride[axis], dilation = job.dilation[axis];
+    if (taps <= 1) return {taps, outputs, 0};
     i64 period = 1;
     while (period < taps && period * dilation % stride != 0) ++period;
     const i64 shift = period * dilation / stride, overhang = (taps - 1) / period * shift;

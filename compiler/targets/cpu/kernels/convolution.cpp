@@ -19,6 +19,12 @@ Window within_planes(const Window& window) {
           without(window.padding_after, 0)};
 }
 
+bool is_pointwise_along(const ConvolutionProblem& problem, int axis) {
+  const Window& window = problem.window;
+  return problem.weight.size(axis + 2).is(1) && window.stride[axis] == 1 &&
+         window.padding_before[axis].is(0) && window.padding_after[axis].is(0);
+}
+
 // A cpu::Window, over the result's last two axes.
 std::string window_text(CallSource& source, const Window& window, const Exprs& size) {
   const Shape& result = source.call().result().sizes;
@@ -42,9 +48,7 @@ ConvolutionProblem planes_of(const ConvolutionProblem& volume) {
         const Expr element = input.at({i[0], i[4] * weight.size(1) + i[6], plane, i[2], i[3]});
         return when(plane >= 0 && plane < input.size(2), element, real(0, DType::f32));
       });
-  const bool keeps_planes = weight.size(2).is(1) && window.stride[0] == 1 && window.padding_before[0].is(0) &&
-                            window.padding_after[0].is(0);
-  const Tensor planes = reshape(keeps_planes ? move_axis(input, 1, 4) : stored(unfolded),
+  const Tensor planes = reshape(is_pointwise_along(volume, 0) ? move_axis(input, 1, 4) : stored(unfolded),
                                 {product(images), input.size(3), input.size(4), product(channels)});
   return {.input = move_axis(planes, 3, 1),
           .weight = reshape(transpose(weight, 1, 2), {weight.size(0), weight.size(1) * weight.size(2),
@@ -301,11 +305,7 @@ class PlanesAsRows final : public Implementation {
   Lowered lower(const Application& convolution, const Selection& /*selection*/) const override {
     auto problem = ConvolutionProblem::of(convolution);
     auto& [input, weight, bias, window, groups] = problem;
-    const auto is_pointwise = [&](int axis) {
-      return problem.weight.size(axis + 2).is(1) && problem.window.stride[axis] == 1 &&
-             problem.window.padding_before[axis].is(0) && problem.window.padding_after[axis].is(0);
-    };
-    if (input.rank() != 5 || !is_pointwise(1) || !is_pointwise(2))
+    if (input.rank() != 5 || !is_pointwise_along(problem, 1) || !is_pointwise_along(problem, 2))
       return Declined{"it is no volume whose window lies along the first axis"};
     input = reshape(input, {input.size(0), input.size(1), input.size(2), input.size(3) * input.size(4)});
     weight = pick(weight, 4, 0);
