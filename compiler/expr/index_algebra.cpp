@@ -36,6 +36,22 @@ std::pair<Polynomial, Polynomial> take_multiples(const Polynomial& a, const Poly
   return {quotient, rest};
 }
 
+// Rows that are read one shorter than they were written slide by one each, as relative positions do. So a
+// stride just below a multiple of the divisor counts as that multiple, if at most one carry is left.
+std::pair<Polynomial, Polynomial> take_sliding_multiples(const Polynomial& a, const Polynomial& b) {
+  const auto [quotient, rest] = take_multiples(a, b);
+  const int64_t divisor = b.to_expr().as_int().value_or(0);
+  for (const Monomial& term : rest.terms()) {
+    if (divisor <= 2 || term.factors.empty() || term.coefficient % divisor != divisor - 1) continue;
+    const Polynomial rows = polynomial_of({term.coefficient / divisor + 1, term.factors});
+    const Polynomial slid = rest - rows * b;
+    if (slid.range().low < -divisor || slid.range().high >= divisor) continue;
+    const auto [borrowed, left] = take_multiples(slid, b);
+    return {quotient + rows + borrowed, left};
+  }
+  return {quotient, rest};
+}
+
 // A dividend as factor * high + low, where 0 <= low < factor and the divisor is factor * cofactor.
 struct Digits {
   Expr factor, cofactor, high, low;
@@ -63,7 +79,7 @@ std::optional<Digits> split_digits(const Polynomial& a, const Polynomial& b) {
 
 Expr divide(Expr a, Expr b) {
   const Polynomial divisor(b);
-  const auto [quotient, rest] = take_multiples(Polynomial(a), divisor);
+  const auto [quotient, rest] = take_sliding_multiples(Polynomial(a), divisor);
   const Expr whole = quotient.to_expr();
   if (rest.terms().empty() || is_below(rest, divisor)) return whole;
   if (const auto digits = split_digits(rest, divisor)) return whole + digits->high / digits->cofactor;
@@ -78,7 +94,7 @@ Expr divide(Expr a, Expr b) {
 
 Expr modulo(Expr a, Expr b) {
   const Polynomial divisor(b);
-  const Polynomial rest = take_multiples(Polynomial(a), divisor).second;
+  const Polynomial rest = take_sliding_multiples(Polynomial(a), divisor).second;
   const Expr left = rest.to_expr();
   if (left.is(0) || is_below(rest, divisor)) return left;
   if (const auto digits = split_digits(rest, divisor)) {
@@ -138,7 +154,7 @@ Expr compare(Op op, Expr a, Expr b) {
   if (op == Op::le && a.range().high <= b.range().low) return boolean(true);
   if (op == Op::lt && a.range().low >= b.range().high) return boolean(false);
   try {
-    const Polynomial difference = Polynomial(b) - Polynomial(a);
+    const Polynomial difference(recombine(b - a));
     return op == Op::eq ? equals_zero(difference)
                         : at_least_zero(op == Op::lt ? difference + -1 : difference);
   } catch (const SizeOverflow&) {

@@ -163,6 +163,26 @@ TEST_CASE("subscripts simplify as far as their ranges allow") {
   CHECK(!(k / 8).is_constant());
 }
 
+TEST_CASE("rows that are read one shorter than they were written slide") {
+  const Expr query = axis(0, 7), key = axis(1, 7), flat = 13 * query + key;
+  CHECK(same((flat + 7) / 14, query));
+  CHECK(same((flat + 7) % 14, key - query + 7));
+  CHECK((0 < flat % 7 + 7 * ((flat / 7 + 1) % 2)).is_true());
+  for (int64_t case_number = 0; case_number < int64_t{30} * 15 * 20; ++case_number) {
+    const int64_t stride = case_number % 30, divisor = case_number / 30 % 15 + 1,
+                  shift = case_number / 450 - 5;
+    const Expr dividend = stride * query + key + shift;
+    for (int64_t point = 0; point < 49; ++point) {
+      const auto at_point = [&](Expr value) {
+        return substitute(value, Exprs{query, key}, Exprs{point / 7, point % 7});
+      };
+      const int64_t value = stride * (point / 7) + point % 7 + shift, whole = floor_quotient(value, divisor);
+      REQUIRE(at_point(dividend / divisor).is(whole));
+      REQUIRE(at_point(dividend % divisor).is(value - whole * divisor));
+    }
+  }
+}
+
 TEST_CASE("facts prove what follows from them and nothing else") {
   const Expr n = symbol("n", DType::index, {.low = 0});
   const Expr u = symbol("u", DType::index);
