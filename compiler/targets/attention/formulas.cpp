@@ -1,6 +1,7 @@
 #include "compiler/targets/attention/formulas.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "compiler/graph/compose.h"
@@ -98,6 +99,20 @@ void extract_mask(const ScoreSpace& space, AttentionProblem& problem) {
       space.varies(masking->shows, key) && (shows_at(0) || sees_itself) ? -INFINITY : masking->fill;
 }
 
+// What is costly in a bias is computed once for the heads, or the distances, that share it.
+Expr with_shared_parts(const ScoreSpace& space, Expr bias) {
+  const int64_t cheap = space.builder().graph().costs->recomputed_work;
+  return rewrite(bias, [&](Expr part) {
+    if (part.dtype() == DType::index || same(part, bias)) return Expr();
+    if (!part.has_axis() || cost_of(part) <= cheap) return part;
+    if (space.is_relative(part)) return space.tabulated(part);
+    const bool is_shared = std::ranges::any_of(std::array{batch, head, query, key}, [&](auto axis) {
+      return space.varies(bias, axis) && !space.varies(part, axis);
+    });
+    return is_shared ? space.element_of(stored(space.stored(part))) : Expr();
+  });
+}
+
 // A kernel loads a bias faster than a formula does.
 void extract_bias(const ScoreSpace& space, AttentionProblem& problem) {
   const DType type = problem.query.dtype();
@@ -114,7 +129,8 @@ void extract_bias(const ScoreSpace& space, AttentionProblem& problem) {
     bias = bias.is_null() ? sum.operand(side) : sum.operand(side) + bias;
     score = sum.operand(1 - side);
   }
-  if (!bias.is_null()) problem.mask = broadcast_to(space.stored(cast(bias, type)), space.shape());
+  if (bias.is_null()) return;
+  problem.mask = broadcast_to(space.stored(cast(with_shared_parts(space, bias), type)), space.shape());
 }
 
 // A formula runs for each score of each head, so what is costly is better read from a vector or a table.

@@ -41,8 +41,8 @@ Expr ScoreSpace::tabulated(Expr relative) const {
   const Index axes{axes_[batch], axes_[head], distance_axis()};
   const Shape sizes{varies(relative, batch) ? shape_[batch] : 1, varies(relative, head) ? shape_[head] : 1,
                     distance_axis().extent()};
-  const Tensor table =
-      builder_.map(sizes, [&](const Index& i) { return substitute(at_distance(relative), axes, i); });
+  const Tensor table = ingot::stored(
+      builder_.map(sizes, [&](const Index& i) { return substitute(at_distance(relative), axes, i); }));
   return table.at({sizes[batch].is(1) ? 0 : axes_[batch], sizes[head].is(1) ? 0 : axes_[head],
                    axes_[key] - axes_[query] + shape_[query] - 1});
 }

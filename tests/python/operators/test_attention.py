@@ -49,6 +49,18 @@ def relative(q, k, bias):
     return bias[:, 0, :9][:, ahead(q, k).clamp(-4, 4) + 4]
 
 
+def buckets(q, k):
+    return (ahead(q, k).abs() + 1.5).log2().long().clamp(max=8)
+
+
+def gated(q, k, bias):
+    return q[..., :1].sigmoid() * bias[:, 0, :9][:, buckets(q, k)]
+
+
+def looked_up(q, k):
+    return q[..., :9].gather(3, buckets(q, k).expand(*q.shape[:3], -1))
+
+
 PLAIN = {
     "plain": lambda q, k, v, lengths, bias: sdpa(q, k, v),
     "causal": lambda q, k, v, lengths, bias: sdpa(q, k, v, is_causal=True),
@@ -64,6 +76,8 @@ FORMULAS = {
     "scattered": lambda q, k, v, lengths, bias: sdpa(q, k, v, bias > 1),
     "alibi": lambda q, k, v, lengths, bias: sdpa(q, k, v, slopes(q, k)),
     "relative": lambda q, k, v, lengths, bias: sdpa(q, k, v, relative(q, k, bias), scale=-0.1),
+    "gated": lambda q, k, v, lengths, bias: sdpa(q, k, v, gated(q, k, bias)),
+    "looked up": lambda q, k, v, lengths, bias: sdpa(q, k, v, looked_up(q, k) + bias[0].tanh()),
     "capped": lambda q, k, v, lengths, bias: spelled_out(
         q, k, v, lambda s: ((s / 2).tanh() * 2).masked_fill(ahead(q, k) > 0, -torch.inf)
     ),
@@ -126,6 +140,14 @@ def check(rows, sizes, widths, dtype, folder):
 @pytest.mark.parametrize("sizes", [PROMPTS, STEPS], ids=["prompts", "steps"])
 def test_scores_and_masks_are_compiled_in(sizes, dtype, tmp_path):
     check(PLAIN | FORMULAS | ({} if dtype == torch.float16 else FILLS), sizes, (64, 64), dtype, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["gated", "looked up"])
+def test_a_bias_finds_each_distances_bucket_once(name, tmp_path):
+    check({name: FORMULAS[name]}, PROMPTS[:1], (64, 64), torch.float32, tmp_path)
+    lines = (tmp_path / "entry_0.5.scheduled.txt").read_text().splitlines()
+    assert any("log2(" in line for line in lines)
+    assert not any("log2(" in line and ("exp(" in line or "tanh(" in line or "%" in line) for line in lines)
 
 
 WIDTHS = [(20, 36), (128, 128), (192, 128), (256, 256), (512, 512)] if TARGET == "cuda" else [(20, 36)]
