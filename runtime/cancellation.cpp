@@ -24,6 +24,7 @@ bool keep_going(Call* call) {
 }
 
 bool keep_going_in_kernel(Call* call) {
+  if (call->part != nullptr) return true;  // Its chain polls between strips.
   Context& context = *static_cast<Context*>(call);
   return context.report.status() == INGOT_OK && poll(context, true);
 }

@@ -169,6 +169,11 @@ char* reserve(Call* call, int block, i64 bytes) {
 }
 
 char* scratch(Call* call, i64 bytes) {
+  if (Part* part = call->part) {
+    if (bytes <= part->scratch_bytes) return part->scratch;
+    part->scratch_bytes = bytes;
+    return nullptr;
+  }
   return reserve(call, static_cast<Context*>(call)->scratch_block, bytes);
 }
 

@@ -105,6 +105,7 @@ struct Context : Call {
   Runners runners;
   int block_count;
   int scratch_block;
+  i64 part_scratch_bytes;  // The most that a chain's kernels have asked for.
   int first_row_block;
   u64 patience;  // For how many calls an idle block is kept.
   i64 memory_limit;

@@ -2,6 +2,7 @@
 // not part of the stable ABI. It includes no system header.
 #pragma once
 
+#include "kernels/chain_limits.h"
 #include "kernels/element_types.h"
 #include "kernels/features.h"
 #include "kernels/types.h"
@@ -14,6 +15,14 @@ struct Argument {
   const i64* sizes;
 };
 
+// Some lines of one image, which are all that a link of a chain is to compute for now.
+struct Part {
+  i64 image, begin, end;
+  i64 all_rows;  // The pixels of the whole result, which decide the order of its sums.
+  char* scratch;
+  i64 scratch_bytes;  // A kernel that fails for lack of more leaves here what it needs.
+};
+
 // One running call. The runtime's context derives from it.
 struct Call {
   const Argument* inputs;
@@ -24,6 +33,7 @@ struct Call {
   bool has_written;     // Generated code sets it before it first changes state or an input.
   bool is_profiled;     // Whether generated code calls `mark`.
   bool only_checks;  // Then it returns false, with no failure, after the checks that precede its first write.
+  Part* part;        // If it is set, this is no context, and has one thread and the part's scratch.
 };
 
 // A number inside a message.
@@ -78,6 +88,28 @@ union Slot {
   f64 real;
 };
 using Routine = bool (*)(Call* call, const Slot* arguments, int step);
+
+// A convolution in a chain. Line y of its result reads `reach` lines from y * stride - padding on.
+struct Link {
+  Routine routine;
+  const Slot* arguments;
+  int argument_count, step;
+  i64 height, width;
+  i64 line_bytes;  // 0 for the last link, whose result alone is read after the chain.
+  i64 reach, stride, padding;
+  int source;              // The link whose result its windows read, or -1.
+  u32 addends;             // A bit for each link whose result it reads point by point.
+  int places[most_links];  // Of each link's result among the arguments, or -1.
+};
+
+struct Chain {
+  const Link* links;
+  int count;
+  i64 images;
+  i64 cache_bytes;  // What the weights leave of a core's cache.
+};
+
+bool run_chain(Call* call, const Chain& chain);
 
 struct Leaf {
   const char* name;

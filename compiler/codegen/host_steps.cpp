@@ -138,8 +138,7 @@ class HostPrinter {
     }
   }
 
-  void print_routine_call(const Step& step) {
-    const Routine routine = routine_of(step, program_);
+  std::string arguments_of(const Routine& routine) {
     std::vector<std::string> slots;
     for (const BufferId id : routine.pointers) slots.push_back(format("{{{}}}", address_of(id)));
     for (const Expr argument : routine.arguments) {
@@ -148,18 +147,64 @@ class HostPrinter {
           format("{{.{} = {}({})}}", slot_member(argument.dtype()), type, code_.scalar(argument)));
     }
     for (const std::string& text : routine.texts) slots.push_back(format("{{{}}}", string_literal(text)));
-    if (writes_callers_memory(step)) out().line("call->has_written = true;");
+    return slots.empty() ? "{}" : listed(slots);
+  }
 
+  // Numbers the step, and returns how to refer to its routine.
+  std::string add_step(const Step& step, const Routine& routine) {
     const int place = table_.add(routine);
-    out().open("");
-    out().line("const rt::Slot arguments[] = {{{}}};", slots.empty() ? "{}" : listed(slots));
-    out().line("if (!perform(call, frame.routines[{}], arguments, {})) return false;  // {}", place,
-               descriptions_.size(), routine.name);
-    out().close();
     const auto sourced =
         std::ranges::find_if(step.origins, [](const auto& origin) { return !origin->source.empty(); });
     descriptions_.push_back(
         {format("{}_{}", routine.name, place), sourced == step.origins.end() ? "" : (*sourced)->source});
+    return format("frame.routines[{}]", place);
+  }
+
+  void print_routine_call(const Step& step) {
+    const Routine routine = routine_of(step, program_);
+    const std::string arguments = arguments_of(routine), function = add_step(step, routine);
+    if (writes_callers_memory(step)) out().line("call->has_written = true;");
+    out().open("");
+    out().line("const rt::Slot arguments[] = {{{}}};", arguments);
+    out().line("if (!perform(call, {}, arguments, {})) return false;  // {}", function,
+               descriptions_.size() - 1, routine.name);
+    out().close();
+  }
+
+  // Declares the step's arguments, and returns its rt::Link.
+  std::string print_link(const Step& step, const Link& link, const std::vector<BufferId>& results) {
+    const Routine routine = routine_of(step, program_);
+    const std::string arguments = arguments_of(routine), function = add_step(step, routine);
+    out().line("const rt::Slot arguments_{}[] = {{{}}};  // {}", link.position, arguments, routine.name);
+    std::vector<std::string> places;
+    for (const BufferId result : results) {
+      const auto found = std::ranges::find(routine.pointers, result);
+      places.push_back(
+          std::to_string(found == routine.pointers.end() ? -1 : found - routine.pointers.begin()));
+    }
+    const Shape& sizes = step.as<step::LibraryCall>()->result().sizes;
+    const Exprs lines{sizes[2], sizes[3], link.line_bytes};
+    return format("{{{}, arguments_{}, {}, {}, {}, {}, {}, {}, {}, {}, {{{}}}}}", function, link.position,
+                  routine.first_text_slot(), descriptions_.size() - 1,
+                  listed(code_.printer(lines).scalars(lines)), link.window.reach, link.window.stride,
+                  link.window.padding, link.source, link.addends, listed(places));
+  }
+
+  void print_chain(std::span<const Step> steps, int64_t cache_bytes) {
+    std::vector<BufferId> results;
+    for (const Step& each : steps) {
+      if (each.link) results.push_back(each.link->result);
+    }
+    code_.block("", [&] {
+      std::vector<std::string> links;
+      for (const Step& each : steps) {
+        if (each.link) links.push_back(print_link(each, *each.link, results));
+      }
+      const std::string images = code_.scalar(steps[0].as<step::LibraryCall>()->result().sizes[0]);
+      out().line("const rt::Link links[] = {{{}}};", listed(links));
+      out().line("if (!rt::run_chain(call, {{links, {}, {}, {}}})) return false;", links.size(), images,
+                 cache_bytes);
+    });
   }
 
   void print_read(const step::Read& read, const Origin* origin) {
@@ -216,7 +261,14 @@ class HostPrinter {
   }
 
   void print(std::span<const Step> steps) {
-    code_.each(steps.size(), [&](size_t i) { print(steps[i]); });
+    code_.each(steps.size(), [&](size_t i) {
+      const std::optional<Link>& link = steps[i].link;
+      if (!link) {
+        print(steps[i]);
+      } else if (link->position == 0) {
+        print_chain(steps.subspan(i, link->count), link->cache_bytes);
+      }
+    });
   }
 
   void print(const Step& each) {

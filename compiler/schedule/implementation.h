@@ -70,6 +70,9 @@ class Implementation {
 
   virtual Contract contract(const Node& /*node*/) const { return {}; }
 
+  // Set if the call can compute some lines of its result alone, with the same bits, as a link of a chain.
+  virtual std::optional<LineWindow> line_window(const step::LibraryCall& /*call*/) const { return {}; }
+
   // As Operation::work, for the operands' lowered form.
   virtual Expr work(const Operation& operation, const std::vector<Shape>& operands,
                     const Shape& result) const {

@@ -29,6 +29,7 @@ class LifeFinder {
       for (const BufferId buffer : buffers_of(each)) {
         lives_.try_emplace(buffer, Life{time_, time_, is_conditional}).first->second.last = time_;
       }
+      if (each.link && each.link->is_last()) widen_to_chain({&each - each.link->position, &each + 1});
       if (const auto* branch = each.as<step::Branch>()) {
         walk(branch->then_steps, true);
         walk(branch->else_steps, true);
@@ -41,6 +42,17 @@ class LifeFinder {
         }
       }
     }
+  }
+
+  // A chain's steps take turns, so what it reads from outside and what it leaves there last through all.
+  void widen_to_chain(std::span<const Step> chain) {
+    const int start = time_ + 1 - static_cast<int>(chain.size());
+    for (const Step& each : chain) {
+      for (const BufferId buffer : buffers_of(each)) {
+        if (Life& life = lives_.at(buffer); life.first < start) life.last = time_;
+      }
+    }
+    lives_.at(chain.back().link->result).first = std::min(start, lives_.at(chain.back().link->result).first);
   }
 
   std::map<BufferId, Life> lives_;
@@ -111,10 +123,12 @@ void assign_own_blocks(Program& program) {
 
 void insert_allocations(const Program& program, Steps& steps, std::set<BufferId>& allocated) {
   for (Step& each : std::exchange(steps, {})) {
+    const int place_in_chain = each.link ? each.link->position : 0;
     for (const BufferId id : buffers_of(each)) {
       const Buffer& buffer = program.buffers[id];
       const bool needs_step = buffer.kind == Buffer::Kind::output || buffer.block > 0;
-      if (needs_step && allocated.insert(id).second) steps.push_back({step::Allocate{id}});
+      if (needs_step && allocated.insert(id).second)
+        steps.insert(steps.end() - place_in_chain, {step::Allocate{id}});
     }
     if (auto* branch = std::get_if<step::Branch>(&each.action)) {
       std::set<BufferId> in_then = allocated;

@@ -75,7 +75,10 @@ class ProgramPrinter {
 
   void section(const std::string& header, const Steps& steps) {
     indented(header, [&] {
-      for (const Step& each : steps) std::visit([&](const auto& action) { print(action); }, each.action);
+      for (const Step& each : steps) {
+        if (each.link) line(format("link {} of {}", each.link->position + 1, each.link->count));
+        std::visit([&](const auto& action) { print(action); }, each.action);
+      }
     });
   }
 

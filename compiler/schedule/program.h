@@ -154,6 +154,25 @@ struct Repeat {
 
 }  // namespace step
 
+// Line y of a result [batch, channels, lines, width] reads `reach` lines of the first operand, from
+// y * stride - padding on.
+struct LineWindow {
+  int64_t reach = 1, stride = 1, padding = 0;
+};
+
+// A step's place in a chain, as in rt::Link. Only the last link's result is read after the chain.
+struct Link {
+  LineWindow window;
+  BufferId result = -1;
+  Expr line_bytes = 0;
+  int64_t cache_bytes = 0;
+  int position = 0, count = 0;
+  int source = -1;
+  uint32_t addends = 0;
+
+  bool is_last() const { return position + 1 == count; }
+};
+
 struct Step {
   std::variant<step::Launch, step::LibraryCall, step::Read, prim::Bind, prim::Guard, step::Allocate,
                step::Return, step::Branch, step::Repeat>
@@ -163,6 +182,7 @@ struct Step {
   std::vector<std::shared_ptr<const Origin>> fused =
       {};                     // Likewise, with the maps inside those, in the graph's order.
   bool follows_undo = false;  // As its checks do.
+  std::optional<Link> link = {};
 
   void take_origins(const Step& earlier) {
     origins.insert(origins.end(), earlier.origins.begin(), earlier.origins.end());

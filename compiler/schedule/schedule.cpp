@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/schedule/chains.h"
 #include "compiler/schedule/in_place.h"
 #include "compiler/schedule/memory.h"
 #include "compiler/schedule/nests/fusion.h"
@@ -80,6 +81,7 @@ class Scheduler {
       if (const Expr value = graph_.outputs[i].scalar; !value.is_null())
         program_.body.push_back({step::Return{i, value}});
     }
+    if (options_.fuses && options_.chain_cache > 0) find_chains(program_, options_.chain_cache);
     plan_memory(program_, options_.reuses_memory);
     return std::move(program_);
   }

@@ -11,7 +11,7 @@ struct ScheduleOptions {
   bool transposes = true;     // Strided loads go through a tile, rather than lane by lane.
   // Strides up to this cost only shuffles, so the elements of runs as short are computed apart.
   int interleaved = 0;
-  int64_t small_kernel = 0;  // As in Costs.
+  int64_t small_kernel = 0, chain_cache = 0;  // As in Costs.
 };
 
 // Every composite has an implementation. The scheduler rewrites the graph as it works.

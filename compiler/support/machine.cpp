@@ -30,6 +30,7 @@ void Costs::set(std::string_view name, int64_t value) {
                                                     {"turned_resize_rows", &turned_resize_rows},
                                                     {"band_work", &band_work},
                                                     {"band_reuse", &band_reuse},
+                                                    {"chain_cache", &chain_cache},
                                                     {"small_kernel", &small_kernel},
                                                     {"paged_cache_bytes", &paged_cache_bytes},
                                                     {"multiprocessors", &multiprocessors},

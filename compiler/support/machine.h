@@ -28,6 +28,8 @@ struct Costs {
   // byte of the weights that it reads. 0 is never.
   int64_t band_work = 10'000'000;
   int64_t band_reuse = 20;
+  // Convolutions that hand on more bytes than this run as a chain, in strips that fit in it. 0 is never.
+  int64_t chain_cache = 0;
   // Unrelated neighbours that store up to this many elements each become one kernel.
   int64_t small_kernel = 0;
 

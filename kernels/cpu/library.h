@@ -26,6 +26,7 @@ struct Epilogue {
 struct Result {
   f32* data;
   Epilogue epilogue;
+  i64 first_row = 0;  // The number by which the epilogue knows row 0.
 };
 
 // A strided view of rank 4. Any stride may be zero.
@@ -91,7 +92,7 @@ struct Convolution {
   Result result;
   Planes planes = {};
 };
-bool convolution(rt::Call* call, const Convolution& problem);
+bool convolution(rt::Call* call, const Convolution& whole);
 
 // One direction of a recurrent layer. `inputs` is [time, batch, gates * width], with dense rows. The weights'
 // panels run over (group of `panel_width` units, gate), and the rest is dense.
@@ -165,7 +166,7 @@ struct DepthwiseConvolution {
   Result result;
   i64 neighbours = 1;
 };
-bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& problem);
+bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& whole);
 
 // A convolution over three axes. `weights` are dense [filters, channels of a group, window...], and the
 // result's columns are its last axis.

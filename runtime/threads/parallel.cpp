@@ -59,7 +59,7 @@ void spread(Call* call, i64 count, i64 grain, Task task, const void* closure) {
 
 bool parallel_for(Call* call, i64 count, i64 grain, Task task, const void* closure) {
   if (grain < 1) grain = 1;
-  if (count / grains_per_slice <= grain) {
+  if (count / grains_per_slice <= grain || call->part != nullptr) {
     if (count > 0) spread(call, count, grain, task, closure);
     return true;
   }

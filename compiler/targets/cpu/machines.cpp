@@ -17,6 +17,7 @@ constexpr Costs cpu_costs() {
   // A chunk's second pass finds it in L2 beside three more operands, and so do the columns' running sums.
   costs.row_chunk = smallest_l2_bytes / 4 / float_bytes;
   costs.column_chunk_results = costs.row_chunk / 2;
+  costs.chain_cache = 2 * smallest_l2_bytes;
   // Less than one pass of the GEMM's register tile, which costs the same however empty it is.
   costs.tiny_gemm = narrowest_vector * vector_registers;
   costs.thin_channels = narrowest_vector / 2;

@@ -21,7 +21,9 @@ class CpuTarget final : public Target {
     read_tied_weights_packed(graph);
   }
   ScheduleOptions schedule_options() const override {
-    return {.transposes = runs_ == Runs::often, .interleaved = ingot::cpu::longest_shuffled_stride};
+    return {.transposes = runs_ == Runs::often,
+            .interleaved = ingot::cpu::longest_shuffled_stride,
+            .chain_cache = runs_ == Runs::often ? machines().costs().chain_cache : 0};
   }
 
   int add(const Routine& routine) override { return bodies_.add(routine); }

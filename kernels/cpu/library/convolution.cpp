@@ -1,6 +1,7 @@
 // Convolution as a matrix product whose left operand is gathered one cache-sized block at a time.
 #include "kernels/cpu/library/bands.h"
 #include "kernels/cpu/library/narrow/product.h"
+#include "kernels/cpu/library/part.h"
 #include "kernels/cpu/library/product.h"
 
 namespace ingot::cpu {
@@ -84,14 +85,14 @@ class Patches {
 
 bool is_pointwise(const View<const f32>& input, const Window& window) {
   for (int axis = 0; axis < 2; ++axis) {
-    const bool stays_inside = (window.output[axis] - 1) * window.stride[axis] < input.sizes[axis + 1];
-    if (window.size[axis] != 1 || window.padding[axis] != 0 || !stays_inside) return false;
+    const i64 last = (window.output[axis] - 1) * window.stride[axis] - window.padding[axis];
+    if (window.size[axis] != 1 || window.padding[axis] > 0 || last >= input.sizes[axis + 1]) return false;
   }
   return true;
 }
 
 View<const f32> pixels_of(const View<const f32>& input, const Window& window) {
-  return {input.data,
+  return {input.data - window.padding[0] * input.strides[1] - window.padding[1] * input.strides[2],
           {input.sizes[0], window.output[0], window.output[1], input.sizes[3]},
           {input.strides[0], input.strides[1] * window.stride[0], input.strides[2] * window.stride[1], 1}};
 }
@@ -103,7 +104,8 @@ Products products_of(const View<const f32>& input, const Window& window, i64 fil
 
 }  // namespace
 
-bool convolution(rt::Call* call, const Convolution& problem) {
+bool convolution(rt::Call* call, const Convolution& whole) {
+  const Convolution problem = wanted_part(call, whole, whole.filters);
   const auto& [input, packed, filters, groups, window, result, planes] = problem;
   if (planes.is_present) {
     Products products = products_of(input, window, filters, groups);

@@ -1,5 +1,6 @@
 // Convolution of each channel by itself or with a few neighbours, with the channels in the lanes. A table of
 // pointers, which point at zeros in the padding, gives the borders the same code as the rest.
+#include "kernels/cpu/library/part.h"
 #include "kernels/cpu/library/product.h"
 
 namespace ingot::cpu {
@@ -172,7 +173,8 @@ class Depthwise {
 
 }  // namespace
 
-bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& problem) {
+bool depthwise_convolution(rt::Call* call, const DepthwiseConvolution& whole) {
+  const DepthwiseConvolution problem = wanted_part(call, whole, whole.input.sizes[3]);
   return Depthwise(problem.input, problem.weights, problem.neighbours, problem.window)
       .run(call, problem.result);
 }

@@ -23,21 +23,26 @@ struct Blocking {
   Split depth;
 };
 
+// A part sums in the order of the whole.
+i64 all_rows(const rt::Call* call, const Products& products) {
+  return call->part == nullptr ? products.rows : call->part->all_rows;
+}
+
 // A small result has too few blocks for the threads, so a deep product is cut into shares that are summed
 // apart.
-i64 shares_of_depth(const Products& products) {
+i64 shares_of_depth(const rt::Call* call, const Products& products) {
   constexpr i64 few_blocks = 16, enough_blocks = 32, least_share = 1024;
-  const i64 blocks = products.count * ceil_div(products.rows, 48) * ceil_div(products.columns, 64);
+  const i64 blocks = products.count * ceil_div(all_rows(call, products), 48) * ceil_div(products.columns, 64);
   const bool may_be_cut = products.arithmetic == nullptr && products.kept_floats == 0;
   if (!may_be_cut || blocks >= few_blocks || products.depth < 4 * least_share) return 1;
   return lesser(enough_blocks / blocks, products.depth / least_share);
 }
 
 Blocking choose_blocking(const rt::Call* call, const Products& products, bool buffers_right, i64 shares = 1) {
-  const Split rows =
-      Split::at_most(most_block_rows, products.rows,
-                     products.arithmetic == nullptr ? tile_rows : products.arithmetic->row_unit);
-  const i64 height = lesser(rows.longest(), products.rows);
+  const i64 unit = products.arithmetic == nullptr ? tile_rows : products.arithmetic->row_unit;
+  const Split rows = Split::at_most(most_block_rows, products.rows, unit);
+  const i64 whole = all_rows(call, products);
+  const i64 height = lesser(Split::at_most(most_block_rows, whole, unit).longest(), whole);
   const i64 deepest =
       buffers_right ? least_block_depth : greater(least_block_depth, left_block_floats / height);
   Split depth = Split::at_most(lesser(deepest, most_block_depth), products.depth, line_floats);
@@ -171,8 +176,8 @@ void deliver(Operand block, Range rows, Range columns, i64 width, const Result& 
     copy_matrix({block.data, block.stride, 1}, rows.size(), columns.size(),
                 result.data + rows.begin * width + columns.begin, width);
   } else {
-    result.epilogue.apply(result.epilogue.closure, block.data, block.stride, rows.begin, rows.end,
-                          columns.begin, columns.end);
+    result.epilogue.apply(result.epilogue.closure, block.data, block.stride, result.first_row + rows.begin,
+                          result.first_row + rows.end, columns.begin, columns.end);
   }
 }
 
@@ -255,7 +260,7 @@ bool multiply(rt::Call* call, const Products& products, const Sources& sources, 
   if (products.count == 0 || products.rows == 0 || products.columns == 0) return true;
   if (sources.buffers_right && suits_packing_first(products))
     return pack_and_multiply(call, products, sources, result);
-  const i64 shares = shares_of_depth(products);
+  const i64 shares = shares_of_depth(call, products);
   const Blocking blocking = choose_blocking(call, products, sources.buffers_right, shares);
   const auto& [grid, depth] = blocking;
   const i64 left_floats = left_floats_for(blocking, sources);

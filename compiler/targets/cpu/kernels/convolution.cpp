@@ -102,6 +102,15 @@ class PlanarConvolution : public LibraryKernel {
                        {taps[first_tap], taps[first_tap + 1]});
   }
 
+  // The window's height is the weight's size along `axis`.
+  static std::optional<LineWindow> lines_read(const step::LibraryCall& call, int axis) {
+    const Window window = call.operation<Convolution>().window(call.composite);
+    const auto height = call.operands[Convolution::weight].sizes[axis].as_int();
+    const auto padding = window.padding_before[0].as_int();
+    if (!height || !padding) return std::nullopt;
+    return LineWindow{(*height - 1) * window.dilation[0] + 1, window.stride[0], *padding};
+  }
+
   static std::string input_text(CallSource& source) {
     return source.view(source.operand(Convolution::input), {0, 2, 3, 1});
   }
@@ -128,6 +137,10 @@ class DepthwiseConvolution final : public PlanarConvolution {
   Expr work(const Operation& /*operation*/, const std::vector<Shape>& operands,
             const Shape& result) const override {
     return approximate_count(joined(result, without(operands[Convolution::weight], 3)));
+  }
+
+  std::optional<LineWindow> line_window(const step::LibraryCall& call) const override {
+    return lines_read(call, 1);
   }
 
   void emit(CallSource& source) const override {
@@ -206,6 +219,10 @@ class GemmConvolution final : public PlanarConvolution {
             const Shape& result) const override {
     const Shape& weight = operands[Convolution::weight];
     return approximate_count(joined(result, {weight.begin() + 2, weight.end() - 1}));
+  }
+
+  std::optional<LineWindow> line_window(const step::LibraryCall& call) const override {
+    return lines_read(call, 2);
   }
 
   void emit(CallSource& source) const override {
