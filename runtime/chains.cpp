@@ -15,8 +15,7 @@ namespace {
 
 constexpr i64 cache_line_bytes = 64;
 
-i64 divided_up(i64 a, i64 b) { return (a + b - 1) / b; }
-i64 whole_cache_lines(i64 bytes) { return divided_up(bytes, cache_line_bytes) * cache_line_bytes; }
+i64 whole_cache_lines(i64 bytes) { return round_up(bytes, cache_line_bytes); }
 
 struct Lines {
   i64 begin = 0, end = 0;
@@ -50,7 +49,7 @@ class Strips {
       image_bytes += link(k).height * link(k).line_bytes;
     }
     const i64 threads = context_.threads, all_bytes = chain_.images * image_bytes;
-    const i64 line_bytes = divided_up(image_bytes, height_);
+    const i64 line_bytes = ceil_div(image_bytes, height_);
     if (all_bytes / threads <= chain_.cache_bytes) return false;
     const i64 shared = threads == 1 ? height_ : chain_.images * height_ / (strips_per_thread * threads);
     lines_ = std::clamp<i64>(std::min(chain_.cache_bytes / line_bytes - 1, shared), 1, height_);
@@ -73,7 +72,7 @@ class Strips {
 
  private:
   const Link& link(int k) const { return chain_.links[k]; }
-  i64 strip_count() const { return divided_up(height_, lines_); }
+  i64 strip_count() const { return ceil_div(height_, lines_); }
   Lines strip(i64 number) const { return {number * lines_, std::min((number + 1) * lines_, height_)}; }
   i64 thread_bytes() const { return offsets_[last_] + context_.part_scratch_bytes; }
 

@@ -13,8 +13,6 @@ constexpr i64 least_sparse_bytes = 256 << 10;
 constexpr i64 tile = 32;
 constexpr i64 bytes_worth_a_thread = 32 << 10;
 
-i64 round_up(i64 value, i64 unit) { return (value + unit - 1) / unit * unit; }
-
 // Large blocks bypass malloc: they get huge pages, and go back to the system when released.
 void* allocate_on_host(const Model& /*model*/, i64 bytes) {
   if (bytes < huge_page_bytes) {

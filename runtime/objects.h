@@ -11,6 +11,9 @@
 
 namespace ingot::rt {
 
+constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
+constexpr i64 round_up(i64 value, i64 unit) { return ceil_div(value, unit) * unit; }
+
 using RunFunction = bool (*)(Call* call);
 
 // A state's paged caches, which end it.

@@ -35,8 +35,8 @@ Exprs loads_of(const step::LibraryCall& call, BufferId buffer) {
   return loads;
 }
 
-// The one buffer that a call fills, line after line.
-std::optional<BufferId> dense_result_of(const step::LibraryCall& call) {
+// The one buffer that a call writes, if it does not read it too.
+std::optional<BufferId> sole_result_of(const step::LibraryCall& call) {
   if (!call.epilogue) return call.result().offset.is(0) ? std::optional(call.result().buffer) : std::nullopt;
   const auto& stages = call.epilogue->stages;
   if (stages.size() != 1 || !stages[0].loops.empty() || stages[0].statements.size() != 1) return std::nullopt;
@@ -50,7 +50,7 @@ std::optional<Candidate> candidate_of(const Step& step, const Program& program) 
   const auto* call = step.as<step::LibraryCall>();
   if (call == nullptr) return std::nullopt;
   const auto window = call->composite.implementation->line_window(*call);
-  const auto result = window ? dense_result_of(*call) : std::nullopt;
+  const auto result = window ? sole_result_of(*call) : std::nullopt;
   if (!window || !result) return std::nullopt;
   const Buffer::Kind kind = program.buffers[*result].kind;
   if (kind != Buffer::Kind::workspace && kind != Buffer::Kind::output) return std::nullopt;
@@ -177,12 +177,13 @@ class ChainFinder {
   }
 
   void mark(const Links& links, size_t first) {
+    const int64_t free_bytes = cache_bytes_ - static_cast<int64_t>(weight_bytes(links));
     for (size_t k = 0; k < links.size(); ++k) {
       const bool is_last = k + 1 == links.size();
       Link link{.window = links[k].window,
                 .result = links[k].result,
                 .line_bytes = is_last ? 0 : line_bytes(links[k]),
-                .cache_bytes = cache_bytes_ - static_cast<int64_t>(weight_bytes(links)),
+                .cache_bytes = free_bytes,
                 .position = static_cast<int>(k),
                 .count = static_cast<int>(links.size())};
       for (size_t earlier = 0; earlier < k; ++earlier) {
