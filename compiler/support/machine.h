@@ -41,6 +41,8 @@ struct Costs {
   int64_t tiny_gemm = 1024;
   int64_t thin_channels = 4;
   int64_t thin_filters = 3;
+  // After a rectifier, a product skips zeros where up to this share of a block is not zero. 0 is never.
+  int64_t sparse_percent = 0;
   // With up to this many filters in a group, a convolution's vectors run along rows of at least this width.
   int64_t row_filters = 8;
   int64_t row_width = 24;

@@ -52,6 +52,8 @@ struct PackedGemm {
   const f32* packed;
   i64 columns;
   Result result;
+  // Zeros of the left are skipped where up to this share of a block is not zero. The weights are then finite.
+  f32 most_density = 0;
 };
 bool matmul_packed(rt::Call* call, const PackedGemm& problem);
 
@@ -91,6 +93,7 @@ struct Convolution {
   Window window;
   Result result;
   Planes planes = {};
+  f32 most_density = 0;  // As in PackedGemm.
 };
 bool convolution(rt::Call* call, const Convolution& whole);
 

@@ -9,8 +9,9 @@ namespace {
 
 constexpr const char* x86_linux = "x86_64-unknown-linux-gnu";
 
-// A vector on Arm is two registers, which makes its sizes those of AVX2.
-constexpr Costs cpu_costs() {
+// A vector on Arm is two registers, which makes its sizes those of AVX2. Skipping zeros takes a load
+// for each FMA, and Arm's cores have fewer of those to spare.
+constexpr Costs cpu_costs(int64_t sparse_percent) {
   constexpr int64_t float_bytes = 4, narrowest_vector = 8, vector_registers = 16;
   constexpr int64_t smallest_l2_bytes = int64_t{256} << 10;
   Costs costs;
@@ -22,15 +23,16 @@ constexpr Costs cpu_costs() {
   costs.tiny_gemm = narrowest_vector * vector_registers;
   costs.thin_channels = narrowest_vector / 2;
   costs.thin_filters = narrowest_vector / 2 - 1;
+  costs.sparse_percent = sparse_percent;
   return costs;
 }
 
 // Best first.
 const std::vector<Machine>& all_machines() {
   static const std::vector<Machine> machines{
-      {"x86-64-v4", "v4", x86_linux, feature::avx2 | feature::avx512, cpu_costs()},
-      {"x86-64-v3", "v3", x86_linux, feature::avx2, cpu_costs()},
-      {"arm64", "neon", "aarch64-unknown-linux-gnu", feature::neon, cpu_costs(), "generic"}};
+      {"x86-64-v4", "v4", x86_linux, feature::avx2 | feature::avx512, cpu_costs(60)},
+      {"x86-64-v3", "v3", x86_linux, feature::avx2, cpu_costs(60)},
+      {"arm64", "neon", "aarch64-unknown-linux-gnu", feature::neon, cpu_costs(35), "generic"}};
   return machines;
 }
 

@@ -1,13 +1,14 @@
 #include "kernels/cpu/library/bands.h"
 
 #include "kernels/cpu/library/sliding.h"
-#include "kernels/cpu/library/tile.h"
+#include "kernels/cpu/library/sparse.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
 namespace {
 
 constexpr i64 most_band_floats = 64 * 1024, most_block_rows = 256, most_block_columns = 256;
+static_assert(most_block_rows <= most_sparse_rows);
 
 // Some outputs of one image.
 struct Band {
@@ -32,6 +33,10 @@ class Bands {
            channels_;
   }
 
+  i64 buffer_floats_for(i64 rows) const {
+    return floats_for(rows) + (may_skip() ? floats_for_nonzeros(1, floats_for(rows)) : 0);
+  }
+
   // Whole lines, or a part of one.
   Split rows_of(i64 count) const {
     const i64 width = window_.output[1], unit = width <= most_block_rows ? width : tile_rows;
@@ -54,6 +59,8 @@ class Bands {
   }
 
  private:
+  bool may_skip() const { return problem_.most_density > 0; }
+
   i64 reach(int axis, i64 outputs) const {
     return (outputs - 1) * window_.stride[axis] + (window_.size[axis] - 1) * window_.dilation[axis] + 1;
   }
@@ -99,8 +106,8 @@ class Bands {
     // Deep sums gain by staying in registers, until the pixels are so far apart that they share cache sets.
     const bool gains =
         problem_.filters / problem_.groups <= panel_width || (channels_ >= 128 && channels_ <= 256);
-    return lanes == panel_width && has_plain_rows && gains && window_.output[1] >= fewest_sliding_outputs &&
-           window_.output[1] <= most_block_rows;
+    return lanes == panel_width && !may_skip() && has_plain_rows && gains &&
+           window_.output[1] >= fewest_sliding_outputs && window_.output[1] <= most_block_rows;
   }
 
   void slide_along(const Band& band, const CacheBlock& block, const f32* inputs, f32* out) const {
@@ -124,18 +131,27 @@ class Bands {
   }
 
   // All lines pass over a slice of the weights while it is in L1.
-  void multiply(const Band& band, const CacheBlock& block, const f32* inputs, f32* out) const {
+  void multiply(const Band& band, const CacheBlock& block, f32* inputs, f32* out) const {
     const i64 depth = window_.size[0] * window_.size[1] * channels_,
               filters = problem_.filters / problem_.groups;
     const i64 line_floats = reach(1, band.xs.size()) * channels_;
     const f32* weights = problem_.packed + block.index * round_up(filters, panel_width) * depth;
-    const Split slices = Split::at_most(filters > 2 * panel_width ? 96 : 192, run_floats(), 4);
+    const Split slices = Split::at_most(may_skip()                  ? sparse_slice
+                                        : filters > 2 * panel_width ? 96
+                                                                    : 192,
+                                        run_floats(), 4);
+    const i64 floats = reach(0, band.ys.size()) * line_floats;
+    const u8* nonzeros =
+        may_skip() ? find_nonzeros({inputs, 0}, 1, floats, problem_.most_density, inputs + floats).bits
+                   : nullptr;
+    const Split prefetches{sparse_slice, 1, band.ys.size()};
     Strip strip{.left_stride = window_.stride[1] * channels_,
                 .panel_stride = depth * panel_width,
                 .out_stride = block.out_stride,
                 .rows = band.xs.size()};
-    for (i64 column = block.columns.begin; column < block.columns.end; column += tile_columns) {
-      strip.columns = lesser(tile_columns, block.columns.end - column);
+    for (i64 column = block.columns.begin; column < block.columns.end; column += strip.columns) {
+      const i64 rest = block.columns.end - column;
+      strip.columns = nonzeros != nullptr ? sparse_strip_columns(rest) : lesser(rest, tile_columns);
       for (i64 tap = 0; tap * channels_ < depth; tap += run_taps_) {
         const f32* run = inputs + tap / window_.size[1] * window_.dilation[0] * line_floats +
                          tap % window_.size[1] * window_.dilation[1] * channels_;
@@ -148,7 +164,10 @@ class Bands {
           for (i64 line = 0; line < band.ys.size(); ++line) {
             strip.left = run + line * window_.stride[0] * line_floats + steps.begin;
             strip.out = out + line * strip.rows * block.out_stride + column - block.columns.begin;
-            multiply_strip<Operands::packed>(strip);
+            nonzeros == nullptr
+                ? multiply_strip<Operands::packed>(strip)
+                : multiply_sparse_strip(strip, {nonzeros, strip.left - inputs, strip.left_stride},
+                                        bits_in(prefetches[line]));
           }
         }
       }
@@ -177,10 +196,13 @@ bool suits_bands(const Convolution& problem) {
 bool convolve_bands(rt::Call* call, const Convolution& problem, const Products& products) {
   if (products.rows == 0 || products.columns == 0) return true;
   const Bands bands(problem);
-  Grid grid{bands.rows_of(products.rows), Split::at_most(most_block_columns, products.columns, tile_columns),
-            useful_threads(call, products.work())};
+  const i64 threads = useful_threads(call, products.work());
+  Grid grid{
+      bands.rows_of(products.rows),
+      Split::at_most(most_block_columns, products.columns, column_unit(products, threads, tile_columns)),
+      threads};
   grid.balance(products.count);
-  return compute_blocks(call, products, grid, bands.floats_for(grid.rows.longest()), problem.result,
+  return compute_blocks(call, products, grid, bands.buffer_floats_for(grid.rows.longest()), problem.result,
                         [&](const CacheBlock& block, f32* buffer) { bands.compute(block, buffer); });
 }
 

@@ -149,7 +149,7 @@ bool pair_matmul(rt::Call* call, const Gemm& problem) {
 }
 
 bool matmul_packed(rt::Call* call, const PackedGemm& problem) {
-  const auto& [left, packed, columns, result] = problem;
+  const auto& [left, packed, columns, result, most_density] = problem;
   if (batch_of(left) == 0 || left.sizes[2] == 0 || columns == 0) return true;
   const Input rows = with_merged_rows(left);
   const i64 depth = left.sizes[3];
@@ -161,6 +161,7 @@ bool matmul_packed(rt::Call* call, const PackedGemm& problem) {
   };
   const LeftRows left_part(rows, 1);
   Products products{1, left_part.rows, depth, columns};
+  products.most_density = most_density;
   if (!left_part.is_buffered) products.whole_left = {rows.data, rows.strides[2]};
   return multiply(call, products, {left_part, right_part, left_part.is_buffered, false}, result);
 }

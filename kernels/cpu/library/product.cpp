@@ -2,7 +2,7 @@
 // during the work on the one before. An element's order of summation depends on the sizes alone.
 #include "kernels/cpu/library/product.h"
 
-#include "kernels/cpu/library/tile.h"
+#include "kernels/cpu/library/sparse.h"
 
 namespace ingot::cpu {
 inline namespace INGOT_LEVEL {
@@ -17,6 +17,7 @@ constexpr i64 least_block_depth = 384;
 constexpr i64 most_block_depth = 4096;
 constexpr i64 most_block_columns = 1024;
 constexpr i64 stream_distance = 512;  // How far ahead a lone tile prefetches.
+static_assert(most_block_rows <= most_sparse_rows);
 
 struct Blocking {
   Grid grid;
@@ -45,12 +46,15 @@ Blocking choose_blocking(const rt::Call* call, const Products& products, bool bu
   const i64 height = lesser(Split::at_most(most_block_rows, whole, unit).longest(), whole);
   const i64 deepest =
       buffers_right ? least_block_depth : greater(least_block_depth, left_block_floats / height);
-  Split depth = Split::at_most(lesser(deepest, most_block_depth), products.depth, line_floats);
+  Split depth = Split::at_most(lesser(deepest, most_block_depth), products.depth,
+                               products.most_density > 0 ? sparse_slice : line_floats);
   depth.parts = round_up(depth.parts, shares);
   i64 widest = lesser(most_block_columns, result_block_floats / height);
   if (buffers_right) widest = lesser(widest, right_block_floats / greater(1, depth.longest()));
-  const Split columns = Split::at_most(widest, products.columns, i64{widest_tile(height)} * lanes);
-  Grid grid{rows, columns, useful_threads(call, products.work())};
+  const i64 threads = useful_threads(call, products.work());
+  const Split columns = Split::at_most(widest, products.columns,
+                                       column_unit(products, threads, i64{widest_tile(height)} * lanes));
+  Grid grid{rows, columns, threads};
   grid.balance(products.count * shares);
   return {grid, depth};
 }
@@ -132,6 +136,7 @@ bool multiply_in_shares(rt::Call* call, Products products, i64 shares, const Blo
 // panels while it is in L1.
 Depth sliced_for_cache(i64 steps, const Products& products) {
   constexpr i64 slice = 64;
+  if (products.most_density > 0) return {steps, sparse_slice};
   const bool has_wide_tiles = tile_columns > panel_width && products.columns >= tile_columns;
   const bool repays = has_wide_tiles && products.rows > tile_rows && steps >= 2 * slice;
   return {steps, repays ? slice : steps};
@@ -265,6 +270,8 @@ bool multiply(rt::Call* call, const Products& products, const Sources& sources, 
   const auto& [grid, depth] = blocking;
   const i64 left_floats = left_floats_for(blocking, sources);
   const i64 right_floats = sources.buffers_right ? depth.longest() * grid.columns.longest() : 0;
+  const bool may_skip = products.most_density > 0;
+  const i64 nonzero_floats = may_skip ? floats_for_nonzeros(grid.rows.longest(), depth.longest()) : 0;
   const auto compute = [&](const CacheBlock& block, Range parts, f32* buffer) {
     for (i64 part = parts.begin; part < parts.end; ++part) {
       const Range steps = depth[part];
@@ -283,11 +290,20 @@ bool multiply(rt::Call* call, const Products& products, const Sources& sources, 
                                  block.with(lookahead),
                                  part > parts.begin,
                                  sources.buffers_right ? right.data : right.data + onward};
-      products.arithmetic == nullptr ? multiply_strips(multiply_strip<Operands::packed>, product)
-                                     : products.arithmetic->multiply_block(product);
+      const Nonzeros nonzeros =
+          may_skip ? find_nonzeros(left, block.rows.size(), steps.size(), products.most_density,
+                                   buffer + left_floats + right_floats)
+                   : Nonzeros{};
+      if (nonzeros.bits != nullptr) {
+        multiply_sparse_block(product, nonzeros);
+      } else if (products.arithmetic != nullptr) {
+        products.arithmetic->multiply_block(product);
+      } else {
+        multiply_strips(multiply_strip<Operands::packed>, product);
+      }
     }
   };
-  const i64 buffer_floats = left_floats + right_floats;
+  const i64 buffer_floats = left_floats + right_floats + nonzero_floats;
   if (shares > 1) return multiply_in_shares(call, products, shares, blocking, buffer_floats, result, compute);
   return compute_blocks(
       call, products, grid, buffer_floats, result,

@@ -21,7 +21,8 @@ struct Products {
   bool side_by_side = false;
   Operand whole_left{};  // For prefetching, if there is one product and its left lies in dense rows.
   const Arithmetic* arithmetic = nullptr;  // Null for float32.
-  i64 kept_floats = 0;  // At the start of the scratch block, which their blocks leave alone.
+  i64 kept_floats = 0;   // At the start of the scratch block, which their blocks leave alone.
+  f32 most_density = 0;  // As in PackedGemm.
 
   // The multiply-adds that take as long, at the full rate.
   [[nodiscard]] f64 work() const {

@@ -6,6 +6,7 @@
 #include "compiler/targets/cpu/kernels/convolution_shapes.h"
 #include "compiler/targets/cpu/kernels/packing.h"
 #include "compiler/targets/cpu/kernels/panels.h"
+#include "compiler/targets/cpu/kernels/skipped_zeros.h"
 
 namespace ingot::codegen::cpu {
 namespace {
@@ -199,8 +200,12 @@ class GemmConvolution final : public PlanarConvolution {
     if (const auto declined = unfit_for_gemm(problem, selection)) return *declined;
     return convolve_planes(convolution, [&](ConvolutionProblem planar, const Shape& result) {
       const bool copies = copies_bands(planar, result);
+      const Expr depth = product(without(planar.weight.shape(), 0));
       arrange(planar);
       prim::Composite node = planar.composite();
+      if (selection.is_static(problem.weight))
+        offer_to_skip_zeros(convolution.builder(), node, depth, result[1] / planar.groups,
+                            selection.machines.costs());
       node.scalars.push_back(boolean(copies));
       return call(convolution.builder(), node, result, DType::f32);
     });
@@ -232,7 +237,8 @@ class GemmConvolution final : public PlanarConvolution {
                    {"filters", source.scalar(source.call().result().sizes[1])},
                    {"groups", source.scalar(source.call().operation<Convolution>().groups())},
                    {"window", planar_window_text(source, source.operand(Convolution::weight).sizes, 2)},
-                   {"result", source.result()}});
+                   {"result", source.result()},
+                   {"most_density", most_density_text(source)}});
   }
 
  private:

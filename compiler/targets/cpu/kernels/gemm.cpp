@@ -4,6 +4,7 @@
 #include "compiler/ops/tensors.h"
 #include "compiler/targets/cpu/kernels/packing.h"
 #include "compiler/targets/cpu/kernels/panels.h"
+#include "compiler/targets/cpu/kernels/skipped_zeros.h"
 #include "kernels/cpu/agreed_sizes.h"
 
 namespace ingot::codegen::cpu {
@@ -27,14 +28,14 @@ class GemmBase : public LibraryKernel {
  protected:
   explicit GemmBase(std::string_view name) : LibraryKernel(name, Matmul::kind) {}
 
-  Tensors multiply(const Application& product, Tensor right) const {
-    return multiply(product, with_two_batch_axes(product.operand(Matmul::left)), right);
+  Tensors multiply(const Application& product, Tensor left, Tensor right) const {
+    return multiply(product, {product.composite().operation, {left.id(), right.id()}});
   }
 
-  Tensors multiply(const Application& product, Tensor left, Tensor right) const {
+  Tensors multiply(const Application& product, const prim::Composite& node) const {
     const Shape& shape = product.result().shape();
-    const Tensor sums = call(product.builder(), {product.composite().operation, {left.id(), right.id()}},
-                             with(left.shape(), 3, shape.back()), DType::f32)[0];
+    const Shape& left = product.builder().tensor(node.operands[Matmul::left]).shape();
+    const Tensor sums = call(product.builder(), node, with(left, 3, shape.back()), DType::f32)[0];
     return {finish_matmul(product, reshape(sums, shape))};
   }
 };
@@ -143,7 +144,12 @@ class PackedGemm final : public GemmBase {
     if (!computes_in_float32(product.result())) return not_float32;
     const auto weights = weights_of(product, selection);
     if (!weights) return no_weights;
-    return multiply(product, Panels(product.builder(), *weights).codes());
+    const Tensor left = with_two_batch_axes(product.operand(Matmul::left));
+    prim::Composite node{product.composite().operation,
+                         {left.id(), Panels(product.builder(), *weights).codes().id()}};
+    offer_to_skip_zeros(product.builder(), node, left.size(3), product.result().size(-1),
+                        selection.machines.costs());
+    return multiply(product, node);
   }
 
   Contract contract(const Node& /*node*/) const override {
@@ -155,7 +161,8 @@ class PackedGemm final : public GemmBase {
                   {{"left", source.view(source.operand(Matmul::left))},
                    {"packed", source.address(source.operand(Matmul::right))},
                    {"columns", source.scalar(source.call().result().sizes.back())},
-                   {"result", source.result()}});
+                   {"result", source.result()},
+                   {"most_density", most_density_text(source)}});
   }
 };
 
@@ -203,7 +210,8 @@ class Gemm final : public GemmBase {
     const Tensor result = product.result();
     if (is_half(product.operand(Matmul::left).dtype()) && (result.size(-2).is(1) || result.size(-1).is(1)))
       return Declined{"it would widen a matrix that a generated reduction reads once"};
-    return multiply(product, with_two_batch_axes(product.operand(Matmul::right)));
+    const Tensor right = with_two_batch_axes(product.operand(Matmul::right));
+    return multiply(product, with_two_batch_axes(product.operand(Matmul::left)), right);
   }
 
   Contract contract(const Node& /*node*/) const override {
