@@ -67,6 +67,7 @@ bool launch_problem(rt::Call* call, const Launch& shape, const Problem& problem)
 }
 
 int multiprocessors(rt::Call* call);
+int shared_bytes_of_multiprocessor(rt::Call* call);
 bool weights_outgrow_cache(rt::Call* call);
 i64 resident_blocks(rt::Call* call, int kernel, int threads);
 Signals* signals(rt::Call* call);

@@ -196,6 +196,7 @@ bool pace_queue(rt::Call* call) {
 }
 
 int multiprocessors(rt::Call* call) { return session_of(call).gpu->multiprocessors; }
+int shared_bytes_of_multiprocessor(rt::Call* call) { return session_of(call).gpu->shared_bytes; }
 
 bool weights_outgrow_cache(rt::Call* call) {
   const Session& session = session_of(call);

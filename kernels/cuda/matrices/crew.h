@@ -17,9 +17,9 @@ class Crew {
   };
 
   INGOT_INLINE explicit Crew(const MatrixProblem& problem)
-      : problem_(problem),
-        matrix_(is_held ? blockIdx.x : blockIdx.x / static_cast<u32>(problem.blocks)),
-        out_(part_of<T>(problem.out, problem.rows * problem.columns)) {}
+      : Crew(problem, is_held ? blockIdx.x : blockIdx.x / static_cast<u32>(problem.blocks)) {}
+  INGOT_INLINE Crew(const MatrixProblem& problem, i64 matrix)
+      : problem_(problem), matrix_(matrix), out_(part_of<T>(problem.out, problem.rows * problem.columns)) {}
 
   // Runs `work` between reading the matrix and writing it.
   template <class Work>
@@ -51,7 +51,13 @@ class Crew {
   }
 
   INGOT_INLINE u32 size() const { return blocks() * blockDim.x; }
-  INGOT_INLINE u32 member() const { return blockIdx.x % blocks() * blockDim.x + threadIdx.x; }
+  INGOT_INLINE u32 blocks() const { return is_held ? 1 : static_cast<u32>(problem_.blocks); }
+  INGOT_INLINE u32 block() const { return blockIdx.x % blocks(); }
+  INGOT_INLINE u32 member() const { return block() * blockDim.x + threadIdx.x; }
+  // Another numbering, which gives few warps' work to as many blocks.
+  INGOT_INLINE u32 spread_member() const {
+    return (warp_index() * blocks() + block()) * warp_size + lane_index();
+  }
   INGOT_INLINE void synchronise() const { is_one_block() ? __syncthreads() : grid_barrier(problem_.signals); }
 
   // Whether any thread that `synchronise` waits for says so. Another `synchronise` must precede the next
@@ -121,10 +127,9 @@ class Crew {
   }
 
  private:
-  INGOT_INLINE u32 blocks() const { return is_held ? 1 : static_cast<u32>(problem_.blocks); }
   INGOT_INLINE bool is_one_block() const { return blocks() == 1; }
 
-  const MatrixProblem& problem_;
+  MatrixProblem problem_;
   i64 matrix_;
   T* out_;
   u32 votes_ = 0;

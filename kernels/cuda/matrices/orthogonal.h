@@ -109,7 +109,7 @@ INGOT_INLINE void orthogonalise(Crew& crew) {
   using Index = typename Crew::Index;
   const Index pairs = (crew.rows() + 1) / 2, rounds = 2 * pairs - 1;
   const auto width = static_cast<u32>(crew.problem().width);
-  const Index own = crew.member() / width, at_once = crew.size() / width;
+  const Index own = crew.spread_member() / width, at_once = crew.size() / width;
   bool has_turned = true;
   for (int sweep = 0; sweep < jacobi_sweeps && has_turned; ++sweep) {
     has_turned = false;

@@ -6,6 +6,7 @@
 namespace ingot::cuda {
 
 constexpr int most_crew_threads = 512;  // In one block.
+constexpr int widest_panel = 32, narrowest_panel = 3;
 
 // Tensors are dense. Each kernel turns `count` matrices `in` into as many `out`, of the same size.
 struct MatrixProblem {
@@ -18,9 +19,10 @@ struct MatrixProblem {
   void* notes = nullptr;          // A pivot or a scale for each step.
 
   // The launcher fills in the rest.
-  i64 stride = 0;  // Between the rows of a matrix in shared memory.
-  i64 blocks = 1;  // For each matrix.
-  i64 width = 0;   // The lanes that share a pair of rows.
+  i64 stride = 0;           // Between the rows of a matrix in shared memory.
+  i64 blocks = 1;           // For each matrix.
+  i64 width = 0;            // The lanes that share a pair of rows.
+  i64 shared_elements = 0;  // That a panel may take.
   Signals* signals = nullptr;
   u32* last_vote = nullptr;
 };

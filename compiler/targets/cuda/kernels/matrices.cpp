@@ -21,15 +21,16 @@ bool is_orthogonal(const MatrixOperation& operation) {
   return operation.works_on_columns() && operation.method() != cholesky;
 }
 
-std::string work_of(const MatrixOperation& operation) {
+std::string work_of(const MatrixOperation& operation, bool is_held) {
+  const std::string_view way = is_held ? "" : "_by_panels";
   const MatrixOperation::Options& options = operation.options();
   switch (operation.method()) {
-    case lu: return "lu_factor";
-    case cholesky: return "cholesky";
+    case lu: return format("lu_factor{}", way);
+    case cholesky: return format("cholesky{}", way);
     case solve_triangular:
-      return format("solve_triangular<{}, {}>", options.is_upper, options.has_unit_diagonal);
-    case householder: return "householder_factor";
-    case reflect: return format("reflect<{}>", options.is_transposed);
+      return format("solve_triangular{}<{}, {}>", way, options.is_upper, options.has_unit_diagonal);
+    case householder: return format("householder_factor{}", way);
+    case reflect: return format("reflect{}<{}>", way, options.is_transposed);
     default: return "orthogonalise";
   }
 }
@@ -59,8 +60,8 @@ class MatrixKernel final : public LibraryKernel {
   void emit(RoutineSource& source) const override {
     const auto& operation = source.library_call().operation<MatrixOperation>();
     const DType type = source.type_of(source.library_call().result());
-    const std::string header =
-        is_orthogonal(operation) ? "kernels/cuda/matrices/orthogonal.h" : "kernels/cuda/matrices/triangles.h";
+    const std::string header = is_orthogonal(operation) ? "kernels/cuda/matrices/reflecting_panels.h"
+                                                        : "kernels/cuda/matrices/panels.h";
     const auto add_kernel = [&](const std::string& statement) {
       return source.add_kernel(header, "const __grid_constant__ MatrixProblem problem", statement,
                                "most_crew_threads");
@@ -75,7 +76,7 @@ class MatrixKernel final : public LibraryKernel {
     }
     const auto add_crew = [&](bool is_held) {
       return add_kernel(format("Crew<{}, {}>(problem).run([](auto& crew) {{ {}(crew); }});",
-                               source_name_of(type), is_held, work_of(operation)));
+                               source_name_of(type), is_held, work_of(operation, is_held)));
     };
     source.invoke("factorise", {{"problem", problem_text(source)},
                                 {"element_bytes", std::to_string(byte_size(type))},
