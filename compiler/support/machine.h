@@ -46,6 +46,8 @@ struct Costs {
   // With up to this many filters in a group, a convolution's vectors run along rows of at least this width.
   int64_t row_filters = 8;
   int64_t row_width = 24;
+  // Up to this many filters of many channels become one product, with a column for each tap.
+  int64_t tap_filters = 8;
   // A GPU's direct kernel convolves float32 into up to this many filters.
   int64_t direct_filters = 0;
   // A grouped convolution is a batch of products from this many channels in a group.

@@ -151,6 +151,42 @@ Tensor with_filter_bias(Tensor sums, const std::optional<Tensor>& bias, DType ty
   });
 }
 
+bool has_few_taps(const ConvolutionProblem& problem) {
+  return (product(without(problem.weight.shape(), 1)) <= 2 * problem.weight.size(1)).is_true();
+}
+
+bool suits_taps(const ConvolutionProblem& problem, int64_t most_filters) {
+  const Shape& weight = problem.weight.shape();
+  const Expr taps = product(without(without(weight, 0), 0));
+  return problem.groups == 1 && (weight[0] <= most_filters && weight[1] >= 16 && taps >= 3).is_true() &&
+         has_few_taps(problem) &&
+         std::ranges::all_of(problem.window.stride, [](int64_t step) { return step == 1; });
+}
+
+Tensor convolve_by_taps(const ConvolutionProblem& problem, DType type) {
+  const auto& [input, weight, bias, window, groups] = problem;
+  const Shape taps = without(without(weight.shape(), 0), 0);
+  const Expr filters = weight.size(0), channels = weight.size(1), count = product(taps);
+  const Shape space = without(without(input.shape(), 0), 0);
+  const Tensor rows =
+      reshape(move_axis(cast(weight, DType::f32), 1, weight.rank() - 1), {filters * count, channels});
+  const Tensor planes = reshape(cast(input, DType::f32), {input.size(0), channels, product(space)});
+  const Tensor terms =
+      reshape(batched_matmul(broadcast_to(rows, inserted(rows.shape(), 0, input.size(0))), planes),
+              joined(joined({input.size(0), filters}, taps), space));
+  const Tensor sums = input.builder().reduce(
+      Reducer::sum, problem.result_shape(), taps, [&](const Index& i, const Index& tap) {
+        Index place = joined({i[0], i[1]}, tap);
+        Expr is_inside = boolean(true);
+        for (size_t axis = 0; axis < taps.size(); ++axis) {
+          place.push_back(i[2 + axis] + tap[axis] * window.dilation[axis] - window.padding_before[axis]);
+          is_inside = is_inside && place.back() >= 0 && place.back() < space[axis];
+        }
+        return when(is_inside, terms.at(place), real(0, DType::f32));
+      });
+  return with_filter_bias(sums, bias, type);
+}
+
 bool is_thin(const ConvolutionProblem& problem, const Costs& costs) {
   return (problem.weight.size(0) <= costs.thin_filters && problem.weight.size(1) <= costs.thin_channels)
       .is_true();

@@ -67,6 +67,13 @@ Tensor convolve(ConvolutionProblem problem, Rounding rounding = Rounding::to_ope
 // Unrounded `sums` [batch, filters, space...], with the bias if there is one, as `type`.
 Tensor with_filter_bias(Tensor sums, const std::optional<Tensor>& bias, DType type);
 
+// A result for each tap of each filter would not be much larger than the input.
+bool has_few_taps(const ConvolutionProblem& problem);
+
+// Each tap becomes a filter of its own in one float32 product, whose results are then shifted and added.
+bool suits_taps(const ConvolutionProblem& problem, int64_t most_filters);
+Tensor convolve_by_taps(const ConvolutionProblem& problem, DType type);
+
 // Whether it has so few channels and filters that they would leave a GEMM's tile nearly empty.
 bool is_thin(const ConvolutionProblem& problem, const Costs& costs);
 

@@ -30,6 +30,7 @@ constexpr Costs gpu_costs() {
   costs.column_chunk = 64;
   costs.gemm_channels = mma_depth;
   costs.direct_filters = 64;
+  costs.tap_filters = 16;
   costs.tiny_gemm = 128;
   costs.unrolled_terms = 0;
   costs.band_work = 0;

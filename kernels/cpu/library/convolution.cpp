@@ -111,6 +111,7 @@ bool convolution(rt::Call* call, const Convolution& whole) {
     Products products = products_of(input, window, filters, groups);
     products.rows *= planes.outputs;
     products.depth *= planes.taps;
+    products.most_density = most_density;
     return convolve_bands(call, problem, products);
   }
   if (groups == 1 && input.strides[3] == 1 && is_pointwise(input, window))

@@ -21,6 +21,7 @@ LAYERS = {
     "odd channels": (lambda: [nn.Conv2d(21, 130, 3, 1, 1)], (21, 12, 15)),
     "groups, dilated": (lambda: [nn.Conv2d(72, 140, 3, (2, 1), 2, 2, groups=2)], (72, 9, 17)),
     "long line": (lambda: [nn.Conv1d(40, 64, 5)], (40, 700)),
+    "volume": (lambda: [nn.Conv3d(16, 72, 3, 1, 1)], (16, 3, 4, 11)),
     "pooled": (lambda: [nn.MaxPool2d(2), nn.Conv2d(128, 128, 3, 1, 1)], (128, 6, 28)),
     "chain": (lambda: [nn.Conv2d(64, 128, 1), nn.ReLU6(), nn.Conv2d(128, 64, (3, 1))], (64, 90, 40)),
 }

@@ -265,7 +265,7 @@ class VolumeConvolution final : public LibraryKernel {
  public:
   VolumeConvolution() : LibraryKernel("volume convolution", Convolution::kind) {}
 
-  Lowered lower(const Application& convolution, const Selection& /*selection*/) const override {
+  Lowered lower(const Application& convolution, const Selection& selection) const override {
     auto problem = ConvolutionProblem::of(convolution);
     const Shape weight = problem.weight.shape(), result = convolution.result().shape();
     if (!computes_in_float32(problem.input)) return not_float32;
@@ -280,7 +280,11 @@ class VolumeConvolution final : public LibraryKernel {
     problem.input = cast(problem.input, DType::f32);
     const Tensor ordered = move_axis(move_axis(problem.weight, 2, 4), 1, 4);
     problem.weight = packed(reshape(ordered, joined({problem.groups, filters}, without(ordered.shape(), 0))));
-    const Tensor sums = call(convolution.builder(), problem.composite(), result, DType::f32)[0];
+    prim::Composite node = problem.composite();
+    if (selection.is_static(convolution.operand(Convolution::weight)))
+      offer_to_skip_zeros(convolution.builder(), node, product(without(weight, 0)), filters,
+                          selection.machines.costs());
+    const Tensor sums = call(convolution.builder(), node, result, DType::f32)[0];
     return Tensors{with_filter_bias(sums, bias, convolution.result().dtype())};
   }
 
@@ -316,7 +320,8 @@ class VolumeConvolution final : public LibraryKernel {
                                           {"stride", source.scalar(window.stride[0])},
                                           {"padding", source.scalar(window.padding_before[0])},
                                           {"dilation", source.scalar(window.dilation[0])},
-                                          {"outputs", source.scalar(result[2])}})}});
+                                          {"outputs", source.scalar(result[2])}})},
+                   {"most_density", most_density_text(source)}});
   }
 };
 
@@ -343,39 +348,17 @@ class PlanesAsRows final : public Implementation {
   }
 };
 
-// Few filters would leave lanes empty. So each tap becomes a filter of its own, whose results are then
-// shifted and added.
+// Few filters would leave lanes empty.
 class TapsAsFilters final : public Implementation {
  public:
   TapsAsFilters() : Implementation("convolution by taps", Convolution::kind) {}
 
-  Lowered lower(const Application& convolution, const Selection& /*selection*/) const override {
+  Lowered lower(const Application& convolution, const Selection& selection) const override {
     const auto problem = ConvolutionProblem::of(convolution);
-    const auto& [input, weight, bias, window, groups] = problem;
-    if (!computes_in_float32(input)) return not_float32;
-    const Shape taps = without(without(weight.shape(), 0), 0);
-    const Expr filters = weight.size(0), channels = weight.size(1), count = product(taps);
-    const bool repays = (filters <= 8 && channels >= 16 && count >= 3).is_true() && has_few_taps(problem);
-    if (groups != 1 || !repays || std::ranges::any_of(window.stride, [](int64_t step) { return step != 1; }))
+    if (!computes_in_float32(problem.input)) return not_float32;
+    if (!suits_taps(problem, selection.machines.costs().tap_filters))
       return Declined{"it has no few filters, of many channels and stride 1"};
-    const Shape space = without(without(input.shape(), 0), 0);
-    const Tensor rows =
-        reshape(move_axis(cast(weight, DType::f32), 1, weight.rank() - 1), {filters * count, channels});
-    const Tensor planes = reshape(cast(input, DType::f32), {input.size(0), channels, product(space)});
-    const Tensor terms =
-        reshape(batched_matmul(broadcast_to(rows, inserted(rows.shape(), 0, input.size(0))), planes),
-                joined(joined({input.size(0), filters}, taps), space));
-    const Tensor sums = convolution.builder().reduce(
-        Reducer::sum, problem.result_shape(), taps, [&](const Index& i, const Index& tap) {
-          Index place = joined({i[0], i[1]}, tap);
-          Expr is_inside = boolean(true);
-          for (size_t axis = 0; axis < taps.size(); ++axis) {
-            place.push_back(i[2 + axis] + tap[axis] * window.dilation[axis] - window.padding_before[axis]);
-            is_inside = is_inside && place.back() >= 0 && place.back() < space[axis];
-          }
-          return when(is_inside, terms.at(place), real(0, DType::f32));
-        });
-    return Tensors{with_filter_bias(sums, bias, convolution.result().dtype())};
+    return Tensors{convolve_by_taps(problem, convolution.result().dtype())};
   }
 };
 

@@ -5,11 +5,6 @@
 
 namespace ingot::codegen::cpu {
 
-// A result for each tap of each filter would not be much larger than the input.
-inline bool has_few_taps(const ConvolutionProblem& problem) {
-  return (product(without(problem.weight.shape(), 1)) <= 2 * problem.weight.size(1)).is_true();
-}
-
 // Several groups fill one vector, with as many filters as channels.
 inline bool has_groups_within_vectors(const ConvolutionProblem& problem) {
   const int64_t width = problem.weight.size(1).as_int().value_or(0);

@@ -14,6 +14,7 @@ namespace ingot::codegen::cuda {
   each(gemv) \
   each(gemm) \
   each(grouped_gemm) \
+  each(convolution_by_taps) \
   each(direct_convolution) \
   each(narrow_convolution) \
   each(implicit_gemm_convolution) \

@@ -167,7 +167,8 @@ class DirectConvolution final : public LibraryKernel {
       return Declined{"it has more terms in a sum than sums to share out"};
     if (problem.groups > 1 && channels <= costs.thin_channels) return std::nullopt;
     if (is_half(problem.input.dtype())) return Declined{"its groups suit tensor cores"};
-    if (problem.groups == 1 && weight.size() < 5 && !is_too_slim_for_gemm(problem, costs))
+    const bool is_volume = weight.size() == 5 && !same(product(without(weight, 0)), weight[1]);
+    if (problem.groups == 1 && !is_volume && !is_too_slim_for_gemm(problem, costs))
       return Declined{"it fills the tiles of a GEMM"};
     if (filters / problem.groups > 64) return Declined{"its groups have filters enough for a GEMM"};
     return std::nullopt;

@@ -97,8 +97,22 @@ class UnfoldedConvolution final : public Implementation {
   }
 };
 
+// Few filters would leave a tile nearly empty, which only tensor cores can afford.
+class TapsAsFilters final : public Implementation {
+ public:
+  TapsAsFilters() : Implementation("convolution by taps", Convolution::kind) {}
+
+  Lowered lower(const Application& convolution, const Selection& selection) const override {
+    const auto problem = ConvolutionProblem::of(convolution);
+    if (problem.input.dtype() != DType::f32 || !suits_taps(problem, selection.machines.costs().tap_filters))
+      return Declined{"it has no few float32 filters, of many channels and stride 1"};
+    return Tensors{convolve_by_taps(problem, convolution.result().dtype())};
+  }
+};
+
 }  // namespace
 
+const Implementation& convolution_by_taps() { return instance_of<TapsAsFilters>(); }
 const Implementation& implicit_gemm_convolution() { return instance_of<ImplicitGemmConvolution>(); }
 const Implementation& unfolded_convolution() { return instance_of<UnfoldedConvolution>(); }
 
