@@ -148,6 +148,15 @@ ProcessorSet usable_processors() {
   return usable;
 }
 
+void move_away_from(const ProcessorSet& taken) {
+  ProcessorSet own{};
+  if (sched_getaffinity(0, sizeof own, as_mask(own)) != 0) return;
+  ProcessorSet others = own;
+  for (int word = 0; word < ProcessorSet::capacity / 64; ++word) others.words[word] &= ~taken.words[word];
+  if (sched_setaffinity(0, sizeof others, as_mask(others)) == 0)
+    sched_setaffinity(0, sizeof own, as_mask(own));
+}
+
 int processors_paid_for(const char* groups, const char* root) {
   Text copy{};
   snprintf(copy.characters, sizeof copy.characters, "%s", groups);

@@ -33,6 +33,7 @@ constexpr i64 greedy_ns = 50'000;
 struct alignas(line_pair_bytes) Share {
   std::atomic<u64> unclaimed;  // A Range of pieces.
   std::atomic<i32> unfinished;
+  std::atomic<i32> callers_processor;
   Range team;  // This and `loop` may be read only while holding an unfinished claim.
   Loop loop;
 
@@ -52,11 +53,14 @@ struct ThreadPool::Shared {
   std::atomic<bool> is_starting;
   std::atomic<int> started;  // Threads, with a caller.
   pid_t process;
+  int threads;                                         // That were asked for.
   alignas(line_pair_bytes) std::atomic<u32> sleepers;  // See `bits_of`.
   std::atomic<bool> is_closing;
   std::atomic<u32> wake_count;  // The futex.
-  Share shares[max_threads];    // Untouched pages cost nothing.
-  Share leads[max_threads];     // A caller stands in for the first thread of its team, with one of these.
+  // The processor of each worker that is awake, plus 1.
+  alignas(line_pair_bytes) std::atomic<u16> seats[max_threads];
+  Share shares[max_threads];  // Untouched pages cost nothing.
+  Share leads[max_threads];   // A caller stands in for the first thread of its team, with one of these.
 
   Share& member(Range team, int index) { return index == team.begin ? leads[index] : shares[index]; }
 };
@@ -133,6 +137,50 @@ void wake_sleepers(Shared& pool, u32 bits) {
   syscall(SYS_futex, &pool.wake_count, FUTEX_WAKE_BITSET_PRIVATE, INT_MAX, nullptr, nullptr, bits);
 }
 
+// While another library's idle threads spin, the scheduler may leave two of ours on one processor for a tenth
+// of a second. Threads may outnumber processors, so each moves only now and then.
+class Seat {
+ public:
+  Seat(Shared& pool, int worker) : pool_(pool), worker_(worker), threads_(pool.threads) {}
+
+  void give_up() { pool_.seats[worker_].store(0, memory_order_relaxed); }
+
+  void keep_apart() {
+    constexpr i64 least_interval_ns = 5'000'000;
+    const int own = take();
+    bool is_shared = false;
+    for_each_other([&](int processor) { is_shared |= processor == own; });
+    if (!is_shared || monotonic_ns() - last_move_ns_ < least_interval_ns) return;
+    if (pool_.started.load(memory_order_acquire) == 0) return;  // Its mask may not be set yet.
+    give_up();
+    ProcessorSet taken{};
+    for_each_other([&](int processor) { taken.add(processor); });
+    move_away_from(taken);
+    take();
+    last_move_ns_ = monotonic_ns();
+  }
+
+ private:
+  int take() {
+    const int processor = sched_getcpu();
+    std::atomic<u16>& seat = pool_.seats[worker_];
+    if (seat.load(memory_order_relaxed) != processor + 1) seat.store(processor + 1, memory_order_relaxed);
+    return processor;
+  }
+
+  template <class Visit>
+  void for_each_other(const Visit& visit) const {
+    visit(pool_.shares[worker_].callers_processor.load(memory_order_relaxed));
+    for (int other = 1; other < threads_; ++other) {
+      if (other != worker_) visit(pool_.seats[other].load(memory_order_relaxed) - 1);
+    }
+  }
+
+  Shared& pool_;
+  int worker_, threads_;
+  i64 last_move_ns_ = 0;
+};
+
 void* work(void* own_share) {
   Share& share = *static_cast<Share*>(own_share);
   Shared& pool = *share.pool;
@@ -141,9 +189,11 @@ void* work(void* own_share) {
   const auto is_wanted = [&] { return has_work(share) || pool.is_closing.load(); };
   const DefaultFloatEnvironment environment;
   Patience patience;
+  Seat seat(pool, worker);
   while (!pool.is_closing.load()) {
     i64 gap_ns = spin_until(is_wanted, patience.ns());
     if (gap_ns > patience.ns()) {
+      seat.give_up();
       const i64 bedtime = monotonic_ns();
       const u32 wake_count = pool.wake_count.load();
       pool.sleepers.fetch_or(own_bit);
@@ -153,6 +203,7 @@ void* work(void* own_share) {
       gap_ns += monotonic_ns() - bedtime;
     }
     patience.note_gap(gap_ns);
+    seat.keep_apart();
     help_others(pool, drain(share, End::front, worker), worker, worker);
   }
   return nullptr;
@@ -165,6 +216,7 @@ void start_workers(Shared& pool, int threads) {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);  // The host's signal handlers run on the host's threads.
   pool.process = getpid();
+  pool.threads = threads;
   const ProcessorSet usable = usable_processors();
   int started = 1;
   for (; started < threads; ++started) {
@@ -180,6 +232,7 @@ void start_workers(Shared& pool, int threads) {
 void offer(Share& share, const Loop& loop, Range team, Range pieces) {
   share.loop = loop;
   share.team = team;
+  share.callers_processor.store(sched_getcpu(), memory_order_relaxed);
   share.unfinished.store(pieces.size(), memory_order_relaxed);
   share.unclaimed.store(pack(pieces), memory_order_release);
 }

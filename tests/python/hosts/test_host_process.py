@@ -184,7 +184,8 @@ def test_a_fork_beside_an_endless_call_refuses_that_state_until_it_is_reset(coun
 
 
 PINNED = """
-import ctypes, os, sys
+import ctypes, os, sys, time
+from pathlib import Path
 everything = os.sched_getaffinity(0)
 openmp = ctypes.CDLL(sys.argv[2])
 openmp.omp_get_num_places()
@@ -197,6 +198,8 @@ print(ingot.load(sys.argv[1]).threads)
 model = ingot.load(sys.argv[1], threads=2)
 model(numpy.ones(10**6, "f"))
 (worker,) = set(os.listdir("/proc/self/task")) - threads
+while Path(f"/proc/self/task/{worker}/stat").read_text().rpartition(")")[2].split()[0] != "S":
+    time.sleep(0.01)  # It narrows its mask for a moment to change processors.
 assert os.sched_getaffinity(int(worker)) == everything and os.sched_getaffinity(0) == own
 """
 
