@@ -47,16 +47,36 @@ Tensor bias_gradient(Tensor y) {
                 {0, 2}, KeepDim::no);
 }
 
-// Whether each phase of the stride takes equally many taps, so that no weight has to be made up.
-bool has_whole_phases(const ConvolutionLayer& layer) {
+// Whether each phase of the stride is a plain convolution.
+bool has_plain_phases(const ConvolutionLayer& layer) {
   for (int axis = 0; const Slide& slide : layer.slides) {
     const Expr taps = layer.weight.size(2 + axis++);
     const Exprs numbers{taps, slide.stride, slide.padding};
-    if (!std::ranges::all_of(numbers, &Expr::is_constant) || !slide.dilation.is(1) || taps.is(0) ||
-        !(taps % slide.stride).is(0) || !(slide.padding >= 0 && slide.padding < taps).is_true())
+    if (!std::ranges::all_of(numbers, &Expr::is_constant) || !slide.dilation.is(1) ||
+        (taps < slide.stride).is_true() || !(slide.padding >= 0 && slide.padding < taps).is_true())
       return false;
   }
   return true;
+}
+
+// Whether they take equally many taps. Making up a weight of zero would spread an infinite input.
+bool has_equal_phases(const ConvolutionLayer& layer) {
+  int axis = 2;
+  return std::ranges::all_of(
+      layer.slides, [&](const Slide& slide) { return (layer.weight.size(axis++) % slide.stride).is(0); });
+}
+
+// Whether a convolution for each phase beats storing the product of each input with each tap.
+bool repays_phases(const ConvolutionLayer& layer) {
+  Expr phases = 1;
+  bool has_no_negative_padding = true;
+  for (int axis = 2; const Slide& slide : layer.slides) {
+    phases = phases * slide.stride;
+    has_no_negative_padding &= (slide.padding + slide.stride <= layer.weight.size(axis++)).is_true();
+  }
+  const Expr taps = product(last_of(layer.weight.shape(), layer.weight.rank() - 2));
+  return has_no_negative_padding &&
+         (phases <= 4 && taps >= 4 * phases && layer.weight.size(1) >= 8).is_true();
 }
 
 // The outputs at one phase of the stride are a plain convolution with every stride-th tap, backwards. One
@@ -103,6 +123,57 @@ Tensor by_sub_pixels(Tensor x, const ConvolutionLayer& layer, const Shape& space
   });
 }
 
+// The outputs at `phase` past each multiple of the stride.
+Tensor one_phase(Tensor x, const ConvolutionLayer& layer, const Shape& space, const Index& phase) {
+  const int rank = x.rank() - 2;
+  const Expr inputs = per_group(x.builder(), layer.weight.size(0), layer.groups),
+             outputs = layer.weight.size(1);
+  Shape weight_shape{outputs * layer.groups, inputs};
+  Index last_tap;
+  Window window{std::vector<int64_t>(rank, 1), std::vector<int64_t>(rank, 1), {}, {}};
+  for (int axis = 0; axis < rank; ++axis) {
+    const Slide& slide = layer.slides[axis];
+    const Expr padded = phase[axis] + slide.padding, first = padded % slide.stride,
+               lead = padded / slide.stride;
+    const Expr taps = ceil_div(layer.weight.size(axis + 2) - first, slide.stride);
+    weight_shape.push_back(taps);
+    last_tap.push_back(first + (taps - 1) * slide.stride);
+    window.padding_before.push_back(taps - 1 - lead);
+    window.padding_after.push_back(max(ceil_div(space[axis], slide.stride) + lead - x.size(axis + 2), 0));
+  }
+  const Tensor weight = view(layer.weight, weight_shape, [&](const Index& i) {
+    Index source{i[0] / outputs * inputs + i[1], i[0] % outputs};
+    for (int axis = 0; axis < rank; ++axis)
+      source.push_back(last_tap[axis] - i[axis + 2] * layer.slides[axis].stride);
+    return source;
+  });
+  return convolve({x, weight, layer.bias, window, layer.groups});
+}
+
+Tensor by_phases(Tensor x, const ConvolutionLayer& layer, const Shape& space) {
+  Shape strides;
+  for (const Slide& slide : layer.slides) strides.push_back(slide.stride);
+  Tensors phases;
+  Shape common = space;
+  for (size_t axis = 0; axis < space.size(); ++axis) common[axis] = ceil_div(space[axis], strides[axis]);
+  const Shape leading{x.size(0), layer.weight.size(1) * layer.groups};
+  for (int number = 0; (number < product(strides)).is_true(); ++number) {
+    const Tensor all = one_phase(x, layer, space, unflatten_index(number, strides));
+    phases.push_back(view(move_axis(all, 1, x.rank() - 1),
+                          joined(inserted(joined(common, {1}), 0, leading[0]), {leading[1]}),
+                          [&](const Index& i) { return without(i, x.rank() - 1); }));
+  }
+  const Tensor joint = stored(concatenate(phases, x.rank() - 1));
+  return view(joint, joined(leading, space), [&](const Index& i) {
+    Index source{i[0]}, phase;
+    for (size_t axis = 0; axis < space.size(); ++axis) {
+      source.push_back(i[axis + 2] / strides[axis]);
+      phase.push_back(i[axis + 2] % strides[axis]);
+    }
+    return joined(source, {flatten_index(phase, strides), i[1]});
+  });
+}
+
 }  // namespace
 
 Tensor convolution_of(Tensor x, const ConvolutionLayer& layer) {
@@ -123,7 +194,8 @@ Tensor transposed_convolution_of(Tensor x, const ConvolutionLayer& layer, const 
     require_same_shape(x.builder(), layer.bias->shape(), {layer.weight.size(1) * layer.groups},
                        "the numbers of biases and of filters");
   }
-  if (has_whole_phases(layer)) return by_sub_pixels(x, layer, space);
+  if (has_plain_phases(layer) && has_equal_phases(layer)) return by_sub_pixels(x, layer, space);
+  if (has_plain_phases(layer) && repays_phases(layer)) return by_phases(x, layer, space);
   return with_filter_bias(convolve_transposed(x, layer, space), layer.bias, x.dtype());
 }
 

@@ -162,7 +162,8 @@ bool attention(rt::Call* call, const Attention& problem) {
   for (const i64 size : problem.result.sizes) {
     if (size == 0) return true;
   }
-  const bool fills_lanes = problem.query.sizes[2] > lanes / 4;
+  // A lone query fills the lanes with its features, if it has enough.
+  const bool fills_lanes = problem.query.sizes[2] > (problem.query.sizes[3] <= lanes ? 2 : lanes / 4);
   return fills_lanes ? attend_in_tiles(call, problem) : attend_singly(call, problem);
 }
 

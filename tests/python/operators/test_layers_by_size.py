@@ -75,6 +75,9 @@ CONVOLUTIONS = {
         {
             "even": nn.ConvTranspose2d(16, 24, 4, 2, 1),
             "uneven": nn.ConvTranspose2d(16, 12, (3, 2), 2, (1, 0), (1, 0), groups=2),
+            "by_phases": nn.ConvTranspose2d(16, 24, 5, 2, 2, 1),
+            "by_phases_in_groups": nn.ConvTranspose2d(12, 16, (7, 4), (3, 1), (4, 1), (2, 0), groups=2),
+            "by_phases_unpadded": nn.ConvTranspose2d(8, 8, (4, 7), 2, bias=False),
             "with_gaps": nn.ConvTranspose2d(8, 8, (2, 1), (3, 1), output_padding=(2, 0)),
             "dilated": nn.ConvTranspose2d(8, 40, 3, 1, (3, 0), dilation=2, bias=False),
             "strided_and_dilated": nn.ConvTranspose2d(8, 8, 2, 2, dilation=2),

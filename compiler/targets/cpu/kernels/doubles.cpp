@@ -71,6 +71,7 @@ class DoubleConvolution final : public Implementation {
     const Expr groups = problem.groups, filters = problem.weight.size(0) / groups,
                channels = problem.weight.size(1);
     if ((filters < 4).is_true()) return Declined{"its groups have too few filters"};
+    if (problem.groups > 1 && (channels <= 8).is_true()) return Declined{"its groups have too few channels"};
     const int last = problem.input.rank() - 1, space = last - 1;
     problem.input = move_axis(stored(move_axis(problem.input, 1, last)), last, 1);
     const Shape places = without(problem.result_shape(), 1);
