@@ -18,6 +18,8 @@ void Costs::set(std::string_view name, int64_t value) {
                                                     {"column_chunk_results", &column_chunk_results},
                                                     {"unrolled_terms", &unrolled_terms},
                                                     {"tiny_gemm", &tiny_gemm},
+                                                    {"warp_rows", &warp_rows},
+                                                    {"warp_terms", &warp_terms},
                                                     {"tap_filters", &tap_filters},
                                                     {"sparse_percent", &sparse_percent},
                                                     {"thin_channels", &thin_channels},

@@ -50,6 +50,10 @@ struct Costs {
   int64_t tap_filters = 8;
   // A GPU's direct kernel convolves float32 into up to this many filters.
   int64_t direct_filters = 0;
+  // Warps convolve 16-bit floats alone, rather than as a block, with up to this many terms in a sum, and few
+  // filters from `warp_rows` rows for each term.
+  int64_t warp_terms = 0;
+  int64_t warp_rows = 0;
   // A grouped convolution is a batch of products from this many channels in a group.
   int64_t gemm_channels = 0;
   // Fourier transforms of up to this length are composed of products.

@@ -16,6 +16,12 @@ INGOT_INLINE f32 exp(f32 x) {
 }
 INGOT_INLINE f64 exp(f64 x) { return ::exp(x); }
 
+// For a divisor of at least 1. Within 2 ulp, or 6 past 2^126. An exact division branches, and is many
+// times slower for a numerator near zero. The quarters keep the instruction's result from being flushed.
+INGOT_INLINE f32 rough_quotient(f32 x, f32 divisor) {
+  return x * (quick_reciprocal(divisor * 0.25F) * 0.25F);
+}
+
 // Within 8 ulp, and exactly 1 from `saturated` on. It is the CPU's rational function.
 INGOT_INLINE f32 erf(f32 x) {
   const f32 square = x * x;

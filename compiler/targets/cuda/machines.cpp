@@ -31,6 +31,8 @@ constexpr Costs gpu_costs() {
   costs.gemm_channels = mma_depth;
   costs.direct_filters = 64;
   costs.tap_filters = 16;
+  costs.warp_terms = 72;
+  costs.warp_rows = 40;
   costs.tiny_gemm = 128;
   costs.unrolled_terms = 0;
   costs.band_work = 0;

@@ -11,7 +11,8 @@ RoutineSource::RoutineSource(const Routine& routine, const Machines& machines, s
       machines_(machines),
       name_(std::move(name)),
       host_(host_text_),
-      device_(device_text_, {.operators_wrap = false, .skips_costly_choices = true}) {
+      device_(device_text_,
+              {.operators_wrap = false, .skips_costly_choices = true, .has_rough_quotient = true}) {
   host_.open(routine_header);
   unpack_arguments(routine, host_);
 }

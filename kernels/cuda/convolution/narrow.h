@@ -1,4 +1,4 @@
-// An implicit GEMM for groups of few filters, in 16-bit floats.
+// An implicit GEMM for few filters or few terms, in 16-bit floats.
 //
 // With few filters, each element of a window is used so few times that a trip through shared memory would
 // cost more than it saves. So each warp works alone, and gathers its windows from global memory into the

@@ -10,7 +10,7 @@ namespace ingot::cuda {
 template <Cell cell>
 INGOT_INLINE f32 activate(const f32* inputs, const f32* hidden, f32& carried) {
   const auto gate = [&](int number) { return inputs[number] + hidden[number]; };
-  const auto sigmoid = [](f32 x) { return 1 / (1 + exp(-x)); };
+  const auto sigmoid = [](f32 x) { return rough_quotient(1, 1 + exp(-x)); };
   if constexpr (cell == Cell::lstm) {
     carried = fma(sigmoid(gate(1)), carried, sigmoid(gate(0)) * tanh(gate(2)));
     return sigmoid(gate(3)) * tanh(carried);

@@ -11,7 +11,7 @@ from torch import nn
 from torch.export import Dim
 
 import ingot
-from cuda_tools import compile_for_cuda, needs_gpu
+from cuda_tools import compile_for_cuda, cuda_library, needs_gpu, skip_without_gpu
 
 MLP = Path(__file__).parents[2] / "data/pt2/torch-2.13/mlp.pt2"
 
@@ -131,6 +131,21 @@ def test_a_deferred_check_is_reported_once_by_the_next_call_or_by_wait(path):
             report()
     assert_like_eager(model(ids), eager, ids)
     model.wait()
+
+
+def test_sigmoid_and_silu_hold_their_bounds_over_the_whole_range(tmp_path):
+    class Both(torch.nn.Module):
+        def forward(self, x):
+            return x.sigmoid(), torch.nn.functional.silu(x)
+
+    edges = torch.tensor([0, 1e-42, -1e-30, 3e38, -3e38, -200, torch.inf, -torch.inf, torch.nan])
+    x = torch.cat([edges, torch.linspace(-88.7, 88.7, 100_001)])
+    library = cuda_library(torch.export.export(Both(), (x,)), tmp_path)
+    skip_without_gpu()
+    for got, want in zip(ingot.load(library)(x.cuda()), Both()(x.double()), strict=True):
+        torch.testing.assert_close(got[: len(edges)].cpu(), want[: len(edges)].float(), rtol=0, atol=0, equal_nan=True)
+        error = ((got.cpu() - want) / want)[len(edges) :].nan_to_num().abs()
+        assert (error <= (8 + 1.2 * x[len(edges) :].abs()) * torch.finfo(torch.float32).eps).all()
 
 
 @needs_gpu

@@ -1,4 +1,4 @@
-"""The implicit GEMM in float32, in each of its tiles. Without a GPU it is only compiled."""
+"""The implicit GEMMs, in each of their tiles. Without a GPU they are only compiled."""
 
 import re
 
@@ -48,3 +48,17 @@ def test_groups_of_few_channels_and_many_filters_are_products(tmp_path, dtype, f
     assert done.returncode == 0 and re.search(r"\]: (implicit GEMM|narrow implicit GEMM|im2col)", done.stderr)
     skip_without_gpu()
     assert torch.equal(targets.load(tmp_path / "model.so")(x), layer(x))
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(32, 128), (30, 21)])
+def test_tall_shallow_products_are_pointwise_convolutions(tmp_path, depth, columns):
+    module = nn.Sequential(nn.Linear(depth, columns), nn.ReLU()).bfloat16()
+    for parameter in module.parameters():
+        parameter.data = torch.randint(-2, 3, parameter.shape).bfloat16()
+    inputs = [torch.randint(-2, 3, (count, 3001, depth)).bfloat16() for count in (3, 1, 40)]
+    program = torch.export.export(module, (inputs[0],), dynamic_shapes=({0: Dim("count")},))
+    library = cuda_library(program, tmp_path, flags=("--emit-source", tmp_path))
+    assert "NarrowTile<" in (tmp_path / "kernels.cu").read_text()
+    skip_without_gpu()
+    for x in inputs:
+        assert torch.equal(targets.load(library)(x), module(x))

@@ -47,6 +47,19 @@ CONVOLUTIONS = {
             "one_dilated_filter": nn.Conv2d(17, 1, (2, 3), padding=(0, 5), dilation=(1, 3)),
         },
     ),
+    "few_terms": (
+        [(2, 40, 45), (1, 9, 17), (150, 33, 38)],
+        [0, 2, 3],
+        {
+            "stem": nn.Conv2d(3, 64, 7, 2, 3),
+            "dilated_stem": nn.Conv2d(3, 20, (3, 4), 1, (1, 4), (1, 2)),
+            "patches": nn.Conv2d(3, 136, (2, 8), (2, 8)),
+            "grey": nn.Conv2d(1, 96, 5, 2, 2, bias=False),
+            "expanding": nn.Conv2d(16, 100, 1),
+            "projecting": nn.Conv2d(96, 24, 1, 2),
+            "slim": nn.Conv2d(26, 26, 3, padding=1),
+        },
+    ),
     "volumes": (
         [(2, 5, 6, 7), (1, 3, 6, 7), (23, 25, 6, 7)],
         [0, 2],
@@ -205,9 +218,9 @@ class EachKernel(nn.Module):
     def __init__(self):
         super().__init__()
         self.images = nn.Sequential(
-            nn.Conv2d(64, 64, 3, groups=64), nn.Conv2d(64, 64, 3, groups=4), nn.ConvTranspose2d(64, 16, 2, 2)
+            nn.Conv2d(64, 64, 3, groups=64), nn.Conv2d(64, 128, 3, groups=4), nn.ConvTranspose2d(128, 16, 2, 2)
         )
-        self.volumes, self.steps = nn.Conv3d(16, 64, (2, 1, 1)), nn.GRU(16, 16)
+        self.volumes, self.steps = nn.Conv3d(16, 64, (2, 3, 3)), nn.GRU(16, 16)
         self.wide_steps = nn.GRU(16, 80)
 
     def forward(self, x):

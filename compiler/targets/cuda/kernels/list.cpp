@@ -11,11 +11,13 @@ namespace ingot::codegen::cuda {
   each(float8_gemm) \
   each(narrow_gemv) \
   each(narrow_gemm) \
+  each(shallow_product) \
   each(gemv) \
   each(gemm) \
   each(grouped_gemm) \
   each(convolution_by_taps) \
   each(direct_convolution) \
+  each(taps_as_channels) \
   each(narrow_convolution) \
   each(implicit_gemm_convolution) \
   each(unfolded_convolution) \

@@ -110,8 +110,51 @@ class TapsAsFilters final : public Implementation {
   }
 };
 
+// An image's few channels are mostly padding in a vector. So the copy that moves them last also puts the taps
+// of a window's row side by side.
+class TapsAsChannels final : public Implementation {
+ public:
+  TapsAsChannels() : Implementation("taps as channels", Convolution::kind) {}
+
+  Lowered lower(const Application& convolution, const Selection& selection) const override {
+    const auto problem = ConvolutionProblem::of(convolution);
+    if (const auto unfit = unfit_for_gemm(problem, selection.machines.costs())) return *unfit;
+    if (const auto unfit = unless_fixed(problem.weight)) return *unfit;
+    if (!repays(problem)) return Declined{"its channels fill their vectors"};
+    ConvolutionProblem joint = problem;
+    auto& [input, weight, bias, window, groups] = joint;
+    const int last = input.rank() - 1;
+    const Expr channels = weight.size(1), run = channels * weight.size(last);
+    const Shape shape = with(with(input.shape(), 1, run), last, convolution.result().size(last));
+    input = input.builder().map(shape, [&](const Index& i) {
+      const Expr x = i[last] * window.stride.back() + i[1] / channels * window.dilation.back() -
+                     window.padding_before.back();
+      return when(x >= 0 && x < problem.input.size(last),
+                  problem.input.at(with(with(i, 1, i[1] % channels), last, x)),
+                  real(0, problem.input.dtype()));
+    });
+    weight = view(weight, with(with(weight.shape(), 1, run), last, 1),
+                  [&](const Index& i) { return with(with(i, 1, i[1] % channels), last, i[1] / channels); });
+    window.stride.back() = window.dilation.back() = 1;
+    window.padding_before.back() = window.padding_after.back() = 0;
+    return input.builder().composite(joint.composite(), convolution.result().shape(),
+                                     convolution.result().dtype());
+  }
+
+ private:
+  // It saves half of the terms, and the copy grows to twice its size at most.
+  static bool repays(const ConvolutionProblem& problem) {
+    const int64_t vector = vector_elements(problem.input.dtype()), channels = fixed(problem.weight.size(1)),
+                  taps = fixed(problem.weight.size(-1));
+    const int64_t vectors = (taps * channels + vector - 1) / vector;
+    return problem.groups == 1 && problem.input.dtype() != DType::f64 && channels < vector &&
+           2 * vectors <= taps && vectors <= 2 * problem.window.stride.back();
+  }
+};
+
 }  // namespace
 
+const Implementation& taps_as_channels() { return instance_of<TapsAsChannels>(); }
 const Implementation& convolution_by_taps() { return instance_of<TapsAsFilters>(); }
 const Implementation& implicit_gemm_convolution() { return instance_of<ImplicitGemmConvolution>(); }
 const Implementation& unfolded_convolution() { return instance_of<UnfoldedConvolution>(); }

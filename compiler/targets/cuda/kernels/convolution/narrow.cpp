@@ -1,6 +1,8 @@
-// The implicit GEMM for groups of few filters (kernels/cuda/convolution/narrow.h).
+// The implicit GEMM for few filters or few terms (kernels/cuda/convolution/narrow.h).
 #include <algorithm>
 
+#include "compiler/passes/quantised/coding.h"
+#include "compiler/schedule/estimate.h"
 #include "compiler/targets/cuda/kernels/alignment.h"
 #include "compiler/targets/cuda/kernels/convolution/channels_last.h"
 #include "compiler/targets/cuda/kernels/convolution/register_tile.h"
@@ -12,6 +14,26 @@ namespace {
 using fmt::format;
 
 constexpr int warp_size = 32, quads = 8;
+
+// Examples of dynamic sizes tend to be small.
+double likely_rows(const Shape& sizes) {
+  return estimate_product(sizes) * (product(sizes).is_constant() ? 1 : 4);
+}
+
+// A block's pipeline only repays many steps, and its tile many filters. But with few rows, the warps of a
+// block share a deep sum.
+bool suits_warps(const ConvolutionProblem& problem, const Costs& costs) {
+  const Shape weight = problem.weight.shape();
+  const int64_t filters = fixed(weight[0]) / problem.groups,
+                taps = fixed(product(without(without(weight, 0), 0)));
+  if (problem.groups > 1) return filters % grouped_gemm_columns != 0;
+  if (weight.size() == 5 && filters <= 32) return true;
+  const int64_t terms = taps * fixed(ceil_div(weight[1], 8)) * 8;
+  if (terms <= costs.warp_terms || (filters <= 96 && 3 * terms <= 4 * costs.warp_terms)) return true;
+  const bool is_slim = filters <= 32 || (filters <= 64 && terms <= 6 * costs.warp_terms);
+  return taps > 1 && is_slim &&
+         likely_rows(without(problem.result_shape(), 1)) >= static_cast<double>(costs.warp_rows * terms);
+}
 
 // The weight is fragments, [groups, tiles, steps, lanes...]. The window's sizes follow the paddings among the
 // scalars.
@@ -28,10 +50,7 @@ class NarrowConvolution final : public LibraryKernel {
     if (is_thin(problem, costs) ||
         (problem.groups > 1 && fixed(problem.weight.size(1)) <= costs.thin_channels))
       return Declined{"its groups have too few channels to fill a tile"};
-    if (filters > 32 && (problem.groups == 1 || filters % grouped_gemm_columns == 0))
-      return Declined{"its groups have filters enough for a block's tile"};
-    if (problem.groups == 1 && problem.input.rank() < 5)
-      return Declined{"its windows are small enough for a block to share"};
+    if (!suits_warps(problem, costs)) return Declined{"it has terms and filters enough for a block's tile"};
 
     const bool stays_narrow = would_widen(problem.weight);
     problem = with_aligned_groups(problem);
@@ -108,8 +127,32 @@ class NarrowConvolution final : public LibraryKernel {
   }
 };
 
+// A tall product of few terms is bound by memory, as a pointwise convolution is.
+class ShallowProduct final : public Implementation {
+ public:
+  ShallowProduct() : Implementation("shallow product", Matmul::kind) {}
+
+  Lowered lower(const Application& application, const Selection& selection) const override {
+    const Costs& costs = selection.machines.costs();
+    const Tensor left = application.operand(Matmul::left), result = application.result();
+    const auto weights = shared_matrix(application.operand(Matmul::right), selection.is_static);
+    const Shape rows = without(left.shape(), left.rank() - 1);
+    const int64_t depth = fixed(left.size(-1)), columns = fixed(result.size(-1));
+    if (!is_half(left.dtype()) || !weights || depth == 0 || 2 * depth > costs.warp_terms || columns < 16 ||
+        columns > 1024 || likely_rows(rows) < static_cast<double>(8 * costs.warp_rows * costs.warp_terms))
+      return Declined{"it is not tall and shallow, with 16-bit weights"};
+    const Tensor line = transpose(reshape(left, {1, product(rows), depth}), 1, 2);
+    ConvolutionProblem problem{line, unsqueeze(transpose(*weights, 0, 1), 2), {}, {{1}, {1}, {0}, {0}}};
+    if (application.composite().operands.size() > Matmul::bias)
+      problem.bias = application.operand(Matmul::bias);
+    const Tensor sums = convolve(problem, rounding_of(result.node(), left.dtype()));
+    return Tensors{reshape(transpose(sums, 1, 2), result.shape())};
+  }
+};
+
 }  // namespace
 
+const Implementation& shallow_product() { return instance_of<ShallowProduct>(); }
 const Implementation& narrow_convolution() { return instance_of<NarrowConvolution>(); }
 
 }  // namespace ingot::codegen::cuda
