@@ -40,8 +40,7 @@ std::string_view infix_sign(Expr expr) {
 
 bool is_one_plus_exponential(Expr sum) {
   const auto has = [&](const auto& test) { return std::ranges::any_of(sum.operands(), test); };
-  return sum.op() == Op::add && sum.dtype() == DType::f32 &&
-         has([](Expr term) { return term.as_float() == 1.0; }) &&
+  return sum.op() == Op::add && has([](Expr term) { return term.as_float() == 1.0; }) &&
          has([](Expr term) { return term.op() == Op::exp; });
 }
 
@@ -183,8 +182,9 @@ std::string Printer::operation(Expr expr, const std::vector<std::string>& operan
     return text == operands[0] ? text : define(text);
   }
   if (expr.op() == Op::bit_cast) return define(bit_cast_text(expr.operand(0).dtype(), type, operands[0]));
-  if (dialect_.has_rough_quotient && expr.op() == Op::div && is_one_plus_exponential(expr.operand(1)))
-    return define(format("rough_quotient({})", listed(operands)));
+  if (dialect_.calls_for_quotients && expr.op() == Op::div && type == DType::f32)
+    return define(
+        format("{}quotient({})", is_one_plus_exponential(expr.operand(1)) ? "rough_" : "", listed(operands)));
   const bool is_left_to_call =
       dialect_.divides_in_floats && varies(expr) && !expr.operands().back().is_constant();
   if (const auto text = simple_division(expr, operands, varies(expr)); text && !is_left_to_call)

@@ -28,7 +28,8 @@ class Printer {
     bool stores_collide = false;        // Combining stores always go through scatter_combine.
     bool divides_in_floats = false;     // Then a vector's division by a variable is best left to a call.
     bool skips_costly_choices = false;  // A scalar choice then becomes a branch.
-    bool has_rough_quotient = false;    // For float32 over 1 + exp(x), which is no more exact itself.
+    bool calls_for_quotients =
+        false;  // Of float32. A rough one will do over 1 + exp(x), which is no more exact.
     std::string streams_when = {};      // If set, a flag under which whole-vector stores bypass the cache.
     SpellConstant spell_constant = {};  // If not set, constants are literals.
   };

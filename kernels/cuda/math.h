@@ -16,8 +16,15 @@ INGOT_INLINE f32 exp(f32 x) {
 }
 INGOT_INLINE f64 exp(f64 x) { return ::exp(x); }
 
-// For a divisor of at least 1. Within 2 ulp, or 6 past 2^126. An exact division branches, and is many
-// times slower for a numerator near zero. The quarters keep the instruction's result from being flushed.
+// Exact. The division branches to a far slower way for a numerator of zero, which rectifiers and masks make
+// common. The stand-in gives a finite quotient over any divisor but zero.
+INGOT_INLINE f32 quotient(f32 x, f32 divisor) {
+  const f32 found = (x == 0 ? 0x1p-30F : x) / divisor;
+  return x == 0 ? x * found : found;
+}
+
+// For a divisor of at least 1, with no branch. Within 2 ulp, or 6 past 2^126. The quarters keep the
+// instruction's result from being flushed.
 INGOT_INLINE f32 rough_quotient(f32 x, f32 divisor) {
   return x * (quick_reciprocal(divisor * 0.25F) * 0.25F);
 }
@@ -35,8 +42,8 @@ INGOT_INLINE f32 erf(f32 x) {
     denominator =
         is_first ? fraction.denominator[power] : fma(denominator, square, fraction.denominator[power]);
   }
-  const f32 quotient = x * numerator * quick_reciprocal(denominator);
-  return abs(x) >= ErfFraction::saturated ? ::copysignf(1, x) : quotient;
+  const f32 fitted = x * numerator * quick_reciprocal(denominator);
+  return abs(x) >= ErfFraction::saturated ? ::copysignf(1, x) : fitted;
 }
 INGOT_INLINE f64 erf(f64 x) { return ::erf(x); }
 

@@ -12,7 +12,7 @@ RoutineSource::RoutineSource(const Routine& routine, const Machines& machines, s
       name_(std::move(name)),
       host_(host_text_),
       device_(device_text_,
-              {.operators_wrap = false, .skips_costly_choices = true, .has_rough_quotient = true}) {
+              {.operators_wrap = false, .skips_costly_choices = true, .calls_for_quotients = true}) {
   host_.open(routine_header);
   unpack_arguments(routine, host_);
 }

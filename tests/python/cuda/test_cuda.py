@@ -133,6 +133,20 @@ def test_a_deferred_check_is_reported_once_by_the_next_call_or_by_wait(path):
     model.wait()
 
 
+def test_division_is_exact(tmp_path):
+    class Divide(torch.nn.Module):
+        def forward(self, x):
+            return x[:, None] / x
+
+    x = torch.cat([torch.tensor([0, 1e-45, 1e-39, 3, 3e38, torch.inf, torch.nan]), torch.randn(50).exp()])
+    x = torch.cat([x, -x])
+    library = cuda_library(torch.export.export(Divide(), (x,)), tmp_path)
+    skip_without_gpu()
+    got, want = ingot.load(library)(x.cuda()).cpu(), Divide()(x)
+    assert torch.equal(got.isnan(), want.isnan())
+    assert torch.equal(got.view(torch.int32)[~want.isnan()], want.view(torch.int32)[~want.isnan()])
+
+
 def test_sigmoid_and_silu_hold_their_bounds_over_the_whole_range(tmp_path):
     class Both(torch.nn.Module):
         def forward(self, x):
