@@ -182,9 +182,11 @@ std::string Printer::operation(Expr expr, const std::vector<std::string>& operan
     return text == operands[0] ? text : define(text);
   }
   if (expr.op() == Op::bit_cast) return define(bit_cast_text(expr.operand(0).dtype(), type, operands[0]));
-  if (dialect_.calls_for_quotients && expr.op() == Op::div && type == DType::f32)
-    return define(
-        format("{}quotient({})", is_one_plus_exponential(expr.operand(1)) ? "rough_" : "", listed(operands)));
+  if (dialect_.calls_for_quotients && expr.op() == Op::div && type == DType::f32) {
+    if (is_one_plus_exponential(expr.operand(1)))
+      return define(format("rough_quotient({})", listed(operands)));
+    if (!expr.operand(0).is_constant()) return define(format("quotient({})", listed(operands)));
+  }
   const bool is_left_to_call =
       dialect_.divides_in_floats && varies(expr) && !expr.operands().back().is_constant();
   if (const auto text = simple_division(expr, operands, varies(expr)); text && !is_left_to_call)

@@ -19,7 +19,9 @@ INGOT_INLINE f64 exp(f64 x) { return ::exp(x); }
 // Exact. The division branches to a far slower way for a numerator of zero, which rectifiers and masks make
 // common. The stand-in gives a finite quotient over any divisor but zero.
 INGOT_INLINE f32 quotient(f32 x, f32 divisor) {
-  const f32 found = (x == 0 ? 0x1p-30F : x) / divisor;
+  f32 numerator = x == 0 ? 0x1p-30F : x;
+  asm("" : "+f"(numerator));  // Or a constant divisor moves the choice after the division.
+  const f32 found = numerator / divisor;
   return x == 0 ? x * found : found;
 }
 
