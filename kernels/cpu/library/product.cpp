@@ -130,19 +130,8 @@ bool multiply_in_shares(rt::Call* call, Products products, i64 shares, const Blo
          compute_blocks(call, products, blocking.grid, 0, result, add_shares);
 }
 
-}  // namespace
-
-// Wide tiles read their panels faster than L2 delivers them. So all the tiles pass over one slice of the
-// panels while it is in L1.
-Depth sliced_for_cache(i64 steps, const Products& products) {
-  constexpr i64 slice = 64;
-  if (products.most_density > 0) return {steps, sparse_slice};
-  const bool has_wide_tiles = tile_columns > panel_width && products.columns >= tile_columns;
-  const bool repays = has_wide_tiles && products.rows > tile_rows && steps >= 2 * slice;
-  return {steps, repays ? slice : steps};
-}
-
-void Grid::balance(i64 count) {
+void cut_into_equally_many(Grid& grid, i64 count) {
+  auto& [rows, columns, threads] = grid;
   constexpr i64 plenty = 12;  // With this many blocks each, one more or less hardly matters.
   for (;;) {
     const i64 blocks = count * rows.parts * columns.parts;
@@ -159,6 +148,57 @@ void Grid::balance(i64 count) {
       return;
     }
   }
+}
+
+i64 fullest(const Split& split) { return lesser(split.longest(), split.size); }
+
+// In multiply-adds for each step of the depth. Loading a column's weights takes as long as using them on some
+// rows, and likewise a row.
+f32 time_of(const Grid& grid, i64 count) {
+  constexpr f32 rows_for_weights = 3, columns_for_row = 8;
+  const auto block = [](f32 rows, f32 columns) {
+    return rows * columns + rows_for_weights * columns + columns_for_row * rows;
+  };
+  const auto mean = [](const Split& split) {
+    return static_cast<f32>(split.size) / static_cast<f32>(split.parts);
+  };
+  const i64 rounds = ceil_div(count * grid.rows.parts * grid.columns.parts, grid.threads);
+  return static_cast<f32>(rounds - 1) * block(mean(grid.rows), mean(grid.columns)) +
+         block(static_cast<f32>(fullest(grid.rows)), static_cast<f32>(fullest(grid.columns)));
+}
+
+}  // namespace
+
+// Wide tiles read their panels faster than L2 delivers them. So all the tiles pass over one slice of the
+// panels while it is in L1.
+Depth sliced_for_cache(i64 steps, const Products& products) {
+  constexpr i64 slice = 64;
+  if (products.most_density > 0) return {steps, sparse_slice};
+  const bool has_wide_tiles = tile_columns > panel_width && products.columns >= tile_columns;
+  const bool repays = has_wide_tiles && products.rows > tile_rows && steps >= 2 * slice;
+  return {steps, repays ? slice : steps};
+}
+
+// Equally many blocks are no even load if some have two tiles' columns and the others one.
+void Grid::balance(i64 count) {
+  constexpr i64 most_rounds = 4, least_block = 2048;  // Smaller ones would not repay the search.
+  Grid other = *this;
+  const i64 fewest_columns = columns.parts;
+  cut_into_equally_many(*this, count);
+  const i64 most_blocks = most_rounds * threads / greater(count, 1), block = fullest(rows) * fullest(columns);
+  const i64 blocks = rows.parts * columns.parts;
+  if (threads == 1 || blocks > most_blocks || block < least_block ||
+      10 * rows.size * columns.size >= 9 * block * blocks)
+    return;
+  f32 best = 0.97F * time_of(*this, count);
+  for (; other.rows.parts <= lesser(rows.units(), most_blocks); ++other.rows.parts) {
+    for (other.columns.parts = fewest_columns;
+         other.columns.parts <= lesser(columns.units(), most_blocks / other.rows.parts);
+         ++other.columns.parts) {
+      if (const f32 time = time_of(other, count); time < best) best = time, *this = other;
+    }
+  }
+  threads = lesser(threads, count * rows.parts * columns.parts);
 }
 
 Operand pack_panels(const Strided& matrix, i64 depth, i64 columns, f32* buffer) {
