@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from cuda_tools import cuda_library, skip_without_gpu
 from torch import linalg
 from torch.export import Dim
 
 import ingot
+from cuda_tools import cuda_library, skip_without_gpu
 
 
 class Factorise(torch.nn.Module):
