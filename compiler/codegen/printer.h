@@ -28,8 +28,7 @@ class Printer {
     bool stores_collide = false;        // Combining stores always go through scatter_combine.
     bool divides_in_floats = false;     // Then a vector's division by a variable is best left to a call.
     bool skips_costly_choices = false;  // A scalar choice then becomes a branch.
-    bool calls_for_quotients =
-        false;  // Of float32. A rough one will do over 1 + exp(x), which is no more exact.
+    bool calls_for_quotients = false;   // Of float32. A rough one will do over 1 + exp(x).
     std::string streams_when = {};      // If set, a flag under which whole-vector stores bypass the cache.
     SpellConstant spell_constant = {};  // If not set, constants are literals.
   };

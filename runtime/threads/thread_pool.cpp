@@ -229,10 +229,10 @@ void start_workers(Shared& pool, int threads) {
   pool.started.store(started, memory_order_release);
 }
 
-void offer(Share& share, const Loop& loop, Range team, Range pieces) {
+void offer(Share& share, const Loop& loop, Range team, Range pieces, int callers_processor) {
   share.loop = loop;
   share.team = team;
-  share.callers_processor.store(sched_getcpu(), memory_order_relaxed);
+  share.callers_processor.store(callers_processor, memory_order_relaxed);
   share.unfinished.store(pieces.size(), memory_order_relaxed);
   share.unclaimed.store(pack(pieces), memory_order_release);
 }
@@ -252,8 +252,9 @@ void run_on(Shared& pool, const Loop& loop, Range team, int worker) {
   const auto start_of = [&](int index) {
     return ((index - team.begin) * loop.pieces + team.size() - 1) / team.size();
   };
+  const int processor = sched_getcpu();
   for (int index = team.end - 1; index >= team.begin; --index)
-    offer(pool.member(team, index), loop, team, {start_of(index), start_of(index + 1)});
+    offer(pool.member(team, index), loop, team, {start_of(index), start_of(index + 1)}, processor);
   wake(pool, bits_of({team.begin + 1, team.end}));
   drain(pool.leads[team.begin], End::front, worker);
   help_others(pool, team, team.begin, worker);
@@ -358,9 +359,10 @@ void ThreadPool::run_in_teams(const Booking& booking, int count, TeamTask task, 
   const Teams teams{task, closure, *shared_, booking.threads.begin, booking.size() / count, count};
   const Loop leads{Teams::lead, &teams, 1, 0, count};
   const auto share_of = [&](int number) -> Share& { return shared_->shares[teams.threads_of(number).begin]; };
+  const int processor = sched_getcpu();
   for (int number = 1; number < count; ++number) {
     const i32 first = teams.threads_of(number).begin;
-    offer(share_of(number), leads, {first, first + 1}, {number, number + 1});
+    offer(share_of(number), leads, {first, first + 1}, {number, number + 1}, processor);
   }
   if (count > 1) wake(*shared_, bits_of({booking.threads.begin + 1, booking.threads.end}));
   leads.run(0, 1, 0);

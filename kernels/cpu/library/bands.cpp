@@ -136,10 +136,8 @@ class Bands {
               filters = problem_.filters / problem_.groups;
     const i64 line_floats = reach(1, band.xs.size()) * channels_;
     const f32* weights = problem_.packed + block.index * round_up(filters, panel_width) * depth;
-    const Split slices = Split::at_most(may_skip()                  ? sparse_slice
-                                        : filters > 2 * panel_width ? 96
-                                                                    : 192,
-                                        run_floats(), 4);
+    const i64 dense_slice = filters > 2 * panel_width ? 96 : 192;
+    const Split slices = Split::at_most(may_skip() ? sparse_slice : dense_slice, run_floats(), 4);
     const i64 floats = reach(0, band.ys.size()) * line_floats;
     const u8* nonzeros =
         may_skip() ? find_nonzeros({inputs, 0}, 1, floats, problem_.most_density, inputs + floats).bits

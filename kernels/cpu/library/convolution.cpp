@@ -107,17 +107,15 @@ Products products_of(const View<const f32>& input, const Window& window, i64 fil
 bool convolution(rt::Call* call, const Convolution& whole) {
   const Convolution problem = wanted_part(call, whole, whole.filters);
   const auto& [input, packed, filters, groups, window, result, planes, most_density] = problem;
+  Products products = products_of(input, window, filters, groups);
+  products.most_density = most_density;
   if (planes.is_present) {
-    Products products = products_of(input, window, filters, groups);
     products.rows *= planes.outputs;
     products.depth *= planes.taps;
-    products.most_density = most_density;
     return convolve_bands(call, problem, products);
   }
   if (groups == 1 && input.strides[3] == 1 && is_pointwise(input, window))
     return matmul_packed(call, {pixels_of(input, window), packed, filters, result, most_density});
-  Products products = products_of(input, window, filters, groups);
-  products.most_density = most_density;
   if (suits_bands(problem)) return convolve_bands(call, problem, products);
   const Patches patches(input, input.sizes[3] / groups, window);
   const auto left = [&](i64 group, Range rows, Range depth, f32* buffer) {

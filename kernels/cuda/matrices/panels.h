@@ -118,7 +118,7 @@ INGOT_INLINE void each_step(int width, const Visit& visit) {
   }
 }
 
-// Does so for each of the `columns` of target(i, column).
+// Substitutes in each of the `columns` of target(i, column).
 template <bool has_unit_diagonal, class Crew, class Target, class Triangle>
 INGOT_INLINE void solve_rows(const Crew& crew, int width, i64 columns, const Target& target,
                              const Triangle& triangle) {
